@@ -1,0 +1,3 @@
+from mcp_durable.cli import main
+
+main()

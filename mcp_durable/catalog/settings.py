@@ -1,0 +1,165 @@
+"""Everything under the configuration's `durable` key."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, WithJsonSchema
+
+from mcp_durable.core.model import Count, Duration, Model, Size
+from mcp_durable.core.rules import Rule
+from mcp_durable.core.units import DAY, MINUTE, parse_duration
+
+ControlTool = Literal["wait", "calls", "cancel", "resolve", "start", "delegate"]
+WebhookEvent = Literal["held", "reminder", "unknown", "ended"]
+HttpUrl = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Telemetry(Model):
+    """Where spans and metrics go. The standard `OTEL_*` variables fill in what is left out."""
+
+    endpoint: HttpUrl | None = None
+    """The OTLP base URL, such as `http://127.0.0.1:4318`."""
+    protocol: Literal["http/protobuf", "grpc"] | None = None
+    """`grpc` needs the `grpc` extra."""
+    headers: dict[str, SecretStr] = {}
+    """Sent with every export."""
+    service_name: str | None = None
+    """The `service.name` of the spans."""
+    context: Literal["parent", "link"] = "parent"
+    """Whether a caller's trace context becomes the parent of our spans, or a link from a trace of our own."""
+    capture_payloads: bool = False
+    """Put arguments and results in spans."""
+    metrics: bool = True
+    """Export metrics too."""
+    outbox_limit: Annotated[Count, Field(ge=1)] = 1_000_000
+    """How many events may wait for export before the oldest are dropped."""
+
+
+class Webhook(Model):
+    """A receiver of signed notices."""
+
+    url: HttpUrl
+    """Where to post."""
+    secret: SecretStr
+    """The signing secret, as Standard Webhooks writes it (`whsec_…`) or as plain text."""
+    events: list[WebhookEvent] = ["held", "reminder", "unknown", "ended"]
+    """Which notices it gets."""
+    escalation: bool = False
+    """It hears only of approvals that have passed their `escalate_after`."""
+
+
+class Retention(Model):
+    """How long the journal keeps things. Nothing open or unknown is pruned."""
+
+    reads: Duration = DAY
+    """Arguments and results of reads."""
+    writes: Duration = 7 * DAY
+    """Arguments and results of writes."""
+    records: Duration = 90 * DAY
+    """Records and their events. One with an idempotency key stays at least a week."""
+    max_size: Size = 2**30
+    """Past this many bytes of payloads, the oldest go sooner."""
+
+
+class OAuth(Model):
+    """Accept access tokens from this issuer."""
+
+    issuer: HttpUrl
+    """The authorization server."""
+    audience: str
+    """This server's resource identifier, which a token must name."""
+    jwks_url: HttpUrl | None = None
+    """The issuer's keys. By default found through its metadata."""
+    principal_claim: str = "sub"
+    """The claim that names the caller."""
+    roles_claim: str = "roles"
+    """The claim that lists the caller's roles. Dots reach into objects."""
+    operator_role: str | None = None
+    """The role that may use the console."""
+
+
+def _auth_shorthand(value: object) -> object:
+    if value in ("tokens", "envelope", "envelopes", True):
+        return {}
+    return {"oauth": value} if isinstance(value, dict) and "issuer" in value else value
+
+
+class Auth(Model):
+    """Every HTTP request needs a bearer token. `"tokens"` is short for `{}`: envelope tokens alone."""
+
+    oauth: OAuth | None = None
+    """Also accept an OAuth issuer's access tokens."""
+
+
+class RateLimit(Model):
+    """A limit on each principal's HTTP requests."""
+
+    requests: Annotated[Count, Field(ge=1)]
+    """How many."""
+    per: Annotated[Duration, Field(gt=0)] = 1.0
+    """In what time."""
+
+
+def _hand_off(value: object) -> object:
+    return value if value in ("auto", "off") else parse_duration(value)
+
+
+class Settings(Model):
+    """All optional."""
+
+    store: SecretStr | None = None
+    """A `postgresql://` URL. By default the journal is a SQLite file in the home."""
+    hand_off_after: Annotated[
+        Literal["auto", "off"] | float,
+        BeforeValidator(_hand_off),
+        WithJsonSchema({"type": ["string", "number"]}),
+    ] = "auto"
+    """How long a request waits before it is answered with a hand-off: `auto`, `off` or a duration."""
+    schema_profile: Literal["portable", "openai-strict", "gemini", "off"] = "portable"
+    """Whose limits tool schemas are repaired for."""
+    max_name_length: Annotated[int, Field(ge=16, le=128, strict=True)] = 50
+    """The longest tool name that clients see."""
+    control_tools: list[ControlTool] | None = None
+    """The `durable_*` tools to list. By default wait, cancel, resolve and, with a catalog, calls."""
+    twin_window: Duration = DAY
+    """How far back a new call looks for twins."""
+    replay_window: Duration = 2 * MINUTE
+    """How long an undelivered answer is given to a twin as its own."""
+    record: Literal["payloads", "digests"] = "payloads"
+    """The default of each rule's `record`."""
+    pin: bool = False
+    """The default of each rule's `pin`."""
+    retention: Retention = Retention.model_construct()
+    """How long the journal keeps things."""
+    max_frame_size: Annotated[Size, Field(ge=1024)] = 64 * 2**20
+    """The largest message, in either direction."""
+    max_frame_depth: Annotated[int, Field(ge=8, le=400, strict=True)] = 200
+    """The deepest nesting in a message."""
+    max_queue: Count = 1000
+    """How many calls may be held for one principal's `max_outstanding` budgets."""
+    drain_timeout: Duration = 30.0
+    """How long a worker that is told to stop waits for the calls in flight."""
+    upstream_idle: Duration = 15 * MINUTE
+    """On HTTP, stop an upstream process that has been idle this long."""
+    max_upstreams: Annotated[Count, Field(ge=1)] = 256
+    """On HTTP, the most upstream processes at once."""
+    auth: Annotated[
+        Auth | None,
+        BeforeValidator(_auth_shorthand, json_schema_input_type=Auth | OAuth | Literal["tokens"] | None),
+    ] = None
+    """Who may call over HTTP. Required off loopback."""
+    allowed_hosts: list[str] = []
+    """`Host` values to accept besides loopback and the bound address."""
+    allowed_origins: list[str] = []
+    """`Origin` values to accept besides loopback."""
+    rate_limit: RateLimit | None = None
+    """A limit on each principal's HTTP requests."""
+    receipts_key: str | None = None
+    """An Ed25519 private key file (PEM) to sign receipts with. By default one is made in the home."""
+    trace_url: HttpUrl | None = None
+    """The console's link to a trace, with `{trace_id}` in it."""
+    telemetry: Telemetry = Telemetry.model_construct()
+    """Where spans and metrics go."""
+    webhooks: list[Webhook] = []
+    """Receivers of signed notices."""
+    tools: dict[str, Rule] = {}
+    """Rules, by pattern over `server/tool`."""

@@ -1,0 +1,83 @@
+"""The `mcp-durable` command. Each subcommand is imported only when it is run."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mcp_durable import __version__
+from mcp_durable.cli.options import shared_options
+from mcp_durable.cli.output import fail
+from mcp_durable.core.errors import DurableError, Refusal
+
+# The module of each subcommand, in the order that `--help` lists them.
+COMMANDS = {
+    "serve": "serve",
+    "demo": "demo",
+    "install": "install",
+    "uninstall": "install",
+    "servers": "servers",
+    "trust": "trust",
+    "login": "login",
+    "doctor": "doctor",
+    "tools": "tools",
+    "calls": "calls",
+    "show": "show",
+    "replay": "show",
+    "console": "console",
+    "approve": "decide",
+    "deny": "decide",
+    "resolve": "decide",
+    "cancel": "steer",
+    "pause": "steer",
+    "resume": "steer",
+    "compensate": "compensate",
+    "delegate": "envelopes",
+    "envelopes": "envelopes",
+    "limit": "envelopes",
+    "receipts": "receipts",
+    "stats": "stats",
+    "status": "workers",
+    "stop": "workers",
+    "prune": "prune",
+    "migrate": "migrate",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, prog_name="mcp-durable")
+@shared_options
+def cli(**_: Any) -> None:
+    """An MCP proxy that makes tool calls durable."""
+
+
+def main() -> None:
+    own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
+    as_json = "--json" in own_arguments
+    try:
+        sys.exit(cli.main(prog_name="mcp-durable", standalone_mode=False))
+    except DurableError as error:
+        fail(error.code, error.message, 1 if isinstance(error, Refusal) else 2, as_json=as_json)
+    except click.ClickException as error:
+        if as_json:
+            fail("usage", error.format_message(), 2, as_json=True)
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)
+    except OSError as error:
+        fail("io_error", str(error), 2, as_json=as_json)

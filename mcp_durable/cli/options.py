@@ -1,0 +1,83 @@
+"""The options that every command takes, before or after its name."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from mcp_durable.catalog.model import Catalog
+
+
+@dataclass(frozen=True)
+class Options:
+    home: Path
+    configs: tuple[Path, ...]
+    json: bool
+
+    def catalog(self) -> "Catalog":
+        from mcp_durable.catalog.loading import load_catalog
+
+        return load_catalog(self.configs, home=self.home, workspace=Path.cwd())
+
+
+def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
+    if value and option.name == "config":
+        context.meta["config"] = (*context.meta.get("config", ()), *value)
+    elif value:
+        context.meta[str(option.name)] = value
+
+
+def shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    option = functools.partial(click.option, callback=_remember, expose_value=False)
+    for add in (
+        option("--json", is_flag=True, help="Print JSON, failures included."),
+        option(
+            "--config",
+            multiple=True,
+            type=click.Path(),
+            help="A catalog to read. Repeatable; later files win. [env: MCP_DURABLE_CONFIG]",
+        ),
+        option("--home", type=click.Path(), help="Where the journal lives. [env: MCP_DURABLE_HOME]"),
+    ):
+        function = add(function)
+    return function
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _default_home() -> str:
+    import platformdirs
+
+    return platformdirs.user_state_dir("mcp-durable", appauthor=False)
+
+
+def with_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the shared options to a command, which gets them as its first argument.
+
+    The command may be a coroutine function. What it returns is its exit status.
+    """
+
+    @functools.wraps(function)
+    def run(**arguments: Any) -> Any:
+        given = click.get_current_context().meta
+        configs = given.get("config") or os.environ.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
+        options = Options(
+            home=_absolute(given.get("home") or os.environ.get("MCP_DURABLE_HOME") or _default_home()),
+            configs=tuple(_absolute(path) for path in configs if path),
+            json=bool(given.get("json")),
+        )
+        status = function(options, **arguments)
+        if hasattr(status, "__await__"):
+            import asyncio
+
+            return asyncio.run(status)
+        return status
+
+    return shared_options(run)

@@ -1,0 +1,75 @@
+"""Printing. Everything passes through `printable`, since much of it comes from upstreams."""
+
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from mcp_durable.core.plain import printable
+
+_COLOURS = {
+    "completed": "green",
+    "applied": "green",
+    "ok": "green",
+    "running": "cyan",
+    "held": "yellow",
+    "warning": "yellow",
+    "unknown": "magenta",
+    "failed": "red",
+    "denied": "red",
+}
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text, keep="\n"))
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text, keep="\n"), err=True)
+
+
+def print_json(value: Any) -> None:
+    from mcp_durable.core import jsontext
+
+    say(jsontext.dumps(value, indent=2))
+
+
+def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json({"error": {"code": code, "message": message}})
+    else:
+        warn(f"mcp-durable: {message}")
+    sys.exit(status)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns, for `click.echo`. On a terminal the last column is cut to fit."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(headings) - 1)]
+    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 24)
+    lines = []
+    for *leading, last in cells:
+        if sys.stdout.isatty() and len(last) > room:
+            last = last[: room - 1] + "…"
+        padded = [*(cell.ljust(width) for cell, width in zip(leading, widths, strict=True)), last]
+        colours = (_COLOURS.get(cell.partition(" ")[0]) for cell in padded)
+        styled = (click.style(cell, fg=fg) if fg else cell for cell, fg in zip(padded, colours, strict=True))
+        lines.append("  ".join(styled).rstrip())
+    return "\n".join([click.style(lines[0], bold=True), *lines[1:]])
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields `report(done, total)`, which draws a bar when stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        bar = bars.add_task(label, total=None)
+        yield lambda done, total: bars.update(bar, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""The rules, as pure functions. No I/O and no clock: callers pass the time in."""

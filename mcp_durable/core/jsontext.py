@@ -1,0 +1,102 @@
+"""JSON that loses nothing: integers of any size, lone surrogates, and decimals that a float would round.
+
+A number that a float cannot give back is parsed as a `Decimal` and written out digit for digit.
+"""
+
+import hashlib
+import json
+import secrets
+from decimal import Decimal
+from typing import Any, TypeGuard
+
+JsonObject = dict[str, Any]
+
+# The C encoder cannot emit raw text, so a Decimal travels as a string that no peer can forge.
+_MARK = secrets.token_hex(16)
+
+
+def _parse_float(text: str) -> float | Decimal:
+    number = float(text)
+    if repr(number) == text:
+        return number
+    try:
+        exact = Decimal(text)
+    except ArithmeticError:
+        raise ValueError(f"the number {text[:40]} is out of range") from None
+    return number if exact == Decimal(repr(number)) else exact
+
+
+def _mark_decimal(value: object) -> str:
+    if isinstance(value, Decimal):
+        return f"{_MARK}{value}{_MARK}"
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def _encoder(**options: Any) -> json.JSONEncoder:
+    return json.JSONEncoder(default=_mark_decimal, check_circular=False, **options)
+
+
+_decode = json.JSONDecoder(parse_float=_parse_float).decode
+_compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
+_sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
+
+
+def _unmark(text: str) -> str:
+    return text.replace(f'"{_MARK}', "").replace(f'{_MARK}"', "") if _MARK in text else text
+
+
+def loads(data: bytes | bytearray | str) -> Any:
+    """Raises `ValueError` for what is not JSON, and `RecursionError` for what is nested too deep to parse."""
+    return _decode(data if isinstance(data, str) else data.decode("utf-8", "surrogatepass"))
+
+
+def encode(value: Any) -> bytes:
+    """One line of valid UTF-8. A lone surrogate is written as its escape."""
+    return _unmark(_compact(value)).encode("utf-8", "backslashreplace")
+
+
+def dumps(value: Any, *, indent: int | None = None) -> str:
+    """Like `encode`, as text."""
+    text = _compact(value) if indent is None else _encoder(indent=indent, ensure_ascii=False).encode(value)
+    return _unmark(text if text.isascii() else text.encode("utf-8", "backslashreplace").decode())
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def canonical(value: Any) -> bytes:
+    """Equal for equal JSON values: key order aside, and `1.0` as `1`, since clients rewrite both."""
+    return _unmark(_sorted(_whole_numbers(value))).encode()
+
+
+def digest(value: Any, key: bytes = b"") -> str:
+    """A fingerprint of a JSON value. With a secret key, nobody can test guesses against it."""
+    return hashlib.blake2b(canonical(value), key=key, digest_size=16).hexdigest()
+
+
+def depth(value: Any) -> int:
+    """How many arrays and objects enclose the innermost value."""
+    levels, layer = 0, [value]
+    while containers := [item for item in layer if isinstance(item, dict | list)]:
+        levels += 1
+        layer = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    return levels
+
+
+def is_number(value: object) -> TypeGuard[int | float | Decimal]:
+    """A finite number. Python counts booleans as integers; JSON does not."""
+    if isinstance(value, float):
+        return value - value == 0
+    return isinstance(value, int | Decimal) and not isinstance(value, bool)
+
+
+def object_at(value: Any, *keys: str) -> JsonObject:
+    """The object under these keys, or an empty one where a peer sent anything else."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,74 @@
+"""Paths such as `$.arguments.items[0].ref`, and the templates that are filled from them."""
+
+import re
+from typing import Any
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.jsontext import JsonObject
+
+_STEP = re.compile(r"""\.([^.\[\]*]+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*)'\]""")
+ROOTS = ("arguments", "output", "job", "call_id")
+
+
+class MissingField(Refusal):
+    code = "missing_field"
+
+
+def steps(path: str) -> list[str | int]:
+    """Raises `ValueError` for text that is not a path."""
+    found: list[str | int] = []
+    at = 1
+    while step := _STEP.match(path, at):
+        found.append(int(step[2]) if step[2] else step[1] or step[3] or step[4] or "")
+        at = step.end()
+    if not path.startswith("$") or at != len(path) or not found or found[0] not in ROOTS:
+        starts = ", ".join(f"$.{root}" for root in ROOTS)
+        raise ValueError(f"{path!r} is not a path such as $.arguments.items[0].ref; one starts with {starts}")
+    return found
+
+
+def lookup(path: str, facts: JsonObject) -> Any:
+    value: Any = facts
+    for step in steps(path):
+        if isinstance(step, int):
+            present = isinstance(value, list) and step < len(value)
+        else:
+            present = isinstance(value, dict) and step in value
+        if not present:
+            raise MissingField(f"the rule names {path}, and there is no such field")
+        value = value[step]
+    return value
+
+
+def _map_paths(template: Any, replace: Any) -> Any:
+    if isinstance(template, dict):
+        return {key: _map_paths(item, replace) for key, item in template.items()}
+    if isinstance(template, list):
+        return [_map_paths(item, replace) for item in template]
+    return replace(template) if isinstance(template, str) and template.startswith("$.") else template
+
+
+def check_template(template: JsonObject) -> JsonObject:
+    _map_paths(template, steps)
+    return template
+
+
+def fill(template: JsonObject, facts: JsonObject) -> JsonObject:
+    """Each string that is a path becomes the value there, with its type. Values are never read as paths."""
+    filled: JsonObject = _map_paths(template, lambda path: lookup(path, facts))
+    return filled
+
+
+def output_of(result: JsonObject) -> Any:
+    """`$.output`: a result's `structuredContent`, or else its first text block read as JSON."""
+    if result.get("structuredContent") is not None:
+        return result["structuredContent"]
+    content = result.get("content")
+    for block in content if isinstance(content, list) else []:
+        if isinstance(block, dict) and isinstance(block.get("text"), str):
+            try:
+                return jsontext.loads(block["text"])
+            except (ValueError, RecursionError):
+                return block["text"]
+    return None

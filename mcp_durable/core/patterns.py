@@ -1,0 +1,24 @@
+"""Patterns over `server/tool`: `*` is any run of characters, `?` is one, and nothing else is special."""
+
+from fnmatch import fnmatchcase
+
+
+def matches(pattern: str, name: str) -> bool:
+    return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def covers(outer: str, inner: str) -> bool:
+    """Whether `outer` is sure to match every name that `inner` matches."""
+    reached = {0}  # how much of `inner` the part of `outer` read so far can account for
+    for symbol in outer:
+        if symbol == "*":
+            reached = set(range(min(reached), len(inner) + 1))
+        else:
+            reached = {
+                at + 1
+                for at in reached
+                if at < len(inner) and inner[at] != "*" and symbol in ("?", inner[at])
+            }
+        if not reached:
+            return False
+    return len(inner) in reached

@@ -1,0 +1,165 @@
+"""A tool's rule: what the user says about it under `durable.tools`."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from mcp_durable.core import paths, patterns
+from mcp_durable.core.conditions import evaluate
+from mcp_durable.core.grants import Conditions, Grant
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.model import Amount, Duration, Model
+from mcp_durable.core.units import DAY
+
+
+class EffectClass(StrEnum):
+    READ = "read"
+    IDEMPOTENT = "idempotent"
+    WRITE = "write"
+
+
+def _checked_path(path: str) -> str:
+    paths.steps(path)
+    return path
+
+
+Interval = Annotated[Duration, Field(gt=0)]
+Test = Annotated[Conditions, Field(min_length=1)]
+
+
+class Step(Model):
+    """A call that the proxy makes to another tool of the same server."""
+
+    tool: str
+    """The tool's name at the upstream."""
+    arguments: Annotated[JsonObject, AfterValidator(paths.check_template)] = {}
+    """A template: each string that is a path is replaced by the value there."""
+
+
+class Approval(Model):
+    """A person must agree before the call is sent. `true` is short for `{}`."""
+
+    when: Conditions = []
+    """Ask only when this holds, or cannot be judged."""
+    expires: Duration = 3 * DAY
+    """The call is denied when nobody has decided by then."""
+    elicit: bool = False
+    """Also ask through the client's own elicitation prompt."""
+    remind_every: Interval | None = None
+    """Send the `reminder` webhook this often."""
+    escalate_after: Duration | None = None
+    """Tell the webhooks marked `escalation` when nobody has decided by then."""
+
+
+class Reconcile(Step):
+    """A probe that asks the upstream whether a call whose answer was lost took effect."""
+
+    after: Duration = 5.0
+    """How long to wait before probing."""
+    applied_if: Test
+    """What the probe's output shows when the call took effect."""
+    trust_absence: bool = False
+    """Settle `not_applied` on an empty probe even when the upstream may still be working on the call."""
+
+
+class Job(Model):
+    """Turns a start, poll and cancel trio of tools into one call that ends when the job does."""
+
+    ref: Annotated[str, AfterValidator(_checked_path)]
+    """Where the start's output names the job. Later steps read it as `$.job`."""
+    poll: Step
+    """Asks how the job stands."""
+    done_if: Test
+    """What a poll's output shows when the job has succeeded."""
+    failed_if: Test | None = None
+    """What a poll's output shows when the job has failed."""
+    cancel: Step | None = None
+    """Stops the job."""
+    progress: Annotated[str, AfterValidator(_checked_path)] | None = None
+    """Where a poll's output has a number to pass on as progress."""
+    every: Interval = 5.0
+    """The time between polls. Polls that fail back off from it."""
+    max_every: Interval | None = None
+    """Let the time between polls grow up to this."""
+    timeout: Duration = DAY
+    """How long the job may take."""
+    on_timeout: Literal["cancel", "unknown"] = "cancel"
+    """At the timeout, cancel the job, or leave it running and mark the call `unknown`."""
+
+
+def _approval_shorthand(value: object) -> object:
+    return {} if value is True else None if value is False else value
+
+
+class Rule(Model):
+    """How calls to the matching tools are treated. Later matches win, key by key."""
+
+    hide: bool = False
+    """Neither list the tool nor accept calls to it."""
+    rename: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")] | None = None
+    """The name that clients see."""
+    pin: bool | None = None
+    """Withhold the tool when its definition changes, until the change is accepted."""
+    effect: EffectClass | None = None
+    """Overrides the tool's annotations. It decides re-sending, and nothing else."""
+    deadline: Duration | None = None
+    """Cancel the call after this long running. By default none while a caller waits, then 1h."""
+    dedupe: Literal["undelivered", "always", "off"] = "undelivered"
+    """Which twins stop a repeat: those whose answer was never delivered, all of them, or none."""
+    on_disconnect: Literal["cancel", "finish"] = "cancel"
+    """What a closed 2026-07-28 HTTP stream does to a call that has no key."""
+    record: Literal["payloads", "digests"] | None = None
+    """With `digests`, arguments and results are dropped as soon as the call no longer needs them."""
+    cost: Amount = 0
+    """Units that each call spends from `max_cost` budgets."""
+    resolve: Literal["agent", "operator"] = "agent"
+    """Who may give a verdict on an unknown outcome."""
+    idempotency_arg: str | None = None
+    """An argument that the upstream takes as an idempotency key. The proxy fills it."""
+    approval: Annotated[
+        Approval | None, BeforeValidator(_approval_shorthand, json_schema_input_type=Approval | bool | None)
+    ] = None
+    """Hold calls for a person's approval."""
+    reconcile: Reconcile | None = None
+    """Settle unknown outcomes by asking the upstream."""
+    compensate: Step | None = None
+    """The call that undoes this one."""
+    job: Job | None = None
+    """Follow the job that this tool starts."""
+    delegate: Grant | None = None
+    """Hand each call a child token with this grant."""
+
+    def written(self) -> JsonObject:
+        """As a checkpoint stores it."""
+        return self.model_dump(mode="json", exclude_unset=True) if self.model_fields_set else {}
+
+
+NO_RULE = Rule.model_construct()
+
+
+def read_rule(written: JsonObject) -> Rule:
+    return Rule.model_validate(written) if written else NO_RULE
+
+
+def rule_for(rules: Mapping[str, Rule], server: str, tool: str) -> Rule:
+    merged: JsonObject = {}
+    for pattern, rule in rules.items():
+        if patterns.matches(pattern, f"{server}/{tool}"):
+            merged |= {name: getattr(rule, name) for name in rule.model_fields_set}
+    return Rule.model_construct(**merged) if merged else NO_RULE
+
+
+def effect_class(definition: JsonObject, rule: Rule, *, trust_annotations: bool) -> EffectClass:
+    """A tool's name is never evidence: one that says nothing is a write."""
+    if rule.effect is not None:
+        return rule.effect
+    hints = object_at(definition, "annotations") if trust_annotations else {}
+    if hints.get("readOnlyHint") is True:
+        return EffectClass.READ
+    return EffectClass.IDEMPOTENT if hints.get("idempotentHint") is True else EffectClass.WRITE
+
+
+def needs_approval(rule: Rule, arguments: Any) -> bool:
+    return rule.approval is not None and evaluate(rule.approval.when, {"arguments": arguments}) is not False

@@ -1,0 +1,87 @@
+"""What the layers above may rely on from an upstream, and what they give it in return."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.wire import revisions
+
+
+class NotSent(DurableError):
+    """The upstream is certain not to have taken the request."""
+
+    code = "upstream_unavailable"
+
+
+class LoginRequired(NotSent):
+    code = "reauth_required"
+
+
+class AnswerLost(DurableError):
+    """The request may have been taken, and no answer that the upstream wrote will come."""
+
+    code = "answer_lost"
+
+    def __init__(self, message: str, *, stopped: bool = False) -> None:
+        super().__init__(message)
+        self.stopped = stopped
+        """Whatever took the request is known to be gone: its process group was killed."""
+
+
+@dataclass(frozen=True)
+class ClientProfile:
+    """The client on whose behalf an upstream is spoken to."""
+
+    revision: str = revisions.LEGACY[0]
+    capabilities: JsonObject = field(default_factory=dict)
+    name: str = ""
+
+    @property
+    def modern(self) -> bool:
+        return self.revision == revisions.MODERN
+
+
+@dataclass(frozen=True)
+class Peer:
+    """What an upstream said of itself in its handshake."""
+
+    revision: str
+    capabilities: JsonObject
+    info: JsonObject
+    instructions: str | None
+
+    @property
+    def modern(self) -> bool:
+        return self.revision == revisions.MODERN
+
+
+class Listener(Protocol):
+    """Hears what an upstream says besides its answers."""
+
+    def notified(self, method: str, params: JsonObject) -> None: ...
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject:
+        """Answer a legacy upstream's request with `{"result": …}` or `{"error": …}`.
+
+        It is cancelled when the upstream withdraws the question or the connection ends.
+        """
+        ...
+
+
+class Exchange(Protocol):
+    """One request on its way."""
+
+    @property
+    def answer(self) -> asyncio.Future[JsonObject]:
+        """`{"result": …}` or `{"error": …}` as the upstream wrote it, or `NotSent`, or `AnswerLost`."""
+        ...
+
+    def cancel(self, reason: str) -> None:
+        """Tell the upstream in its own way. Where that leaves a channel open, a late answer still arrives."""
+        ...
+
+    def close(self) -> None:
+        """Stop listening and free what the request holds. Safe to call twice, and after the answer."""
+        ...

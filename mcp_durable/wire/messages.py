@@ -1,0 +1,82 @@
+"""JSON-RPC messages. They stay plain dicts, so that no field is lost on the way through."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+
+RequestId = str | int
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+
+
+class RpcError(Exception):
+    """Raised by a handler to answer with a JSON-RPC error."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.error: JsonObject = {"code": code, "message": message}
+        if data is not None:
+            self.error["data"] = data
+
+
+@dataclass(frozen=True)
+class Limits:
+    size: int = 64 * 2**20
+    depth: int = 200
+
+
+def request(request_id: RequestId, method: str, params: JsonObject | None = None) -> JsonObject:
+    return {"jsonrpc": "2.0", "id": request_id, **notification(method, params)}
+
+
+def notification(method: str, params: JsonObject | None = None) -> JsonObject:
+    message: JsonObject = {"jsonrpc": "2.0", "method": method}
+    if params is not None:
+        message["params"] = params
+    return message
+
+
+def response(request_id: RequestId | None, answer: JsonObject) -> JsonObject:
+    """`answer` is `{"result": …}` or `{"error": …}`."""
+    return {"jsonrpc": "2.0", "id": request_id, **answer}
+
+
+def is_request_id(value: object) -> bool:
+    return isinstance(value, str | int) and not isinstance(value, bool)
+
+
+def too_large(size: int, limits: Limits) -> RpcError:
+    return RpcError(
+        INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size)."
+    )
+
+
+def parse(frame: bytes | bytearray, limits: Limits) -> Any:
+    """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit."""
+    if len(frame) > limits.size:
+        raise too_large(len(frame), limits)
+    try:
+        value = jsontext.loads(frame.removeprefix(b"\xef\xbb\xbf"))
+        few_brackets = frame.count(b"{") + frame.count(b"[") <= limits.depth
+        if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
+            return value
+        found = str(levels)
+    except RecursionError:
+        found = f"more than {limits.depth}"
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
+    raise RpcError(
+        INVALID_REQUEST,
+        f"The message is nested {found} levels deep; the limit is {limits.depth} (max_frame_depth).",
+    )

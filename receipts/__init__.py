@@ -1,0 +1,1 @@
+"""Signed receipts: their format, signing and offline verification."""
