@@ -1,0 +1,140 @@
+"""Outside tools, installed on first use under `.tools/` from the lists in `pins/`.
+
+A tool that cannot be had skips the test, saying what to install; when CI is set it fails the test.
+`python -m tests.support.tools [NAME ...]` installs them ahead of time.
+"""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PINS = Path(__file__).resolve().with_name("pins")
+TOOLS = PINS.parents[2] / ".tools"
+
+NODE_SCRIPTS = {
+    "everything": "@modelcontextprotocol/server-everything/dist/index.js",
+    "filesystem": "@modelcontextprotocol/server-filesystem/dist/index.js",
+    "memory": "@modelcontextprotocol/server-memory/dist/index.js",
+    "playwright": "@playwright/mcp/cli.js",
+    "notion": "@notionhq/notion-mcp-server/bin/cli.mjs",
+    "inspector": "@modelcontextprotocol/inspector/clients/launcher/build/index.js",
+    "conformance": "@modelcontextprotocol/conformance/dist/index.js",
+}
+POSTGRESQL = ("initdb", "pg_ctl", "postgres", "psql")
+
+
+def python_env(name):
+    """The bin directory of the environment pinned in `pins/NAME.txt`.
+
+    "oracles" has litellm and google-genai; "servers" mcp-server-git and mcp-server-time; "agents"
+    pydantic-ai-slim; "mlflow" MLflow; "peers" FastMCP; and "mcp-proxy" that, which needs an older SDK.
+    """
+    pins = PINS / f"{name}.txt"
+
+    def install(target):
+        python = target / "bin" / "python"
+        if uv := shutil.which("uv"):
+            _run(uv, "venv", "--python", sys.executable, target)
+            compiled = ["--compile-bytecode"] if name in ("peers", "mcp-proxy") else []
+            _run(uv, "pip", "install", "--python", python, "--no-deps", *compiled, "-r", pins)
+        else:
+            _run(sys.executable, "-m", "venv", target)
+            _run(python, "-m", "pip", "install", "--no-deps", "-r", pins)
+
+    return _installed(name, pins.read_bytes() + sys.version.encode(), install) / "bin"
+
+
+@functools.cache
+def node():
+    """The `node` program, version 22 or newer."""
+    if found := shutil.which("node"):
+        version = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
+        if int(version.lstrip("v").partition(".")[0] or 0) >= 22:
+            return Path(found)
+
+    def install(target):
+        if not shutil.which("micromamba"):
+            _missing("Install Node 22 or newer, or micromamba to fetch it.")
+        _run("micromamba", "create", "-y", "-p", target, "-c", "conda-forge", "nodejs=22")
+
+    return _installed("node", b"22", install) / "bin" / "node"
+
+
+def node_modules():
+    """The node_modules directory with the packages of `pins/package.json`."""
+    manifests = [PINS / "package.json", PINS / "package-lock.json"]
+    path = f"{node().parent}{os.pathsep}{os.environ['PATH']}"
+
+    def install(target):
+        target.mkdir()
+        for manifest in manifests:
+            shutil.copy(manifest, target)
+        env = {**os.environ, "PATH": path}
+        _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=target, env=env)
+
+    return _installed("npm", b"".join(file.read_bytes() for file in manifests), install) / "node_modules"
+
+
+def node_server(name):
+    """The command that runs one of `NODE_SCRIPTS`."""
+    return [str(node()), str(node_modules() / NODE_SCRIPTS[name])]
+
+
+def program(name):
+    """A system program: spin, gcc, chromium, strace, or PostgreSQL's initdb and pg_ctl."""
+    # Debian keeps PostgreSQL's server programs off the PATH.
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
+    if found := shutil.which(name) or next(iter(debian), None):
+        return Path(found)
+    return _missing(
+        f"Install {name} (on Debian: apt-get install {'postgresql' if name in POSTGRESQL else name})."
+    )
+
+
+def _installed(name, pins, install):
+    """Install once for these pins, however many processes ask at the same moment."""
+    target, stamp = TOOLS / name, TOOLS / f"{name}.stamp"
+    digest = hashlib.sha256(pins + bytes(target)).hexdigest()
+    TOOLS.mkdir(exist_ok=True)
+    with open(TOOLS / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (target.exists() and stamp.exists() and stamp.read_text() == digest):
+            stamp.unlink(missing_ok=True)
+            shutil.rmtree(target, ignore_errors=True)
+            install(target)
+            stamp.write_text(digest)
+    return target
+
+
+def _run(*command, **options):
+    words = [str(word) for word in command]
+    try:
+        subprocess.run(words, check=True, capture_output=True, text=True, **options)
+    except FileNotFoundError:
+        _missing(f"Install {words[0]}.")
+    except subprocess.CalledProcessError as error:
+        _missing(f"`{' '.join(words)}` failed:\n{error.stderr[-2000:]}")
+
+
+def _missing(advice):
+    if "PYTEST_CURRENT_TEST" not in os.environ and "pytest" not in sys.modules:
+        raise SystemExit(advice)
+    import pytest
+
+    if os.environ.get("CI"):
+        pytest.fail(advice, pytrace=False)
+    pytest.skip(advice, allow_module_level=True)
+
+
+def main():
+    for name in sys.argv[1:] or ["npm", *sorted(pins.stem for pins in PINS.glob("*.in"))]:
+        print(f"{name}: {node_modules() if name == 'npm' else python_env(name)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
