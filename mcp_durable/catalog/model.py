@@ -68,3 +68,5 @@ class Catalog:
     wrapping: bool = False
     """One server given on the command line, whose tools keep their names."""
     trust: Literal["named", "user", "trusted_workspace", "command_line"] = "named"
+    ancestry: str = ""
+    """What every child process gets as `MCP_DURABLE_ANCESTORS`: the catalogs served here and above."""

@@ -1,0 +1,184 @@
+"""A JSON or TOML file as people really save it, read into plain data with errors that name the line."""
+
+import codecs
+import json
+import math
+import re
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mcp_durable.catalog import jsonc
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.jsontext import JsonObject
+
+MAX_BYTES = 32 * 2**20  # Claude Code keeps its history in the file that holds its servers
+MAX_DEPTH = 100
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_TOML_START = re.compile(r"""(?:\s++|#[^\r\n]*+)*+(?:\[+ *+[A-Za-z_]|[\w."'-]++[ \t]*+=)""")
+_LONE_RETURN = re.compile(r"\r(?!\n)")
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    text: str
+    data: JsonObject
+    is_toml: bool = False
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encoded(self, text: str) -> bytes:
+        """Other text, saved the way that this file was."""
+        return self.mark + text.encode(self.encoding)
+
+    def with_text(self, text: str) -> "Document":
+        return parse(self.path, self.encoded(text))
+
+    def where(self, *path: str | int) -> str:
+        """The file and line of the value at this path. It costs a second reading, so it is for errors."""
+        at = _toml_offset(self.text, path) if self.is_toml else jsonc.find(jsonc.plain(self.text), path).start
+        return f"{self.path}, line {_line(self.text, at)}"
+
+
+def _line(text: str, offset: int) -> int:
+    return len(re.findall(r"\r\n?|\n", text[:offset])) + 1
+
+
+def _toml_offset(text: str, path: Sequence[str | int]) -> int:
+    """`tomllib` keeps no positions, so each key is looked for after the one before it."""
+    at = 0
+    for key in path:
+        if isinstance(key, str):
+            name = rf"""(?m)^(?:[^#\n]*?[\s\[.{{,])??["']?({re.escape(key)})["']?[ \t]*[=.\]]"""
+            if found := re.compile(name).search(text, text.rfind("\n", 0, at) + 1):
+                at = found.start(1)
+    return at
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            raise ConfigError(f"{path} is a directory. Name the file in it.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ConfigError(f"{path} is not a regular file. Save its content to one, and name that.")
+        if status.st_size > MAX_BYTES:
+            raise ConfigError(
+                f"{path} is too large: {status.st_size:,} bytes, and the limit is {MAX_BYTES:,} (32 MiB)."
+            )
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise ConfigError(f"{path} does not exist. Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
+
+
+def decode(path: Path, raw: bytes) -> tuple[str, str, bytes]:
+    """The text, its encoding and its byte order mark."""
+    mark, encoding = next((each for each in _MARKS if raw.startswith(each[0])), (b"", ""))
+    encoding = encoding or json.detect_encoding(raw)
+    while mark and raw.startswith(mark + mark):  # one tool adds a mark to another's
+        mark += mark
+    body = raw[len(mark) :]
+    try:
+        return body.decode(encoding), encoding, mark
+    except UnicodeDecodeError as error:
+        before = body[: error.start].decode(encoding, "replace")
+        raise ConfigError(
+            f"{path}, line {_line(before, len(before))}: this is not {encoding.upper()} text. "
+            "Save the file as UTF-8."
+        ) from None
+
+
+def _json_cause(error: json.JSONDecodeError) -> str:
+    here = error.doc[error.pos : error.pos + 1]
+    if not error.doc[error.pos :].strip():
+        return "the JSON ends too soon; a closing bracket is missing"
+    if here in "'\u2018\u2019\u201c\u201d":
+        return f'JSON takes only straight double quotes ("), and here is {here}'
+    if "escape" in error.msg:
+        return "a backslash in JSON must be doubled, as in C:\\\\Users"
+    if error.doc.startswith("/*", error.pos):
+        return "this comment is never closed"
+    if error.msg.startswith("Invalid control"):
+        return "a string holds a line break or a tab, or lacks its closing quote"
+    if error.msg == "Extra data":
+        return "the JSON goes on after its end; a catalog is one object, in { and }"
+    if error.msg.startswith(("Expecting", "Unterminated")):
+        return f"not valid JSON: {error.msg.lower().removesuffix(' starting at')}"
+    return error.msg
+
+
+def _parse_json(path: Path, text: str) -> Any:
+    try:
+        return jsonc.loads(text)
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise ConfigError(
+                f'{path}, line 1: the file is empty. Start with {{"mcpServers": {{}}}}.'
+            ) from None
+        at = min(error.pos, len(text.rstrip()))
+        column = at - max(text.rfind("\n", 0, at), text.rfind("\r", 0, at))
+        raise ConfigError(f"{path}, line {_line(text, at)}, column {column}: {_json_cause(error)}.") from None
+
+
+def _parse_toml(path: Path, text: str) -> Any:
+    import tomllib
+
+    def finite(written: str) -> float:
+        if not math.isfinite(number := float(written)):
+            found = re.search(rf"[=,\[]\s*{re.escape(written)}", text)
+            line = _line(text, found.end() if found else 0)
+            raise ConfigError(f"{path}, line {line}: {written[:20]} is not a finite number.")
+        return number
+
+    try:
+        return tomllib.loads(_LONE_RETURN.sub("\n", text), parse_float=finite)
+    except ValueError as error:
+        cause, _, place = str(error).partition(" (at ")
+        if not place.startswith("line"):
+            place = f"line {_line(text, len(text.rstrip()))}"
+        cause = "a key is a duplicate; keep one" if cause.startswith("Cannot overwrite") else cause
+        raise ConfigError(f"{path}, {place.rstrip(')')}: not valid TOML: {cause}.") from None
+
+
+def parse(path: Path, raw: bytes) -> Document:
+    """The content says which format it is. The name decides only where the content cannot."""
+    text, encoding, mark = decode(path, raw)
+    is_toml = bool(_TOML_START.match(text)) or (path.suffix == ".toml" and not text.lstrip().startswith("{"))
+    try:
+        data = _parse_toml(path, text) if is_toml else _parse_json(path, text)
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply. The limit is {MAX_DEPTH} levels.") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f'{path}, line 1: a catalog is an object, such as {{"mcpServers": {{}}}}.')
+    if (depth := jsontext.depth(data)) > MAX_DEPTH:
+        raise ConfigError(f"{path} is nested too deeply: {depth} levels, and the limit is {MAX_DEPTH}.")
+    return Document(path, text, data, is_toml, encoding, mark)
+
+
+def read(path: Path) -> Document:
+    return parse(path, read_bytes(path))
+
+
+def nearest(word: str, choices: Sequence[str], cutoff: float = 0.6) -> str | None:
+    """The choice that was most likely meant, case and punctuation aside."""
+    import difflib
+
+    def bare(text: str) -> str:
+        return re.sub(r"[\W_]", "", text[:100].lower())
+
+    by_bare = {bare(choice): choice for choice in choices}
+    close = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=cutoff)
+    return by_bare[close[0]] if close else None

@@ -1,0 +1,168 @@
+"""From an entry in our form to a `ServerEntry`: variables expanded, files read, the result checked."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from mcp_durable.catalog import credentials, variables
+from mcp_durable.catalog.entry_form import templates
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.catalog.variables import Scope, Unusable
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+
+HANDED_OVER = "env:MCP_DURABLE_"
+"""Starts a `--url` or `--header` value that names a variable, in a spelling that no client expands."""
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_UNPASSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_RUNNERS = re.compile(r"npx|bunx|pnpx|pnpm|uvx?|pipx|node|bun|deno|tsx|env|sh|bash|py|python[\d.]*")
+_RUNNER_WORDS = ("-y", "--yes", "-q", "--quiet", "-m", "-u", "run", "tool", "dlx", "exec")
+
+
+def check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or " " in url:
+        raise Unusable("its URL must look like https://host/path, with no space or line break")
+
+
+def check_headers(headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise Unusable(
+                "a header's name is empty, or holds a space or another character that HTTP forbids"
+            )
+        if re.search(r"[^\t -~]", value):
+            raise Unusable(f'the header "{name}" holds a line break or another character that HTTP forbids')
+
+
+def _check_process(command: Sequence[str], env: Mapping[str, str]) -> None:
+    if not command[0]:
+        raise Unusable("its command is empty")
+    if any(not name or "=" in name for name in env):
+        raise Unusable('a name in its "env" is empty or holds "="')
+    if any(_UNPASSABLE.search(text) for text in (*command, *env, *env.values())):
+        raise Unusable("its command or environment holds a NUL or a broken character, which no program takes")
+
+
+def included_files(form: JsonObject, scope: Scope) -> list[Path]:
+    """The other files that an entry reads. Raises `Unusable` where a variable hides which."""
+    named = [each for text in templates(form) for each in variables.references(text)]
+    files = [scope.path(each[5:], scope.beside) for each in named if each.startswith("file:")]
+    return [*files, scope.path(form["envFile"])] if "envFile" in form else files
+
+
+def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
+    env = {
+        name: scope.expand(f"${{env:{name}}}") for name in form.get("env_vars", ()) if name in scope.environ
+    }
+    if "envFile" in form:
+        path = scope.path(form["envFile"])
+        env |= (from_file := variables.parse_env_file(path, scope.text_of(path)))
+        scope.used |= {f"envFile:{name}": value for name, value in from_file.items()}
+    env |= {name: scope.expand(value) for name, value in form.get("env", {}).items()}
+    command = (scope.with_home(scope.expand(form["command"])), *map(scope.expand, form.get("args", ())))
+    cwd = str(scope.path(form["cwd"])) if "cwd" in form else None
+    _check_process((*command, cwd or ""), env)
+    return replace(entry, command=command, env=env, cwd=cwd)
+
+
+def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
+    url = scope.expand(form["url"]).strip()
+    headers = {name: scope.expand(value).strip(" \t") for name, value in form.get("headers", {}).items()}
+    check_url(url)
+    check_headers(headers)
+    written = jsontext.object_at(form, "oauth")
+    oauth = {key: value if key == "scopes" else scope.expand(value) for key, value in written.items()}
+    return replace(
+        entry,
+        url=url,
+        headers={name: value for name, value in headers.items() if value},
+        oauth=None if form.get("oauth") is False else oauth,
+    )
+
+
+def resolve(name: str, identity: str, form: JsonObject, scope: Scope) -> ServerEntry:
+    """Raises `Unusable`."""
+    entry = ServerEntry(
+        name=name,
+        identity=identity,
+        transport=form.get("type", "stdio"),
+        inherit_env=form.get("inherit_env", False),
+        era=form.get("protocolEra", "auto"),
+        startup_timeout=float(form.get("startup_timeout_sec", ServerEntry.startup_timeout)),
+        trust_annotations=form.get("trust_annotations", True),
+        pin=form.get("pin", False),
+        enabled_tools=frozenset(form["enabled_tools"]) if "enabled_tools" in form else None,
+        disabled_tools=frozenset(form.get("disabled_tools", ())),
+    )
+    entry = (_local if entry.transport == "stdio" else _remote)(entry, form, scope)
+    secrets, origins = credentials.gather(
+        command=entry.command, env=entry.env, url=entry.url, headers=entry.headers, used=scope.used
+    )
+    if entry.inherit_env and entry.command:
+        passed_on = (each for pair in scope.environ.items() for each in credentials.in_inherited(*pair))
+        secrets, origins = credentials.worth_hiding((*secrets, *passed_on)), (*origins, "env:*")
+    if client_secret := (entry.oauth or {}).get("client_secret"):
+        secrets = credentials.worth_hiding((*secrets, client_secret))
+    return replace(entry, secrets=secrets, credential_origin=origins)
+
+
+def _handed_over(value: str) -> str:
+    return f"${{{value}}}" if value.startswith(HANDED_OVER) else value
+
+
+def split_headers(headers: Sequence[str]) -> dict[str, str]:
+    pairs = [header.partition(":") for header in headers]
+    if not all(colon for _, colon, _ in pairs):
+        raise Unusable("a --header has no colon. Write it as 'Name: value'")
+    return {name.strip(" "): value.strip(" ") for name, _, value in pairs}
+
+
+def command_line_form(
+    command: Sequence[str], url: str | None, headers: Sequence[str], transport: Literal["http", "sse"]
+) -> JsonObject:
+    """The entry that `serve`'s arguments describe. The shell has already expanded a command."""
+    if bool(command) == (url is not None):
+        raise Unusable("give either a command after -- or a --url" + (", not both" if command else ""))
+    if url is not None:
+        values = {name: _handed_over(value) for name, value in split_headers(headers).items()}
+        return {"type": transport, "url": _handed_over(url), "headers": values}
+    if headers or transport == "sse":
+        raise Unusable("--header and --sse go with --url, not with a command")
+    program, *args = map(variables.literal, command)
+    return {"command": program, "args": args, "inherit_env": True}
+
+
+def wrapped_identity(name: str | None, entry: ServerEntry) -> str:
+    return jsontext.digest(["name", name] if name else ["line", entry.command, entry.url])
+
+
+def _stem(word: str) -> str:
+    last = re.split(r"[/\\]", word.rstrip("/\\"))[-1]
+    return re.sub(r"(?<=.)[@=\[].*|\.(?:exe|cmd|py|[mc]?js|ts|sh)$", "", last)
+
+
+def derived_name(entry: ServerEntry) -> str:
+    """From the program, the package that it runs or the host: never from where a secret may stand."""
+    if entry.url:
+        labels = (urlsplit(entry.url).hostname or "").split(".")
+        numeric = labels[-1].isdigit() or ":" in labels[-1]
+        word = "remote" if numeric else labels[-2:][0]
+    else:
+        word = _stem(entry.command[0])
+        for argument in entry.command[1:]:
+            if not _RUNNERS.fullmatch(word) or (argument.startswith("-") and argument not in _RUNNER_WORDS):
+                break
+            if argument not in _RUNNER_WORDS and not re.match(r"\w+=[^=]|.*://", argument):
+                word = _stem(argument)
+    if any(secret in word or word in secret.split(".") for secret in entry.secrets if "/" not in secret):
+        return "server"
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", word).strip("-")[:32] or "server"

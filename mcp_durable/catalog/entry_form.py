@@ -1,0 +1,269 @@
+"""An entry in any client's dialect, translated into our own form: checked, with no variable expanded yet.
+
+Our form is the `mcpServers` entry that `servers` writes. Reading, importing and installing all start from it.
+"""
+
+import os
+import shlex
+from collections.abc import Iterator
+from typing import Any, Literal, NotRequired, TypedDict
+
+from mcp_durable.catalog import variables
+from mcp_durable.catalog.dialects import URL_KEYS, Dialect, Listed
+from mcp_durable.catalog.documents import nearest
+from mcp_durable.catalog.variables import Unusable
+from mcp_durable.core.jsontext import JsonObject, is_number, object_at
+from mcp_durable.core.plain import printable
+
+
+class OAuthForm(TypedDict, total=False):
+    client_id: str
+    client_secret: str
+    scopes: list[str]
+    redirect_uri: str
+
+
+class EntryForm(TypedDict):
+    """One server: a `command` or a `url`. Other clients' spellings of these keys are read too."""
+
+    type: NotRequired[Literal["stdio", "http", "sse"]]
+    """`http` is Streamable HTTP, and falls back to SSE."""
+    command: NotRequired[str]
+    """The program to start."""
+    args: NotRequired[list[str]]
+    """Its arguments."""
+    env: NotRequired[dict[str, str]]
+    """Its environment, beside a few variables such as `PATH` and `HOME`."""
+    env_vars: NotRequired[list[str]]
+    """Variables of ours to pass on under their own names."""
+    envFile: NotRequired[str]
+    """A file of `NAME=value` lines. `env` wins over it."""
+    inherit_env: NotRequired[bool]
+    """Pass on our whole environment."""
+    cwd: NotRequired[str]
+    """Its working directory."""
+    url: NotRequired[str]
+    """The address of a remote server."""
+    headers: NotRequired[dict[str, str]]
+    """Sent with every request. One whose value is empty is left out."""
+    oauth: NotRequired[OAuthForm | bool]
+    """How to log in. `false` turns OAuth off."""
+    protocolEra: NotRequired[Literal["auto", "modern", "legacy"]]
+    """Which protocol revisions to try."""
+    startup_timeout_sec: NotRequired[float]
+    """How long it may take to start."""
+    trust_annotations: NotRequired[bool]
+    """With `false`, every tool is a write unless a rule says otherwise."""
+    pin: NotRequired[bool]
+    """Withhold a tool whose definition changes, until the change is accepted."""
+    disabled: NotRequired[bool]
+    """Do not start it."""
+    enabled_tools: NotRequired[list[str]]
+    """Offer only these tools."""
+    disabled_tools: NotRequired[list[str]]
+    """Never offer these tools."""
+
+
+_OUR_FLAGS = ("trust_annotations", "inherit_env", "pin")
+_TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse"} | dict.fromkeys(
+    ("http", "streamablehttp", "streamable", "remote"), "http"
+)
+_OAUTH_KEYS = {key.replace("_", ""): key for key in OAuthForm.__annotations__} | {"scope": "scopes"}
+
+
+def flattened(body: JsonObject) -> JsonObject:
+    """Without Cline's `transport` object and Zed's older `command` object, and without nulls."""
+    flat = body | object_at(body, "transport")
+    if isinstance(inner := flat.get("command"), dict):
+        flat |= {"command": inner.get("path"), "args": inner.get("args"), "env": inner.get("env")}
+    return {key: value for key, value in flat.items() if value is not None}
+
+
+def _text(value: object, what: str) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int | float):
+        raise Unusable(f"{what} must be text")
+    return str(value)
+
+
+def _texts(body: JsonObject, *keys: str) -> list[str]:
+    for key in keys:
+        if not isinstance(body.get(key, []), list):
+            raise Unusable(f'"{key}" must be a list, such as ["one", "two"]')
+    return [_text(item, f'each item of "{key}"') for key in keys for item in body.get(key, [])]
+
+
+def _table(body: JsonObject, *keys: str) -> dict[str, str]:
+    for key in keys:
+        if not isinstance(body.get(key, {}), dict):
+            raise Unusable(f'"{key}" must be an object, such as {{"NAME": "value"}}')
+    pairs = ((key, name, value) for key in keys for name, value in body.get(key, {}).items())
+    return {name: _text(value, f'"{name}" in "{key}"') for key, name, value in pairs if value is not None}
+
+
+def _flag(body: JsonObject, key: str, default: bool) -> bool:
+    if not isinstance(value := body.get(key, default), bool):
+        raise Unusable(f'"{key}" must be true or false, without quotes')
+    return value
+
+
+def is_disabled(entry: Listed) -> bool:
+    body = object_at(entry.body)
+    return entry.switched_off or body.get("disabled") is True or body.get("enabled") is False
+
+
+def command_of(body: JsonObject) -> list[str]:
+    """The program and its arguments, from a flattened entry."""
+    command, args = body["command"], _texts(body, "args")
+    if isinstance(command, list):
+        words = _texts(body, "command")
+    elif not isinstance(command, str):
+        raise Unusable('"command" must be text')
+    elif not args and " " in command and not os.path.exists(command) and _is_bare(command.split(" ")[0]):
+        try:
+            words = shlex.split(command, posix=os.name != "nt")  # Cursor takes a whole command line here
+        except ValueError:
+            raise Unusable('"command" has a quote that is never closed') from None
+    else:
+        words = [command]
+    if not words or not words[0].strip():
+        raise Unusable('"command" is empty')
+    return words + args
+
+
+def _is_bare(word: str) -> bool:
+    """A program, and not the first part of a path that has a space in it."""
+    return os.path.isfile(word) or not any(mark in word for mark in "/\\{")
+
+
+def transport_of(body: JsonObject, dialect: Dialect) -> str:
+    """Of a flattened entry."""
+    has_url = any(key in body for key in URL_KEYS)
+    written = next((body[key] for key in ("type", "transportType", "transport") if key in body), None)
+    if isinstance(written, str):
+        transport = _TRANSPORTS.get(written.lower().replace("-", "").replace("_", ""))
+        if transport is None:
+            raise Unusable(f'its type "{written[:40]}" is not supported. Use "stdio", "http" or "sse"')
+        if not ("command" in body if transport == "stdio" else has_url):
+            raise Unusable(
+                f'its type is "{written}", and it has no "{"command" if transport == "stdio" else "url"}"'
+            )
+        return transport
+    if "command" in body and has_url:
+        raise Unusable('it has both a "command" and a "url". Keep one, or say which with "type"')
+    if "command" in body or has_url:
+        return dialect.untyped_url if has_url else "stdio"
+    if "settings" in body or body.get("source") == "extension":
+        raise Unusable("an editor extension provides it, so only the editor can start it")
+    typo = next((key for key in body if nearest(key, ("command", "url"), cutoff=0.75)), None)
+    raise Unusable('it has neither a "command" nor a "url"' + (f'. Is "{typo}" mistyped?' if typo else ""))
+
+
+def _local(body: JsonObject, dialect: Dialect) -> JsonObject:
+    written = _table(body, "env", "environment")
+    env = {name: variables.translate(value, dialect.syntax) for name, value in written.items()}
+    # `${X}` in an argument, with X in the entry's own env, is how mcp-remote and shells are given a value.
+    childs = {name for name, value in env.items() if name not in variables.environment_names(value)}
+    command, *args = command_of(body)
+    form: JsonObject = {
+        "command": variables.translate(command, dialect.syntax),
+        "args": [variables.translate(each, dialect.syntax, argument=True, childs=childs) for each in args],
+        "env": env,
+        "env_vars": _texts(body, "env_vars"),
+    }
+    for key in ("cwd", "envFile"):
+        form[key] = variables.translate(_text(body.get(key, ""), f'"{key}"'), dialect.syntax)
+    return {key: value for key, value in form.items() if value}
+
+
+def _oauth(written: object, dialect: Dialect) -> JsonObject | bool:
+    if not isinstance(written, dict | bool):
+        raise Unusable('"oauth" must be an object, or false')
+    if isinstance(written, bool) or written.get("enabled") is False:
+        return written is True
+    form: JsonObject = {}
+    for key, value in written.items():
+        name = _OAUTH_KEYS.get(key.lower().replace("_", ""))
+        if name == "scopes":
+            form[name] = value.split() if isinstance(value, str) else _texts(written, key)
+        elif name and value is not None:
+            form[name] = variables.translate(_text(value, f'"{key}" in "oauth"'), dialect.syntax)
+    return form
+
+
+def _remote(body: JsonObject, dialect: Dialect) -> JsonObject:
+    if "headersHelper" in body or body.get("authProviderType", "dynamic_discovery") != "dynamic_discovery":
+        raise Unusable('only the editor can produce its credentials. Give them in "headers" instead')
+    url = _text(next(body[key] for key in URL_KEYS if key in body), '"url"')
+    written = _table(object_at(body, "requestInit"), "headers") | _table(body, "headers", "http_headers")
+    headers = {name: variables.translate(value, dialect.syntax) for name, value in written.items()}
+    headers |= {name: f"${{{variable}:-}}" for name, variable in _table(body, "env_http_headers").items()}
+    if "bearer_token_env_var" in body:
+        headers["Authorization"] = f"Bearer ${{{_text(body['bearer_token_env_var'], 'the bearer variable')}}}"
+    form: JsonObject = {"url": variables.translate(url, dialect.syntax)}
+    if headers:
+        form["headers"] = headers
+    if "oauth" in body or object_at(body, "auth"):
+        form["oauth"] = _oauth(body.get("oauth", body.get("auth")), dialect)
+    elif "scopes" in body:
+        form["oauth"] = {"scopes": _texts(body, "scopes")}
+    return form
+
+
+def _conduct(body: JsonObject) -> JsonObject:
+    form: JsonObject = {key: _flag(body, key, False) for key in _OUR_FLAGS if key in body}
+    for key, seconds in (
+        ("connectionTimeout", 1e-3),
+        ("startup_timeout_ms", 1e-3),
+        ("startup_timeout_sec", 1),
+    ):
+        if key in body and not (is_number(body[key]) and 0 <= body[key] < 10**9):
+            raise Unusable(f'"{key}" must be a number that is not negative')
+        if body.get(key):
+            form["startup_timeout_sec"] = body[key] * seconds
+    if "protocolEra" in body:
+        if body["protocolEra"] not in ("auto", "modern", "legacy"):
+            raise Unusable('"protocolEra" must be "auto", "modern" or "legacy"')
+        form["protocolEra"] = body["protocolEra"]
+    if "enabled_tools" in body or "includeTools" in body:
+        form["enabled_tools"] = _texts(body, "enabled_tools", "includeTools")
+    if hidden := _texts(body, "disabled_tools", "disabledTools", "excludeTools"):
+        form["disabled_tools"] = hidden
+    return form
+
+
+def _check_keys(body: JsonObject) -> None:
+    """Clients have keys of their own, so only a near miss of a safeguard counts as a mistake."""
+    if "durable" in body:
+        raise Unusable('"durable" belongs at the top of the file, not in a server')
+    for key in body.keys() - EntryForm.__annotations__.keys() - {"disabledTools"}:
+        if key.lower().startswith(("trust_", "trusta", "trust-", "inher", "disab")) and (
+            meant := nearest(key, (*_OUR_FLAGS, "disabled", "disabled_tools"), cutoff=0.85)
+        ):
+            raise Unusable(f'unknown key "{key}". Did you mean "{meant}"?')
+
+
+def translate(entry: Listed, dialect: Dialect) -> JsonObject:
+    """An `EntryForm`. Raises `Unusable`."""
+    if not entry.name.strip() or printable(entry.name) != entry.name:
+        raise Unusable("its name is empty or holds a control character")
+    if not isinstance(entry.body, dict):
+        raise Unusable('an entry is an object, such as {"command": "notes-mcp"}')
+    body = flattened(entry.body)
+    _check_keys(body)
+    transport = transport_of(body, dialect)
+    form = _local(body, dialect) if transport == "stdio" else {"type": transport} | _remote(body, dialect)
+    form |= _conduct(body)
+    if _flag(body, "disabled", False) or not _flag(body, "enabled", True) or entry.switched_off:
+        form["disabled"] = True
+    return form
+
+
+def templates(value: Any) -> Iterator[str]:
+    """Every text in a form."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from templates(item)

@@ -1,0 +1,152 @@
+"""Variables. Each dialect's are rewritten into one syntax of ours, and only that one is expanded.
+
+Ours is `${X}`, `${env:X}`, either with `:-default`, `${file:path}` and the editors' `${workspaceFolder}`
+and `${userHome}`. `$${` is a literal `${`. A value is never expanded a second time.
+"""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcp_durable.catalog import documents
+from mcp_durable.catalog.dialects import Syntax
+from mcp_durable.core.errors import ConfigError
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+_VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][\w()]*)(?::-(.*))?", re.DOTALL)
+_BARE = re.compile(r"\$\{[^{}]*\}|\$([A-Za-z_]\w*)")
+_OPENCODE = re.compile(r"\$?\{((?:env|file):[^{}]*)\}|\$\{")
+_PLACES = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "userHome", "pathSeparator", "/")
+_EDITOR_ONLY = ("input:", "command:", "config:", "secret:", "secrets.", "user_config.", "workspaceFolder:")
+_ENV_LINE = re.compile(
+    r"""[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
+    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(?!["'])([^\n]*?))(?:[ \t]++\#[^\n]*)?[ \t]*+(?:\n|\Z)"""
+    r"""|[ \t]*(?:\#[^\n]*)?(?:\n|\Z)""",
+    re.DOTALL,
+)
+_ESCAPES = {"n": "\n", "r": "\r", '"': '"', "\\": "\\"}
+
+
+class Unusable(Exception):
+    """Why one entry cannot be used. The text holds no secret."""
+
+
+def literal(text: str) -> str:
+    return text.replace("${", "$${")
+
+
+def _bare(found: re.Match[str], *, argument: bool) -> str:
+    name = found[1]
+    if name is None:
+        return found[0]
+    # Gemini leaves an unset `$X` alone, which a shell script or a password with a `$` in it relies on.
+    return f"${{{name}}}" if name.isupper() and not argument else f"${{{name}:-${name}}}"
+
+
+def translate(text: str, syntax: Syntax, *, argument: bool = False, childs: Collection[str] = ()) -> str:
+    """From a dialect's syntax to ours. `childs` are variables that the server itself will expand."""
+    if syntax == "none":
+        return literal(text)
+    if syntax == "opencode":
+        return _OPENCODE.sub(lambda found: f"${{{found[1]}}}" if found[1] else "$${", text)
+    if syntax == "shell":
+        text = _BARE.sub(lambda found: _bare(found, argument=argument), text)
+
+    def keep_for_child(found: re.Match[str]) -> str:
+        inside = found[1] or ""
+        unprefixed = _VARIABLE.fullmatch(inside) and not inside.startswith("env:") and inside not in _PLACES
+        return "$" + found[0] if inside in childs or (syntax == "editor" and unprefixed) else found[0]
+
+    return _REFERENCE.sub(keep_for_child, text) if argument else text
+
+
+def references(text: str) -> list[str]:
+    """What stands between the braces of each reference."""
+    return [found[1] for found in _REFERENCE.finditer(text) if found[1]]
+
+
+def environment_names(text: str) -> dict[str, bool]:
+    """The environment variables that this text reads, and whether each has a default."""
+    found = (_VARIABLE.fullmatch(each) for each in references(text) if each not in _PLACES)
+    return {each[1]: each[2] is not None for each in found if each}
+
+
+def editor_held(text: str) -> str | None:
+    return next((f"${{{each}}}" for each in references(text) if each.startswith(_EDITOR_ONLY)), None)
+
+
+@dataclass
+class Scope:
+    """What references mean for one entry. It remembers the values that it gave out."""
+
+    environ: Mapping[str, str]
+    folder: Path
+    """The workspace, as `${workspaceFolder}` means it."""
+    beside: Path
+    """The directory of the file that holds the entry."""
+    read: Callable[[Path], bytes] = documents.read_bytes
+    used: dict[str, str] = field(default_factory=dict)
+    """Values by origin, such as `env:BANK_TOKEN`."""
+
+    @property
+    def user_home(self) -> str:
+        return self.environ.get("HOME") or self.environ.get("USERPROFILE") or os.path.expanduser("~")
+
+    def expand(self, text: str) -> str:
+        return _REFERENCE.sub(self._value, text)
+
+    def with_home(self, text: str) -> str:
+        return self.user_home + text[1:] if text == "~" or text.startswith(("~/", "~\\")) else text
+
+    def path(self, template: str, base: Path | None = None) -> Path:
+        return Path(os.path.normpath((base or self.folder) / self.with_home(self.expand(template))))
+
+    def text_of(self, path: Path) -> str:
+        try:
+            return documents.decode(path, self.read(path))[0]
+        except ConfigError as error:
+            raise Unusable(error.message.removesuffix(".")) from None
+
+    def _value(self, found: re.Match[str]) -> str:
+        inside = found[1]
+        if inside is None:
+            return "${"
+        if inside in _PLACES:
+            places = (str(self.folder), str(self.folder), self.folder.name, self.user_home, os.sep, os.sep)
+            return places[_PLACES.index(inside)]
+        if inside.startswith(_EDITOR_ONLY):
+            raise Unusable(f"only the editor can resolve {found[0]}. Use ${{env:NAME}} in its place")
+        if inside.startswith("file:"):
+            self.used[inside] = self.text_of(self.path(inside[5:], self.beside)).strip()
+            return self.used[inside]
+        variable = _VARIABLE.fullmatch(inside)
+        if variable is None:
+            return found[0]  # a shell's own, such as ${1} or ${name%.txt}
+        name, default = variable.groups()
+        value = self.environ.get(name)
+        if not value and default is not None:
+            return default
+        if value is None:
+            raise Unusable(f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}")
+        self.used[f"env:{name}"] = value
+        return value
+
+
+def parse_env_file(path: Path, text: str) -> dict[str, str]:
+    """`NAME=value` lines, with quotes, comments and `export`. Values are not expanded."""
+    text = re.sub(r"\r\n?", "\n", text)
+    values, at = {}, 0
+    while at < len(text):
+        found = _ENV_LINE.match(text, at)
+        if found is None:
+            line = text.count("\n", 0, at) + 1
+            raise Unusable(f"{path}, line {line} is not NAME=value, or lacks its closing quote")
+        name, double, single, bare = found.groups()
+        if double is not None:
+            values[name] = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
+        elif name:
+            values[name] = single or bare or ""
+        at = found.end()
+    return values
