@@ -104,6 +104,7 @@ def _installed(name, pins, install):
     with open(TOOLS / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (target.exists() and stamp.exists() and stamp.read_text() == digest):
+            print(f"Installing {target}", file=sys.stderr, flush=True)
             stamp.unlink(missing_ok=True)
             shutil.rmtree(target, ignore_errors=True)
             install(target)
@@ -122,7 +123,7 @@ def _run(*command, **options):
 
 
 def _missing(advice):
-    if "PYTEST_CURRENT_TEST" not in os.environ and "pytest" not in sys.modules:
+    if "pytest" not in sys.modules:
         raise SystemExit(advice)
     import pytest
 
@@ -132,9 +133,15 @@ def _missing(advice):
 
 
 def main():
+    status = 0
     for name in sys.argv[1:] or ["npm", *sorted(pins.stem for pins in PINS.glob("*.in"))]:
-        print(f"{name}: {node_modules() if name == 'npm' else python_env(name)}", flush=True)
+        try:
+            node_modules() if name == "npm" else python_env(name)
+        except SystemExit as missing:
+            print(f"{name}: {missing}", file=sys.stderr)
+            status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""What users install: the wheel and a git URL, each in a clean environment outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support import tools
+from tests.support.client import StdioClient
+from tests.support.proxy import call_id
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = ("mcp_durable", "receipts")
+UV = shutil.which("uv")
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def run(*command, **options):
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of what the build reads, as it is in the working tree."""
+    copy = tmp_path / "source"
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+@pytest.fixture
+def python(tmp_path):
+    """The interpreter of an empty environment."""
+    run(sys.executable, "-m", "venv", *(["--without-pip"] if UV else []), tmp_path / "clean")
+    return tmp_path / "clean" / "bin" / "python"
+
+
+def install(python, requirement):
+    """The lock only chooses versions here: what is installed is what the package declares."""
+    shutil.copy(ROOT / "requirements.lock", python.parent)
+    installer = [UV, "pip", "install", "--python", python] if UV else [python, "-m", "pip", "install"]
+    run(*installer, "--constraint", "requirements.lock", requirement, cwd=python.parent)
+    return python.with_name("mcp-durable")
+
+
+def assert_does_the_main_job(command, proxy):
+    proxy.configure()
+    place = {"cwd": proxy.workspace, "env": proxy.env}
+    fresh_user = {name: value for name, value in proxy.env.items() if not name.startswith("MCP_DURABLE_")}
+    assert json.loads(run(command, "demo", "--json", cwd=proxy.workspace, env=fresh_user))
+
+    with StdioClient([command, "serve"], **place) as client:
+        result = client.call("bank__charge", {"ref": "a", "amount": 5})
+    assert result["structuredContent"] == {"ref": "a", "charged": 5}
+    assert len(proxy.ledger.effects("charge")) == 1
+    record = json.loads(run(command, "show", call_id(result), "--json", **place))
+    assert (record["state"], record["effect"]) == ("completed", "applied")
+
+
+def test_the_wheel_is_whole_and_does_the_main_job(source, python, proxy, tmp_path):
+    wanted = {str(file.relative_to(source)) for file in source.glob("*/**/*") if file.is_file()}
+    if UV:
+        run(UV, "build", "--wheel", "--python", python, "--out-dir", tmp_path / "dist", source)
+    else:
+        run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", source)
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
+    shutil.rmtree(source)
+    assert_does_the_main_job(install(python, wheel), proxy)
+
+
+def test_an_install_from_git_does_the_main_job(source, python, proxy):
+    git = [
+        tools.program("git"),
+        "-C",
+        source,
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+    ]
+    for words in (["init"], ["add", "."], ["commit", "--message", "A copy"]):
+        run(*git, *words, env={**proxy.env, "GIT_CONFIG_SYSTEM": os.devnull})
+    command = install(python, f"mcp-durable @ git+{source.as_uri()}")
+    shutil.rmtree(source)
+    assert_does_the_main_job(command, proxy)
+
+
+@pytest.mark.parametrize("lock", ["requirements.lock", "requirements-dev.lock"])
+def test_the_lock_covers_what_the_project_declares(lock):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    groups = [project["project"]["dependencies"]]
+    if "dev" in lock:
+        groups += [*project["project"]["optional-dependencies"].values(), project["dependency-groups"]["dev"]]
+    lines = (ROOT / lock).read_text().splitlines()
+    pinned = dict(line.partition(" ;")[0].split("==") for line in lines)
+    for wanted in (Requirement(line) for group in groups for line in group):
+        version = pinned.get(canonicalize_name(wanted.name))
+        assert version, f"{wanted} is not in {lock}. Run `python3 dev lock`."
+        assert version in wanted.specifier, f"{lock} has {version} for {wanted}. Run `python3 dev lock`."
