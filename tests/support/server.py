@@ -62,6 +62,7 @@ class Request:
         self.capabilities = declared or {}
         self.cancelled = threading.Event()
         self.answers_late = False
+        self.keeps_state = True
         self.fault = None
         self._replies = {}
 
@@ -92,10 +93,8 @@ class Request:
         known = {**(given if isinstance(given, dict) else {}), **known}
         self._replies |= {key: known[key] for key in questions if isinstance(known.get(key), dict)}
         if missing := {key: question for key, question in questions.items() if key not in self._replies}:
-            state = _seal(self._replies)
-            raise Answer(
-                result={"resultType": "input_required", "inputRequests": missing, "requestState": state}
-            )
+            state = {"requestState": _seal(self._replies)} if self.keeps_state else {}
+            raise Answer(result={"resultType": "input_required", "inputRequests": missing, **state})
         return {key: self._replies[key] for key in questions}
 
     def _ask_now(self, question):
@@ -226,7 +225,7 @@ class Server:
     def _unsupported(self, version):
         return RpcError(-32022, "Unsupported protocol version", {"supported": [MODERN], "requested": version})
 
-    def _introduction(self, modern):
+    def introduction(self, modern):
         capabilities = {
             "tools": {"listChanged": True},
             "prompts": {"listChanged": True},
@@ -253,11 +252,11 @@ class Server:
         self.connections.add(request.connection)
         asked = request.params.get("protocolVersion")
         version = asked if asked in LEGACY else LEGACY[0]
-        return {"protocolVersion": version, "serverInfo": self.info, **self._introduction(modern=False)}
+        return {"protocolVersion": version, "serverInfo": self.info, **self.introduction(modern=False)}
 
     def on_server_discover(self, request):
         meta = {protocol.SERVER_INFO: self.info}
-        return {"supportedVersions": [MODERN], "_meta": meta, **self._introduction(modern=True)}
+        return {"supportedVersions": [MODERN], "_meta": meta, **self.introduction(modern=True)}
 
     def on_ping(self, request):
         return {}
