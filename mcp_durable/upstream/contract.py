@@ -19,6 +19,18 @@ class LoginRequired(NotSent):
     code = "reauth_required"
 
 
+class TokenRenewed(NotSent):
+    """The upstream refused an access token, and a new one is at hand: the request can be made again now."""
+
+
+class Refused(NotSent):
+    """An HTTP status turned the request away."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class AnswerLost(DurableError):
     """The request may have been taken, and no answer that the upstream wrote will come."""
 

@@ -1,0 +1,156 @@
+"""Finding out which era an upstream speaks, and what it offers."""
+
+import asyncio
+
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream.connection import Connection, Request
+from mcp_durable.upstream.contract import ClientProfile, LoginRequired, NotSent, Peer, Refused, TokenRenewed
+from mcp_durable.wire import revisions
+
+PROBE_PATIENCE = 1.0
+"""Some legacy servers never answer a method that they do not know."""
+
+
+class StartOver(Exception):
+    """The probing spoilt this connection. A fresh one should open in the era that is now known."""
+
+    def __init__(self, *, modern: bool) -> None:
+        self.modern = modern
+
+
+class Declined(NotSent):
+    """The upstream answered, and will not speak that era."""
+
+
+def dressed(params: JsonObject, client: ClientProfile | None, *, modern: bool) -> JsonObject:
+    """`params` with the `_meta` keys that an upstream of that era expects. The original is not changed."""
+    meta = object_at(params, "_meta")
+    if modern:
+        ours = {
+            revisions.VERSION: revisions.MODERN,
+            revisions.CLIENT_INFO: revisions.IDENTITY,
+            revisions.CLIENT_CAPABILITIES: client.capabilities if client else {},
+        }
+        return {**params, "_meta": meta | ours}
+    if revisions.MODERN_REQUEST_META.isdisjoint(meta):
+        return params
+    meta = {key: value for key, value in meta.items() if key not in revisions.MODERN_REQUEST_META}
+    return {key: value for key, value in {**params, "_meta": meta}.items() if meta or key != "_meta"}
+
+
+def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
+    """The client's own, less tasks: we do not relay a task that an upstream starts on the client."""
+    declared = {
+        key: value for key, value in (client.capabilities if client else {}).items() if key != "tasks"
+    }
+    if revisions.TASKS_EXTENSION in object_at(declared, "extensions"):
+        others = {k: v for k, v in declared.pop("extensions").items() if k != revisions.TASKS_EXTENSION}
+        if others:
+            declared["extensions"] = others
+    return declared
+
+
+def _send_initialize(connection: Connection, client: ClientProfile | None, revision: str = "") -> Request:
+    if not revision:
+        revision = client.revision if client and client.revision in revisions.LEGACY else revisions.LEGACY[0]
+    capabilities = _legacy_capabilities(client)
+    params = {"protocolVersion": revision, "capabilities": capabilities, "clientInfo": revisions.IDENTITY}
+    return connection.send("initialize", params)
+
+
+def _send_discover(connection: Connection, client: ClientProfile | None) -> Request:
+    return connection.send("server/discover", dressed({}, client, modern=True))
+
+
+async def _peer(connection: Connection, request: Request) -> Peer:
+    try:
+        answer = await request.answer
+    finally:
+        request.close()
+    if "error" in answer:
+        error = answer["error"]
+        said = f"{error.get('message')!s:.2000} ({error.get('code')!s:.20})"
+        raise Declined(connection.sentence(f"refused {request.method}: {said}"))
+    result = object_at(answer, "result")
+    if request.method == "initialize":
+        offered = revision = result.get("protocolVersion")
+        info = object_at(result, "serverInfo")
+        known = revision in revisions.LEGACY
+    else:
+        offered, revision = result.get("supportedVersions"), revisions.MODERN
+        info = object_at(result, "_meta", revisions.SERVER_INFO) or object_at(result, "serverInfo")
+        known = isinstance(offered, list) and revision in offered
+    if not known:
+        raise Declined(connection.sentence(f"offers only revisions that are not supported: {offered!s:.200}"))
+    instructions = result.get("instructions")
+    capabilities = object_at(result, "capabilities")
+    return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None)
+
+
+async def initialize(
+    connection: Connection, client: ClientProfile | None, sent: Request | None = None
+) -> Peer:
+    request = sent or _send_initialize(connection, client)
+    try:
+        return await _peer(connection, request)
+    except Declined:
+        # A server should offer a revision of its own choosing. Some refuse instead, and list theirs.
+        supported = object_at(request.answer.result(), "error", "data").get("supported")
+        shared = [each for each in revisions.LEGACY if isinstance(supported, list) and each in supported]
+        if not shared:
+            raise
+        return await _peer(connection, _send_initialize(connection, client, shared[0]))
+
+
+async def discover(connection: Connection, client: ClientProfile | None) -> Peer:
+    return await _peer(connection, _send_discover(connection, client))
+
+
+async def legacy_first(connection: Connection, client: ClientProfile | None) -> Peer:
+    try:
+        return await initialize(connection, client)
+    except (Declined, Refused) as refusal:
+        try:
+            return await discover(connection, client)
+        except (LoginRequired, TokenRenewed):
+            raise
+        except DurableError:
+            raise refusal from None
+
+
+async def modern_first(connection: Connection, client: ClientProfile | None) -> Peer:
+    probe, hello = _send_discover(connection, client), None
+    await asyncio.wait([probe.answer], timeout=PROBE_PATIENCE)
+    if not probe.answer.done():
+        hello = _send_initialize(connection, client)
+        await asyncio.wait([probe.answer, hello.answer], return_when=asyncio.FIRST_COMPLETED)
+        # A server that was only slow to start answers both, in either order.
+        await asyncio.wait([probe.answer, hello.answer], timeout=PROBE_PATIENCE / 4)
+    if probe.answer.done() or not _succeeded(hello):
+        try:
+            peer = await _peer(connection, probe)
+        except (LoginRequired, TokenRenewed):
+            raise
+        except DurableError:
+            pass
+        else:
+            if hello is not None:
+                await asyncio.wait([hello.answer], timeout=PROBE_PATIENCE)
+                hello.close()
+            if _succeeded(hello):
+                raise StartOver(modern=True)  # `initialize` may have bound it to the legacy era
+            return peer
+    probe.close()
+    try:
+        return await initialize(connection, client, hello)
+    except DurableError:
+        if probe.left and not connection.usable:
+            raise StartOver(modern=False) from None
+        raise
+
+
+def _succeeded(request: Request | None) -> bool:
+    if request is None or not request.answer.done() or request.answer.exception():
+        return False
+    return "result" in request.answer.result()

@@ -1,0 +1,95 @@
+"""What a stdio upstream prints besides its messages, kept where a user can find it."""
+
+import logging
+import os
+import re
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core import jsontext
+from mcp_durable.core.plain import printable, redacted
+from mcp_durable.wire.lines import LineReader
+from mcp_durable.wire.messages import Limits
+
+logger = logging.getLogger(__name__)
+
+LOG_SIZE = 2**20
+"""A log past this size becomes `<server>.log.1`, replacing the one before."""
+_LONGEST_LINE = 64 * 1024
+
+
+def log_path(home: Path, server: str) -> Path:
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", server).lstrip(".")[:80]
+    if name != server or not name:
+        name += "-" + jsontext.digest(server)[:8]
+    return home / "logs" / f"{name}.log"
+
+
+class ServerLog:
+    """Takes whole lines only, so that a secret is blanked even when it arrives in two reads."""
+
+    def __init__(self, home: Path, entry: ServerEntry, copy: Callable[[bytes], None] | None) -> None:
+        self.path = log_path(home, entry.name)
+        self._copy = copy
+        lines = (line.strip() for secret in entry.secrets for line in secret.splitlines())
+        escaped = (jsontext.dumps(secret)[1:-1] for secret in entry.secrets)
+        self._secrets = {*entry.secrets, *escaped, *(line for line in lines if len(line) >= 8)}
+        self._batch: list[bytes] = []
+        self._last: deque[str] = deque(maxlen=5)
+        self._reader = LineReader(Limits(_LONGEST_LINE), self._batch.append, self._left_out, keep_blank=True)
+
+    def stderr(self, data: bytes) -> None:
+        """Empty `data` marks the end."""
+        if data:
+            self._reader.feed(data)
+        else:
+            self._reader.finish()
+        self._flush()
+
+    def stdout(self, line: bytes) -> None:
+        if len(line) > _LONGEST_LINE:
+            line = b"[a line of %d bytes was left out]" % len(line)
+        self._batch.append(b"[stdout] " + line)
+        self._flush()
+
+    def clues(self) -> str:
+        if not self._last:
+            return ""
+        return f" Its last output: {' | '.join(self._last)} (more in {self.path})"
+
+    def _left_out(self, size: int, head: bytes, tail: bytes) -> None:
+        self._batch.append(b"[a line of %d bytes was left out]" % size)
+
+    def _flush(self) -> None:
+        if not self._batch:
+            return
+        text = redacted(b"\n".join(self._batch).decode("utf-8", "replace"), self._secrets)
+        self._batch.clear()
+        self._last.extend(printable(line.strip()[:300]) for line in text.split("\n")[-10:] if line.strip())
+        data = text.encode() + b"\n"
+        try:
+            self._append(data)
+        except OSError as error:
+            logger.debug("Cannot write %s: %s", self.path, error)
+        if self._copy is not None:
+            try:
+                self._copy(data)
+            except OSError:
+                self._copy = None
+
+    def _append(self, data: bytes) -> None:
+        # Opened for each batch, because every worker with this server writes and rotates the same file.
+        if not self.path.parent.is_dir():
+            self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            if os.fstat(descriptor).st_size < LOG_SIZE:
+                os.write(descriptor, data)
+                return
+        finally:
+            os.close(descriptor)
+        os.replace(self.path, f"{self.path}.1")
+        self._append(data)

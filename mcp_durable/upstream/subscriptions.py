@@ -1,0 +1,161 @@
+"""What an upstream was asked to keep telling us, and asking it again when it has forgotten."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream.connection import LIST_CHANGES, LISTEN, Connection, tell
+from mcp_durable.upstream.contract import AnswerLost, Peer
+from mcp_durable.upstream.handshake import dressed
+from mcp_durable.wire import messages
+from mcp_durable.wire.messages import RpcError
+
+_PATIENCE = 10.0
+
+
+class _Watch:
+    """One `subscriptions/listen`, opened again whenever it ends."""
+
+    def __init__(self, connection: Connection, wanted: JsonObject) -> None:
+        self.opened: asyncio.Future[JsonObject | DurableError] = connection.loop.create_future()
+        """The first outcome: an answer for whoever subscribed, or why there is none."""
+        self._connection = connection
+        self._wanted = wanted
+        self.task = connection.spawn(self._keep())
+
+    async def _keep(self) -> None:
+        loop, pause = self._connection.loop, 0.1
+        while True:
+            began = loop.time()
+            params = dressed({"notifications": self._wanted}, None, modern=True)
+            request = self._connection.send(LISTEN, params, self)
+            try:
+                answer = await request.answer
+                self._settle(answer if "error" in answer else {"result": {}})
+                if object_at(answer, "error").get("code") in (
+                    messages.METHOD_NOT_FOUND,
+                    messages.INVALID_PARAMS,
+                ):
+                    return
+            except DurableError as error:
+                self._settle(error)
+            finally:
+                request.cancel("unsubscribed")
+                request.close()
+            pause = 0.1 if loop.time() - began > 5 else min(pause * 2, 15)
+            await asyncio.sleep(pause)
+
+    def _settle(self, outcome: JsonObject | DurableError) -> None:
+        if not self.opened.done():
+            self.opened.set_result(outcome)
+
+    def notified(self, method: str, params: JsonObject) -> None:
+        uris, listener = self._wanted.get("resourceSubscriptions"), self._connection.listener
+        if self.opened.done() and listener is not None:
+            # Whatever changed while the stream was closed went unreported.
+            for notice in () if uris else LIST_CHANGES:
+                tell(listener, notice, {})
+            for uri in uris or ():
+                tell(listener, "notifications/resources/updated", {"uri": uri})
+        if uris and not object_at(params, "notifications").get("resourceSubscriptions"):
+            refusal = RpcError(
+                messages.METHOD_NOT_FOUND, "The server does not report changes to this resource."
+            )
+            self._settle({"error": refusal.error})
+        self._settle({"result": {}})
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject:
+        raise RpcError(messages.METHOD_NOT_FOUND, "A subscription takes no requests.")
+
+
+async def _ask(connection: Connection, method: str, params: JsonObject) -> JsonObject:
+    request = connection.send(method, params)
+    try:
+        await asyncio.wait([request.answer], timeout=_PATIENCE)
+    finally:
+        request.cancel("no longer needed")
+        request.close()
+    return request.answer.result()
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self.uris: Counter[str] = Counter()
+        self._level: str | None = None
+        self._watches: dict[str, _Watch] = {}
+        self._turn = asyncio.Lock()
+
+    async def restore(self, connection: Connection, peer: Peer) -> None:
+        """Ask a new process or session for everything, and give it a moment to take that in."""
+        waits: list[asyncio.Future[JsonObject] | asyncio.Future[JsonObject | DurableError]] = []
+        if peer.modern:
+            self._watches = {uri: _Watch(connection, {"resourceSubscriptions": [uri]}) for uri in self.uris}
+            waits += [watch.opened for watch in self._watches.values()]
+            kinds = ("tools", "prompts", "resources")
+            offered = [kind for kind in kinds if object_at(peer.capabilities, kind).get("listChanged")]
+            if offered:
+                waits.append(_Watch(connection, {f"{kind}ListChanged": True for kind in offered}).opened)
+        else:
+            requests = [connection.send("resources/subscribe", {"uri": uri}) for uri in self.uris]
+            if self._level is not None and "logging" in peer.capabilities:
+                requests.append(connection.send("logging/setLevel", {"level": self._level}))
+            for request in requests:
+                waits.append(request.answer)
+                connection.loop.call_later(_PATIENCE, request.close)
+        if waits:
+            await asyncio.wait(waits, timeout=0.5)
+
+    async def add(self, connection: Connection, peer: Peer, uri: str) -> JsonObject:
+        async with self._turn:
+            answer: JsonObject = {"result": {}}
+            if uri not in self.uris and peer.modern:
+                answer = await self._watch(connection, uri)
+            elif uri not in self.uris:
+                answer = await _ask(connection, "resources/subscribe", {"uri": uri})
+            if "error" not in answer:
+                self.uris[uri] += 1
+            return answer
+
+    async def _watch(self, connection: Connection, uri: str) -> JsonObject:
+        watch = _Watch(connection, {"resourceSubscriptions": [uri]})
+        try:
+            await asyncio.wait(
+                [watch.opened, watch.task], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED
+            )
+            if not watch.opened.done():
+                raise AnswerLost(connection.sentence("did not acknowledge the subscription"))
+            outcome = watch.opened.result()
+            if isinstance(outcome, DurableError):
+                raise outcome
+            if "error" not in outcome:
+                self._watches[uri] = watch
+            return outcome
+        finally:
+            if self._watches.get(uri) is not watch:
+                watch.task.cancel()
+
+    async def remove(self, connection: Connection | None, uri: str) -> JsonObject:
+        async with self._turn:
+            if self.uris[uri] > 1:
+                self.uris[uri] -= 1
+            elif self.uris.pop(uri, None):
+                if uri in self._watches:
+                    self._watches.pop(uri).task.cancel()
+                elif connection is not None:
+                    with suppress(DurableError):
+                        return await _ask(connection, "resources/unsubscribe", {"uri": uri})
+            return {"result": {}}
+
+    async def set_level(self, connection: Connection | None, level: str) -> None:
+        if level == self._level:
+            return
+        self._level = level
+        peer = connection.peer if connection else None
+        if connection and peer and not peer.modern and "logging" in peer.capabilities:
+            try:
+                await _ask(connection, "logging/setLevel", {"level": level})
+            except DurableError:
+                if connection.usable:  # otherwise the next handshake restores it
+                    self._level = None

@@ -1,0 +1,346 @@
+"""One upstream for one principal, kept running. Callers see one object across all its restarts."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.plain import printable, redacted
+from mcp_durable.core.units import spoken_duration
+from mcp_durable.upstream.connection import LIST_CHANGES, Connection, Unsent, tell
+from mcp_durable.upstream.contract import (
+    AnswerLost,
+    ClientProfile,
+    Exchange,
+    Listener,
+    LoginRequired,
+    NotSent,
+    Peer,
+    TokenRenewed,
+)
+from mcp_durable.upstream.dialer import Dialer
+from mcp_durable.upstream.handshake import dressed
+from mcp_durable.upstream.stdio import Site
+from mcp_durable.upstream.subscriptions import Subscriptions
+from mcp_durable.wire import messages
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_BACKOFF, _LONGEST_BACKOFF, _LOGIN_BACKOFF = 0.25, 60.0, 10.0
+_STABLE_AFTER = 10.0
+_PATIENCE_WHEN_DOWN = 3.0
+_MOST_PAGES = 10_000
+_LISTS = {
+    "tools": "tools",
+    "prompts": "prompts",
+    "resources": "resources",
+    "resources/templates": "resourceTemplates",
+}
+
+
+class Upstream:
+    def __init__(
+        self,
+        entry: ServerEntry,
+        principal: str,
+        *,
+        site: Site,
+        listener_for: Callable[["Upstream"], Listener],
+        client: ClientProfile | None = None,
+        isolation: str = "",
+        spare: Connection | None = None,
+        make_room: Callable[["Upstream"], None] | None = None,
+    ) -> None:
+        """`make_room` runs before each start, and may raise `NotSent`."""
+        self.entry = entry
+        self.principal = principal
+        self.client = client
+        """The client whose capabilities a legacy handshake declares."""
+        self.isolation = isolation
+        self.peer: Peer | None = None
+        """The latest handshake. It is kept while the upstream is down."""
+        self.problem: str | None = None
+        self.started_in: float | None = None
+        self.generation = 0
+        self._loop = asyncio.get_running_loop()
+        self.last_used = self._loop.time()
+        self._name = printable(entry.name)
+        self._listener_for = listener_for
+        self._make_room = make_room
+        self._dialer = Dialer(entry, principal, client, site, self._renew, spare)
+        self._subscriptions = Subscriptions()
+        self._connection: Connection | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._stopping: asyncio.Task[None] | None = None
+        self._closed = False
+        self._holds = 0
+        self._failure: NotSent | None = None
+        """Why the latest start failed, until one succeeds."""
+        self._starting_since: float | None = None
+        self._outcome: asyncio.Future[None] = self._loop.create_future()
+        """Done when the start under way, or else the next one, is over."""
+        self._needed = asyncio.Event()
+        self._restarted = False
+
+    @property
+    def up(self) -> bool:
+        return self._connection is not None and self._connection.usable
+
+    @property
+    def busy(self) -> bool:
+        return self._holds > 0 or (self._connection is not None and self._connection.busy)
+
+    @property
+    def supervised(self) -> bool:
+        """False once it was stopped. Unless that was for good, it starts again when it is needed."""
+        return self._task is not None
+
+    @property
+    def occupying(self) -> bool:
+        """It has a process or a connection, or is getting one."""
+        return self._connection is not None or self._starting_since is not None
+
+    @property
+    def subscribed(self) -> bool:
+        return bool(self._subscriptions.uris)
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self.last_used = self._loop.time()
+
+    # Requests
+
+    async def ready(self, timeout: float | None = None) -> Peer:
+        """Wait for a start that is under way or due. Raises `NotSent` or `LoginRequired`."""
+        now = self._loop.time()
+        deadline = now + (self.entry.startup_timeout if timeout is None else timeout)
+        if self._failure is not None:
+            deadline = min(deadline, (self._starting_since or now) + _PATIENCE_WHEN_DOWN)
+        elif timeout is None:
+            deadline += 0.1  # so that a start that times out gets to say why
+        while not (self.up and self.peer):
+            self.start()
+            self._needed.set()
+            if self._closed:
+                raise self._why_down()
+            with self.hold():
+                done, _ = await asyncio.wait([self._outcome], timeout=max(deadline - self._loop.time(), 0))
+            if not self.up and (not done or self._failure is not None or self._loop.time() >= deadline):
+                raise self._why_down()
+        return self.peer
+
+    def _why_down(self) -> NotSent:
+        if self._closed:
+            return NotSent(f"Server {self._name} was stopped.")
+        kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotSent
+        state = "is still starting" if self.supervised else "is not running"
+        return kind(self.problem or f"Server {self._name} {state}.")
+
+    def send(
+        self,
+        method: str,
+        params: JsonObject,
+        *,
+        client: ClientProfile | None = None,
+        listener: Listener | None = None,
+        input_schema: JsonObject | None = None,
+    ) -> Exchange:
+        """Never raises or blocks: whatever goes wrong is the exchange's outcome."""
+        connection, peer = self._connection, self.peer
+        if connection is None or peer is None:
+            return Unsent(self._why_down())
+        self.last_used = self._loop.time()
+        return connection.send(method, dressed(params, client, modern=peer.modern), listener, input_schema)
+
+    async def ask(
+        self,
+        method: str,
+        params: JsonObject,
+        *,
+        client: ClientProfile | None = None,
+        listener: Listener | None = None,
+        timeout: float | None = None,
+    ) -> JsonObject:
+        """The upstream's answer. `timeout` covers the wait for a start too."""
+        deadline = None if timeout is None else self._loop.time() + timeout
+
+        async def once() -> JsonObject:
+            await self.ready(timeout)
+            exchange = self.send(method, params, client=client, listener=listener)
+            reason = "The caller cancelled the request."
+            try:
+                async with asyncio.timeout_at(deadline):
+                    return await exchange.answer
+            except TimeoutError:
+                reason, limit = "The request timed out.", spoken_duration(timeout or 0)
+                raise AnswerLost(f"Server {self._name} did not answer {method} within {limit}.") from None
+            finally:
+                exchange.cancel(reason)
+                exchange.close()
+
+        with self.hold():
+            try:
+                return await once()
+            except TokenRenewed:
+                return await once()
+
+    async def list_all(self, kind: str, client: ClientProfile | None = None) -> JsonObject:
+        """Every page of a listing, merged into the first."""
+        key, method = _LISTS[kind], f"{kind}/list"
+        declared = kind.partition("/")[0] in (await self.ready()).capabilities
+        # Some servers have tools and do not say so, and clients list them all the same.
+        if not declared and kind != "tools":
+            return {key: []}
+        first: JsonObject | None = None
+        items: list[object] = []
+        cursors: set[str] = set()
+        params: JsonObject = {}
+        while len(cursors) < _MOST_PAGES:
+            patience = max(self.entry.startup_timeout, 60) if declared else _PATIENCE_WHEN_DOWN
+            try:
+                answer = await self.ask(method, params, client=client, timeout=patience)
+            except AnswerLost:
+                if declared or first is not None or not self.up:
+                    raise
+                return {key: []}
+            page, error = object_at(answer, "result"), object_at(answer, "error")
+            if not isinstance(page.get(key), list):
+                if first is None and (not declared or error.get("code") == messages.METHOD_NOT_FOUND):
+                    return {key: []}
+                said = f"the error {error.get('message')}" if error else f'no "{key}" array'
+                raise self._bad_listing(f"answered {method} with {said}")
+            first = page if first is None else first
+            cursor = page.get("nextCursor")
+            repeats = isinstance(cursor, str) and cursor in cursors
+            items += [item for item in page[key] if not repeats or item not in items]
+            if repeats or not isinstance(cursor, str) or not (cursor or page[key]):
+                return {name: value for name, value in first.items() if name != "nextCursor"} | {key: items}
+            cursors.add(cursor)
+            params = {"cursor": cursor}
+        raise self._bad_listing(f"answered {method} with more than {_MOST_PAGES} pages, which is the limit")
+
+    def _bad_listing(self, predicate: str) -> DurableError:
+        said = printable(redacted(predicate, self.entry.secrets)[:500].rstrip("."))
+        return DurableError(f"Server {self._name} {said}.", code="upstream_error")
+
+    def notify(self, method: str, params: JsonObject | None = None) -> None:
+        if self._connection is not None and self.peer is not None and not self.peer.modern:
+            self._connection.post(messages.notification(method, params))
+
+    async def subscribe(self, uri: str) -> JsonObject:
+        with self.hold():
+            peer = await self.ready()
+            assert self._connection is not None
+            return await self._subscriptions.add(self._connection, peer, uri)
+
+    async def unsubscribe(self, uri: str) -> JsonObject:
+        return await self._subscriptions.remove(self._connection, uri)
+
+    async def set_log_level(self, level: str) -> None:
+        await self._subscriptions.set_level(self._connection, level)
+
+    def take_restart_notice(self) -> str | None:
+        if not self._restarted:
+            return None
+        self._restarted = False
+        what = "was restarted" if self.entry.transport == "stdio" else "restarted or began a new session"
+        return f"Server {self._name} {what}, so whatever it held in memory from earlier calls is gone."
+
+    # Supervision
+
+    def start(self) -> None:
+        if self._task is None and not self._closed:
+            self._task = self._loop.create_task(self._supervise(self._stopping))
+
+    def stop(self, *, for_good: bool = False) -> asyncio.Task[None]:
+        """It takes no request from now on. The task is done when its processes are gone."""
+        self._closed |= for_good
+        task, self._task, self._connection, self._starting_since = self._task, None, None, None
+        if task is not None:
+            task.cancel()
+        if task is not None or self._stopping is None:
+            self._stopping = self._loop.create_task(self._clear_up(task, self._stopping))
+        self._announce()
+        return self._stopping
+
+    async def _clear_up(self, *before: asyncio.Task[None] | None) -> None:
+        if tasks := [task for task in before if task is not None]:
+            await asyncio.wait(tasks)
+        await self._dialer.hang_up()
+        spare, self._dialer.spare = self._dialer.spare, None
+        if spare is not None:
+            await spare.close()
+
+    def _announce(self) -> None:
+        outcome, self._outcome = self._outcome, self._loop.create_future()
+        outcome.set_result(None)
+
+    async def _supervise(self, predecessor: asyncio.Task[None] | None) -> None:
+        if predecessor is not None:
+            await asyncio.wait([predecessor])
+        backoff = 0.0
+        while True:
+            lived = await self._run_once()
+            await self._dialer.hang_up()
+            longest = _LOGIN_BACKOFF if isinstance(self._failure, LoginRequired) else _LONGEST_BACKOFF
+            backoff = 0 if lived > _STABLE_AFTER else min(max(backoff * 2, _SHORTEST_BACKOFF), longest)
+            # A caller's need cuts the wait short, but never below the shortest.
+            await asyncio.sleep(min(backoff, _SHORTEST_BACKOFF))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(backoff - _SHORTEST_BACKOFF):
+                    await self._needed.wait()
+
+    async def _run_once(self) -> float:
+        """Start the upstream and see it end. Returns how long it was up."""
+        try:
+            if self._make_room is not None:
+                self._make_room(self)
+            began = self._starting_since = self._loop.time()
+            connection, peer = await self._dialer.dial(self._listener_for(self))
+            await self._subscriptions.restore(connection, peer)
+        except Exception as error:
+            if not isinstance(error, NotSent):
+                logger.exception("Starting %s failed unexpectedly", self._name)
+            failure = error if isinstance(error, NotSent) else NotSent(f"Server {self._name} did not start.")
+            self._report(failure.message)
+            self._failure, self._starting_since = failure, None
+            self._needed.clear()
+            self._announce()
+            return 0
+        self._connection, self._starting_since = connection, None
+        self.started_in = self._loop.time() - began
+        self.last_used = self._loop.time() if self.peer is None else self.last_used
+        self._needed.clear()
+        self._met(connection, peer)
+        self._announce()
+        why = await asyncio.shield(connection.ended)
+        self._connection = None
+        self._report(why)
+        return self._loop.time() - began - self.started_in
+
+    def _report(self, problem: str) -> None:
+        if problem != self.problem:
+            logger.warning("%s", problem)
+        self.problem = problem
+
+    def _met(self, connection: Connection, peer: Peer) -> None:
+        again, missed = self.peer is not None, self._failure is not None
+        self.peer, self.problem, self._failure = peer, None, None
+        self.generation += 1
+        self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
+        if (again or missed) and connection.listener is not None:
+            for notice in LIST_CHANGES:
+                tell(connection.listener, notice, {})
+
+    async def _renew(self, connection: Connection) -> None:
+        peer = await self._dialer.new_session(connection)
+        await self._subscriptions.restore(connection, peer)
+        self._met(connection, peer)

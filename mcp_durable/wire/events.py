@@ -1,0 +1,88 @@
+"""Server-sent events, read as bytes. An event past the size limit costs only itself, not its stream."""
+
+from collections.abc import Callable
+
+from mcp_durable.wire.lines import EDGE, LineReader
+from mcp_durable.wire.messages import Limits
+
+_FIELD = len(b"data: ")
+
+
+class EventReader:
+    """Calls `on_event(kind, data)` for each event with data. One reader follows a stream as it is resumed."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        on_event: Callable[[str, bytes], None],
+        on_oversized: Callable[[int, bytes, bytes], None],
+    ) -> None:
+        self.last_id = b""
+        self.retry: float | None = None
+        """Seconds that the server asks us to wait before we reconnect."""
+        self._limit = limits.size
+        self._on_event = on_event
+        self._on_oversized = on_oversized
+        self.restart()
+
+    def restart(self) -> None:
+        """A new connection begins: forget an event that was cut short."""
+        self._lines = LineReader(Limits(self._limit + _FIELD), self._line, self._long_line, keep_blank=True)
+        self._after_return = False
+        self._first_line = True
+        self._id = self.last_id
+        self._clear()
+
+    def _clear(self) -> None:
+        self._kind = ""
+        self._data: list[bytes] = []
+        self._size = -1  # the lines are joined by one newline fewer than there are lines
+        self._head = self._tail = b""
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            return
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+
+    def _line(self, line: bytes) -> None:
+        if self._first_line:
+            self._first_line, line = False, line.removeprefix(b"\xef\xbb\xbf")
+        if not line:
+            self._dispatch()
+            return
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            self._add(len(value), value, value)
+        elif field == b"event":
+            self._kind = value.decode("utf-8", "replace")
+        elif field == b"id" and b"\0" not in value:
+            self._id = value
+        elif field == b"retry" and value.isdigit() and len(value) < 10:
+            self.retry = int(value) / 1000
+
+    def _long_line(self, size: int, head: bytes, tail: bytes) -> None:
+        if head.startswith(b"data:"):
+            value = head.removeprefix(b"data:").removeprefix(b" ")
+            self._add(size - len(head) + len(value), value, tail)
+
+    def _add(self, size: int, value: bytes, tail: bytes) -> None:
+        self._size += size + 1
+        self._head = (self._head + value[:EDGE])[:EDGE]
+        self._tail = (self._tail + tail[-EDGE:])[-EDGE:]
+        if self._size <= self._limit:
+            self._data.append(value)
+        else:
+            self._data.clear()
+
+    def _dispatch(self) -> None:
+        self.last_id = self._id
+        kind, data, size, head, tail = self._kind, b"\n".join(self._data), self._size, self._head, self._tail
+        self._clear()
+        if size > self._limit:
+            self._on_oversized(size, head, tail)
+        elif data and not data.isspace():
+            self._on_event(kind or "message", data)
