@@ -1,40 +1,105 @@
-"""The sanitizer: a pure function from a tool and a profile to a tool and its repairs."""
+"""The sanitizer: a pure function from a tool and a profile to a tool and its repairs.
 
-from dataclasses import dataclass
+It never changes what it is given, and the tool that it returns may share parts with that.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.schemas.encoding import MAX_DEPTH, scrub, sendable
 from mcp_durable.schemas.fields import ensure_description, mend_fields
-from mcp_durable.schemas.report import Log, Repair
+from mcp_durable.schemas.pipeline import Restore, repair_input, repair_output
+from mcp_durable.schemas.report import Log, Repair, Unrepairable
+from mcp_durable.schemas.roots import RESULT_KEY
+from mcp_durable.schemas.unchanged import listing_fault
 
 __all__ = ["PROFILES", "Repair", "Sanitized", "sanitize"]
 
 PROFILES = ("portable", "openai-strict", "gemini", "off")
 
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
 
 @dataclass(frozen=True)
 class Sanitized:
     tool: JsonObject | None
+    """None when withheld."""
     withheld: str | None = None
+    """The reason."""
     repairs: tuple[Repair, ...] = ()
-    bytes_saved: int = 0
+    _original: Any = field(default=None, repr=False, compare=False)
+    _steps: tuple[Restore, ...] = field(default=(), repr=False, compare=False)
+    _modern: bool = field(default=True, repr=False)
+    _wrapped: bool = field(default=False, repr=False)
+
+    @cached_property
+    def bytes_saved(self) -> int:
+        """Negative where the repairs made the tool larger."""
+        if not self.repairs:
+            return 0
+        try:
+            return len(jsontext.encode(self._original)) - len(jsontext.encode(self.tool))
+        except (RecursionError, ValueError):
+            return 0
 
     def restore(self, arguments: JsonObject) -> JsonObject:
+        """A client's arguments as the upstream spells them; the same object when they already are."""
+        for step in self._steps:
+            arguments = step(arguments)
         return arguments
 
     def adapt_result(self, result: JsonObject) -> JsonObject:
-        return result
+        """A `tools/call` result made to fit the listed tool and the client's revision."""
+        if self._modern or "structuredContent" not in result:
+            return result
+        content = result["structuredContent"]
+        if isinstance(content, dict) and not self._wrapped:
+            return result
+        # Clients check an error's structured content against the schema too, which it was not made for.
+        if result.get("isError") if self._wrapped else content is None:
+            return {key: value for key, value in result.items() if key != "structuredContent"}
+        return result | {"structuredContent": {RESULT_KEY: content}}
 
 
 def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True) -> Sanitized:
+    """Takes any JSON value as the tool, and leaves its name alone.
+
+    `modern` is false for a client of revision 2025-11-25 or older, which takes only objects as output.
+    """
+    if profile not in PROFILES:
+        raise ValueError(f"unknown profile {profile!r}; use one of {', '.join(PROFILES)}")
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str) or not tool["name"]:
-        return Sanitized(None, "it is not an object with a name")
-    if profile == "off":
-        return Sanitized(tool)
+        return Sanitized(None, "it is not an object with a name", _modern=modern)
+    try:
+        if profile != "off":
+            return _repair(tool, profile, modern)
+        if fault := listing_fault(tool, modern=modern):
+            raise Unrepairable(
+                f'{fault}, so clients would refuse the listing; the "portable" profile repairs tools'
+            )
+        return Sanitized(tool, _modern=modern)
+    except Unrepairable as reason:
+        return Sanitized(None, str(reason), _modern=modern)
+    except RecursionError:
+        return Sanitized(None, _TOO_DEEP, _modern=modern)
+
+
+def _repair(tool: JsonObject, profile: str, modern: bool) -> Sanitized:
     log = Log()
-    listed = mend_fields(tool, log)
+    clean = sendable(tool)
+    listed = mend_fields(tool if clean else scrub(tool | {"name": ""}, "", log) | {"name": tool["name"]}, log)
     ensure_description(listed, log)
-    if not isinstance(listed.get("inputSchema"), dict):
-        listed["inputSchema"] = {"type": "object", "properties": {}}
-        log.kept("/inputSchema", "missing_input_schema", "added a schema that takes any arguments")
-    return Sanitized(listed, None, tuple(log.repairs))
+    listed["inputSchema"], steps = repair_input(listed, profile, log)
+    wrapped = False
+    if "outputSchema" in listed:
+        listed["outputSchema"], wrapped = repair_output(listed["outputSchema"], log, modern=modern)
+        if listed["outputSchema"] is None:
+            del listed["outputSchema"]
+    if not clean and not sendable(listed | {"name": ""}):
+        raise Unrepairable(_TOO_DEEP)
+    return Sanitized(
+        listed if log.repairs else tool, None, tuple(log.repairs), tool, tuple(steps), modern, wrapped
+    )

@@ -57,7 +57,8 @@ def mend_fields(tool: JsonObject, log: Log) -> JsonObject:
 
 def ensure_description(tool: JsonObject, log: Log) -> None:
     if not tool.get("description", "").strip():
-        tool["description"] = tool.get("title", "").strip() or tool["name"].strip() or "No description."
+        name = tool["name"].encode(errors="replace").decode()
+        tool["description"] = tool.get("title", "").strip() or name.strip() or "No description."
         log.kept("/description", "description", "filled in an empty description")
 
 

@@ -25,14 +25,15 @@ class Log:
 
     def __init__(self) -> None:
         self.repairs: dict[Repair, None] = {}
-        self.losses = 0
+        self.widenings = 0
+        """How often a schema was made to accept more than a validator would have."""
 
     def kept(self, path: str, kind: str, detail: str) -> None:
         self.repairs[Repair(path, kind, detail, lossless=True)] = None
 
     def lost(self, path: str, kind: str, detail: str) -> None:
         self.repairs[Repair(path, kind, detail, lossless=False)] = None
-        self.losses += 1
+        self.widenings += 1
 
 
 def below(path: str, key: str | int) -> str:
