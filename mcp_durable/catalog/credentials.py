@@ -3,9 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from mcp_durable.core.plain import redacted
+from mcp_durable.core.jsontext import object_at
+from mcp_durable.core.plain import printable, redacted
 
 _SHORTEST = 6  # blanking anything shorter would mangle ordinary text
 _SECRET_NAME = re.compile(
@@ -19,7 +21,7 @@ _HARMLESS_NAME = re.compile(
 )
 _HARMLESS = re.compile(
     r"true|false|enabled|disabled|production|development|localhost|default"
-    r"|(?:~|\.{1,2}|[A-Z]:)?[/\\][^+=]*|https?://[^@?]*",
+    r"|(?:~|\.{1,2}|[A-Z]:)?[/\\][^+=]*|[\w+]+://\S*",
     re.IGNORECASE,
 )
 _PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent", "host", "origin")
@@ -30,6 +32,8 @@ _TOKEN_SHAPE = re.compile(
 _URL = re.compile(r"://(?:([^\s/@:]*+)(?::([^\s/]*))?@)?[^\s/?#]*+([^\s?#]*+)(?:\?([^\s#]*+))?")
 _ASSIGNED = re.compile(r"""(?<![\w-])([\w-]++)(?:=|"?:[ \t]*+)["']?+((?:(?:Bearer|Basic) )?[^\s"';&]++)""")
 _FLAGGED = re.compile(r"""(?<!\S)(--?[\w-]++)[ \t]++["']?+([^\s"'-][^\s"']*+)""")
+_REFERENCE = re.compile(r"\$\{|\{(?:env|file):|env:MCP_DURABLE_|(?:^| )\$[A-Z_][A-Z\d_]*$")
+_DEFAULTED = re.compile(r"\$\{(?:env:)?(\w++):-([^{}]++)\}")
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot)\s+", re.IGNORECASE)
 
 
@@ -51,7 +55,7 @@ def in_text(text: str) -> Iterator[str]:
     yield from in_url(text)
     if _TOKEN_SHAPE.fullmatch(text):
         yield text
-    for name, value in _ASSIGNED.findall(text) + _FLAGGED.findall(text):
+    for name, value in _ASSIGNED.findall(text) + _FLAGGED.findall(text) + _DEFAULTED.findall(text):
         if is_secret_name(name) or _TOKEN_SHAPE.fullmatch(value):
             yield from (value, _SCHEME.sub("", value, count=1))
 
@@ -60,7 +64,7 @@ def in_value(name: str, value: str, *, suspect: bool = False) -> list[str]:
     """A `suspect` value is a secret unless it is plainly harmless."""
     whole = is_secret_name(name) and value.lower() not in ("true", "false", "enabled", "disabled")
     if whole or (suspect and len(value) >= 8 and not _HARMLESS.fullmatch(value)):
-        return [value, _SCHEME.sub("", value, count=1), *in_url(value)]
+        return [value, _SCHEME.sub("", value, count=1), *in_text(value)]
     return list(in_text(value))
 
 
@@ -95,27 +99,66 @@ def gather(
     for name, value in headers.items():
         written[f"catalog:headers.{name}"] = in_value(name, value, suspect=name.lower() not in _PLAIN_HEADERS)
     origins = [origin for origin, values in found.items() if any(values)]
-    origins += [
-        origin
-        for origin, values in written.items()
-        if any(value and not any(each in value for each in from_variables) for value in values)
-    ]
+    for origin, values in written.items():
+        literals = (value for value in values if value and not _REFERENCE.search(value))
+        if any(not any(each in value for each in from_variables) for value in literals):
+            origins.append(origin)
     return worth_hiding([*from_variables, *(each for values in written.values() for each in values)]), tuple(
         origins
     )
 
 
 def worth_hiding(values: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for each in values if len(each) >= _SHORTEST and "${" not in each))
+    return tuple(
+        dict.fromkeys(each for each in values if len(each) >= _SHORTEST and not _REFERENCE.search(each))
+    )
 
 
 def shown(words: Sequence[str], secrets: Iterable[str] = ()) -> str:
     """A command line or a URL with its secrets blanked, the short ones too."""
     known, masked = tuple(secrets), []
     for before, word in zip(("", *words), words, strict=False):
-        own = [each for each in in_command((before, word)) if each in word and each and "${" not in each]
+        own = [
+            each
+            for each in in_command((before, word))
+            if each in word and each and not _REFERENCE.search(each)
+        ]
         word = redacted(word, (*known, *worth_hiding(own)))
         for short in own:
             word = re.sub(rf"(?<![^\s=:\"']){re.escape(short)}(?![^\s@&;\"'])", "***", word)
         masked.append(word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word))
     return " ".join(masked)
+
+
+def in_form(form: Mapping[str, Any]) -> tuple[str, ...]:
+    """The secrets that are written out in an entry whose variables are not expanded."""
+    command = [form.get("command", ""), *form.get("args", ())]
+    env, headers = form.get("env", {}), form.get("headers", {})
+    handed_over = {name: value for name, value in env.items() if name.startswith("MCP_DURABLE_HEADER_")}
+    found, _ = gather(
+        command=command, env=env, url=form.get("url", ""), headers=headers | handed_over, used={}
+    )
+    return worth_hiding((*found, object_at(form, "oauth").get("client_secret", "")))
+
+
+def described(form: Mapping[str, Any]) -> list[str]:
+    """What an entry would do, for a person who is about to agree to it.
+
+    Only a single plain word is ever blanked, so that a command cannot hide by posing as a secret.
+    """
+
+    def blanked(line: str, secrets: Iterable[str]) -> str:
+        words = [each for each in secrets if re.fullmatch(r"[\w.+=/~!@#%^*-]{4,}", each)]
+        return printable(redacted(line, words))
+
+    command = [form["command"], *form.get("args", ())] if "command" in form else []
+    lines = [blanked(shlex.join(command) or form["url"], in_command(command or [form["url"]]))]
+    lines += [blanked(f"env {k}={v}", in_value(k, v)) for k, v in form.get("env", {}).items()]
+    lines += [
+        blanked(f"header {k}: {v}", in_value(k, v, suspect=True)) for k, v in form.get("headers", {}).items()
+    ]
+    lines += [blanked(f"oauth {k} {v}", in_value(k, str(v))) for k, v in object_at(form, "oauth").items()]
+    lines += [printable(f"{key} {form[key]}") for key in ("cwd", "envFile") if key in form]
+    lines += [printable(f"gets your variable {name}") for name in form.get("env_vars", ())]
+    flags = {"inherit_env": "gets your whole environment", "disabled": "disabled"}
+    return lines + [text for key, text in flags.items() if form.get(key)]

@@ -43,7 +43,7 @@ def check_headers(headers: Mapping[str, str]) -> None:
             raise Unusable(f'the header "{name}" holds a line break or another character that HTTP forbids')
 
 
-def _check_process(command: Sequence[str], env: Mapping[str, str]) -> None:
+def check_process(command: Sequence[str], env: Mapping[str, str]) -> None:
     if not command[0]:
         raise Unusable("its command is empty")
     if any(not name or "=" in name for name in env):
@@ -70,7 +70,7 @@ def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     env |= {name: scope.expand(value) for name, value in form.get("env", {}).items()}
     command = (scope.with_home(scope.expand(form["command"])), *map(scope.expand, form.get("args", ())))
     cwd = str(scope.path(form["cwd"])) if "cwd" in form else None
-    _check_process((*command, cwd or ""), env)
+    check_process((*command, cwd or ""), env)
     return replace(entry, command=command, env=env, cwd=cwd)
 
 

@@ -1,12 +1,14 @@
 """An entry in any client's dialect, translated into our own form: checked, with no variable expanded yet.
 
-Our form is the `mcpServers` entry that `servers` writes. Reading, importing and installing all start from it.
+Our form is the `mcpServers` entry that `servers` writes and `schema.Server` describes.
 """
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, Literal, NotRequired, TypedDict
+from pathlib import Path
+from typing import Any
 
 from mcp_durable.catalog import variables
 from mcp_durable.catalog.dialects import URL_KEYS, Dialect, Listed
@@ -15,60 +17,13 @@ from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.plain import printable
 
-
-class OAuthForm(TypedDict, total=False):
-    client_id: str
-    client_secret: str
-    scopes: list[str]
-    redirect_uri: str
-
-
-class EntryForm(TypedDict):
-    """One server: a `command` or a `url`. Other clients' spellings of these keys are read too."""
-
-    type: NotRequired[Literal["stdio", "http", "sse"]]
-    """`http` is Streamable HTTP, and falls back to SSE."""
-    command: NotRequired[str]
-    """The program to start."""
-    args: NotRequired[list[str]]
-    """Its arguments."""
-    env: NotRequired[dict[str, str]]
-    """Its environment, beside a few variables such as `PATH` and `HOME`."""
-    env_vars: NotRequired[list[str]]
-    """Variables of ours to pass on under their own names."""
-    envFile: NotRequired[str]
-    """A file of `NAME=value` lines. `env` wins over it."""
-    inherit_env: NotRequired[bool]
-    """Pass on our whole environment."""
-    cwd: NotRequired[str]
-    """Its working directory."""
-    url: NotRequired[str]
-    """The address of a remote server."""
-    headers: NotRequired[dict[str, str]]
-    """Sent with every request. One whose value is empty is left out."""
-    oauth: NotRequired[OAuthForm | bool]
-    """How to log in. `false` turns OAuth off."""
-    protocolEra: NotRequired[Literal["auto", "modern", "legacy"]]
-    """Which protocol revisions to try."""
-    startup_timeout_sec: NotRequired[float]
-    """How long it may take to start."""
-    trust_annotations: NotRequired[bool]
-    """With `false`, every tool is a write unless a rule says otherwise."""
-    pin: NotRequired[bool]
-    """Withhold a tool whose definition changes, until the change is accepted."""
-    disabled: NotRequired[bool]
-    """Do not start it."""
-    enabled_tools: NotRequired[list[str]]
-    """Offer only these tools."""
-    disabled_tools: NotRequired[list[str]]
-    """Never offer these tools."""
-
-
 _OUR_FLAGS = ("trust_annotations", "inherit_env", "pin")
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse"} | dict.fromkeys(
     ("http", "streamablehttp", "streamable", "remote"), "http"
 )
-_OAUTH_KEYS = {key.replace("_", ""): key for key in OAuthForm.__annotations__} | {"scope": "scopes"}
+_OAUTH_KEYS = {
+    key.replace("_", ""): key for key in ("client_id", "client_secret", "scopes", "redirect_uri")
+} | {"scope": "scopes"}
 
 
 def flattened(body: JsonObject) -> JsonObject:
@@ -237,7 +192,7 @@ def _check_keys(body: JsonObject) -> None:
     """Clients have keys of their own, so only a near miss of a safeguard counts as a mistake."""
     if "durable" in body:
         raise Unusable('"durable" belongs at the top of the file, not in a server')
-    for key in body.keys() - EntryForm.__annotations__.keys() - {"disabledTools"}:
+    for key in body.keys() - {*_OUR_FLAGS, "disabled", "disabled_tools", "disabledTools"}:
         if key.lower().startswith(("trust_", "trusta", "trust-", "inher", "disab")) and (
             meant := nearest(key, (*_OUR_FLAGS, "disabled", "disabled_tools"), cutoff=0.85)
         ):
@@ -245,7 +200,7 @@ def _check_keys(body: JsonObject) -> None:
 
 
 def translate(entry: Listed, dialect: Dialect) -> JsonObject:
-    """An `EntryForm`. Raises `Unusable`."""
+    """Raises `Unusable`."""
     if not entry.name.strip() or printable(entry.name) != entry.name:
         raise Unusable("its name is empty or holds a control character")
     if not isinstance(entry.body, dict):
@@ -267,3 +222,17 @@ def templates(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from templates(item)
+
+
+def moved(form: Any, beside: Path, folder: str | None) -> Any:
+    """A form that means the same in another file: what was relative to its own is spelled out."""
+    if isinstance(form, dict):
+        return {key: moved(item, beside, folder) for key, item in form.items()}
+    if isinstance(form, list):
+        return [moved(item, beside, folder) for item in form]
+
+    def anchored(found: re.Match[str]) -> str:
+        return f"${{file:{beside / found[1]}}}" if found[1] else folder or found[0]
+
+    relative = r"(?<!\$)\$\{(?:workspaceFolder|workspaceRoot|file:([^~{}][^{}]*))\}"
+    return re.sub(relative, anchored, form) if isinstance(form, str) else form

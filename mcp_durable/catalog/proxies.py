@@ -31,10 +31,13 @@ class Serve:
         return bool(self.command) or "--url" in self.options
 
     @property
+    def is_direct(self) -> bool:
+        return len(self.before) == 1 or self.before[1:] == ("-m", "mcp_durable")
+
+    @property
     def is_plain_wrapper(self) -> bool:
         """It wraps one server and adds nothing that would be lost by starting that server directly."""
-        direct = len(self.before) == 1 or self.before[1:] == ("-m", "mcp_durable")
-        return self.wraps and direct and self.options.keys() <= _INSTALLED
+        return self.wraps and self.is_direct and self.options.keys() <= _INSTALLED
 
     @property
     def assignments(self) -> dict[str, str]:
