@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PINS = Path(__file__).resolve().with_name("pins")
@@ -25,6 +26,7 @@ NODE_SCRIPTS = {
     "inspector": "@modelcontextprotocol/inspector/clients/launcher/build/index.js",
     "conformance": "@modelcontextprotocol/conformance/dist/index.js",
 }
+BENCHMARK_PEERS = ("peers", "mcp-proxy")
 POSTGRESQL = ("initdb", "pg_ctl", "postgres", "psql")
 
 
@@ -34,17 +36,18 @@ def python_env(name):
     "oracles" has litellm and google-genai; "servers" mcp-server-git and mcp-server-time; "agents"
     pydantic-ai-slim; "mlflow" MLflow; "peers" FastMCP; and "mcp-proxy" that, which needs an older SDK.
     """
-    pins = PINS / f"{name}.txt"
+    pins, timed = PINS / f"{name}.txt", name in BENCHMARK_PEERS
 
     def install(target):
         python = target / "bin" / "python"
         if uv := shutil.which("uv"):
             _run(uv, "venv", "--python", sys.executable, target)
-            compiled = ["--compile-bytecode"] if name in ("peers", "mcp-proxy") else []
-            _run(uv, "pip", "install", "--python", python, "--no-deps", *compiled, "-r", pins)
+            bytecode = "--compile-bytecode" if timed else "--no-compile-bytecode"
+            _run(uv, "pip", "install", "--python", python, "--no-deps", bytecode, "-r", pins)
         else:
             _run(sys.executable, "-m", "venv", target)
-            _run(python, "-m", "pip", "install", "--no-deps", "-r", pins)
+            bytecode = "--compile" if timed else "--no-compile"
+            _run(python, "-m", "pip", "install", "--no-deps", bytecode, "-r", pins)
 
     return _installed(name, pins.read_bytes() + sys.version.encode(), install) / "bin"
 
@@ -132,16 +135,16 @@ def _missing(advice):
     pytest.skip(advice, allow_module_level=True)
 
 
-def main():
-    status = 0
-    for name in sys.argv[1:] or ["npm", *sorted(pins.stem for pins in PINS.glob("*.in"))]:
-        try:
-            node_modules() if name == "npm" else python_env(name)
-        except SystemExit as missing:
-            print(f"{name}: {missing}", file=sys.stderr)
-            status = 1
-    return status
+def _install(name):
+    try:
+        node_modules() if name == "npm" else python_env(name)
+    except SystemExit as missing:
+        print(f"{name}: {missing}", file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    names = sys.argv[1:] or ["npm", *sorted(pins.stem for pins in PINS.glob("*.in"))]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        sys.exit(max(pool.map(_install, names)))
