@@ -99,9 +99,7 @@ def loosens(inner: Condition, outer: Condition) -> bool:
     for name, asked in inner.tests().items():
         for limit_name, limit in outer.tests().items():
             if name in ("equals", "one_of"):
-                if any(
-                    not _test(limit_name, limit, each) for each in (asked if name == "one_of" else [asked])
-                ):
+                if any(not _test(limit_name, limit, each) for each in (asked if name == "one_of" else [asked])):
                     return True
             elif name == limit_name == "matches":
                 if not patterns.covers(limit, asked):

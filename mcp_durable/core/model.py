@@ -16,9 +16,7 @@ class Model(BaseModel):
 
 
 def _written_as(pattern: str) -> WithJsonSchema:
-    return WithJsonSchema(
-        {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": pattern}]}
-    )
+    return WithJsonSchema({"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": pattern}]})
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), _written_as(r"^\d+(\.\d+)? ?(ms|s|m|h|d)?$")]

@@ -14,11 +14,7 @@ def covers(outer: str, inner: str) -> bool:
         if symbol == "*":
             reached = set(range(min(reached), len(inner) + 1))
         else:
-            reached = {
-                at + 1
-                for at in reached
-                if at < len(inner) and inner[at] != "*" and symbol in ("?", inner[at])
-            }
+            reached = {at + 1 for at in reached if at < len(inner) and inner[at] != "*" and symbol in ("?", inner[at])}
         if not reached:
             return False
     return len(inner) in reached

@@ -1,0 +1,212 @@
+"""Envelopes: who may call what, how much, and until when.
+
+A *chain* is an envelope with its ancestors, root first. Every check reads the whole chain, so a child can do
+nothing that an ancestor may not, whatever its own record says.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from typing import Any
+
+from mcp_durable.core import conditions, patterns
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.grants import Budget, Grant, Permit
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.units import spoken_moment
+
+MAX_DEPTH = 16
+
+
+class Standing(StrEnum):
+    ACTIVE = auto()
+    PAUSED = auto()
+    CANCELLED = auto()
+    ENDED = auto()
+
+
+class EnvelopeEvent(StrEnum):
+    ISSUED = "envelope_issued"
+    PAUSED = "envelope_paused"
+    RESUMED = "envelope_resumed"
+    LIMITED = "envelope_limited"
+    CANCELLED = "envelope_cancelled"
+    ENDED = "envelope_ended"
+
+
+@dataclass
+class Envelope:
+    id: str
+    path: str
+    """The ids from the root down to this one, as `/root/child/`."""
+    principal: str
+    delegator: str
+    delegatee: str
+    created_at: float
+    scope: list[Any] = field(default_factory=lambda: ["*"])
+    """Permits, as they are written."""
+    budget: JsonObject = field(default_factory=dict)
+    expires_at: float | None = None
+    isolation: str = ""
+    """The id of the nearest envelope in the chain that has upstream processes of its own."""
+    tool_call_id: str | None = None
+    trace: JsonObject | None = None
+    """The trace context of the call that delegated."""
+    token_digest: str | None = None
+
+    epoch: int = 0
+    standing: str = Standing.ACTIVE
+    retry_at: float | None = None
+    ended_at: float | None = None
+
+    calls: int = 0
+    """This and the counters below cover the whole subtree."""
+    cost: float = 0
+    writes: int = 0
+    last_twin: str | None = None
+    repeats: int = 0
+
+    @property
+    def ids(self) -> list[str]:
+        return self.path.strip("/").split("/")
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.ids[-2] if len(self.ids) > 1 else None
+
+    @property
+    def permits(self) -> list[Permit]:
+        return [
+            Permit.model_construct(tool=each) if isinstance(each, str) else Permit.model_validate(each)
+            for each in self.scope
+        ]
+
+
+Chain = Sequence[Envelope]
+
+
+def root(envelope_id: str, principal: str, now: float) -> Envelope:
+    return Envelope(envelope_id, f"/{envelope_id}/", principal, principal, principal, now)
+
+
+def death(chain: Chain, now: float) -> str | None:
+    """Why the chain's last envelope is dead for good, if it is."""
+    for each in chain:
+        if each.standing in (Standing.CANCELLED, Standing.ENDED):
+            return f"envelope {each.id} {'has ended' if each.standing == Standing.ENDED else 'was cancelled'}"
+        if each.expires_at is not None and each.expires_at <= now:
+            return f"envelope {each.id} expired at {spoken_moment(each.expires_at)}"
+    return None
+
+
+def paused(chain: Chain) -> Envelope | None:
+    return next((each for each in chain if each.standing == Standing.PAUSED), None)
+
+
+def lists(chain: Chain, name: str) -> bool:
+    """Whether some call to `name` could be in scope."""
+    return all(any(patterns.matches(permit.tool, name) for permit in each.permits) for each in chain[1:])
+
+
+def out_of_scope(chain: Chain, name: str, arguments: Any) -> str | None:
+    facts = {"arguments": arguments}
+    for each in chain[1:]:
+        named = [permit for permit in each.permits if patterns.matches(permit.tool, name)]
+        if not any(conditions.evaluate(permit.when, facts) for permit in named):
+            needs = " or ".join(" and ".join(map(str, permit.when)) for permit in named)
+            return f"{name} is outside the scope of envelope {each.id}" + (f", which needs {needs}" if needs else "")
+    return None
+
+
+def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
+    return [
+        replace(
+            each,
+            calls=each.calls + 1,
+            cost=round(each.cost + cost, 9),
+            last_twin=twin,
+            repeats=each.repeats + 1 if each.last_twin == twin else 1,
+        )
+        for each in chain
+    ]
+
+
+def refund(chain: Chain, cost: float) -> list[Envelope]:
+    return [replace(each, calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
+
+
+def overspent(chain: Chain, cost: float, *, admitting: bool) -> str | None:
+    """The budget that is broken by a chain whose counters include the call."""
+    for each in chain:
+        if not each.budget:
+            continue
+        spent = {"max_calls": each.calls, "max_cost": each.cost if cost else 0}
+        if admitting:
+            spent["max_identical"] = each.repeats
+        for name, amount in spent.items():
+            if name in each.budget and amount > each.budget[name]:
+                return f"the budget of envelope {each.id} is spent ({name} is {each.budget[name]:g})"
+    return None
+
+
+def _too_wide(part: str) -> Refusal:
+    return Refusal(f"The grant is wider than its parent: {part}. Nothing was issued.", code="grant_too_wide")
+
+
+def _narrowed(permit: Permit, parent: Envelope) -> list[Permit]:
+    """`permit` under the conditions of each of the parent's permits that covers it."""
+    covering = [outer for outer in parent.permits if patterns.covers(outer.tool, permit.tool)]
+    if not covering:
+        raise _too_wide(f"scope {permit.tool!r} is not inside {[outer.tool for outer in parent.permits]}")
+    if any(not outer.when for outer in covering):
+        return [permit]
+    fitting = [
+        outer
+        for outer in covering
+        if not any(conditions.loosens(inner, limit) for inner in permit.when for limit in outer.when)
+    ]
+    if not fitting:
+        asked, allowed = (" and ".join(map(str, each.when)) for each in (permit, covering[0]))
+        raise _too_wide(f"scope {permit.tool!r} asks for {asked}, and the parent needs {allowed}")
+    return [
+        Permit(tool=permit.tool, when=[*outer.when, *(each for each in permit.when if each not in outer.when)])
+        for outer in fitting
+    ]
+
+
+def limits_under(chain: Chain, budget: Budget) -> JsonObject:
+    """The budget as it is stored. Raises `Refusal` for a limit above an ancestor's."""
+    limits = budget.model_dump(include=set(Budget.model_fields), exclude_none=True)
+    for distance, ancestor in enumerate(reversed(chain), start=1):
+        for name, most in ancestor.budget.items():
+            most = most - distance if name == "max_depth" else most
+            if most < 0:
+                raise _too_wide(f"envelope {ancestor.id} allows no further delegation (max_depth)")
+            if limits.get(name, 0) > most:
+                raise _too_wide(f"{name} is {limits[name]:g}, and envelope {ancestor.id} allows {most:g}")
+    return limits
+
+
+def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: float) -> Envelope:
+    """Raises `Refusal`, naming the part at fault, for a grant that is wider than its parent."""
+    parent = chain[-1]
+    if why := death(chain, now):
+        raise Refusal(f"Nothing was issued: {why}.", code="dead_envelope")
+    if len(chain) > MAX_DEPTH:
+        raise _too_wide(f"it would be {len(chain)} levels deep, and the limit is {MAX_DEPTH}")
+    expires_at = parent.expires_at if grant.ttl is None else now + grant.ttl
+    if parent.expires_at is not None and expires_at is not None and expires_at > parent.expires_at:
+        raise _too_wide(f"its ttl ends after the parent expires, at {spoken_moment(parent.expires_at)}")
+    return Envelope(
+        id=envelope_id,
+        path=f"{parent.path}{envelope_id}/",
+        principal=parent.principal,
+        delegator=parent.delegatee,
+        delegatee=delegatee,
+        created_at=now,
+        scope=[each.written() for permit in grant.scope for each in _narrowed(permit, parent)],
+        budget=limits_under(chain, grant),
+        expires_at=expires_at,
+        isolation=envelope_id if grant.isolate else parent.isolation,
+        epoch=parent.epoch,
+    )

@@ -1,0 +1,58 @@
+"""When to answer a request with a hand-off, before its client gives up."""
+
+import re
+
+from mcp_durable.core.calls import Call
+from mcp_durable.core.states import PauseReason
+
+PROMPT = 5.0
+"""For a caller that loses nothing by a hand-off, or that waits for a person."""
+DEFAULT_WAIT = 45.0
+"""How long `durable_wait` waits when nothing is known of the client."""
+
+KNOWN_CLIENTS: dict[str, float | None] = {
+    "claude-code": 280,
+    "claude-ai": 50,  # Claude Desktop
+    "claude-desktop": 50,
+    "local-agent-mode": 50,
+    "cline": 50,
+    "codex": 50,  # older builds give up at 60 s
+    "cursor": 25,
+    "gemini-cli": 570,
+    "inspector": 50,
+    "opencode": 50,
+    "visual-studio-code": None,  # it never gives up
+    "zed": 50,
+}
+"""Seconds, by words in `clientInfo.name`."""
+
+_TIMEOUT = re.compile(r"timed?[ _-]?out|deadline|-32001", re.IGNORECASE)
+
+
+def says_timeout(reason: object) -> bool:
+    """A cancel that says so means that the caller left, and not that the work should stop."""
+    return isinstance(reason, str) and _TIMEOUT.search(reason) is not None
+
+
+def client_patience(client_name: str) -> float | None:
+    words = f"-{re.sub(r'[^a-z0-9]+', '-', client_name[:200].lower())}-"
+    return next((seconds for name, seconds in KNOWN_CLIENTS.items() if f"-{name}-" in words), None)
+
+
+def patience(setting: str | float, client_name: str, call: Call, *, tasks: bool, prompted: bool) -> float | None:
+    """Seconds from a request's arrival to its hand-off; `None` for never.
+
+    `tasks`: it declares the tasks extension. `prompted`: its own client is asking for the approval.
+    """
+    if not isinstance(setting, str):
+        return setting
+    if setting == "off":
+        return None
+    if tasks:
+        return 0 if call.job else PROMPT
+    if call.pause_reason is PauseReason.APPROVAL and not prompted:
+        return PROMPT
+    known = client_patience(client_name)
+    if call.timed_out_after and call.timed_out_after >= 19.5:  # we start the clock a moment after the client does
+        return min(call.timed_out_after - 5, known or call.timed_out_after)
+    return known

@@ -1,0 +1,86 @@
+"""Who is calling: a principal, under an envelope."""
+
+import getpass
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mcp_durable.core import envelopes
+from mcp_durable.core.envelopes import Envelope, EnvelopeEvent
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.events import event
+from mcp_durable.engine import ids
+from mcp_durable.journal.transaction import Tx
+
+
+class BadToken(Refusal):
+    code = "bad_token"
+
+
+class UnknownToken(BadToken):
+    """This journal never issued it."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    chain: tuple[Envelope, ...]
+    """As it was when the caller was recognised. Whatever counts is checked again in the transaction that acts."""
+
+    @cached_property
+    def envelope(self) -> Envelope:
+        return self.chain[-1]
+
+    @property
+    def principal(self) -> str:
+        return self.envelope.principal
+
+    @property
+    def delegated(self) -> bool:
+        return len(self.chain) > 1
+
+    @property
+    def local(self) -> bool:
+        """This machine's user, acting with all of their own authority."""
+        return not self.delegated and self.principal.startswith("local:")
+
+
+def user_name() -> str:
+    try:
+        import pwd
+
+        return pwd.getpwuid(os.getuid()).pw_name  # not $USER, which editors strip
+    except (ImportError, KeyError):
+        return os.environ.get("USER") or (str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser())
+
+
+def root_caller(principal: str) -> Caller:
+    return Caller((envelopes.root(ids.root_id(principal), principal, 0),))
+
+
+def local_caller(workspace: Path) -> Caller:
+    return root_caller(f"local:{user_name()}:{os.path.realpath(workspace)}")
+
+
+def token_caller(tx: Tx, token: str) -> Caller:
+    envelope = tx.envelopes.with_token(ids.token_digest(token))
+    if envelope is None:
+        raise UnknownToken("The envelope token is not valid. Nothing was sent. Ask whoever delegated for a new one.")
+    return Caller(tuple(living_chain(tx, envelope)))
+
+
+def living_chain(tx: Tx, envelope: Envelope) -> list[Envelope]:
+    chain = tx.envelopes.chain(envelope.path)
+    if why := envelopes.death(chain, tx.now):
+        raise BadToken(f"The envelope token is dead: {why}. Nothing was sent. Stop this work.")
+    return chain
+
+
+def current_chain(tx: Tx, caller: Caller) -> list[Envelope]:
+    """The caller's chain in a writing transaction. A root envelope is made when it is first used."""
+    if chain := living_chain(tx, caller.envelope):
+        return chain
+    root = envelopes.root(caller.envelope.id, caller.principal, tx.now)
+    tx.envelopes.insert(root)
+    tx.append(root.id, event(EnvelopeEvent.ISSUED, tx.now, by=caller.principal, epoch=0))
+    return [root]

@@ -1,0 +1,32 @@
+"""Named points around every commit and send. `MCP_DURABLE_CRASH_AT=name` has the process SIGKILL itself there."""
+
+import os
+import signal
+from enum import StrEnum, auto
+
+
+class CrashPoint(StrEnum):
+    BEFORE_CHECKPOINT = auto()
+    AFTER_CHECKPOINT = auto()
+    AFTER_SEND = auto()
+    BEFORE_OUTCOME = auto()
+    AFTER_OUTCOME = auto()
+    AFTER_RESPONSE = auto()
+    BEFORE_RELEASE = auto()
+    AFTER_RELEASE = auto()
+    AFTER_CANCEL = auto()
+    AFTER_CANCEL_SENT = auto()
+    AFTER_POLL = auto()
+    BEFORE_RESEND = auto()
+    AFTER_RESEND = auto()
+    AFTER_PROBE = auto()
+    DURING_RECOVERY = auto()
+    AFTER_RECOVERY = auto()
+
+
+_ARMED = os.environ.get("MCP_DURABLE_CRASH_AT")
+
+
+def reach(point: CrashPoint) -> None:
+    if point == _ARMED:
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,42 @@
+"""Ids and tokens."""
+
+import hashlib
+import os
+import time
+
+from mcp_durable.core.jsontext import digest
+
+TOKEN_PREFIX = "mcpd_"
+
+
+def earliest_id(prefix: str, at: float) -> str:
+    return f"{prefix}_{max(int(at * 1000), 0):011x}"
+
+
+def new_id(prefix: str) -> str:
+    """Sorts by time, which keeps the journal's indexes compact, and ends in 96 bits that nobody can guess."""
+    return earliest_id(prefix, time.time()) + os.urandom(12).hex()
+
+
+def span_id() -> str:
+    return os.urandom(8).hex()
+
+
+def trace_id() -> str:
+    return os.urandom(16).hex()
+
+
+def new_token() -> str:
+    return TOKEN_PREFIX + os.urandom(32).hex()
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.encode("utf-8", "replace")).hexdigest()
+
+
+def payload_digest(body: bytes, key: bytes) -> str:
+    return hashlib.blake2b(body, key=key, digest_size=16).hexdigest()
+
+
+def root_id(principal: str) -> str:
+    return "e_" + digest(principal)[:20]

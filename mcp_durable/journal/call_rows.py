@@ -1,0 +1,213 @@
+"""Queries on calls and their payloads."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mcp_durable.core import jsontext, twins
+from mcp_durable.core.calls import Call
+from mcp_durable.core.gate import Contender
+from mcp_durable.journal.store import Sql
+
+Slot = Literal["request", "answer", "input"]
+
+_CHANGING = (
+    "version, phase, state, effect, pause_reason, twin, attendant, key, owner, workers, due_at, closed_at, "
+    "payload_bytes, record"
+)
+_INSERT = (
+    f"INSERT INTO calls ({_CHANGING}, id, envelope_path, upstream, label, is_read, created_at) "
+    f"VALUES ({', '.join('?' * 20)})"
+)
+_UPDATE = f"UPDATE calls SET {_CHANGING.replace(',', ' = ?,')} = ? WHERE id = ?"
+_IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
+
+
+@dataclass(frozen=True)
+class CallFilter:
+    states: Sequence[str] = ()
+    effect: str | None = None
+    pause_reason: str | None = None
+    within: str | None = None
+    """An envelope's path."""
+    search: str | None = None
+    """Text in the id or in `server/tool`."""
+    before: str | None = None
+    """Only calls older than this one, for paging."""
+
+
+def marks(values: Collection[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def storable(text: str) -> str:
+    """Without what a database refuses in text: NUL and lone surrogates."""
+    return text if text.isascii() and "\0" not in text else jsontext.dumps(text)[1:-1]
+
+
+def _columns(call: Call) -> tuple[Any, ...]:
+    workers = [*call.requests.values(), call.owner] if call.owner else [*call.requests.values()]
+    closed = not (call.open or call.unsettled or workers or call.due_at)
+    return (
+        call.version,
+        call.phase.value,
+        call.state.value,
+        call.effect.value,
+        call.pause_reason and call.pause_reason.value,
+        call.twin if twins.matters(call) else None,
+        twins.attendant(call),
+        call.live_key,
+        call.owner,
+        " ".join(workers) or None,
+        call.due_at,
+        call.ended_at if closed else None,
+        0 if call.purged else 1 + call.bytes_sent + call.bytes_received,
+        jsontext.dumps(call.stored()),
+    )
+
+
+def _where(wanted: CallFilter) -> tuple[str, list[Any]]:
+    tests: list[str] = ["1 = 1"]
+    values: list[Any] = []
+
+    def add(test: str, *given: Any) -> None:
+        tests.append(test)
+        values.extend(given)
+
+    if wanted.states:
+        add(f"state IN ({marks(wanted.states)})", *map(str, wanted.states))
+    if wanted.effect:
+        add("effect = ?", str(wanted.effect))
+    if wanted.pause_reason:
+        add("state = 'held' AND pause_reason = ?", str(wanted.pause_reason))
+    if wanted.within:
+        add(_IN_SUBTREE, len(wanted.within), wanted.within)
+    if wanted.search:
+        text = storable(wanted.search).lower().replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        add("lower(id || ' ' || label) LIKE ? ESCAPE '!'", f"%{text}%")
+    if wanted.before:
+        add("seq < (SELECT seq FROM calls WHERE id = ?)", storable(wanted.before))
+    return " AND ".join(tests), values
+
+
+class CallRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def _select(self, rest: str, values: Sequence[Any] = ()) -> list[Call]:
+        rows = self._sql.rows(f"SELECT record FROM calls WHERE {rest}", values)
+        return [Call.from_stored(jsontext.loads(record)) for (record,) in rows]
+
+    def insert(self, call: Call) -> None:
+        fixed = (
+            call.id,
+            call.envelope_path,
+            call.upstream,
+            storable(call.label),
+            int(call.is_read),
+            call.created_at,
+        )
+        self._sql.run(_INSERT, (*_columns(call), *fixed))
+
+    def update(self, call: Call) -> None:
+        self._sql.run(_UPDATE, (*_columns(call), call.id))
+
+    def get(self, call_id: str, known: Call | None = None) -> Call | None:
+        """`known` is a copy from an earlier commit, which saves decoding the record if it is still current."""
+        if known and self._sql.rows("SELECT version FROM calls WHERE id = ?", (call_id,)) == [(known.version,)]:
+            return known
+        return next(iter(self._select("id = ?", (storable(call_id),))), None)
+
+    def newer_than(self, versions: dict[str, int]) -> list[Call]:
+        ids, stale = list(versions), []
+        for start in range(0, len(ids), 500):
+            some = ids[start : start + 500]
+            rows = self._sql.rows(f"SELECT id, version FROM calls WHERE id IN ({marks(some)})", some)
+            stale += [call_id for call_id, version in rows if version > versions[call_id]]
+        return [call for call_id in stale if (call := self.get(call_id))]
+
+    def keyed(self, key: str) -> Call | None:
+        return next(iter(self._select("key = ?", (key,))), None)
+
+    def twins(self, twin: str, since: float, *, unless_attended_by: str = "") -> list[Call]:
+        rest = "twin = ? AND (created_at >= ? OR state IN ('held', 'running')) AND coalesce(attendant, '-') <> ?"
+        return sorted(self._select(rest, (twin, since, unless_attended_by)), key=lambda call: call.created_at)
+
+    def tied_to(self, worker_id: str) -> list[Call]:
+        """The calls that a worker owns, or on which it has a request waiting."""
+        return self._select("workers IS NOT NULL AND workers LIKE ? ORDER BY seq", (f"%{worker_id}%",))
+
+    def due(self, worker_id: str, upstreams: Collection[str], until: float, limit: int) -> list[Call]:
+        """Work that is due for these upstreams, and is this worker's or nobody's."""
+        rest = f"due_at <= ? AND upstream IN ({marks(upstreams) or 'NULL'}) AND coalesce(owner, ?) = ?"
+        return self._select(f"{rest} ORDER BY due_at LIMIT ?", (until, *upstreams, worker_id, worker_id, limit))
+
+    def unowned_due(self, until: float) -> list[Call]:
+        return self._select("due_at <= ? AND owner IS NULL ORDER BY due_at", (until,))
+
+    def find(self, wanted: CallFilter, limit: int = 0) -> list[Call]:
+        """Newest first. A limit of 0 is all."""
+        where, values = _where(wanted)
+        return self._select(f"{where} ORDER BY seq DESC LIMIT ?", (*values, limit or 2**62))
+
+    def count(self, wanted: CallFilter) -> int:
+        where, values = _where(wanted)
+        return int(self._sql.rows(f"SELECT count(*) FROM calls WHERE {where}", values)[0][0])
+
+    def anyone_in_line(self) -> bool:
+        return bool(self._sql.rows("SELECT 1 FROM calls WHERE pause_reason = 'backpressure' LIMIT 1"))
+
+    def open_within(self, within: str) -> list[Contender]:
+        """The open calls of a subtree, oldest first."""
+        query = "SELECT id, envelope_path, phase, pause_reason FROM calls WHERE state IN ('held', 'running')"
+        rows = self._sql.rows(f"{query} AND {_IN_SUBTREE} ORDER BY seq", (len(within), within))
+        return [Contender(*row) for row in rows]
+
+    def with_old_payloads(self, *, reads: bool, closed_before: float, limit: int) -> list[Call]:
+        rest = "is_read = ? AND closed_at IS NOT NULL AND payload_bytes > 0 AND closed_at <= ?"
+        return self._select(f"{rest} ORDER BY closed_at LIMIT ?", (int(reads), closed_before, limit))
+
+    def prunable_bytes(self) -> int:
+        query = "SELECT coalesce(sum(payload_bytes), 0) FROM calls WHERE closed_at IS NOT NULL AND payload_bytes > 0"
+        return int(self._sql.rows(query)[0][0])
+
+    def closed_before(self, id_below: str, moment: float, keyed_moment: float, limit: int) -> list[str]:
+        """Ids begin with their time, so `id_below` keeps this off the newer part of the table."""
+        query = "SELECT id FROM calls WHERE id < ? AND closed_at <= ? AND (key IS NULL OR closed_at <= ?) LIMIT ?"
+        return [call_id for (call_id,) in self._sql.rows(query, (id_below, moment, keyed_moment, limit))]
+
+    def delete(self, call_id: str) -> None:
+        self.drop_payloads(call_id)
+        self._sql.run("DELETE FROM events WHERE subject = ?", (call_id,))
+        self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))
+
+    def payload(self, call_id: str, slot: Slot) -> bytes | None:
+        rows = self._sql.rows("SELECT body FROM payloads WHERE call_id = ? AND slot = ?", (call_id, slot))
+        return bytes(rows[0][0]) if rows else None
+
+    def read_payload(self, call_id: str, slot: Slot) -> jsontext.JsonObject | None:
+        body = self.payload(call_id, slot)
+        return None if body is None else dict(jsontext.loads(body))
+
+    def put_payload(self, call_id: str, slot: Slot, body: bytes) -> None:
+        self._sql.run(
+            "INSERT INTO payloads VALUES (?, ?, ?) ON CONFLICT (call_id, slot) DO UPDATE SET body = excluded.body",
+            (call_id, slot, body),
+        )
+
+    def drop_payloads(self, call_id: str, slots: Sequence[Slot] = ("request", "answer", "input")) -> None:
+        self._sql.run(f"DELETE FROM payloads WHERE call_id = ? AND slot IN ({marks(slots)})", (call_id, *slots))
+
+    def note_write(self, call: Call) -> None:
+        self._sql.run(
+            "INSERT INTO last_writes VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (upstream, principal) DO UPDATE SET call_id = excluded.call_id, at = excluded.at",
+            (call.upstream, storable(call.principal), call.id, self._sql.now),
+        )
+
+    def last_write(self, upstream: str, principal: str | None = None) -> tuple[str, float] | None:
+        """The id and time of the latest write sent to an upstream, by this principal or by anyone."""
+        by, values = ("AND principal = ?", [storable(principal)]) if principal else ("", [])
+        query = f"SELECT call_id, at FROM last_writes WHERE upstream = ? {by} ORDER BY at DESC LIMIT 1"
+        rows = self._sql.rows(query, (upstream, *values))
+        return (rows[0][0], rows[0][1]) if rows else None

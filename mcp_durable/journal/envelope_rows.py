@@ -1,0 +1,47 @@
+"""Queries on envelopes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.journal.call_rows import marks, storable
+from mcp_durable.journal.store import Sql
+
+
+class EnvelopeRows:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def _select(self, rest: str, values: Sequence[Any] = ()) -> list[Envelope]:
+        rows = self._sql.rows(f"SELECT record FROM envelopes WHERE {rest}", values)
+        return [Envelope(**jsontext.loads(record)) for (record,) in rows]
+
+    def get(self, envelope_id: str) -> Envelope | None:
+        return next(iter(self._select("id = ?", (storable(envelope_id),))), None)
+
+    def with_token(self, token_digest: str) -> Envelope | None:
+        return next(iter(self._select("token_digest = ?", (token_digest,))), None)
+
+    def chain(self, path: str) -> list[Envelope]:
+        """An envelope and its ancestors, root first."""
+        ids = path.strip("/").split("/")
+        return sorted(self._select(f"id IN ({marks(ids)})", ids), key=lambda each: len(each.path))
+
+    def subtree(self, path: str = "/") -> list[Envelope]:
+        """An envelope and all beneath it, each after its parent. "0" is the character after "/"."""
+        return self._select("path >= ? AND path < ? ORDER BY path", (path, path[:-1] + "0"))
+
+    def expired(self, now: float) -> list[Envelope]:
+        """Those whose time is up, and that have not been ended yet."""
+        return self._select("expires_at <= ?", (now,))
+
+    def insert(self, envelope: Envelope) -> None:
+        record = jsontext.dumps(envelope.__dict__)
+        values = (envelope.id, envelope.path, envelope.token_digest, envelope.expires_at, record)
+        self._sql.run("INSERT INTO envelopes VALUES (?, ?, ?, ?, ?)", values)
+
+    def update(self, envelope: Envelope) -> None:
+        expires_at = None if envelope.ended_at else envelope.expires_at
+        values = (expires_at, jsontext.dumps(envelope.__dict__), envelope.id)
+        self._sql.run("UPDATE envelopes SET expires_at = ?, record = ? WHERE id = ?", values)

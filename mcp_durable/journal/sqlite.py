@@ -1,0 +1,206 @@
+"""The embedded store.
+
+Statements run on the event loop: they take microseconds, and on a thread each would queue for the interpreter
+lock. A commit that must reach the disk goes to a thread, and whatever arrives meanwhile shares the next one.
+
+One file lock surrounds every write, and so every WAL checkpoint. Many SQLite versions can lose a commit that
+races another connection's checkpoint.
+"""
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mcp_durable.journal import sqlite_file
+from mcp_durable.journal.batch import Write, finish, run_each
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
+
+FILE_NAME = "journal.db"
+_POLL = 0.04
+_MOST_IN_A_BATCH = 256
+
+
+class _Transaction:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
+        self.now = time.time()
+
+    def run(self, query: str, values: Sequence[Any] = (), /) -> None:
+        self._execute(query, values)
+
+    def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
+        return self._execute(query, values).fetchall()
+
+
+class SqliteStore:
+    leases = False
+
+    def __init__(self, home: Path) -> None:
+        self._path = home / FILE_NAME
+        self._workers = home / "workers"
+        self.description = str(self._path)
+        try:
+            self._workers.mkdir(mode=0o700, exist_ok=True)
+            self._lock = os.open(home / "journal.lock", os.O_CREAT | os.O_RDONLY, 0o600)
+            sqlite_file.prepare(self._path, self._lock)
+            self._writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
+            self._writer.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0")
+            self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+            self._reader = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT, mode="ro")
+        except (sqlite3.Error, OSError) as error:
+            raise sqlite_file.explained(error, self._path) from None
+        self._loop = asyncio.get_running_loop()
+        self._syncing = ThreadPoolExecutor(1, "journal-sync")
+        self._reading = ThreadPoolExecutor(1, "journal-read")
+        self._queue: list[Write] = []
+        self._busy = False  # a flush is scheduled or under way
+        self._committing = False
+        self._synchronous: bool | None = None
+        self._data_version = -1
+        self._presence: tuple[str, int] | None = None
+
+    def write(self, work: Callable[[Sql], T], *, sync: bool) -> asyncio.Future[T]:
+        write = Write(work, sync, self._loop.create_future(), self._loop.time() + LOCK_WAIT)
+        self._queue.append(write)
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._flush)
+        return write.future
+
+    def _begin(self, sync: bool) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if sync is not self._synchronous:
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._synchronous = sync
+        self._writer.execute("BEGIN IMMEDIATE")
+
+    def _end(self, statement: str) -> None:
+        try:
+            if self._writer.in_transaction:
+                self._writer.execute(statement)
+        finally:
+            if self._writer.in_transaction:
+                with suppress(sqlite3.Error):
+                    self._writer.execute("ROLLBACK")
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def _flush(self) -> None:
+        batch = self._queue[:_MOST_IN_A_BATCH]
+        sync = any(write.sync for write in batch)
+        try:
+            self._begin(sync)
+            run_each(batch, lambda: _Transaction(self._writer), fatal=sqlite3.OperationalError)
+            if sync:
+                self._committing = True
+                self._syncing.submit(self._commit_on_thread, batch)
+                return
+            self._end("COMMIT")
+        except (sqlite3.Error, OSError) as error:
+            with suppress(sqlite3.Error):
+                self._end("ROLLBACK")
+            if sqlite_file.is_busy(error):
+                batch = [write for write in batch if write.give_up < self._loop.time()]
+                if not batch:
+                    waited = self._loop.time() - (self._queue[0].give_up - LOCK_WAIT)
+                    self._loop.call_later(min(waited / 10, 0.005), self._flush)
+                    return
+            self._done(batch, error)
+        else:
+            self._done(batch, None)
+
+    def _commit_on_thread(self, batch: list[Write]) -> None:
+        failure = None
+        try:
+            self._end("COMMIT")
+        except sqlite3.Error as error:
+            failure = error
+        self._loop.call_soon_threadsafe(self._done, batch, failure)
+
+    def _done(self, batch: list[Write], error: sqlite3.Error | OSError | None) -> None:
+        self._committing = False
+        del self._queue[: len(batch)]
+        for write in batch:
+            if error is not None:
+                write.error = sqlite_file.explained(error, self._path)
+            elif isinstance(write.error, sqlite3.Error):
+                write.error = sqlite_file.explained(write.error, self._path)
+        finish(batch)
+        self._busy = bool(self._queue)
+        if self._busy:
+            self._loop.call_soon(self._flush)
+
+    def _read(self, work: Callable[[Sql], T]) -> T:
+        try:
+            self._reader.execute("BEGIN")
+            try:
+                return work(_Transaction(self._reader))
+            finally:
+                self._reader.rollback()
+        except sqlite3.Error as error:
+            raise sqlite_file.explained(error, self._path) from None
+
+    async def read(self, work: Callable[[Sql], T]) -> T:
+        return await self._loop.run_in_executor(self._reading, self._read, work)
+
+    async def changed(self, timeout: float) -> bool:
+        give_up = self._loop.time() + timeout
+        while self._loop.time() < give_up:
+            await asyncio.sleep(_POLL)
+            if self._committing:  # the connection is on the other thread; queue up behind it
+                with suppress(JournalError):
+                    if await self.write(lambda sql: self._others_wrote(), sync=False):
+                        return True
+            elif self._others_wrote():
+                return True
+        return False
+
+    def _others_wrote(self) -> bool:
+        seen = self._data_version
+        with suppress(sqlite3.Error):
+            self._data_version = self._writer.execute("PRAGMA data_version").fetchone()[0]
+        return seen != self._data_version
+
+    def enter(self, worker_id: str) -> None:
+        try:
+            descriptor = os.open(self._workers / worker_id, os.O_CREAT | os.O_RDONLY, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except OSError as error:
+            raise sqlite_file.explained(error, self._path) from None
+        self._presence = worker_id, descriptor
+
+    def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
+        """The lock alone decides, so death is noticed at once and sleep is not mistaken for it."""
+        try:
+            with open(self._workers / worker_id, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except OSError:
+            return True
+        return False
+
+    def forget(self, worker_id: str) -> None:
+        with suppress(OSError):
+            (self._workers / worker_id).unlink()
+
+    async def close(self) -> None:
+        while self._busy:
+            await asyncio.wait([write.future for write in self._queue], timeout=0.01)
+        self._syncing.shutdown()
+        self._reading.shutdown()
+        self._reader.close()
+        # The last connection to close checkpoints. If the lock is busy, ours is not the last.
+        with suppress(BlockingIOError), sqlite_file.write_lock(self._lock, wait=0.2):
+            self._writer.close()
+        self._writer.close()
+        os.close(self._lock)
+        if self._presence:
+            self.forget(self._presence[0])
+            os.close(self._presence[1])

@@ -1,0 +1,62 @@
+"""Queries on workers."""
+
+from dataclasses import dataclass
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.journal.store import LEASE, Sql, Store
+
+
+@dataclass(frozen=True)
+class WorkerRow:
+    id: str
+    alive: bool
+    pings: int
+    pongs: int
+    stop: bool
+    record: JsonObject
+    """`pid`, `host`, `mode`, `started_at`, `cwd`, `catalog`, `upstreams`, `draining`, `connections`, `servers`."""
+
+
+class WorkerRows:
+    def __init__(self, sql: Sql, store: Store) -> None:
+        self._sql = sql
+        self._store = store
+
+    def all(self) -> list[WorkerRow]:
+        rows = self._sql.rows("SELECT id, lease_until, pings, pongs, stop, record FROM workers ORDER BY id")
+        return [
+            WorkerRow(
+                worker_id,
+                self._store.lives(worker_id, lease_until, self._sql.now),
+                pings,
+                pongs,
+                bool(stop),
+                jsontext.loads(record),
+            )
+            for worker_id, lease_until, pings, pongs, stop, record in rows
+        ]
+
+    def exists(self, worker_id: str) -> bool:
+        return bool(self._sql.rows("SELECT 1 FROM workers WHERE id = ?", (worker_id,)))
+
+    def announce(self, worker_id: str, record: JsonObject) -> None:
+        """Register, renew the lease, and answer every ping so far."""
+        self._sql.run(
+            "INSERT INTO workers (id, lease_until, record) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET lease_until = excluded.lease_until, record = excluded.record, pongs = workers.pings",
+            (worker_id, self._sql.now + LEASE, jsontext.dumps(record)),
+        )
+
+    def ping(self, worker_id: str) -> int:
+        """Ask a worker to show life. It has once its `pongs` reach the number returned."""
+        self._sql.run("UPDATE workers SET pings = pings + 1 WHERE id = ?", (worker_id,))
+        rows = self._sql.rows("SELECT pings FROM workers WHERE id = ?", (worker_id,))
+        return int(rows[0][0]) if rows else 0
+
+    def ask_to_stop(self, worker_id: str) -> None:
+        self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (worker_id,))
+
+    def remove(self, worker_id: str) -> None:
+        self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))
+        self._store.forget(worker_id)
