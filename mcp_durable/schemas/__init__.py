@@ -77,9 +77,7 @@ def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True) -> Sa
         if profile != "off":
             return _repair(tool, profile, modern)
         if fault := listing_fault(tool, modern=modern):
-            raise Unrepairable(
-                f'{fault}, so clients would refuse the listing; the "portable" profile repairs tools'
-            )
+            raise Unrepairable(f'{fault}, so clients would refuse the listing; the "portable" profile repairs tools')
         return Sanitized(tool, _modern=modern)
     except Unrepairable as reason:
         return Sanitized(None, str(reason), _modern=modern)
@@ -100,6 +98,4 @@ def _repair(tool: JsonObject, profile: str, modern: bool) -> Sanitized:
             del listed["outputSchema"]
     if not clean and not sendable(listed | {"name": ""}):
         raise Unrepairable(_TOO_DEEP)
-    return Sanitized(
-        listed if log.repairs else tool, None, tuple(log.repairs), tool, tuple(steps), modern, wrapped
-    )
+    return Sanitized(listed if log.repairs else tool, None, tuple(log.repairs), tool, tuple(steps), modern, wrapped)

@@ -78,7 +78,6 @@ class _Gemini(Subset):
             declared = node.get("properties", {})
             missing: JsonObject = {name: {} for name in node.get("required", ()) if name not in declared}
             node["properties"] = {
-                name: self.rewrite(sub, spot.inside("properties", name))
-                for name, sub in (declared | missing).items()
+                name: self.rewrite(sub, spot.inside("properties", name)) for name, sub in (declared | missing).items()
             }
         return node

@@ -29,15 +29,15 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("uniqueItems", "deprecated", "readOnly", "writeOnly"), _is(bool)),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), is_number),
     **dict.fromkeys(("enum", "examples"), _is(list)),
-    **{
-        f"{end}{what}": _is_count
-        for end in ("min", "max")
-        for what in ("Length", "Items", "Properties", "Contains")
-    },
+    **{f"{end}{what}": _is_count for end in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")},
     "multipleOf": lambda value: is_number(value) and value > 0,
     "dependentRequired": lambda value: isinstance(value, dict) and all(map(is_names, value.values())),
+    "dependencies": lambda value: isinstance(value, dict),
+    "additionalItems": lambda value: isinstance(value, dict | bool),
     "$vocabulary": lambda value: False,
 }
+_COMPILED = ("format", "dependencies", "additionalItems")
+"""These constrain nothing in 2020-12, but a validator may fail to compile an unsound one."""
 _SPELLINGS = {
     "string": "str text char varchar uuid guid date datetime date-time time email url uri",
     "integer": "int long short int8 int16 int32 int64 uint uint8 uint16 uint32 uint64 i32 i64 u32 u64 bigint",
@@ -139,7 +139,7 @@ def _mend_type(node: JsonObject, path: str, log: Log, output: bool) -> None:
 
 def _mend_value(node: JsonObject, key: str, path: str, log: Log, output: bool) -> None:
     value = node[key]
-    kind = "malformed_keyword" if key in CONSTRAINTS or key == "format" else "malformed_annotation"
+    kind = "malformed_keyword" if key in CONSTRAINTS or key in _COMPILED else "malformed_annotation"
     if key.startswith("exclusive") and isinstance(value, bool):
         bound = key.removeprefix("exclusive").lower()
         if value and is_number(limit := _unquoted(node.get(bound))):
@@ -154,7 +154,7 @@ def _mend_value(node: JsonObject, key: str, path: str, log: Log, output: bool) -
     elif not output and _CHECKS[key](meant := _unquoted(value)):
         node[key] = meant
         log.kept(path, kind, f"read {brief(value)} as {brief(meant)}")
-    elif key in CONSTRAINTS:
+    elif key in CONSTRAINTS or key in ("dependencies", "additionalItems"):
         demote(node, [key])
         log.lost(path, kind, f"{key} cannot be {brief(value)}; moved to the description")
     elif key == "examples":

@@ -7,13 +7,13 @@ reached. References are followed once each and never inlined, so the work is lin
 import re
 from typing import Any
 
-from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.schemas import widening
+from mcp_durable.schemas.dialects import mend_dialect, suit_ajv
 from mcp_durable.schemas.keywords import mend_nullable, mend_pattern, mend_values, read_types
 from mcp_durable.schemas.refs import References, rebase
 from mcp_durable.schemas.report import Log, below, brief
 from mcp_durable.schemas.tree import (
-    CONSTRAINTS,
     DEFINITIONS,
     DEFS,
     HOLDERS,
@@ -32,13 +32,11 @@ RESPELLED = "ref_spelling"
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _OLD_DIALECT = re.compile(r"draft-0[3-7]")
-_ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
+ANCHOR = re.compile(r"[A-Za-z_][-A-Za-z0-9._]*")
 _OTHER_REFS = ("$dynamicRef", "$recursiveRef")
 _IDENTIFIERS = ("$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor")
-_DOCUMENT = frozenset({"$schema", "$ref", "dependencies", *_OTHER_REFS, *_IDENTIFIERS, *DEFINITIONS})
+_DOCUMENT = frozenset({"$schema", "$ref", *_OTHER_REFS, *_IDENTIFIERS, *DEFINITIONS})
 _BOOLEANS_WELCOME = ("additionalProperties", *UNEVALUATED)
-# Ajv, the TypeScript SDK's validator, gives these a meaning of its own and throws on most uses.
-_AJV = ("id", "$async", "formatMinimum", "formatMaximum", "formatExclusiveMinimum", "formatExclusiveMaximum")
 
 
 def mend(schema: JsonObject, path: str, log: Log, *, output: bool) -> JsonObject:
@@ -82,13 +80,12 @@ class _Mender:
             base = rebase(base, node)
             self.document(node, path, base, depth)
         mend_values(node, path, self.log, output=self.output)
-        if "items" in node or "prefixItems" in node:
-            self.tuple_form(node, path)
+        mend_dialect(node, path, self.log, old=self.old_dialect, output=self.output, root=not depth)
         for key in [key for key in node if key in HOLDERS]:
             if key in node:
                 self.subschemas(node, key, f"{path}/{key}", base, depth + 1)
         if self.output:
-            self.suit_ajv(node, path)
+            suit_ajv(node, path, self.log)
         else:
             self.complete(node, path, in_place)
         if "nullable" in node:
@@ -124,20 +121,9 @@ class _Mender:
             if key in node:
                 entries = node.pop(key)
                 if not isinstance(entries, dict):
-                    self.log.kept(
-                        f"{path}/{key}", "unused_defs", f"{key} cannot be {brief(entries)}; removed"
-                    )
+                    self.log.kept(f"{path}/{key}", "unused_defs", f"{key} cannot be {brief(entries)}; removed")
                 elif entries:
                     self.defined |= dict.fromkeys(below(f"{path}/{key}", name) for name in entries)
-        if "dependencies" in node:
-            for name, needs in object_at(node, "dependencies").items():
-                key = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-                node[key] = {name: needs} | object_at(node, key)
-            del node["dependencies"]
-            self.log.kept(f"{path}/dependencies", "dialect", "rewrote dependencies in 2020-12's words")
-        if self.old_dialect and depth and "$ref" in node and len(node.keys() & CONSTRAINTS) > 1:
-            demote(node, [key for key in node if key in CONSTRAINTS and key != "$ref"])
-            self.log.lost(path, "dialect", "moved what older drafts ignore beside $ref to the description")
         for key in _OTHER_REFS:
             if key in node:
                 node.setdefault("$ref", node.pop(key))
@@ -153,18 +139,12 @@ class _Mender:
             sound = valid and not self.output
             keep = sound and not depth
         else:
-            valid = isinstance(value, str) and bool(_ANCHOR.fullmatch(value))
+            valid = isinstance(value, str) and bool(ANCHOR.fullmatch(value))
             first = valid and value not in self.anchors
             sound = valid = valid and self.anchors.setdefault(value, path) == path
             keep = first and key == "$anchor"
         if not keep:
-            kind = (
-                RESPELLED
-                if sound
-                else "identifier"
-                if valid or key == "$recursiveAnchor"
-                else "bad_identifier"
-            )
+            kind = RESPELLED if sound else "identifier" if valid or key == "$recursiveAnchor" else "bad_identifier"
             self.log.kept(f"{path}/{key}", kind, f"removed {key} {brief(node.pop(key))}")
 
     def reference(self, node: JsonObject, path: str, base: str) -> None:
@@ -175,9 +155,7 @@ class _Mender:
             place, kind = self.refs.guess(ref), "ref_dangling"
         if place is None:
             remote = isinstance(ref, str) and not ref.startswith("#")
-            self.log.lost(
-                path, "ref_remote" if remote else "ref_dangling", f"{brief(ref)} is not in the schema"
-            )
+            self.log.lost(path, "ref_remote" if remote else "ref_dangling", f"{brief(ref)} is not in the schema")
             note(node, f"Defined by {brief(node.pop('$ref'), 200)}, which is not available.")
         elif self.distance >= MAX_REF_CHAIN and place.path not in self.refs.names:
             self.log.lost(path, "too_deep", f"accepts anything past {MAX_REF_CHAIN} references in a row")
@@ -186,20 +164,6 @@ class _Mender:
             node["$ref"] = DEFS + self.refs.name(place, self.distance + 1)
             if node["$ref"] != ref or place.path != self.path + ref[1:]:
                 self.log.kept(path, kind, f"pointed {brief(ref)} at {brief(node['$ref'])}")
-
-    def tuple_form(self, node: JsonObject, path: str) -> None:
-        if isinstance(node.get("items"), list):
-            positions = node.pop("items")
-            if positions:
-                node["prefixItems"] = positions
-            if node.get("additionalItems") is not None:
-                node["items"] = node.pop("additionalItems")
-            self.log.kept(f"{path}/items", "tuple_items", "wrote a list of items as prefixItems")
-        positions = node.get("prefixItems", [])
-        if node.get("items") is False and isinstance(positions, list):
-            node["maxItems"] = min(len(positions), node.get("maxItems", len(positions)))
-            node["items"] = {}
-            self.log.kept(f"{path}/items", "boolean_subschema", "wrote items: false as maxItems")
 
     def subschemas(self, node: JsonObject, key: str, path: str, base: str, depth: int) -> None:
         value, in_place = node[key], key in IN_PLACE
@@ -214,19 +178,13 @@ class _Mender:
             if isinstance(value, dict):
                 value = [value]
                 self.log.kept(path, "malformed_keyword", f"put the one schema of {key} in a list")
-            node[key] = [
-                self.schema(sub, f"{path}/{i}", base, depth, in_place) for i, sub in enumerate(value)
-            ]
+            node[key] = [self.schema(sub, f"{path}/{i}", base, depth, in_place) for i, sub in enumerate(value)]
         elif key not in HOLDS_LIST and isinstance(value, dict):
-            node[key] = {
-                n: self.schema(sub, below(path, n), base, depth, in_place) for n, sub in value.items()
-            }
+            node[key] = {n: self.schema(sub, below(path, n), base, depth, in_place) for n, sub in value.items()}
             if key == "patternProperties":
                 self.pattern_keys(node, path)
             elif key == "properties" and not self.output:
-                flagged = [
-                    n for n, sub in value.items() if isinstance(sub, dict) and sub.get("required") is True
-                ]
+                flagged = [n for n, sub in value.items() if isinstance(sub, dict) and sub.get("required") is True]
                 if flagged:
                     node["required"] = list(dict.fromkeys([*node.get("required", []), *flagged]))
         elif not value and key not in ("anyOf", "oneOf"):
@@ -235,15 +193,11 @@ class _Mender:
             # What was declared here would otherwise fall to the keyword for all the rest.
             rest = {"prefixItems": "items"}.get(key, "additionalProperties" if "roperties" in key else key)
             demote(node, [key, rest])
-            self.log.lost(
-                path, "malformed_keyword", f"{key} cannot be {brief(value)}; moved to the description"
-            )
+            self.log.lost(path, "malformed_keyword", f"{key} cannot be {brief(value)}; moved to the description")
 
     def pattern_keys(self, node: JsonObject, path: str) -> None:
         given = node["patternProperties"]
-        mended = {
-            mend_pattern(p, below(path, p), self.log, output=self.output): sub for p, sub in given.items()
-        }
+        mended = {mend_pattern(p, below(path, p), self.log, output=self.output): sub for p, sub in given.items()}
         if None in mended or len(mended) < len(given):
             demote(node, ["patternProperties", "additionalProperties"])
             self.log.lost(path, "pattern", "moved patternProperties to the description")
@@ -266,16 +220,3 @@ class _Mender:
             node["properties"] = node.get("properties", {}) | {name: {} for name in missing}
             report = self.log.lost if closed or self.refs.uses("unevaluatedProperties") else self.log.kept
             report(f"{path}/required", "undeclared_required", f"declared {brief(missing)}")
-
-    def suit_ajv(self, node: JsonObject, path: str) -> None:
-        """The TypeScript SDK 1.x checks results by draft 7, whatever the schema says."""
-        for key in _AJV:
-            if key in node:
-                kind = "malformed_keyword" if key == "id" or "format" not in node else "dialect"
-                self.log.kept(f"{path}/{key}", kind, f"removed {key}: {brief(node.pop(key))}")
-        if "prefixItems" in node and node.get("items"):
-            demote(node, ["items"])
-            self.log.lost(f"{path}/items", "tuple_items", "draft 7 would apply items to every position")
-        if node.get("minContains") == 0 and "contains" in node:
-            demote(node, ["contains", "minContains", "maxContains"])
-            self.log.lost(f"{path}/contains", "dialect", "draft 7 would ask for at least one match")

@@ -79,8 +79,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def _closes_out(node: JsonObject, other: JsonObject) -> bool:
     return node.get("additionalProperties", True) not in (True, {}) and any(
-        not other.get(key, {}).keys() <= node.get(key, {}).keys()
-        for key in ("properties", "patternProperties")
+        not other.get(key, {}).keys() <= node.get(key, {}).keys() for key in ("properties", "patternProperties")
     )
 
 

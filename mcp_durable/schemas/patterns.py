@@ -10,6 +10,7 @@ _TOKEN = re.compile(
     r"|(?P<foreign>\(\?|\{,[0-9]*\}|\[|\\)|(?P<plain>.)",
     re.DOTALL,
 )
+_OCTAL = re.compile(r"(?<!\\)(?:\\\\)*\\(?:0[0-9]|[0-9]{3})")
 _MEMBER = re.compile(r"\\.|.", re.DOTALL)
 _ECMA_ONLY = re.compile(r"\\[pP]\{[\w=]+\}|\\u\{[0-9a-fA-F]+\}|\\k<\w+>|\\c[A-Za-z]|\[\^\]|(\(\?<\w+>)|\\.")
 _SYNTAX = r"^$\.*+?()[]{}|/"
@@ -20,7 +21,7 @@ _ANCHORS = {r"\A": "^", r"\Z": "$", r"\z": "$"}
 @lru_cache(maxsize=512)
 def portable(pattern: str, *, lookaround: bool = False) -> str | None:
     """The pattern, respelled if need be; None if it has no portable spelling."""
-    if len(pattern) > _MAX_LENGTH:
+    if len(pattern) > _MAX_LENGTH or _OCTAL.search(pattern):
         return None
     try:
         tokens = _respell(pattern, lookaround)

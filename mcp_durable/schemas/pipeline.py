@@ -14,7 +14,7 @@ from mcp_durable.schemas.mend import RESPELLED, mend
 from mcp_durable.schemas.report import Log, Unrepairable, brief
 from mcp_durable.schemas.roots import shape_input, shape_legacy_output
 from mcp_durable.schemas.strict import for_strict
-from mcp_durable.schemas.tree import walk
+from mcp_durable.schemas.tree import HOLDERS, walk
 
 Restore = Callable[[JsonObject], JsonObject]
 
@@ -27,9 +27,7 @@ def repair_input(tool: JsonObject, profile: str, log: Log) -> tuple[JsonObject, 
     """The schema to list, and the steps that turn a client's arguments into the upstream's."""
     given = _find_input(tool, log)
     own = Log()
-    schema = shape_input(
-        mend(given, "/inputSchema", own, output=False), own, closing=profile == "openai-strict"
-    )
+    schema = shape_input(mend(given, "/inputSchema", own, output=False), own, closing=profile == "openai-strict")
     schema = _settle(schema, "/inputSchema", own, output=False)
 
     valid = GEMINI_KEY if profile == "gemini" else PORTABLE_KEY
@@ -95,6 +93,10 @@ def _find_input(tool: JsonObject, log: Log) -> JsonObject:
                 log.kept(path, "missing_input_schema", f"took the schema from {key}")
                 return misplaced
     if (schema := _as_object(value, path, log)) is not None:
+        named = [isinstance(jsontext.object_at(schema, key).get("type"), str) for key in schema]
+        if named and all(named) and HOLDERS.isdisjoint(schema):
+            log.kept(path, "root_shape", "read the root's entries as its properties")
+            return {"type": "object", "properties": schema}
         return schema
     if value is False:
         raise Unrepairable("its input schema accepts nothing")

@@ -24,13 +24,9 @@ def shape_input(root: JsonObject, log: Log, *, closing: bool) -> JsonObject:
         if "object" in types_of(root):
             log.kept(path, "root_shape", "gave the root the type object")
         elif root.get("properties"):
-            log.lost(
-                path, "root_shape", f"read a root of type {brief(root['type'])} with properties as an object"
-            )
+            log.lost(path, "root_shape", f"read a root of type {brief(root['type'])} with properties as an object")
         else:
-            raise Unrepairable(
-                f"its input schema has the type {brief(root['type'])}, but arguments are an object"
-            )
+            raise Unrepairable(f"its input schema has the type {brief(root['type'])}, but arguments are an object")
         root["type"] = "object"
     if "properties" not in root:
         root["properties"] = {}
@@ -99,9 +95,7 @@ class _Flattener:
         objects = [branch for branch in branches if "object" in types_of(branch)]
         if len(objects) < 2:
             return merge(flat, (objects[0] if objects else {}) | {"type": types}, self.path, self.log)
-        self.log.lost(
-            f"{self.path}/{key}", "root_combinator", f"merged the branches of {key} into one object"
-        )
+        self.log.lost(f"{self.path}/{key}", "root_combinator", f"merged the branches of {key} into one object")
         # Before the merge, so that the description is the root's own and not a branch's.
         flat = dict(flat)
         forms = "; ".join(f"({number}) {_form(branch)}" for number, branch in enumerate(objects, 1))
@@ -113,9 +107,7 @@ class _Flattener:
         for branch in branches:
             for name, sub in branch.get("properties", {}).items():
                 declared[name].append(sub)
-        open_ = [
-            b for b in branches if b.get("additionalProperties") is not False or "patternProperties" in b
-        ]
+        open_ = [b for b in branches if b.get("additionalProperties") is not False or "patternProperties" in b]
         properties = {}
         for name, subs in declared.items():
             options = distinct(subs)

@@ -38,8 +38,7 @@ def _fits(node: JsonObject, level: int) -> bool:
     if not (_Strict.plain(node) or node.keys() == {"$ref"}) or (name in _CONTAINERS and level > MAX_LEVELS):
         return False
     if name == "object" and not (
-        node.get("additionalProperties") is False
-        and {*node.get("required", [None])} == {*node.get("properties", [0])}
+        node.get("additionalProperties") is False and {*node.get("required", [None])} == {*node.get("properties", [0])}
     ):
         return False
     return all(_fits(sub, level + (name in _CONTAINERS)) for sub, _ in children(node, ""))
@@ -53,9 +52,7 @@ class _Strict(Subset):
         "array": {"items", "minItems", "maxItems"},
         "object": {"properties", "required", "additionalProperties"},
     }
-    formats = {
-        "string": {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
-    }
+    formats = {"string": {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}}
     copies = 1
 
     def __init__(self, root: JsonObject, log: Log) -> None:
@@ -123,9 +120,7 @@ class _Strict(Subset):
             labels = {key: listed.pop(key) for key in self.labels if key in listed}
             listed = labels | {"anyOf": [listed]}
         takes_null = any(node.get("type") == "null" for node, _ in walk(listed, "", frozenset({"anyOf"})))
-        if "default" in given and given["default"] is None and (takes_null or self._is_any(listed)):
-            detail = "made it required; its default is null"
-        elif takes_null:
+        if takes_null or (self._is_any(listed) and given.get("default", ...) is None):
             # Null may mean "clear this field", so it cannot also mean "leave it alone".
             listed["anyOf"].append({"type": "string", "enum": [OMIT]})
             note(listed, f'Send "{OMIT}" to leave this out.')

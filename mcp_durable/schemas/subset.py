@@ -70,6 +70,9 @@ class Subset(ABC):
         choice = next((key for key in ("anyOf", "oneOf") if key in node), None)
         branches = node.pop(choice) if choice else []
         if "const" in node:
+            only_member = jsontext.canonical(node["const"])
+            if all(jsontext.canonical(member) != only_member for member in node.get("enum", [node["const"]])):
+                self.log.lost(f"{spot.path}/enum", "enum", "removed an enum that contradicts const")
             node["enum"] = [node.pop("const")]
             self.log.kept(f"{spot.path}/const", "const", "wrote const as an enum")
         general = [key for key in node if key not in TYPED and key not in ("type", "enum", "format")]
@@ -164,9 +167,7 @@ class Subset(ABC):
         return [self._typed(node, name, members.get(name), spot) for name in types]
 
     def _typed(self, node: JsonObject, name: str, members: list[Any] | None, spot: Spot) -> JsonObject:
-        typed: JsonObject = {"type": name} | {
-            key: value for key, value in node.items() if key in BY_TYPE[name]
-        }
+        typed: JsonObject = {"type": name} | {key: value for key, value in node.items() if key in BY_TYPE[name]}
         if "format" in node and name in ("string", "number", "integer"):
             typed["format"] = node["format"]
             if node["format"] not in self.formats.get(name, ()):
@@ -175,9 +176,7 @@ class Subset(ABC):
             typed["enum"] = members
         if "prefixItems" in typed:
             positions = typed["prefixItems"]
-            rest = (
-                [typed.get("items", {})] if typed.get("maxItems", len(positions) + 1) > len(positions) else []
-            )
+            rest = [typed.get("items", {})] if typed.get("maxItems", len(positions) + 1) > len(positions) else []
             typed["items"] = {"anyOf": positions + rest}
         typed = self.finish(typed, spot)
         allowed = self.keywords.get(typed["type"], set())

@@ -55,9 +55,7 @@ def children(node: JsonObject, path: str, keys: frozenset[str] = HOLDERS) -> Ite
         yield from ((sub, below(f"{path}/{key}", step)) for step, sub in members if isinstance(sub, dict))
 
 
-def walk(
-    node: JsonObject, path: str = "", keys: frozenset[str] = HOLDERS
-) -> Iterator[tuple[JsonObject, str]]:
+def walk(node: JsonObject, path: str = "", keys: frozenset[str] = HOLDERS) -> Iterator[tuple[JsonObject, str]]:
     """Every schema from this one down, parents first. The caller may edit the node that it is given."""
     pending = [(node, path)]
     while pending:

@@ -5,8 +5,9 @@ from typing import Any
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.schemas.encoding import sendable
 from mcp_durable.schemas.fields import mend_fields
-from mcp_durable.schemas.mend import mend
+from mcp_durable.schemas.mend import ANCHOR, mend
 from mcp_durable.schemas.report import Log
+from mcp_durable.schemas.tree import walk
 
 _UNCOMPILABLE = frozenset(
     {"bad_identifier", "draft4_boolean", "enum", "malformed_keyword", "non_dict_property", "nonstandard_type"}
@@ -27,10 +28,12 @@ def listing_fault(tool: JsonObject, *, modern: bool) -> str | None:
         return None
     if fault := _root_fault(tool["outputSchema"], must_be_object=not modern):
         return f"/outputSchema {fault}"
+    # Ajv reads the anchors even of definitions that nothing reaches.
+    for node, path in walk(tool["outputSchema"], "/outputSchema"):
+        if isinstance(anchor := node.get("$anchor"), str) and not ANCHOR.fullmatch(anchor):
+            return f"{path} has an invalid $anchor"
     mend(tool["outputSchema"], "/outputSchema", log, output=True)
-    return next(
-        (f"{r.path} does not compile ({r.kind})" for r in log.repairs if r.kind in _UNCOMPILABLE), None
-    )
+    return next((f"{r.path} does not compile ({r.kind})" for r in log.repairs if r.kind in _UNCOMPILABLE), None)
 
 
 def _root_fault(schema: Any, *, must_be_object: bool) -> str | None:

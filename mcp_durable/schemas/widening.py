@@ -28,9 +28,7 @@ def break_cycles(defs: JsonObject, path: str, log: Log) -> list[JsonObject]:
     """Cuts references that come round again on the same value, which no validator survives."""
 
     def edges(name: str) -> Iterator[tuple[JsonObject, str]]:
-        return (
-            each for each in walk(defs[name], below(f"{path}/$defs", name), IN_PLACE) if "$ref" in each[0]
-        )
+        return (each for each in walk(defs[name], below(f"{path}/$defs", name), IN_PLACE) if "$ref" in each[0])
 
     cut = []
     seen: set[str] = set()
