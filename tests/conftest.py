@@ -21,6 +21,33 @@ def proxy(tmp_path):
     world.close()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """A PostgreSQL server, one for each test process, so a test may stop it."""
+    from tests.support.postgres import Postgres
+
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty PostgreSQL database."""
+    url = postgres.new_database()
+    yield url
+    postgres.start()
+    postgres.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, proxy):
+    """Runs a test on each store. It sets `proxy.store`, and is the store's name."""
+    if request.param == "postgres":
+        proxy.store = request.getfixturevalue("database")
+    return request.param
+
+
 def _forbid_skip(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
