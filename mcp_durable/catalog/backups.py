@@ -38,9 +38,7 @@ class Backups:
             files.write_atomically(backup.with_suffix(".installed"), new)
         try:
             if documents.read_bytes(self._file) != old:
-                raise Refusal(
-                    f"{self._file} changed just now, so it was left alone. Close the client and try again."
-                )
+                raise Refusal(f"{self._file} changed just now, so it was left alone. Close the client and try again.")
             files.write_atomically(self._file, new)
         except BaseException:
             backup.with_suffix(".installed").unlink(missing_ok=True)

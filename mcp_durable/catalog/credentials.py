@@ -16,9 +16,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_THING = re.compile(r"(?:file|path|dir|url|uri|type|mode|method|enabled|sock|tokens)$", re.IGNORECASE)
-_HARMLESS_NAME = re.compile(
-    r"env:(?:HOME|USER|USERNAME|LOGNAME|PATH|PWD|SHELL|LANG|TZ|TERM|\w*(?:HOST|PORT))"
-)
+_HARMLESS_NAME = re.compile(r"env:(?:HOME|USER|USERNAME|LOGNAME|PATH|PWD|SHELL|LANG|TZ|TERM|\w*(?:HOST|PORT))")
 _HARMLESS = re.compile(
     r"true|false|enabled|disabled|production|development|localhost|default"
     r"|(?:~|\.{1,2}|[A-Z]:)?[/\\][^+=]*|[\w+]+://\S*",
@@ -103,26 +101,18 @@ def gather(
         literals = (value for value in values if value and not _REFERENCE.search(value))
         if any(not any(each in value for each in from_variables) for value in literals):
             origins.append(origin)
-    return worth_hiding([*from_variables, *(each for values in written.values() for each in values)]), tuple(
-        origins
-    )
+    return worth_hiding([*from_variables, *(each for values in written.values() for each in values)]), tuple(origins)
 
 
 def worth_hiding(values: Iterable[str]) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(each for each in values if len(each) >= _SHORTEST and not _REFERENCE.search(each))
-    )
+    return tuple(dict.fromkeys(each for each in values if len(each) >= _SHORTEST and not _REFERENCE.search(each)))
 
 
 def shown(words: Sequence[str], secrets: Iterable[str] = ()) -> str:
     """A command line or a URL with its secrets blanked, the short ones too."""
     known, masked = tuple(secrets), []
     for before, word in zip(("", *words), words, strict=False):
-        own = [
-            each
-            for each in in_command((before, word))
-            if each in word and each and not _REFERENCE.search(each)
-        ]
+        own = [each for each in in_command((before, word)) if each in word and each and not _REFERENCE.search(each)]
         word = redacted(word, (*known, *worth_hiding(own)))
         for short in own:
             word = re.sub(rf"(?<![^\s=:\"']){re.escape(short)}(?![^\s@&;\"'])", "***", word)
@@ -135,9 +125,7 @@ def in_form(form: Mapping[str, Any]) -> tuple[str, ...]:
     command = [form.get("command", ""), *form.get("args", ())]
     env, headers = form.get("env", {}), form.get("headers", {})
     handed_over = {name: value for name, value in env.items() if name.startswith("MCP_DURABLE_HEADER_")}
-    found, _ = gather(
-        command=command, env=env, url=form.get("url", ""), headers=headers | handed_over, used={}
-    )
+    found, _ = gather(command=command, env=env, url=form.get("url", ""), headers=headers | handed_over, used={})
     return worth_hiding((*found, object_at(form, "oauth").get("client_secret", "")))
 
 
@@ -154,9 +142,7 @@ def described(form: Mapping[str, Any]) -> list[str]:
     command = [form["command"], *form.get("args", ())] if "command" in form else []
     lines = [blanked(shlex.join(command) or form["url"], in_command(command or [form["url"]]))]
     lines += [blanked(f"env {k}={v}", in_value(k, v)) for k, v in form.get("env", {}).items()]
-    lines += [
-        blanked(f"header {k}: {v}", in_value(k, v, suspect=True)) for k, v in form.get("headers", {}).items()
-    ]
+    lines += [blanked(f"header {k}: {v}", in_value(k, v, suspect=True)) for k, v in form.get("headers", {}).items()]
     lines += [blanked(f"oauth {k} {v}", in_value(k, str(v))) for k, v in object_at(form, "oauth").items()]
     lines += [printable(f"{key} {form[key]}") for key in ("cwd", "envFile") if key in form]
     lines += [printable(f"gets your variable {name}") for name in form.get("env_vars", ())]

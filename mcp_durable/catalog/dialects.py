@@ -71,9 +71,7 @@ class Listed:
 
 
 def _is_entry(value: object) -> bool:
-    return isinstance(value, dict) and any(
-        isinstance(value.get(key), str | list) for key in ("command", *URL_KEYS)
-    )
+    return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in ("command", *URL_KEYS))
 
 
 def sections(document: Document) -> list[tuple[str, ...]]:
@@ -120,12 +118,12 @@ def _by_content(data: JsonObject) -> str | None:
     """Only marks that one client alone leaves. A file with none is read in our own dialect."""
     entries = [each for each in object_at(data, "mcpServers").values() if isinstance(each, dict)]
     keys = {key for entry in entries for key in entry}
+    if {"httpUrl", "excludeTools", "includeTools", "trust"} & keys or {"mcp", "ui", "general"} & data.keys():
+        return "gemini"
     if "durable" in data:
         return None
     if {"globalShortcut", "preferences"} & data.keys():
         return "claude-desktop"
-    if {"httpUrl", "excludeTools", "includeTools", "trust"} & keys or {"mcp", "ui", "general"} & data.keys():
-        return "gemini"
     if any((object_at(entry, "transport") or entry).get("type") == "streamableHttp" for entry in entries):
         return "cline"
     return "claude-code" if {"projects", "numStartups"} & data.keys() else None

@@ -96,8 +96,7 @@ def decode(path: Path, raw: bytes) -> tuple[str, str, bytes]:
     except UnicodeDecodeError as error:
         before = body[: error.start].decode(encoding, "replace")
         raise ConfigError(
-            f"{path}, line {_line(before, len(before))}: this is not {encoding.upper()} text. "
-            "Save the file as UTF-8."
+            f"{path}, line {_line(before, len(before))}: this is not {encoding.upper()} text. Save the file as UTF-8."
         ) from None
 
 
@@ -125,9 +124,7 @@ def _parse_json(path: Path, text: str) -> Any:
         return jsonc.loads(text)
     except json.JSONDecodeError as error:
         if not error.doc.strip():
-            raise ConfigError(
-                f'{path}, line 1: the file is empty. Start with {{"mcpServers": {{}}}}.'
-            ) from None
+            raise ConfigError(f'{path}, line 1: it has only comments. Add {{"mcpServers": {{}}}}.') from None
         at = min(error.pos, len(text.rstrip()))
         column = at - max(text.rfind("\n", 0, at), text.rfind("\r", 0, at))
         raise ConfigError(f"{path}, line {_line(text, at)}, column {column}: {_json_cause(error)}.") from None
@@ -149,13 +146,21 @@ def _parse_toml(path: Path, text: str) -> Any:
         cause, _, place = str(error).partition(" (at ")
         if not place.startswith("line"):
             place = f"line {_line(text, len(text.rstrip()))}"
-        cause = "a key is a duplicate; keep one" if cause.startswith("Cannot overwrite") else cause
+        line = re.split(r"\r\n?|\n", text)[int(re.findall(r"\d+", place)[0]) - 1]
+        if cause.startswith("Cannot overwrite"):
+            cause = "a key is a duplicate; keep one"
+        elif odd := re.search(r"[\u00a0\u202f\u2018\u2019\u201c\u201d]", line):
+            cause += f". The line has a no-break space or a curly quote (U+{ord(odd[0]):04X}); type it anew"
         raise ConfigError(f"{path}, {place.rstrip(')')}: not valid TOML: {cause}.") from None
 
 
 def parse(path: Path, raw: bytes) -> Document:
     """The content says which format it is. The name decides only where the content cannot."""
     text, encoding, mark = decode(path, raw)
+    if not text.strip():
+        raise ConfigError(f"{path}, line 1: the file is empty. Restore it, or write your servers in it.")
+    if text.lstrip().startswith("```"):
+        raise ConfigError(f"{path}, line 1: the file has a Markdown code fence. Remove the lines with ```.")
     is_toml = bool(_TOML_START.match(text)) or (path.suffix == ".toml" and not text.lstrip().startswith("{"))
     try:
         data = _parse_toml(path, text) if is_toml else _parse_json(path, text)
@@ -179,6 +184,6 @@ def nearest(word: str, choices: Sequence[str], cutoff: float = 0.6) -> str | Non
     def bare(text: str) -> str:
         return re.sub(r"[\W_]", "", text[:100].lower())
 
-    by_bare = {bare(choice): choice for choice in choices}
+    by_bare = {bare(choice): choice for choice in reversed(choices)}
     close = difflib.get_close_matches(bare(word), by_bare, n=1, cutoff=cutoff)
     return by_bare[close[0]] if close else None

@@ -36,11 +36,10 @@ def check_url(url: str) -> None:
 def check_headers(headers: Mapping[str, str]) -> None:
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
-            raise Unusable(
-                "a header's name is empty, or holds a space or another character that HTTP forbids"
-            )
-        if re.search(r"[^\t -~]", value):
-            raise Unusable(f'the header "{name}" holds a line break or another character that HTTP forbids')
+            raise Unusable("a header's name is empty, or holds a space or another character that HTTP forbids")
+        if odd := re.search(r"[^\t -~]", value):
+            what = "a line break" if odd[0] in "\r\n" else f"the character U+{ord(odd[0]):04X}"
+            raise Unusable(f'the header "{name}" holds {what}, which HTTP forbids')
 
 
 def check_process(command: Sequence[str], env: Mapping[str, str]) -> None:
@@ -60,9 +59,7 @@ def included_files(form: JsonObject, scope: Scope) -> list[Path]:
 
 
 def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
-    env = {
-        name: scope.expand(f"${{env:{name}}}") for name in form.get("env_vars", ()) if name in scope.environ
-    }
+    env = {name: scope.expand(f"${{env:{name}}}") for name in form.get("env_vars", ()) if name in scope.environ}
     if "envFile" in form:
         path = scope.path(form["envFile"])
         env |= (from_file := variables.parse_env_file(path, scope.text_of(path)))

@@ -21,9 +21,9 @@ _OUR_FLAGS = ("trust_annotations", "inherit_env", "pin")
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse"} | dict.fromkeys(
     ("http", "streamablehttp", "streamable", "remote"), "http"
 )
-_OAUTH_KEYS = {
-    key.replace("_", ""): key for key in ("client_id", "client_secret", "scopes", "redirect_uri")
-} | {"scope": "scopes"}
+_OAUTH_KEYS = {key.replace("_", ""): key for key in ("client_id", "client_secret", "scopes", "redirect_uri")} | {
+    "scope": "scopes"
+}
 
 
 def flattened(body: JsonObject) -> JsonObject:
@@ -97,13 +97,11 @@ def transport_of(body: JsonObject, dialect: Dialect) -> str:
     has_url = any(key in body for key in URL_KEYS)
     written = next((body[key] for key in ("type", "transportType", "transport") if key in body), None)
     if isinstance(written, str):
-        transport = _TRANSPORTS.get(written.lower().replace("-", "").replace("_", ""))
+        transport = _TRANSPORTS.get(re.sub(r"[\s_-]", "", written.lower()))
         if transport is None:
             raise Unusable(f'its type "{written[:40]}" is not supported. Use "stdio", "http" or "sse"')
         if not ("command" in body if transport == "stdio" else has_url):
-            raise Unusable(
-                f'its type is "{written}", and it has no "{"command" if transport == "stdio" else "url"}"'
-            )
+            raise Unusable(f'its type is "{written}", and it has no "{"command" if transport == "stdio" else "url"}"')
         return transport
     if "command" in body and has_url:
         raise Unusable('it has both a "command" and a "url". Keep one, or say which with "type"')
@@ -174,7 +172,7 @@ def _conduct(body: JsonObject) -> JsonObject:
         ("startup_timeout_sec", 1),
     ):
         if key in body and not (is_number(body[key]) and 0 <= body[key] < 10**9):
-            raise Unusable(f'"{key}" must be a number that is not negative')
+            raise Unusable(f'"{key}" must be a number, without quotes, that is not negative')
         if body.get(key):
             form["startup_timeout_sec"] = body[key] * seconds
     if "protocolEra" in body:

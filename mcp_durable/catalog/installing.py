@@ -39,9 +39,7 @@ def _movable(entry: Listed, dialect: Dialect, plan: Plan) -> JsonObject:
     """The entry in our form, if the proxy can reach the server as the client did."""
     form = entry_form.translate(entry, dialect)
     if held := next(filter(None, map(variables.editor_held, entry_form.templates(form))), None):
-        raise Unusable(
-            f"the editor holds its secret {held}. Use ${{env:NAME}} in its place, and install again"
-        )
+        raise Unusable(f"the editor holds its secret {held}. Use ${{env:NAME}} in its place, and install again")
     if form.get("oauth", False) is not False:
         raise Unusable("the editor holds its OAuth login. Use `servers import` and `login` for it instead")
     if form.get("url", "").startswith("https:") and not {"headers", "oauth"} & form.keys():
@@ -59,9 +57,7 @@ def wrap_each(document: Document, dialect: Dialect, proxy: Proxy) -> Plan:
                 body = wrappers.wrapped(entry.name, entry.body, dialect, proxy)
             elif os.path.isabs(serve.before[0]) and not os.path.exists(serve.before[0]) and serve.is_direct:
                 words = entry_form.command_of(entry_form.flattened(entry.body))  # we have moved since
-                body = wrappers.with_command(
-                    entry.body, [*proxy.program, *words[len(serve.before) :]], dialect
-                )
+                body = wrappers.with_command(entry.body, [*proxy.program, *words[len(serve.before) :]], dialect)
             else:
                 plan.skipped.append(Skipped(entry.name, "it already goes through mcp-durable", fault=False))
                 continue
@@ -131,8 +127,7 @@ def merge(document: Document, dialect: Dialect, proxy: Proxy, user_catalog: Path
     """The entries move to a catalog of their own, which is served after the user's."""
     if object_at(document.data, "mcp").get("allowed") or document.data.get("allowMCPServers"):
         raise ConfigError(
-            f"{document.path} allows servers by name, so it would not start a merged entry. "
-            "Install without --merge."
+            f"{document.path} allows servers by name, so it would not start a merged entry. Install without --merge."
         )
     plan, data = Plan(document), copy.deepcopy(document.data)
     for section in dialects.sections(document):

@@ -81,9 +81,7 @@ def _read(
     named = tuple(Path(os.path.abspath(workspace / path)) for path in configs)
     reading = _Reading(home, workspace, os.environ if environ is None else environ, named)
     reading.watched += named or [user_catalog(home)]
-    reading.sources += [
-        Source(documents.read(path)) for path in reading.watched if named or os.path.lexists(path)
-    ]
+    reading.sources += [Source(documents.read(path)) for path in reading.watched if named or os.path.lexists(path)]
     if not named:
         reading.trust = "user"
         if search:
@@ -144,9 +142,7 @@ def _without_proxy(entry: ServerEntry, reading: _Reading) -> ServerEntry:
     if not serve.is_plain_wrapper or theirs - ours or own_journal:
         return entry
     transport: Literal["http", "sse"] = "sse" if "--sse" in serve.options else "http"
-    form = entries.command_line_form(
-        serve.command, serve.option("--url"), serve.options.get("--header", ()), transport
-    )
+    form = entries.command_line_form(serve.command, serve.option("--url"), serve.options.get("--header", ()), transport)
     scope = Scope({**reading.environ, **entry.env}, reading.workspace, reading.workspace)
     inner = entries.resolve(entry.name, entry.identity, form, scope)
     unwrapped = replace(
@@ -237,9 +233,7 @@ def wrap(
         entry,
         name=name or entries.derived_name(entry),
         identity=entries.wrapped_identity(name, entry),
-        credential_origin=tuple(
-            each.replace("catalog:", "command_line:") for each in entry.credential_origin
-        ),
+        credential_origin=tuple(each.replace("catalog:", "command_line:") for each in entry.credential_origin),
     )
     return Catalog(
         servers={entry.name: entry},

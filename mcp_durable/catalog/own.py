@@ -16,14 +16,12 @@ def opened(path: Path) -> Document:
     """An empty catalog where there is no file yet."""
     raw = documents.read_bytes(path) if os.path.exists(path) else b""
     if not raw.strip():
-        raw = b"" if path.suffix == ".toml" else rewriting.new_json({"mcpServers": {}})
+        raw = b"[mcpServers]\n" if path.suffix == ".toml" else rewriting.new_json({"mcpServers": {}})
     document = documents.parse(path, raw)
     dialects.check_top_keys(document)
     dialect = dialects.recognise(document)
-    if dialect.syntax != "braces" or dialects.sections(document) == [()]:
-        raise ConfigError(
-            f"{path} is a client's own file ({dialect.name}). Name a catalog of ours with --catalog."
-        )
+    if dialect.syntax == "none" or dialects.sections(document)[:1] not in ([], [("mcpServers",)]):
+        raise ConfigError(f"{path} is a client's own file ({dialect.name}). Name a catalog of ours with --catalog.")
     return document
 
 

@@ -128,9 +128,7 @@ def _remote(remote: JsonObject) -> JsonObject:
 def entry_of(server: JsonObject, *, prefer_remote: bool = False) -> JsonObject:
     """The first package that can be run, or else the first remote."""
     packages = [(_package, each) for each in _objects(server, "packages")]
-    remotes = [
-        (_remote, each) for each in sorted(_objects(server, "remotes"), key=lambda r: r.get("type") == "sse")
-    ]
+    remotes = [(_remote, each) for each in sorted(_objects(server, "remotes"), key=lambda r: r.get("type") == "sse")]
     reasons = []
     for build, option in remotes + packages if prefer_remote else packages + remotes:
         try:

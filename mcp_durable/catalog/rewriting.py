@@ -168,9 +168,7 @@ def reverted(before: str, after: str, current: str) -> str | None:
         return before
     old, new, now = (text.splitlines(keepends=True) for text in (before, after, current))
     intact = difflib.SequenceMatcher(None, new, now).get_matching_blocks()
-    for kind, start, end, old_start, old_end in reversed(
-        difflib.SequenceMatcher(None, new, old).get_opcodes()
-    ):
+    for kind, start, end, old_start, old_end in reversed(difflib.SequenceMatcher(None, new, old).get_opcodes()):
         if kind != "equal":
             shift = next((b - a for a, b, size in intact if size and a <= start and end <= a + size), None)
             if shift is None:

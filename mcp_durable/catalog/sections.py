@@ -21,10 +21,7 @@ _MERGED_OBJECTS = ("telemetry", "retention", "rate_limit")
 
 
 def _spelled(path: KeyPath) -> str:
-    steps = (
-        f"[{key}]" if isinstance(key, int) else f".{key}" if key.isidentifier() else f'["{key}"]'
-        for key in path
-    )
+    steps = (f"[{key}]" if isinstance(key, int) else f".{key}" if key.isidentifier() else f'["{key}"]' for key in path)
     return "durable" + "".join(steps)
 
 
@@ -68,9 +65,7 @@ def _merged(earlier: JsonObject, later: JsonObject) -> JsonObject:
     merged = earlier | later
     for key in (*_MERGED_OBJECTS, "tools"):
         if isinstance(earlier.get(key), dict) and isinstance(later.get(key), dict):
-            merged[key] = (
-                merge_rules(earlier[key], later[key]) if key == "tools" else earlier[key] | later[key]
-            )
+            merged[key] = merge_rules(earlier[key], later[key]) if key == "tools" else earlier[key] | later[key]
     return merged
 
 
@@ -84,9 +79,7 @@ def _models(annotation: Any) -> Iterator[type[BaseModel]]:
 def _keys_at(location: KeyPath) -> list[str]:
     models: list[type[BaseModel]] = [Settings]
     for previous, key in zip((None, *location), location, strict=False):
-        fields = [
-            model.model_fields[key] for model in models if key in model.model_fields and isinstance(key, str)
-        ]
+        fields = [model.model_fields[key] for model in models if key in model.model_fields and isinstance(key, str)]
         if fields and previous != "tools":
             models = [model for field in fields for model in _models(field.annotation)]
     return [name for model in models for name in model.model_fields]
@@ -107,13 +100,13 @@ def _cause(error: ErrorDetails, path: KeyPath) -> str:
     key = str(error["loc"][-1]) if error["loc"] else ""
     if error["type"] == "extra_forbidden":
         keys = _keys_at(error["loc"][:-1])
-        hint = (
-            f'Did you mean "{meant}"?' if (meant := nearest(key, keys, 0.5)) else f"Use: {', '.join(keys)}."
-        )
+        hint = f'Did you mean "{meant}"?' if (meant := nearest(key, keys, 0.5)) else f"Use: {', '.join(keys)}."
         return f'unknown key "{key}" in {_spelled(path[:-1])}. {hint}'
     if error["type"] == "missing":
         return f'{_spelled(path)} needs the key "{key}".'
     message = re.sub(r"^Value error, | or instance of \w+", "", error["msg"]).replace("dictionary", "object")
+    if error["type"] == "int_type" and key == "int":  # the first half of "an integer or a float"
+        message = "it should be a number, without quotes"
     return f"{_spelled(path)}: {message.replace('Input should', 'it should')}."
 
 

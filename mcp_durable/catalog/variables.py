@@ -53,6 +53,8 @@ def translate(text: str, syntax: Syntax, *, argument: bool = False, childs: Coll
         return _OPENCODE.sub(lambda found: f"${{{found[1]}}}" if found[1] else "$${", text)
     if syntax == "shell":
         text = _BARE.sub(lambda found: _bare(found, argument=argument), text)
+    elif syntax == "braces" and not argument:  # nothing else in a small Gemini file may say that it is one
+        text = re.sub(r"^(Bearer )?\$([A-Z_][A-Z\d_]*)$", r"\1${\2:-$\2}", text)
 
     def keep_for_child(found: re.Match[str]) -> str:
         inside = found[1] or ""

@@ -108,9 +108,7 @@ def open_pinned(path: Path, pin: JsonObject) -> Source | Skipped | None:
         return _untrusted(path, own, "this workspace catalog is not trusted")
     if changed := [name for name in pin if _digest(contents[name]) != pin[name]]:
         which = "it" if str(path) in changed else changed[0]
-        return _untrusted(
-            path, own, f"this workspace catalog is not trusted: {which} has changed since `trust`"
-        )
+        return _untrusted(path, own, f"this workspace catalog is not trusted: {which} has changed since `trust`")
 
     def read(included: Path) -> bytes:
         if (content := contents.get(str(included))) is None:

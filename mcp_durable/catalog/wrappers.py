@@ -83,9 +83,7 @@ def _remote_arguments(flat: JsonObject) -> tuple[list[str], dict[str, str], list
     arguments = ["--url", handed_over("url", url) if private else url]
     written = object_at(flat, "requestInit", "headers") | object_at(flat, "headers")
     written |= object_at(flat, "http_headers")
-    headers = {
-        name: handed_over(f"header_{name}", value) for name, value in written.items() if value is not None
-    }
+    headers = {name: handed_over(f"header_{name}", value) for name, value in written.items() if value is not None}
     headers |= {name: f"${{{variable}:-}}" for name, variable in object_at(flat, "env_http_headers").items()}
     forwarded = list(object_at(flat, "env_http_headers").values())
     if bearer := flat.get("bearer_token_env_var"):
@@ -103,9 +101,7 @@ def wrapped(name: str, body: JsonObject, dialect: Dialect, proxy: Proxy) -> Json
     if transport == "stdio":
         return with_command(body, proxy.serve("--name", name, "--", *entry_form.command_of(flat)), dialect)
     arguments, env, forwarded = _remote_arguments(flat)
-    body = with_command(
-        body, proxy.serve("--name", name, *arguments, *["--sse"] * (transport == "sse")), dialect
-    )
+    body = with_command(body, proxy.serve("--name", name, *arguments, *["--sse"] * (transport == "sse")), dialect)
     holder = _holder(body)
     for key in (*_REMOTE_KEYS, *_CODEX_REMOTE_KEYS):
         holder.pop(key, None)
@@ -152,9 +148,7 @@ def unwrapped(body: JsonObject, serve: proxies.Serve, dialect: Dialect) -> JsonO
     return body
 
 
-def merged_entry(
-    words: Sequence[str], needs: Sequence[str], env: Mapping[str, str], dialect: Dialect
-) -> JsonObject:
+def merged_entry(words: Sequence[str], needs: Sequence[str], env: Mapping[str, str], dialect: Dialect) -> JsonObject:
     """A client passes on few variables by itself, so this entry asks it for those that the servers read."""
     body: JsonObject = {}
     if dialect.name in ("claude-code", "vscode", "cline", "inspector", "opencode"):

@@ -52,9 +52,7 @@ def _file(options: Options, client: str, file: str | None) -> Path:
     usual = clients.default_file(client, platform=sys.platform, user_home=Path.home(), environ=os.environ)
     found = [path for path in (usual, *_project_files(client)) if path.exists()]
     if not found:
-        raise ConfigError(
-            f"{usual} does not exist. Add a server in {client} first, or name its file with --file."
-        )
+        raise ConfigError(f"{usual} does not exist. Add a server in {client} first, or name its file with --file.")
     return found[0]
 
 
@@ -77,9 +75,7 @@ def _secrets(document: Document, dialect: dialects.Dialect) -> Iterator[str]:
 
 def _diff(before: Document, after: Document, dialect: dialects.Dialect) -> str:
     name = str(before.path)
-    lines = difflib.unified_diff(
-        before.text.splitlines(), after.text.splitlines(), name, name, n=1, lineterm=""
-    )
+    lines = difflib.unified_diff(before.text.splitlines(), after.text.splitlines(), name, name, n=1, lineterm="")
     header, changes = (text := "\n".join(lines)).partition("\n@@")[0], text[text.find("\n@@") :]
     secrets = (*_secrets(before, dialect), *_secrets(after, dialect), *credentials.in_text(changes))
     return header + redacted(changes, credentials.worth_hiding(secrets))
@@ -116,11 +112,7 @@ def _report(
     if backup:
         say(f"{verb.capitalize()} {names} in {before.path}.\nBackup: {backup}")
     else:
-        say(
-            f"Dry run: nothing was written. To be {verb}: {names}."
-            if diff
-            else f"Nothing to change in {before.path}."
-        )
+        say(f"Dry run: nothing was written. To be {verb}: {names}." if diff else f"Nothing to change in {before.path}.")
     for note in notes:
         say(f"Note: {note}")
 
@@ -134,14 +126,12 @@ def _install_notes(plan: Plan, proxy: Proxy) -> list[str]:
         for name in plan.may_need_login
     ]
     notes += [
-        f"the servers move to {path}. Their tools become server__tool, "
-        "so the client's permission rules need renaming."
+        f"the servers move to {path}. Their tools become server__tool, so the client's permission rules need renaming."
         for path in plan.catalogs
     ]
     if plan.changed and any(part.startswith("archive-v") for part in Path(proxy.program[0]).parts):
         notes.append(
-            "this command runs from uv's cache, which may be cleared. "
-            "Run `uv tool install`, then install again."
+            "this command runs from uv's cache, which may be cleared. Run `uv tool install`, then install again."
         )
     return notes
 
@@ -172,9 +162,7 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
             backup = Backups(options.home, path).replace(document, plan.document, installing=True)
     notes = _install_notes(plan, proxy)
     if plan.changed and "durable" in document.data:
-        notes.append(
-            f'the "durable" settings in this file do not apply. Move them to {user_catalog(options.home)}.'
-        )
+        notes.append(f'the "durable" settings in this file do not apply. Move them to {user_catalog(options.home)}.')
     _report(options, client, document, plan, backup, "wrapped", notes)
 
 

@@ -74,7 +74,7 @@ def list_servers(options: Options, catalog: str | None) -> None:
     if catalog:
         options = replace(options, configs=(*options.configs, _target(options, catalog)))
     loaded = options.catalog()
-    found = [_listed(entry) for entry in loaded.servers.values()]
+    found = [_listed(loaded.servers[name]) for name in sorted(loaded.servers)]
     if options.json:
         print_json({"servers": found, "skipped": [asdict(each) for each in loaded.skipped]})
         return
@@ -140,9 +140,7 @@ def add(
     with files.editing(options.home):
         document = own.opened(path)
         if object_at(document.data, "mcpServers").get(name, form) != form and not force:
-            raise Refusal(
-                f'{path} already has a server "{name}". Pick another name, or use --force.', code="exists"
-            )
+            raise Refusal(f'{path} already has a server "{name}". Pick another name, or use --force.', code="exists")
         own.save(document, {name: form})
     if options.json:
         print_json({"catalog": str(path), "added": [name]})
@@ -227,15 +225,11 @@ def import_servers(
     existing = object_at(own.opened(path).data, "mcpServers")
     for taken in [each for each in forms if each in existing and not force]:
         differs = existing[taken] != forms.pop(taken)
-        reason = (
-            "the catalog has another of this name. Use --force" if differs else "the catalog already has it"
-        )
+        reason = "the catalog has another of this name. Use --force" if differs else "the catalog already has it"
         skipped.append(Skipped(taken, reason, fault=differs))
     previews, show = [_preview(*each) for each in forms.items()], warn if options.json else say
     for each in previews:
-        unset = [
-            f"needs the variable {variable}, which is not set here" for variable in each["unset_variables"]
-        ]
+        unset = [f"needs the variable {variable}, which is not set here" for variable in each["unset_variables"]]
         show(f"{each['name']}: " + "\n    ".join([*each["does"], *unset]))
     for skip in skipped:
         show(printable(f"Skipped {skip.name}: {skip.reason}"))

@@ -67,9 +67,7 @@ def _review(document: Document, root: Path) -> tuple[JsonObject, JsonObject]:
         "file": str(document.path),
         "servers": servers,
         "files": [str(each) for each in dict.fromkeys(included)],
-        "settings": redacted(written, credentials.worth_hiding(credentials.in_text(written)))
-        if settings
-        else None,
+        "settings": redacted(written, credentials.worth_hiding(credentials.in_text(written))) if settings else None,
     }
     return report, workspace.pin_of(document, included)
 
