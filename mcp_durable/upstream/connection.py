@@ -58,9 +58,7 @@ class Unsent:
 class Request:
     """The exchange of a request on a connection."""
 
-    def __init__(
-        self, connection: "Connection", request_id: int, method: str, listener: Listener | None
-    ) -> None:
+    def __init__(self, connection: "Connection", request_id: int, method: str, listener: Listener | None) -> None:
         self.answer: asyncio.Future[JsonObject] = connection.loop.create_future()
         self.id = request_id
         self.method = method
@@ -132,9 +130,7 @@ class Connection(ABC):
             self.post(messages.notification("notifications/initialized"))
 
     def withdraw(self, request: Request, reason: str) -> None:
-        self.post(
-            messages.notification("notifications/cancelled", {"requestId": request.id, "reason": reason})
-        )
+        self.post(messages.notification("notifications/cancelled", {"requestId": request.id, "reason": reason}))
 
     def released(self, request: Request) -> None:  # noqa: B027
         """The request has its outcome."""
@@ -264,9 +260,7 @@ class Connection(ABC):
         elif isinstance(error, dict) or (error is None and "result" in message):
             del self.pending[request.id]
             if not request.answer.done():
-                request.answer.set_result(
-                    {"result": message["result"]} if error is None else {"error": error}
-                )
+                request.answer.set_result({"result": message["result"]} if error is None else {"error": error})
             self._release(request)
         elif "jsonrpc" in message:
             self.lose(request, "answered with neither a result nor a JSON-RPC error")
@@ -292,9 +286,7 @@ class Connection(ABC):
             self.lose(origin, "sent an answer that cannot be read")
             return
         self._unclaimed += 1
-        self._suspects.update(
-            key for key, each in self.pending.items() if each.left and each.method != LISTEN
-        )
+        self._suspects.update(key for key, each in self.pending.items() if each.left and each.method != LISTEN)
         self._convict()
 
     def _convict(self) -> None:
@@ -310,9 +302,7 @@ class Connection(ABC):
         if origin is not None:
             return origin if origin.listener and origin.open and origin.method != LISTEN else None
         task_id = _task_of(params)
-        heard = [
-            each for each in self.pending.values() if each.listener and each.left and each.method != LISTEN
-        ]
+        heard = [each for each in self.pending.values() if each.listener and each.left and each.method != LISTEN]
         heard = [each for each in heard if task_id is not None and each.task_id == task_id] or heard
         if len(heard) == 1:
             return heard[0]

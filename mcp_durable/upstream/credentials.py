@@ -1,18 +1,145 @@
-"""The credentials that go with each HTTP request to one upstream, for one principal."""
+"""The access token that goes with each HTTP request to one upstream, for one principal.
 
+A worker only uses and refreshes tokens. Getting them is for `mcp-durable login`, and a worker sees a new
+login at its next request.
+"""
+
+import asyncio
+import re
+import shlex
+import time
 from pathlib import Path
 
+from mcp_durable.catalog.entries import wrapped_identity
 from mcp_durable.catalog.model import ServerEntry
-from mcp_durable.upstream.contract import LoginRequired, NotSent
+from mcp_durable.core.plain import printable
+from mcp_durable.upstream.contract import LoginRequired, NotSent, TokenRenewed
+from mcp_durable.upstream.tokens import LOCAL, Login, TokenFile
+
+_CALLER_PATIENCE = 10.0
+_PAUSE_AFTER_FAULT = 1.0
+
+
+def uses_oauth(entry: ServerEntry) -> bool:
+    has_own = any(name.lower() == "authorization" for name in entry.headers)
+    return entry.transport != "stdio" and entry.oauth is not None and not has_own
 
 
 class Credentials:
     def __init__(self, home: Path, entry: ServerEntry, principal: str) -> None:
         self.entry = entry
         self.secrets: tuple[str, ...] = ()
+        """The tokens last used, to be blanked out of whatever a server says."""
+        self._name = printable(entry.name)
+        self._principal = principal
+        self._file = TokenFile(home, entry, principal) if uses_oauth(entry) else None
+        self._refresh: asyncio.Future[NotSent | None] | None = None
+        self._fault: tuple[float, str, NotSent] | None = None
+        """When the refresh of which token last failed, and how."""
+        self._unproven: str | None = None
+        """A token that we got after a refusal, and that the upstream has not yet accepted."""
 
     async def token(self) -> str | None:
-        return None
+        """`None` when nobody has logged in. Raises `LoginRequired`, or `NotSent` for a passing fault."""
+        login = self._read()
+        if login is not None and login.expired(nearly=True):
+            fault = await self._renew(login)
+            if fault is None:
+                login = self._read()
+            elif login.expired():
+                raise fault
+        return login.access_token if login else None
+
+    def accepted(self, token: str | None) -> None:
+        if token == self._unproven:
+            self._unproven = None
 
     async def refused(self, token: str | None, status: int, challenge: str) -> NotSent:
-        return LoginRequired(f"Server {self.entry.name} answered HTTP {status}. Check its credentials.")
+        """What to make of a 401, or of a 403 for a missing scope."""
+        if self._file is None:
+            return LoginRequired(
+                f'Server {self._name} refused its credentials (HTTP {status}). Correct the "headers" in its entry.'
+            )
+        if status == 403:
+            found = re.search(r'\bscope=(?:"([^"]*)"|([^\s,]+))', challenge[:2000])
+            scopes = (found[1] or found[2] or "").split() if found else []
+            return self._log_in("needs more permissions than the login gave", scopes)
+        login = self._read()
+        if login is None:
+            return self._log_in("needs a login")
+        if login.access_token == token:
+            if token == self._unproven:
+                return self._log_in("refused a token that had just been refreshed")
+            if fault := await self._renew(login):
+                return fault
+            login = self._read()
+            self._unproven = login.access_token if login else None
+        return TokenRenewed(
+            f"Server {self._name} refused an access token, which has now been replaced. Make the request again."
+        )
+
+    def _read(self) -> Login | None:
+        try:
+            login = self._file.read() if self._file else None
+        except OSError as error:
+            raise NotSent(f"The login for server {self._name} cannot be read: {error}.") from None
+        if login is not None and login.access_token not in self.secrets:
+            self.secrets = (*self.secrets[-1:], login.access_token)
+        return login
+
+    def _log_in(self, predicate: str, scopes: list[str] | None = None) -> LoginRequired:
+        words = [self.entry.name]
+        if self.entry.identity in (wrapped_identity(name, self.entry) for name in (None, self.entry.name)):
+            words += ["--url", "ITS_URL"]  # no catalog knows it by name, and the URL may hold a secret
+        if not self._principal.startswith(LOCAL):
+            words += ["--principal", self._principal]
+        words += [word for scope in scopes or () for word in ("--scope", scope)]
+        command = printable(shlex.join(words))
+        return LoginRequired(f"Server {self._name} {predicate}. In a terminal, run mcp-durable login {command}")
+
+    async def _renew(self, stale: Login) -> NotSent | None:
+        if not stale.renewable:
+            return self._log_in("needs a new login, because the last one has expired")
+        if self._fault is not None:
+            at, token, fault = self._fault
+            if token == stale.access_token and time.monotonic() - at < _PAUSE_AFTER_FAULT:
+                return type(fault)(fault.message)
+        if self._refresh is None or self._refresh.done():
+            # In a thread, which no cancel can interrupt between the rotation and its record.
+            self._refresh = asyncio.get_running_loop().run_in_executor(None, self._exchange, stale)
+        done, _ = await asyncio.wait([self._refresh], timeout=_CALLER_PATIENCE)
+        return done.pop().result() if done else self._passing("it is taking too long")
+
+    def _passing(self, cause: object) -> NotSent:
+        return NotSent(
+            f"The login for server {self._name} could not be refreshed just now: {cause}. Try again shortly; "
+            "no new login is needed."
+        )
+
+    def _exchange(self, stale: Login) -> NotSent | None:
+        from mcp_durable.wire import sdk
+
+        assert self._file is not None
+        fault: NotSent
+        try:
+            with self._file.locked():
+                login = self._file.read()
+                if login is None or login.revoked:
+                    return self._log_in("needs a new login, because the last one has ended")
+                if login != stale:
+                    return None  # another process was first
+                # Proves that the file can be written, before the only refresh token is spent.
+                self._file.write(login)
+                try:
+                    self._file.write(Login(asyncio.run(sdk.refresh(self.entry, login.tokens))))
+                except sdk.OAuthFault as error:
+                    if error.reason == "invalid_grant" and not error.passing:
+                        self._file.write(Login(login.tokens, revoked=True))
+                    raise
+                return None
+        except sdk.OAuthFault as error:
+            fault = self._passing(error) if error.passing else self._log_in(f"needs a new login ({error})")
+        except OSError as error:
+            fault = self._passing(error)
+        self._fault = (time.monotonic(), stale.access_token, fault)
+        return fault

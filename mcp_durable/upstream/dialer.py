@@ -83,7 +83,7 @@ class Dialer:
         clues = self.connection.clues() if self.connection else ""
         return NotSent(
             f"Server {printable(self._entry.name)} did not answer the handshake within {limit}. Check that "
-            f"it is an MCP server; if it is only slow, raise its startup_timeout.{clues}"
+            f"it is an MCP server; if it is only slow, raise its startup_timeout_sec.{clues}"
         )
 
     async def _either_transport(self, listener: Listener) -> tuple[Connection, Peer]:
@@ -117,11 +117,13 @@ class Dialer:
         era, client = self._entry.era, self._client
         if era == "legacy":
             return handshake.initialize(connection, client)
-        if era == "modern" or self._modern:
+        if era == "modern":
             return handshake.discover(connection, client)
+        if self._modern:
+            return handshake.in_turn(connection, client, handshake.discover, handshake.initialize)
         if self._modern is None and client and client.modern and transport != "sse":
             return handshake.modern_first(connection, client)
-        return handshake.legacy_first(connection, client)
+        return handshake.in_turn(connection, client, handshake.initialize, handshake.discover)
 
     async def _open(self, transport: str) -> Connection:
         if transport == "stdio":

@@ -1,12 +1,15 @@
 """Finding out which era an upstream speaks, and what it offers."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream.connection import Connection, Request
-from mcp_durable.upstream.contract import ClientProfile, LoginRequired, NotSent, Peer, Refused, TokenRenewed
+from mcp_durable.upstream.contract import AnswerLost, ClientProfile, LoginRequired, NotSent, Peer, Refused, TokenRenewed
 from mcp_durable.wire import revisions
+
+Greeting = Callable[[Connection, ClientProfile | None], Awaitable[Peer]]
 
 PROBE_PATIENCE = 1.0
 """Some legacy servers never answer a method that they do not know."""
@@ -41,9 +44,7 @@ def dressed(params: JsonObject, client: ClientProfile | None, *, modern: bool) -
 
 def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
     """The client's own, less tasks: we do not relay a task that an upstream starts on the client."""
-    declared = {
-        key: value for key, value in (client.capabilities if client else {}).items() if key != "tasks"
-    }
+    declared = {key: value for key, value in (client.capabilities if client else {}).items() if key != "tasks"}
     if revisions.TASKS_EXTENSION in object_at(declared, "extensions"):
         others = {k: v for k, v in declared.pop("extensions").items() if k != revisions.TASKS_EXTENSION}
         if others:
@@ -88,9 +89,7 @@ async def _peer(connection: Connection, request: Request) -> Peer:
     return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None)
 
 
-async def initialize(
-    connection: Connection, client: ClientProfile | None, sent: Request | None = None
-) -> Peer:
+async def initialize(connection: Connection, client: ClientProfile | None, sent: Request | None = None) -> Peer:
     request = sent or _send_initialize(connection, client)
     try:
         return await _peer(connection, request)
@@ -107,12 +106,12 @@ async def discover(connection: Connection, client: ClientProfile | None) -> Peer
     return await _peer(connection, _send_discover(connection, client))
 
 
-async def legacy_first(connection: Connection, client: ClientProfile | None) -> Peer:
+async def in_turn(connection: Connection, client: ClientProfile | None, first: Greeting, then: Greeting) -> Peer:
     try:
-        return await initialize(connection, client)
+        return await first(connection, client)
     except (Declined, Refused) as refusal:
         try:
-            return await discover(connection, client)
+            return await then(connection, client)
         except (LoginRequired, TokenRenewed):
             raise
         except DurableError:
@@ -130,9 +129,7 @@ async def modern_first(connection: Connection, client: ClientProfile | None) -> 
     if probe.answer.done() or not _succeeded(hello):
         try:
             peer = await _peer(connection, probe)
-        except (LoginRequired, TokenRenewed):
-            raise
-        except DurableError:
+        except (Declined, Refused, AnswerLost):
             pass
         else:
             if hello is not None:

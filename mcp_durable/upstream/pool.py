@@ -77,13 +77,9 @@ class Pool:
         upstream.start()
         return upstream
 
-    def _choose(
-        self, entry: ServerEntry, principal: str, client: ClientProfile | None, isolation: str
-    ) -> Upstream:
+    def _choose(self, entry: ServerEntry, principal: str, client: ClientProfile | None, isolation: str) -> Upstream:
         for each in self._upstreams:
-            if (each.principal, each.isolation, each.entry) == (principal, isolation, entry) and _serves(
-                each, client
-            ):
+            if (each.principal, each.isolation, each.entry) == (principal, isolation, entry) and _serves(each, client):
                 return each
         spares = [] if isolation else self._take_spares(lambda *whose: whose == (principal, entry))
         upstream = Upstream(

@@ -54,9 +54,7 @@ class SseConnection(web.WebConnection):
         if not peer.modern:
             await self.attempt(messages.notification("notifications/initialized"))
 
-    async def carry(
-        self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None
-    ) -> None:
+    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         async with self.fetch("POST", self._endpoint, web.trace_headers(params), frame, request) as response:
             body = await web.read_refusal(response)
         if not response.is_success:

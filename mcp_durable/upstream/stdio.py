@@ -52,7 +52,8 @@ def environment(entry: ServerEntry, ours: Mapping[str, str], ancestry: str) -> d
     else:
         names = [name for name in _BASICS if name in ours]
     lineage = {"MCP_DURABLE_ANCESTORS": ancestry} if ancestry else {}
-    return {name: ours[name] for name in names} | entry.env | lineage
+    own = {name: value for name, value in entry.env.items() if name != "MCP_DURABLE_ENVELOPE"}
+    return {name: ours[name] for name in names} | own | lineage
 
 
 def _exit_words(status: int) -> str:

@@ -12,7 +12,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream import web
-from mcp_durable.upstream.connection import Request
+from mcp_durable.upstream.connection import LISTEN, Request
 from mcp_durable.upstream.contract import NotSent, Peer
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.wire import headers, messages, revisions
@@ -107,9 +107,7 @@ class StreamableConnection(web.WebConnection):
             self._part_of_renewal.add(request.id)
         super().transmit(request, frame, params, schema)
 
-    async def carry(
-        self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None
-    ) -> None:
+    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         fields = _ACCEPT | web.trace_headers(params)
         if revisions.VERSION in object_at(params, "_meta"):
             fields |= headers.mirrored(request.method, params, schema)
@@ -129,9 +127,7 @@ class StreamableConnection(web.WebConnection):
             self._lost_session(context["mcp-session-id"])
         raise NotSent(self.sentence("did not take the request, because it no longer knows the session"))
 
-    async def _post(
-        self, request: Request, frame: bytes, fields: Mapping[str, str | bytes], *, legacy: bool
-    ) -> bool:
+    async def _post(self, request: Request, frame: bytes, fields: Mapping[str, str | bytes], *, legacy: bool) -> bool:
         """False when the request was turned away for its session."""
         events = self._events(request)
         try:
@@ -141,6 +137,8 @@ class StreamableConnection(web.WebConnection):
                     if "mcp-session-id" in fields and is_stale(response.status_code, body, request.id):
                         return False
                     self.refusal(request, response, body)
+                    if response.status_code == 400 and self.peer:
+                        self._doubt_era(web.parsed(body))
                     return True
                 if request.method == "initialize":
                     named = (v for k, v in response.headers.raw if k.lower() == b"mcp-session-id")
@@ -160,6 +158,17 @@ class StreamableConnection(web.WebConnection):
             await self._resume(request, events, fields.get("mcp-session-id") or self._session)
         self.lose(request, "ended its response without an answer")
         return True
+
+    def _doubt_era(self, refusal: JsonObject) -> None:
+        """A server that was replaced by one of the other era needs a new handshake."""
+        wrong_version = object_at(refusal, "error").get("code") == messages.UNSUPPORTED_VERSION
+        wants_session = self.peer and self.peer.modern and not isinstance(refusal.get("id"), int)
+        if wrong_version or wants_session:
+            self.loop.call_soon(self._end_if_idle, self.sentence("stopped accepting the revision in use"))
+
+    def _end_if_idle(self, why: str) -> None:
+        if not any(each.left and each.method != LISTEN for each in self.pending.values()):
+            self.end(why)
 
     def _events(self, origin: Request | None) -> EventReader:
         def on_event(kind: str, data: bytes) -> None:
@@ -216,8 +225,7 @@ class StreamableConnection(web.WebConnection):
             await self._renew(self)
         except DurableError as error:
             self._session = stale
-            if not any(request.left for request in self.pending.values()):
-                self.loop.call_soon(self.end, error.message)
+            self.loop.call_soon(self._end_if_idle, error.message)
             return error if isinstance(error, NotSent) else NotSent(error.message)
         finally:
             self._renewal = None

@@ -60,9 +60,7 @@ class _Watch:
             for uri in uris or ():
                 tell(listener, "notifications/resources/updated", {"uri": uri})
         if uris and not object_at(params, "notifications").get("resourceSubscriptions"):
-            refusal = RpcError(
-                messages.METHOD_NOT_FOUND, "The server does not report changes to this resource."
-            )
+            refusal = RpcError(messages.METHOD_NOT_FOUND, "The server does not report changes to this resource.")
             self._settle({"error": refusal.error})
         self._settle({"result": {}})
 
@@ -121,9 +119,7 @@ class Subscriptions:
     async def _watch(self, connection: Connection, uri: str) -> JsonObject:
         watch = _Watch(connection, {"resourceSubscriptions": [uri]})
         try:
-            await asyncio.wait(
-                [watch.opened, watch.task], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED
-            )
+            await asyncio.wait([watch.opened, watch.task], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
             if not watch.opened.done():
                 raise AnswerLost(connection.sentence("did not acknowledge the subscription"))
             outcome = watch.opened.result()

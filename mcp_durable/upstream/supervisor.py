@@ -133,7 +133,7 @@ class Upstream:
                 raise self._why_down()
             with self.hold():
                 done, _ = await asyncio.wait([self._outcome], timeout=max(deadline - self._loop.time(), 0))
-            if not self.up and (not done or self._failure is not None or self._loop.time() >= deadline):
+            if not self.up and (not done or self.supervised):
                 raise self._why_down()
         return self.peer
 
@@ -306,6 +306,8 @@ class Upstream:
             began = self._starting_since = self._loop.time()
             connection, peer = await self._dialer.dial(self._listener_for(self))
             await self._subscriptions.restore(connection, peer)
+            if not connection.usable:
+                raise NotSent(await asyncio.shield(connection.ended))
         except Exception as error:
             if not isinstance(error, NotSent):
                 logger.exception("Starting %s failed unexpectedly", self._name)

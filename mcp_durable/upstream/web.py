@@ -20,7 +20,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import redacted
 from mcp_durable.upstream.connection import Connection, Request
-from mcp_durable.upstream.contract import AnswerLost, NotSent, Refused
+from mcp_durable.upstream.contract import AnswerLost, NotSent, Refused, TokenRenewed
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.wire import headers as wire_headers
 from mcp_durable.wire.events import EventReader
@@ -52,9 +52,7 @@ def new_client(url: str) -> httpx2.AsyncClient:
     target = httpx2.URL(url)
     return httpx2.AsyncClient(
         headers={"User-Agent": f"mcp-durable/{__version__}"},
-        limits=httpx2.Limits(
-            max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_EXPIRY
-        ),
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_EXPIRY),
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
         trust_env=not (target.scheme == "http" and _is_loopback(target.host)),
     )
@@ -140,8 +138,8 @@ class WebConnection(Connection):
 
         async def content(body: bytes) -> AsyncIterator[bytes]:
             if request is not None:
-                if not request.open:
-                    raise asyncio.CancelledError
+                if request.cancelled or not request.open:
+                    raise NotSent(self.sentence("was not sent the request, which was cancelled first"))
                 request.left = True
             yield body
 
@@ -173,6 +171,7 @@ class WebConnection(Connection):
                     if request is not None:
                         request.left = False
                     raise await self._credentials.refused(token, status, challenge)
+                self._credentials.accepted(token)
                 yield response
                 return
 
@@ -215,9 +214,7 @@ class WebConnection(Connection):
     def transmit(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         self._carriers[request.id] = self.spawn(self._guarded(request, frame, params, schema))
 
-    async def _guarded(
-        self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None
-    ) -> None:
+    async def _guarded(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         try:
             await self.carry(request, frame, params, schema)
         except Exception as fault:
@@ -226,9 +223,7 @@ class WebConnection(Connection):
                 self.fail(request, self.fault_error(fault, left=request.left))
 
     @abstractmethod
-    async def carry(
-        self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None
-    ) -> None:
+    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         """Take one request to the upstream. What this raises becomes the request's outcome."""
 
     @abstractmethod
@@ -244,7 +239,10 @@ class WebConnection(Connection):
     async def attempt(self, message: JsonObject) -> None:
         try:
             async with asyncio.timeout(30):
-                await self.deliver(message)
+                try:
+                    await self.deliver(message)
+                except TokenRenewed:
+                    await self.deliver(message)
         except (DurableError, *FAULTS) as fault:
             logger.info("A message was not delivered. %s", self.fault_error(fault, left=False))
 
@@ -252,7 +250,9 @@ class WebConnection(Connection):
         task = self._carriers.pop(request.id, None)
         if task is None or task.done():
             return
-        if request.answer.cancelled() or request.answer.exception() is not None:
+        given_up = request.answer.cancelled() or request.answer.exception() is not None
+        # A task that cancels itself would be interrupted while it closes its socket.
+        if given_up and task is not asyncio.current_task():
             task.cancel()
         else:
             # A response that is read to its end leaves a connection that can be used again.

@@ -27,7 +27,8 @@ class EventReader:
 
     def restart(self) -> None:
         """A new connection begins: forget an event that was cut short."""
-        self._lines = LineReader(Limits(self._limit + _FIELD), self._line, self._long_line, keep_blank=True)
+        longest = Limits(max(self._limit + _FIELD, EDGE))
+        self._lines = LineReader(longest, self._line, self._long_line, keep_blank=True)
         self._after_return = False
         self._first_line = True
         self._id = self.last_id

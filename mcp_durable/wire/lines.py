@@ -54,8 +54,7 @@ class LineReader:
         if self._head is None and self._size - (part or self._buffer).endswith(b"\r") <= self._limit:
             self._buffer += part
             return
-        if self._head is None:
-            self._head = (bytes(self._buffer[:EDGE]) + part[:EDGE])[:EDGE]
+        self._head = ((self._head or bytes(self._buffer[:EDGE])) + part[:EDGE])[:EDGE]
         self._buffer = (self._buffer[-EDGE:] + part[-EDGE:])[-EDGE:]
 
     def _flush(self) -> None:

@@ -1,0 +1,92 @@
+"""One principal's OAuth tokens for one server, in a private file that every worker shares."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+
+LOCAL = "local:"
+"""Begins the principal of this OS user in any workspace. All of those share the user's tokens."""
+
+_LOCK_PATIENCE = 45.0
+_MARGIN = 30.0
+
+
+@dataclass(frozen=True, repr=False)
+class Login:
+    tokens: JsonObject
+    """As the SDK wrote them."""
+    revoked: bool = False
+    """The authorization server said that the refresh token is no good."""
+
+    @property
+    def access_token(self) -> str:
+        return str(self.tokens["access_token"])
+
+    @property
+    def renewable(self) -> bool:
+        return bool(self.tokens.get("refresh_token")) and not self.revoked
+
+    def expired(self, *, nearly: bool = False) -> bool:
+        issued, expires = self.tokens.get("issued_at"), self.tokens.get("expires_at")
+        if not (isinstance(issued, int | float) and isinstance(expires, int | float)):
+            return False
+        return time.time() >= expires - (min(_MARGIN, (expires - issued) / 2) if nearly else 0)
+
+
+class TokenFile:
+    """Readers take no lock, since the file is replaced whole. Writers hold `locked`."""
+
+    def __init__(self, home: Path, entry: ServerEntry, principal: str) -> None:
+        owner = LOCAL if principal.startswith(LOCAL) else principal
+        name = jsontext.digest([owner, entry.url, (entry.oauth or {}).get("client_id")])
+        self.path = home / "tokens" / f"{name}.json"
+
+    def read(self) -> Login | None:
+        """`None` for a damaged file too, which the next login replaces."""
+        try:
+            stored = jsontext.loads(self.path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        tokens = jsontext.object_at(stored, "tokens")
+        if not isinstance(tokens.get("access_token"), str):
+            return None
+        return Login(tokens, stored.get("revoked") is True)
+
+    def write(self, login: Login) -> None:
+        """Synced, because a refresh token that has rotated exists nowhere else."""
+        draft = self.path.with_suffix(".draft")
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(jsontext.encode({"tokens": login.tokens, "revoked": login.revoked}))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+        directory = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Blocks. The kernel frees the lock of a process that dies."""
+        self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        with open(os.open(self.path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise TimeoutError(f"another process has locked {self.path} for too long") from None
+                    time.sleep(0.02)
+            yield

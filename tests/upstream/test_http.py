@@ -1,0 +1,224 @@
+"""What each way for HTTP to fail says about a request, and that none of them sends it twice."""
+
+import asyncio
+import json
+import logging
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent
+from tests.support.proxy import free_port, http_status
+from tests.upstream.kit import MODERN, answer, call, http, outcome, stream, until
+
+pytestmark = pytest.mark.anyio
+
+
+def on_call(respond):
+    return lambda seen, writer: respond(seen) if seen.message.get("method") == "tools/call" else None
+
+
+def error(request_id, message, code=-32000):
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}
+
+
+RESPONSES = {
+    "401": (lambda _: http(401), LoginRequired),
+    "403": (lambda _: http(403), NotSent),
+    "429": (lambda _: http(429, error(None, "Slow down")), NotSent),
+    "413": (lambda _: http(413, b"Too large"), NotSent),
+    "400 with our id": (lambda id: http(400, error(id, "The checkout session has expired")), dict),
+    "404 with our id": (lambda id: http(404, error(id, "Method not found", -32601)), dict),
+    "408": (lambda _: http(408), AnswerLost),
+    "303": (lambda _: http(303, location="/done"), AnswerLost),
+    "500 with our id": (lambda id: http(500, error(id, "Gateway fault")), AnswerLost),
+    "503": (lambda _: http(503), AnswerLost),
+    "504": (lambda _: http(504), AnswerLost),
+    "202 and no stream": (lambda _: http(202), AnswerLost),
+    "empty": (lambda _: http(200), AnswerLost),
+    "a page": (lambda _: http(200, b"<html>"), AnswerLost),
+    "another id": (lambda _: http(200, answer(999)), AnswerLost),
+    "empty stream": (lambda _: stream(), AnswerLost),
+    "cut stream": (lambda id: stream(f'data: {{"id": {id}, "res'), AnswerLost),
+    "not resumable": (lambda _: stream("id: 1\ndata:\n\n"), AnswerLost),
+    "not HTTP": (lambda _: b"connection: close\r\n\r\n", AnswerLost),
+}
+
+
+@pytest.mark.parametrize("case", RESPONSES)
+async def test_a_response_is_an_answer_a_refusal_or_a_loss(world, case):
+    respond, expected = RESPONSES[case]
+    server, entry = await world.scripted(on_call(lambda seen: respond(seen.message["id"])))
+    upstream = await world.ready(entry)
+    assert isinstance(await outcome(call(upstream, "charge")), expected)
+    assert await upstream.ask("ping", {}) == {"result": {}}
+    assert (len(server.calls()), server.sessions) == (1, 1)
+
+
+async def test_an_unreachable_server_is_named_without_its_secrets(world, caplog):
+    caplog.set_level(logging.DEBUG)
+    port = free_port()
+    with pytest.raises(NotSent, match=f"could not be reached at 127.0.0.1:{port}") as raised:
+        await world.ready(world.entry(transport="http", url=f"http://me:hunter2@127.0.0.1:{port}/hunter2"))
+    _, entry = await world.scripted(lambda *_: None, headers={"X-Key": "hunter2\nX-More: 1"})
+    with pytest.raises(NotSent, match="characters that HTTP forbids") as also:
+        await world.ready(entry)
+    assert "hunter2" not in f"{raised.value}{also.value}{caplog.text}"
+
+
+@pytest.mark.parametrize(
+    "refuse",
+    [
+        lambda id: http(404),
+        lambda id: http(400, error(None, "Bad Request: Server not initialized")),
+        lambda id: http(400, error(id, "Bad Request: No valid session ID provided")),
+    ],
+)
+async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refuse):
+    def respond(seen):
+        return refuse(seen.message["id"]) if seen.headers["mcp-session-id"] == "s1" else None
+
+    server, entry = await world.scripted(on_call(respond))
+    upstream = await world.ready(entry)
+    assert await asyncio.gather(*(outcome(call(upstream, "charge")) for _ in range(5))) == [{"result": {}}] * 5
+    assert [each.headers["mcp-session-id"] for each in server.calls()].count("s2") == 5
+    assert (server.sessions, upstream.generation) == (2, 2)
+    assert "mcp-session-id" not in server.calls("initialize")[1].headers
+    assert "new session" in upstream.take_restart_notice()
+    await world.close()
+    assert (server.seen[-1].method, server.seen[-1].headers["mcp-session-id"]) == ("DELETE", "s2")
+
+
+async def test_a_second_stale_session_ends_the_request(world):
+    server, entry = await world.scripted(on_call(lambda _: http(404)))
+    assert isinstance(await outcome(call(await world.ready(entry), "charge")), NotSent)
+    assert len(server.calls()) == 2
+
+
+async def test_a_failed_renewal_is_not_sent_and_the_server_is_found_again(world):
+    broken = set()
+    _, entry = await world.scripted(lambda seen, _: http(404) if seen.message.get("method") in broken else None)
+    upstream = await world.ready(entry)
+    broken |= {"tools/call", "initialize"}
+    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    broken.clear()
+    await until(lambda: upstream.generation == 2)
+    assert "result" in await outcome(call(upstream, "charge"))
+
+
+async def test_a_renewal_spares_a_request_that_is_still_being_answered(world):
+    entry, gate = world.bank(transport="http"), world.proxy.gate()
+    upstream = await world.ready(entry)
+    slow = call(upstream, "charge", {"gate": gate.path})
+    await world.logged("effect")
+    world.proxy.forget_sessions({"url": entry.url})
+    assert "result" in await outcome(call(upstream, "charge"))
+    gate.open()
+    assert "result" in await outcome(slow)
+    assert len(world.ledger.effects()) == 2
+
+
+async def test_a_broken_stream_is_resumed_and_the_request_is_not_resent(world):
+    def respond(seen, _):
+        if seen.message.get("method") == "tools/call":
+            return stream('id: e1\nretry: 10\ndata:\n\nid: e2\ndata: {"cut')
+        if seen.headers.get("last-event-id") == "e1":
+            return stream(f"id: e2\r\ndata: {json.dumps(answer(server.calls()[0].message['id']))}\r\n\r\n")
+        return None
+
+    server, entry = await world.scripted(respond)
+    assert await outcome(call(await world.ready(entry), "charge")) == {"result": {}}
+    assert len(server.calls()) == 1
+
+
+async def test_an_accepted_request_is_answered_on_the_get_stream_or_lost_with_it(world):
+    streams = []
+
+    def respond(seen, writer):
+        if seen.method == "GET":
+            streams.append(writer)
+            return stream().replace(b"connection: close\r\n", b"")
+        return http(202) if seen.message.get("method") == "tools/call" else None
+
+    server, entry = await world.scripted(respond)
+    upstream = await world.ready(entry)
+    first = call(upstream, "charge")
+    await until(lambda: server.calls() and streams)
+    second = call(upstream, "charge")
+    await until(lambda: len(server.calls()) == 2)
+    streams[0].write(f"data: {json.dumps(answer(server.calls()[0].message['id']))}\n\n".encode())
+    assert await outcome(first) == {"result": {}}
+    streams[0].close()
+    assert isinstance(await outcome(second), AnswerLost)
+
+
+async def test_a_redirect_is_followed_only_within_the_origin(world):
+    other, _ = await world.scripted(lambda *_: None)
+    target = "/mcp/"
+
+    def respond(seen, _):
+        return http(307, location=target) if seen.path == "/mcp" else None
+
+    _, entry = await world.scripted(respond, headers={"X-Key": "secret"})
+    upstream = await world.ready(entry)
+    assert "result" in await outcome(call(upstream, "charge"))
+    target = other.url
+    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    assert not other.seen
+
+
+async def test_an_sse_endpoint_on_another_origin_is_not_used(world):
+    other, _ = await world.scripted(lambda *_: None)
+    _, entry = await world.scripted(lambda *_: stream(f"event: endpoint\ndata: {other.url}\n\n"), transport="sse")
+    with pytest.raises(NotSent, match="another origin"):
+        await world.ready(entry)
+    assert not other.seen
+
+
+async def test_a_request_cancelled_before_it_left_never_leaves(world):
+    server, entry = await world.scripted(lambda *_: None)
+    upstream = await world.ready(entry)
+    for turns in range(25):
+        exchange = call(upstream, "charge", {"turns": turns})
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        exchange.cancel("never mind")
+        unsent = isinstance(await outcome(exchange), NotSent)
+        await upstream.ask("ping", {})
+        assert unsent is not any(each.message["params"]["arguments"]["turns"] == turns for each in server.calls())
+
+
+async def test_headers_mirror_the_body(world):
+    upstream = await world.ready(world.bank("--era", "modern", transport="http", headers={"X-Key": "k"}), MODERN)
+    schema = {"properties": {"text": {"type": "string", "x-mcp-header": "Text"}}}
+    meta = {"traceparent": "00-abc", "baggage": "a\r\nX-Evil: 1"}
+    await outcome(call(upstream, "echo", {"text": "é"}, meta=meta, input_schema=schema))
+    wanted = {"mcp-name": "echo", "mcp-param-text": "=?base64?w6k=?=", "traceparent": "00-abc", "x-key": "k"}
+    [received] = world.ledger.entries("received", headers=wanted)
+    assert not {"baggage", "x-evil"} & set(received["headers"])
+
+
+async def test_many_calls_are_in_flight_at_once_and_leave_no_socket(world):
+    entry, before = world.bank("--era", "modern", transport="http"), psutil.Process().num_fds()
+    upstream = await world.ready(entry, MODERN)
+    exchanges = [call(upstream, "echo", {"sleep": 60}) for _ in range(120)]
+    await world.logged("received", 120)
+    for exchange in exchanges:
+        exchange.cancel("enough")
+    await world.logged("cancelled", 120)
+    await world.close()
+    await until(lambda: psutil.Process().num_fds() <= before)
+
+
+@pytest.mark.parametrize(("before", "after"), [("modern", "legacy"), ("legacy", "modern")])
+async def test_a_server_that_is_replaced_by_one_of_the_other_era_is_followed(world, before, after):
+    entry = world.bank("--era", before, transport="http")
+    upstream = await world.ready(entry, MODERN)
+    psutil.Process(world.ledger.entries("started")[0]["pid"]).kill()
+    await until(lambda: http_status(entry.url, "/") is None)
+    world.bank("--era", after, "--port", urlsplit(entry.url).port, transport="http")
+    await outcome(call(upstream, "charge"))
+    await until(lambda: upstream.generation == 2)
+    assert "result" in await outcome(call(upstream, "charge"))
+    assert len(world.ledger.effects()) == 1

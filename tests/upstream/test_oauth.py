@@ -1,0 +1,218 @@
+"""Logging in, refreshing and logging out, against an authorization server with rotating refresh tokens."""
+
+import asyncio
+import json
+import stat
+import sys
+import threading
+import urllib.request
+
+import pytest
+
+from mcp_durable.catalog.loading import wrap
+from mcp_durable.core.errors import DurableError
+from mcp_durable.upstream.contract import LoginRequired, NotSent, TokenRenewed
+from mcp_durable.upstream.login import log_in
+from mcp_durable.upstream.tokens import Login, TokenFile
+from tests.support.authorization_server import AuthorizationServer
+from tests.support.proxy import free_port
+from tests.upstream.kit import call, outcome, until
+
+pytestmark = pytest.mark.anyio
+
+WHOAMI = {"name": "whoami"}
+
+
+@pytest.fixture
+def issuer():
+    with AuthorizationServer() as server:
+        yield server
+
+
+@pytest.fixture
+def wiki(world, issuer):
+    return world.entry(name="wiki", transport="http", url=issuer.url)
+
+
+@pytest.fixture
+def browser(tmp_path):
+    script = tmp_path / "browser"
+    script.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nprint(urllib.request.urlopen(sys.argv[1]))")
+    script.chmod(0o700)
+    return {"BROWSER": script}
+
+
+async def login(world, entry, principal="local:", scopes=()):
+    def show(url):
+        threading.Thread(target=lambda: urllib.request.urlopen(url).close()).start()
+
+    return await log_in(world.proxy.home, entry, principal, show=show, more_scopes=scopes, patience=30)
+
+
+def let_time_pass(world, entry):
+    file = TokenFile(world.proxy.home, entry, "local:")
+    file.write(Login(file.read().tokens | {"issued_at": 1, "expires_at": 2}))
+
+
+async def test_a_running_worker_picks_up_a_login_and_a_logout(world, issuer, wiki, browser):
+    upstream = world.pool().get(wiki, principal="local:/some/workspace")
+    with pytest.raises(LoginRequired, match=r"run mcp-durable login wiki$"):
+        await upstream.ready()
+    world.proxy.configure({"wiki": {"url": issuer.url}})
+    report = world.proxy.cli("login", "wiki", env=browser)
+    assert report == {"server": "wiki", "principal": None, "logged_in": True, "scopes": ["bank"]}
+    assert "result" in await upstream.ask("tools/call", WHOAMI)
+    assert world.ear.heard("tools/list_changed")
+    tokens = world.proxy.home / "tokens"
+    assert {stat.S_IMODE(path.stat().st_mode) for path in tokens.iterdir()} == {0o600}
+    assert stat.S_IMODE(tokens.stat().st_mode) == 0o700
+
+    assert world.proxy.cli("login", "--logout", "--url", issuer.url)["revoked"]
+    assert issuer.grants[0].ended
+    assert not list(tokens.glob("*.json"))
+    assert isinstance(await outcome(call(upstream, "whoami")), LoginRequired)
+    assert issuer.calls == ["ada"]
+
+
+async def test_no_browser_prints_the_address_and_a_declined_login_is_a_refusal(world, issuer):
+    issuer.declines = True
+    command = [sys.executable, "-m", "mcp_durable", "login", "--url", issuer.url, "--no-browser"]
+    process, output = world.proxy.spawn(command, {"MCP_DURABLE_CONFIG": None})
+    await until(lambda: "/authorize?" in output.read_text() or process.poll() is not None)
+    urllib.request.urlopen(output.read_text().split()[-1]).close()
+    assert process.wait(30) == 1
+    assert "access_denied" in output.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("nope", "with a URL: keyed"), ("bank", "local command"), ("keyed", "does not use OAuth")]
+)
+def test_a_server_that_takes_no_login_is_explained(proxy, name, words):
+    keyed = {"url": f"http://127.0.0.1:{free_port()}/mcp", "headers": {"Authorization": "Bearer k"}}
+    proxy.configure({"bank": proxy.bank(), "keyed": keyed})
+    assert words in proxy.cli("login", name, status=2)["error"]["message"]
+
+
+async def test_each_principal_has_its_own_tokens(world, issuer, wiki):
+    await login(world, wiki)
+    pool = world.pool()
+    with pytest.raises(LoginRequired, match="login wiki --principal grace"):
+        await pool.get(wiki, principal="grace").ready()
+    issuer.user = "grace"
+    await login(world, wiki, "grace")
+    for principal in ("grace", "local:/a", "local:/b"):
+        await pool.get(wiki, principal=principal).ask("tools/call", WHOAMI)
+    assert issuer.calls == ["grace", "ada", "ada"]
+
+
+RACER = """
+import asyncio, pathlib, sys
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.upstream.credentials import Credentials
+from mcp_durable.wire import sdk
+async def main():
+    credentials = Credentials(pathlib.Path(sys.argv[1]), ServerEntry("w", "w", "http", url=sys.argv[2]), "local:")
+    print("set", flush=True)
+    while not pathlib.Path("go").exists():
+        await asyncio.sleep(0.005)
+    print(*await asyncio.gather(*(credentials.token() for _ in range(5))))
+asyncio.run(main())
+"""
+
+
+async def test_racing_processes_refresh_once(world, issuer, wiki):
+    await login(world, wiki)
+    let_time_pass(world, wiki)
+    issuer.refresh_delay = 0.5
+    racers = [world.proxy.spawn([sys.executable, "-c", RACER, world.proxy.home, issuer.url]) for _ in range(3)]
+    await until(lambda: all(output.read_text() for _, output in racers))
+    (world.proxy.workspace / "go").touch()
+    assert [process.wait(30) for process, _ in racers] == [0, 0, 0]
+    tokens = [token for _, output in racers for token in output.read_text().split()[1:]]
+    assert tokens == [list(issuer.access_tokens)[-1]] * 15
+    assert (issuer.refreshes, issuer.reuses) == (1, 0)
+
+
+async def test_a_cancel_during_a_refresh_does_not_lose_the_rotated_token(world, issuer, wiki):
+    await login(world, wiki)
+    upstream = await world.ready(wiki)
+    let_time_pass(world, wiki)
+    issuer.refresh_delay = 0.3
+    exchange = call(upstream, "whoami")
+    await until(lambda: issuer.refreshes)
+    exchange.cancel("never mind")
+    assert isinstance(await outcome(exchange), NotSent)
+    assert "result" in await outcome(call(upstream, "whoami"))
+    assert (issuer.calls, issuer.refreshes, issuer.reuses) == (["ada"], 1, 0)
+
+
+async def test_a_token_that_dies_early_is_replaced_and_the_caller_decides(world, issuer, wiki):
+    await login(world, wiki)
+    upstream = await world.ready(wiki)
+    issuer.access_tokens.clear()
+    assert isinstance(await outcome(call(upstream, "whoami")), TokenRenewed)
+    assert not issuer.calls
+    assert "result" in await outcome(call(upstream, "whoami"))
+    issuer.access_tokens.clear()
+    assert "result" in await upstream.ask("tools/call", WHOAMI)
+    issuer.access_tokens.clear()
+    issuer.lifetime = -1
+    with pytest.raises(LoginRequired, match="just been refreshed"):
+        await upstream.ask("tools/call", WHOAMI)
+    assert (len(issuer.calls), issuer.refreshes) == (2, 3)
+
+
+async def test_an_outage_passes_and_an_ended_grant_needs_a_login(world, issuer, wiki):
+    await login(world, wiki)
+    upstream = await world.ready(wiki)
+    let_time_pass(world, wiki)
+    issuer.outage = True
+    assert type(await outcome(call(upstream, "whoami"))) is NotSent
+    issuer.outage = False
+    async with asyncio.timeout(30):
+        while type(await outcome(call(upstream, "whoami"))) is NotSent:
+            await asyncio.sleep(0.1)
+    assert issuer.calls == ["ada"]
+
+    let_time_pass(world, wiki)
+    issuer.grants[0].ended = True
+    assert isinstance(await outcome(call(upstream, "whoami")), LoginRequired)
+    with pytest.raises(LoginRequired):
+        await world.ready(wiki)
+    assert issuer.refreshes == 2
+    await login(world, wiki)
+    assert "result" in await outcome(call(upstream, "whoami"))
+
+
+async def test_a_missing_scope_is_named_and_added(world, issuer, wiki):
+    await login(world, wiki)
+    upstream, issuer.needed_scope = await world.ready(wiki), "admin"
+    assert (await outcome(call(upstream, "whoami"))).message.endswith("login wiki --scope admin")
+    assert (await login(world, wiki, scopes=["admin"])).tokens["scopes"] == ["bank", "admin"]
+    assert "result" in await outcome(call(upstream, "whoami"))
+
+
+async def test_a_client_that_was_registered_by_hand(world, issuer, wiki):
+    issuer.registers = False
+    with pytest.raises(DurableError, match='"client_id" and "redirect_uri"'):
+        await login(world, wiki)
+    oauth = {"client_id": "c", "client_secret": "hunter2", "redirect_uri": f"http://localhost:{free_port()}/back"}
+    issuer.clients["c"] = {"redirect_uris": [oauth["redirect_uri"]], "client_secret": "hunter2"}
+    entry = world.entry(transport="http", url=issuer.url, oauth=oauth)
+    assert "hunter2" not in json.dumps((await login(world, entry)).tokens)
+    let_time_pass(world, entry)
+    assert "result" in await outcome(call(await world.ready(entry), "whoami"))
+    assert issuer.refreshes == 1
+
+
+async def test_a_damaged_token_file_asks_for_a_login(world, wiki):
+    await login(world, wiki)
+    TokenFile(world.proxy.home, wiki, "local:").path.write_text('{"tokens": ')
+    with pytest.raises(LoginRequired):
+        await world.ready(wiki)
+
+
+async def test_a_wrapped_server_is_told_to_log_in_by_its_url(world, issuer):
+    catalog = wrap((), home=world.proxy.home, workspace=world.proxy.workspace, name="wiki", url=issuer.url)
+    with pytest.raises(LoginRequired, match="login wiki --url ITS_URL"):
+        await world.ready(catalog.servers["wiki"])

@@ -1,0 +1,90 @@
+"""Which upstream serves whom, and when one is stopped."""
+
+import dataclasses
+
+import pytest
+
+from mcp_durable.upstream.contract import ClientProfile, NotSent
+from mcp_durable.wire import revisions
+from tests.upstream.kit import LEGACY, MODERN, alive, call, outcome, until
+
+pytestmark = pytest.mark.anyio
+
+ROOTS = ClientProfile(capabilities={"roots": {}})
+
+
+async def test_a_legacy_upstream_is_shared_only_where_capabilities_allow(world):
+    pool, entry = world.pool(), world.bank()
+    first = pool.get(entry, principal="a", client=ROOTS)
+    for client in (None, MODERN, ClientProfile("2024-11-05", {"roots": {"listChanged": True}, "x": {}})):
+        assert pool.get(dataclasses.replace(entry), principal="a", client=client) is first
+    others = {
+        pool.get(entry, principal="a", client=LEGACY),
+        pool.get(entry, principal="a", client=ClientProfile(revisions.MODERN, {"sampling": {}})),
+        pool.get(entry, principal="b", client=ROOTS),
+        pool.get(entry, principal="a", client=ROOTS, isolation="e1"),
+    }
+    assert len(others | {first}) == len(pool.all()) == 5
+
+
+async def test_a_modern_upstream_serves_everyone(world):
+    pool, entry = world.pool(), world.bank("--era", "modern")
+    first = pool.get(entry, principal="a", client=LEGACY)
+    await first.ready()
+    assert pool.get(entry, principal="a", client=ROOTS) is first
+
+
+async def test_a_prestarted_process_waits_for_its_client(world):
+    pool, entry = world.pool(), world.bank()
+    pool.prestart([entry, entry], "a")
+    await world.logged("started")
+    assert not world.ledger.entries("initialize")
+    await pool.get(entry, principal="a", client=ROOTS).ready()
+    assert len(world.ledger.entries("started")) == 1
+    assert world.ledger.entries("initialize")[0]["params"]["capabilities"] == {"roots": {}}
+
+
+@pytest.mark.parametrize("end", [lambda pool: pool.retire([]), lambda pool: pool.release("e1")])
+async def test_an_upstream_that_is_no_longer_wanted_finishes_its_calls(world, end):
+    pool, gate = world.pool(), world.proxy.gate()
+    upstream = pool.get(world.bank(), principal="a", isolation="e1")
+    await upstream.ready()
+    pool.retire([world.bank()])
+    pool.release("e2")
+    exchange = call(upstream, "charge", {"gate": gate.path})
+    end(pool)
+    pid = (await world.logged("effect"))[0]["pid"]
+    gate.open()
+    assert "result" in await outcome(exchange)
+    await until(lambda: not alive(pid))
+    assert pool.all() == []
+
+
+async def test_an_idle_upstream_stops_unless_held_and_comes_back_on_need(world):
+    pool = world.pool()
+    upstream = pool.get(world.bank(), principal="a")
+    await upstream.ready()
+    with upstream.hold():
+        await pool.stop_idle()
+        assert upstream.up
+    await pool.stop_idle()
+    assert not alive(world.ledger.entries("started")[0]["pid"])
+    assert "result" in await upstream.ask("ping", {})
+    assert "restarted" in upstream.take_restart_notice()
+
+
+async def test_idleness_is_noticed_without_being_asked(world):
+    await world.ready(world.bank(), idle_after=0.2)
+    await until(lambda: not alive(world.ledger.entries("started")[0]["pid"]))
+
+
+async def test_the_cap_evicts_the_idle_and_never_the_busy(world):
+    pool, entry = world.pool(most=1), world.bank()
+    first = pool.get(entry, principal="a")
+    await first.ready()
+    with first.hold():
+        second = pool.get(entry, principal="b")
+        with pytest.raises(NotSent, match="limit of 1"):
+            await second.ready()
+    await until(lambda: second.up)
+    assert pool.all() == [second]
