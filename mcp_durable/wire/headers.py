@@ -57,9 +57,7 @@ def _annotated(schema: JsonObject, arguments: JsonObject) -> Iterator[tuple[str,
             yield from _annotated(inner, object_at(arguments, key))
 
 
-def _sources(
-    method: str, params: JsonObject, input_schema: JsonObject | None
-) -> Iterator[tuple[str, object]]:
+def _sources(method: str, params: JsonObject, input_schema: JsonObject | None) -> Iterator[tuple[str, object]]:
     """Each header that the request can have, with the value in the body that it mirrors."""
     yield "Mcp-Method", method
     key = "taskId" if method.startswith("tasks/") else _NAMED_BY.get(method)
