@@ -20,7 +20,7 @@ HANDED_OVER = "env:MCP_DURABLE_"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _UNPASSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 _RUNNERS = re.compile(r"npx|bunx|pnpx|pnpm|uvx?|pipx|node|bun|deno|tsx|env|sh|bash|py|python[\d.]*")
-_RUNNER_WORDS = ("-y", "--yes", "-q", "--quiet", "-m", "-u", "run", "tool", "dlx", "exec")
+_RUNNER_WORDS = ("-y", "--yes", "-q", "--quiet", "-m", "-u", "-B", "-I", "-S", "run", "tool", "dlx", "exec")
 
 
 def check_url(url: str) -> None:
@@ -158,7 +158,7 @@ def derived_name(entry: ServerEntry) -> str:
         for argument in entry.command[1:]:
             if not _RUNNERS.fullmatch(word) or (argument.startswith("-") and argument not in _RUNNER_WORDS):
                 break
-            if argument not in _RUNNER_WORDS and not re.match(r"\w+=[^=]|.*://", argument):
+            if argument not in _RUNNER_WORDS and not re.match(r"\w+=[^=]|.*://|.*\s", argument):
                 word = _stem(argument)
     if any(secret in word or word in secret.split(".") for secret in entry.secrets if "/" not in secret):
         return "server"

@@ -177,7 +177,7 @@ def _entries(source: Source, reading: _Reading) -> Iterator[ServerEntry | Skippe
             yield _without_proxy(entries.resolve(each.name, identity, form, scope), reading)
         except Unusable as error:
             # Finding a line reads the file again, which a file of nothing but faults must not multiply.
-            few = len(here) * len(document.text) < 2**25
+            few = len(here) * len(document.text) < 2**22
             yield Skipped(each.name, f"{error} ({document.where(*each.path) if few else document.path})")
 
 

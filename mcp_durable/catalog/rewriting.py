@@ -11,6 +11,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
 
+_MOST_LINES = 20_000  # comparing lines takes quadratic time, and so long a file was laid out by a program
 _TOML_COMMENT = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|[^#"'])*+(#.*)""")
 
 
@@ -167,6 +168,8 @@ def reverted(before: str, after: str, current: str) -> str | None:
     if current == after:
         return before
     old, new, now = (text.splitlines(keepends=True) for text in (before, after, current))
+    if len(now) > _MOST_LINES:
+        return None
     intact = difflib.SequenceMatcher(None, new, now).get_matching_blocks()
     for kind, start, end, old_start, old_end in reversed(difflib.SequenceMatcher(None, new, old).get_opcodes()):
         if kind != "equal":

@@ -39,17 +39,22 @@ def _expanded(value: Any, path: KeyPath, document: Document, scope: Scope) -> An
 
 
 def merge_rules(earlier: JsonObject, later: JsonObject) -> JsonObject:
-    """One mapping that decides as the two would, read one after the other."""
+    """One mapping that decides as the two would, read one after the other. Raises `Unusable`."""
     merged = dict(earlier)
     for pattern, rule in later.items():
         if isinstance(rule, dict) and isinstance(old := merged.get(pattern), dict):
             # Moving the old rule to the end must not lift its keys over the rules that came after it.
             names = list(merged)
             between = names[names.index(pattern) + 1 :]
-            wild = "*" in pattern
+            wild = "*" in pattern or "?" in pattern
             rivals = [name for name in between if wild or patterns.covers(name, pattern)]
             contested = {key for name in rivals for key in object_at(merged, name)} - rule.keys()
             if wild and contested & old.keys():
+                if "*" not in pattern:
+                    raise Unusable(
+                        f'an earlier file also has a rule for "{pattern}", and the two cannot be ordered. '
+                        "Repeat that rule's keys here"
+                    )
                 alias = pattern  # the same pattern in another spelling, to keep the old rule in its place
                 while alias in merged or alias in later:
                     alias = alias.replace("*", "**", 1)
@@ -139,7 +144,10 @@ def settings_of(files: Sequence[tuple[Document, Scope]]) -> Settings:
                     f"{document.where('durable', 'store')}: durable.store must be a postgresql:// URL. "
                     "Leave it out to keep the journal in a SQLite file in the home."
                 )
-            merged = _merged(merged, section)
+            try:
+                merged = _merged(merged, section)
+            except Unusable as error:
+                raise ConfigError(f"{document.where('durable', 'tools')}: {error}.") from None
     if not merged:
         return Settings.model_construct()  # building the validators would slow every start
     try:

@@ -14,6 +14,7 @@ from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.schema import configuration_schema
 from mcp_durable.catalog.sections import merge_rules
 from mcp_durable.core import patterns
+from mcp_durable.core.errors import ConfigError
 
 CONFIG = Path(__file__).parents[2] / "config"
 
@@ -33,7 +34,7 @@ def test_later_files_win(desk):
 
 
 RULES = st.dictionaries(
-    st.sampled_from(["*", "a/*", "*/x", "a/x", "a/y", "b/x", "?/x"]),
+    st.sampled_from(["*", "a/*", "*/x", "a/x", "a/y", "b/x"]),
     st.dictionaries(st.sampled_from(["approval", "hide"]), st.booleans()),
 )
 
@@ -49,6 +50,13 @@ def test_merged_rules_decide_as_the_files_would_in_turn(files):
         merged = merge_rules(merged, each)
     for name in ("a/x", "a/y", "b/x", "b/y"):
         assert decided([merged], name) == decided(files, name)
+
+
+def test_rules_that_cannot_be_ordered_are_refused(desk):
+    first = desk.write({"durable": {"tools": {"?/x": {"hide": False}, "a/x": {"hide": True}}}}, "1")
+    second = desk.write({"durable": {"tools": {"?/x": {"cost": 1}}}}, "2")
+    with pytest.raises(ConfigError, match="Repeat that rule's keys"):
+        desk.load(first, second)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
+import json
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from mcp_durable.core.errors import ConfigError, NotFound, Refusal
+from tests.support.proxy import COMMAND
 
 URL = "http://127.0.0.1:8811/mcp"
 SERVER_JSON = {
@@ -130,3 +134,16 @@ def test_registry_packages(desk, package, command):
     else:
         with pytest.raises(ConfigError, match="cannot be imported"):
             desk.run("servers", "import", path)
+
+
+@pytest.mark.parametrize(("answer", "status"), [("y", 0), ("n", 1)])
+def test_on_a_terminal_import_asks_first(proxy, answer, status):
+    (path := proxy.root / "server.json").write_text(json.dumps(SERVER_JSON))
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    command = [COMMAND, "servers", "import", path]
+    done = subprocess.run(command, stdin=terminal, capture_output=True, text=True, env=proxy.env, timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
+    assert "npx -y @example/weather@1.2.0" in done.stdout
+    assert (done.returncode, (proxy.home / "catalog.json").exists()) == (status, answer == "y")
