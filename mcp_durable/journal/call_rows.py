@@ -58,7 +58,7 @@ def _columns(call: Call) -> tuple[Any, ...]:
         twins.attendant(call),
         call.live_key,
         call.owner,
-        " ".join(workers) or None,
+        " ".join(dict.fromkeys(workers)) or None,
         call.due_at,
         call.ended_at if closed else None,
         0 if call.purged else 1 + call.bytes_sent + call.bytes_received,

@@ -89,7 +89,7 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
     return int(version)
 
 
-def _current(path: Path) -> bool:
+def is_current(path: Path) -> bool:
     """Looks through a read-only connection, which cannot checkpoint a journal that we must not touch."""
     if not path.exists():
         return False
@@ -104,7 +104,7 @@ def _current(path: Path) -> bool:
 
 def prepare(path: Path, lock: int) -> None:
     """Create the journal or bring it up to date."""
-    if _current(path):
+    if is_current(path):
         return
     with write_lock(lock):
         if not path.exists():

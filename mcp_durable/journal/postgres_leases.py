@@ -1,0 +1,36 @@
+"""Leases on the database's clock.
+
+A lease that lapsed while nobody could renew it proves nothing. So after an outage every worker gets a full lease
+in which to come back.
+"""
+
+from mcp_durable.journal import migrations
+from mcp_durable.journal.postgres_link import Link
+from mcp_durable.journal.store import LEASE
+
+_CLOCK = """
+    SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time()), max(version)
+    FROM journal_format
+"""
+
+
+class Leases:
+    def __init__(self, description: str) -> None:
+        self._description = description
+        self.renews = False
+        """This process is a worker, so a long gap between its commits means that it was cut off, or asleep."""
+        self.cut_off = False
+        self.committed_at: float | None = None
+        self._back_at = 0.0
+
+    def read_clock(self, link: Link) -> float:
+        """Also refuses a journal that a newer replica has upgraded since it was opened."""
+        [(now, started_at, version)] = link.ask(_CLOCK)
+        migrations.refuse_newer(version or 0, self._description)
+        silent = self.renews and self.committed_at is not None and now - self.committed_at > LEASE / 2
+        self._back_at = max(self._back_at, now if self.cut_off or silent else started_at)
+        self.cut_off = False
+        return float(now)
+
+    def lives(self, lease_until: float, now: float) -> bool:
+        return now < max(lease_until, self._back_at + LEASE)

@@ -1,0 +1,156 @@
+"""One connection to PostgreSQL, for one thread.
+
+It drives libpq's pipeline through psycopg's low-level interface, for two things that cursors lack: statements
+that return nothing travel with the next one that does, and no wait for the server is without a bound.
+"""
+
+import re
+import select
+from collections import deque
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from psycopg import errors, pq
+from psycopg.adapt import Transformer
+from psycopg.pq.abc import PGresult
+
+from mcp_durable.journal.postgres_address import Address
+from mcp_durable.journal.postgres_schema import PIN_SCHEMA, pinned
+from mcp_durable.journal.store import LOCK_WAIT, Row
+
+_PLACEHOLDER = re.compile(r"'[^']*'|\?")
+_NUMERIC = psycopg.postgres.types["numeric"].oid
+_MOST_PREPARED = 400
+_MOST_VALUES_PREPARED = 32  # longer ones are lists, of a different length each time
+_SETTINGS = {
+    # Every query has its index. A plan made while a table was small would go on scanning it as it grows.
+    "enable_seqscan": "off",
+    "jit": "off",
+    "client_min_messages": "error",
+}
+
+
+def _numbered(query: str) -> bytes:
+    numbers = iter(range(1, len(query) + 1))
+    return _PLACEHOLDER.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], query).encode()
+
+
+def _encoded(value: Any) -> bytes | None:
+    """Values go untyped, as SQLite takes them: the server reads each as the type that its place calls for."""
+    if isinstance(value, str):
+        if "\0" in value:  # libpq would cut it short there
+            raise ValueError("text in the journal cannot hold NUL")
+        return value.encode()
+    if value is None or isinstance(value, bytes):
+        return value
+    return b"%d" % value if isinstance(value, int) else float.__repr__(value).encode()
+
+
+def _plain(value: Any) -> Any:
+    """`sum` and `avg` of integers are decimals here, and integers and floats in SQLite."""
+    if not isinstance(value, Decimal):
+        return value
+    return int(value) if value.as_tuple().exponent == 0 else float(value)
+
+
+class Link:
+    def __init__(self, address: Address, settings: Mapping[str, str]) -> None:
+        self._connection = address.connect()
+        self._wire = self._connection.pgconn
+        self._loader = Transformer(self._connection)
+        self._prepared: dict[str, bytes] = {}
+        self._names = 0
+        self._queued: list[tuple[str, list[bytes | None], list[int]]] = []
+        try:
+            self._wire.enter_pipeline_mode()
+            for setting in {**_SETTINGS, **settings}.items():
+                self.queue("SELECT set_config(?, ?, false)", setting)
+            self.schema = pinned(self.ask(PIN_SCHEMA), address)
+            """The schema's number, which names the journal's lock and its channel."""
+        except BaseException:
+            self.close()
+            raise
+
+    def queue(self, query: str, values: Sequence[Any] = ()) -> None:
+        """Send this with the next `ask`, which raises its error if it has one."""
+        self._queued.append((query, [*map(_encoded, values)], [int(isinstance(value, bytes)) for value in values]))
+
+    def ask(self, query: str, values: Sequence[Any] = (), *, patience: float = LOCK_WAIT) -> list[Row]:
+        """One round trip. `patience` is the longest that the server may be silent."""
+        self.queue(query, values)
+        preparing = self._send()
+        failure, last = None, None
+        while (result := self._next_result(patience, failure)).status != pq.ExecStatus.PIPELINE_SYNC:
+            prepared = preparing.popleft() if preparing else None
+            if prepared and result.status != pq.ExecStatus.COMMAND_OK:
+                del self._prepared[prepared]
+            if result.status == pq.ExecStatus.FATAL_ERROR and failure is None:
+                failure = errors.error_from_result(result)
+                if failure.sqlstate is None:  # libpq's own report of a broken connection
+                    raise psycopg.OperationalError(str(failure))
+            last = result
+        if failure:
+            raise failure
+        return self._rows(last) if last and last.ntuples else []
+
+    def _send(self) -> deque[str | None]:
+        """For each result to come, the query that it prepares, if it does."""
+        queued, self._queued = self._queued, []
+        preparing: deque[str | None] = deque()
+        for query, values, formats in queued:
+            name = self._prepared.get(query)
+            if name is None and len(values) <= _MOST_VALUES_PREPARED and len(self._prepared) < _MOST_PREPARED:
+                self._names += 1
+                name = self._prepared[query] = b"q%d" % self._names
+                self._wire.send_prepare(name, _numbered(query))
+                preparing.append(query)
+            if name is None:
+                self._wire.send_query_params(_numbered(query), values, None, formats, pq.Format.BINARY)
+            else:
+                self._wire.send_query_prepared(name, values, formats, pq.Format.BINARY)
+            preparing.append(None)
+        self._wire.pipeline_sync()
+        return preparing
+
+    def _next_result(self, patience: float, failure: psycopg.Error | None) -> PGresult:
+        try:
+            for _ in range(2):  # each statement's result is followed by a None
+                while self._wire.is_busy():
+                    if not self.receive(patience, sending=bool(self._wire.flush())):
+                        raise psycopg.OperationalError(f"no answer for {patience:g}s")
+                if (result := self._wire.get_result()) is not None:
+                    return result
+            raise psycopg.OperationalError("the connection was lost")
+        except psycopg.OperationalError as error:
+            from_server = failure is not None and failure.diag.severity_nonlocalized == "FATAL"
+            raise (failure if failure and from_server else error) from None
+
+    def receive(self, timeout: float, *, sending: bool = False) -> bool:
+        """Take in what the server has sent. False if nothing could be done within the timeout."""
+        poller = select.poll()
+        poller.register(self._wire.socket, select.POLLIN | (select.POLLOUT if sending else 0))
+        if not poller.poll(timeout * 1000):
+            return False
+        self._wire.consume_input()
+        return True
+
+    def _rows(self, result: PGresult) -> list[Row]:
+        self._loader.set_pgresult(result)
+        rows: list[Row] = self._loader.load_rows(0, result.ntuples, tuple)
+        self._loader.set_pgresult(None)
+        if any(result.ftype(column) == _NUMERIC for column in range(result.nfields)):
+            return [tuple(map(_plain, row)) for row in rows]
+        return rows
+
+    def notices(self) -> list[str]:
+        """The payloads of the notifications received so far."""
+        return [notice.extra.decode() for notice in iter(self._wire.notifies, None)]
+
+    def roll_back(self) -> None:
+        self._queued.clear()
+        self.ask("ROLLBACK")
+
+    def close(self) -> None:
+        self._connection.close()
