@@ -1,0 +1,54 @@
+"""`migrate`: move the embedded journal to PostgreSQL."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.cli.output import print_json, progress, say, table
+from mcp_durable.core.errors import ConfigError
+
+_KEPT_IN_THE_HOME = {
+    "*.pem": "signs the receipts. Give it to every replica as durable.receipts_key, so that one key verifies the chain",
+    "tokens": "holds logins to upstreams. Run `mcp-durable login` for each replica's home",
+    "trust.json": "holds the trusted workspaces. Replicas name their catalog with --config instead",
+}
+
+
+def _left_behind(home: Path) -> dict[str, str]:
+    """Secrets stay out of the journal, so they do not move with it."""
+    return {str(path): why for pattern, why in _KEPT_IN_THE_HOME.items() for path in sorted(home.glob(pattern))}
+
+
+@click.command()
+@click.option("--to", "url", metavar="URL", help="The PostgreSQL database. By default, the catalog's durable.store.")
+@with_options
+def migrate(options: Options, url: str | None) -> None:
+    """Copy the embedded journal to an empty PostgreSQL database.
+
+    All of it is copied and read back, or nothing is. Stop every worker first. The embedded journal is left as it was.
+    """
+    configured = None if url else options.catalog().settings.store
+    url = url or (configured.get_secret_value() if configured else None)
+    if url is None or url == "sqlite":
+        raise ConfigError("There is nowhere to migrate to. Set durable.store to a postgresql:// URL, or give --to URL.")
+    try:
+        from mcp_durable.journal.moving import move
+    except ImportError:
+        raise ConfigError("Migrating to PostgreSQL needs the extra: mcp-durable[postgres].") from None
+
+    with progress("Copying the journal") as report:
+        moved = move(options.home, url, report)
+    left_behind = _left_behind(options.home)
+    if options.json:
+        print_json({**asdict(moved), "left_behind": left_behind})
+        return
+    say(f"Copied {moved.source} to {moved.target}, and checked every row.\n")
+    click.echo(table(["TABLE", "ROWS"], moved.rows.items()))
+    say()
+    if not configured:
+        say("Set durable.store to that database in every catalog that used this home.")
+    say("Start no worker on the old journal again: it would send its held calls a second time.")
+    for path, why in left_behind.items():
+        say(f"Not copied: {path} {why}.")

@@ -1,0 +1,270 @@
+"""What both stores promise."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.events import event, fold
+from mcp_durable.core.states import Kind
+from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal.store import JournalError
+from tests.journal.kit import answer_call, count_up, facts, printed, put, quiet, send_call, soon
+from tests.support.waiting import TIMEOUT, eventually
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_writes_run_in_order_and_see_each_other(journal):
+    writes = [journal.write(count_up, sync=number % 7 == 0) for number in range(600)]
+    assert await asyncio.gather(*writes) == list(range(1, 601))
+
+
+def refuse(tx):
+    tx.fact("anything")
+    raise Refusal("no")
+
+
+def break_a_constraint(tx):
+    tx.sql.run("INSERT INTO facts VALUES ('test/spoiled', '1')")
+
+
+@pytest.mark.parametrize(("spoil", "error"), [(refuse, Refusal), (break_a_constraint, JournalError)])
+async def test_a_write_that_fails_is_undone_alone(journal, spoil, error):
+    def spoiled(tx):
+        tx.set_fact("test/spoiled", True)
+        spoil(tx)
+
+    writes = [journal.write(work) for work in (count_up, spoiled, count_up, spoiled)]
+    first, failed, second, last = await asyncio.gather(*writes, return_exceptions=True)
+    assert (first, second, type(failed), type(last)) == (1, 2, error, error)
+    assert await facts(journal) == {"count": 2}
+
+
+async def test_cancelling_the_future_does_not_stop_the_work(journal):
+    journal.write(count_up).cancel()
+    assert await journal.write(count_up) == 2
+
+
+async def test_closing_finishes_what_is_queued(store, journals):
+    first = await journals.open()
+    for _ in range(100):
+        first.write(count_up, sync=True)
+    await journals.close()
+    second = await journals.open()
+    assert (await facts(second), second.key) == ({"count": 100}, first.key)
+
+
+async def test_owed_work_is_done_before_any_later_write(journal):
+    broken = True
+
+    def owed(tx):
+        if broken:
+            tx.sql.rows("SELECT * FROM a_table_that_is_not_there")
+        tx.set_fact("test/owed", True)
+
+    with pytest.raises(JournalError):
+        await journal.write(owed, owed=True)
+    with pytest.raises(JournalError):
+        await journal.write(put("decision"))
+    assert journal.owes
+    assert journal.fault
+    broken = False
+    assert await journal.write(lambda tx: tx.facts_under("test")) == {"owed": True}
+    assert (journal.owes, journal.fault) == (False, None)
+
+
+async def test_a_read_sees_one_snapshot_and_holds_up_no_write(journal):
+    looked, written = threading.Event(), threading.Event()
+
+    def look_twice(tx):
+        before = tx.fact("test/count")
+        looked.set()
+        assert written.wait(TIMEOUT)
+        return before, tx.fact("test/count")
+
+    await journal.write(count_up)
+    reading = asyncio.create_task(journal.read(look_twice))
+    await asyncio.to_thread(looked.wait, TIMEOUT)
+    await journal.write(count_up)
+    written.set()
+    assert await reading == (1, 1)
+
+
+async def test_a_read_cannot_write(journal):
+    with pytest.raises(JournalError):
+        await journal.read(count_up)
+    assert await facts(journal) == {}
+
+
+async def test_others_commits_are_noticed_and_ones_own_are_not(journal, journals):
+    other = await journals.open()
+    await quiet(journal)
+    await journal.write(count_up)
+    await other.write(lambda tx: tx.fact("only looks"))
+    assert not await journal.store.changed(0.3)
+    await other.write(count_up)  # while nobody waits
+    assert await journal.store.changed(TIMEOUT)
+    waiting = asyncio.create_task(journal.store.changed(TIMEOUT))
+    journals.spawn("await journal.write(lambda tx: tx.set_fact('test/far', True))")
+    assert await waiting
+    assert (await facts(journal))["far"]
+
+
+async def test_many_processes_create_a_journal_and_write_to_it_at_once(store, journals):
+    body = """
+        from mcp_durable.core.events import event
+
+        def count(tx):
+            tx.set_fact("count", number := (tx.fact("count") or 0) + 1)
+            tx.append("counter", event("counted", tx.now, number=number))
+
+        for turn in range(20):
+            await asyncio.gather(*(journal.write(count, sync=turn % 2 == 0) for _ in range(3)))
+        print(f'"{journal.key.hex()}"')
+    """
+    children = [journals.spawn(body) for _ in range(5)]
+    assert [process.wait(90) for process, _ in children] == [0] * 5, [log.read_text() for _, log in children]
+    journal = await journals.open()
+    assert {printed(log) for _, log in children} == {journal.key.hex()}
+    events = [logged.event for logged in await journal.read(lambda tx: tx.events_after(0, 1000))]
+    assert [each.data["number"] for each in events] == list(range(1, 301))
+    assert [each.at for each in events] == sorted(each.at for each in events)
+
+
+async def test_a_process_killed_in_a_transaction_leaves_nothing_and_blocks_nobody(journal, journals):
+    process, _ = journals.spawn("""
+        def die(tx):
+            tx.set_fact("test/half", tx.fact("test/half") is None)
+            tx.fact("test/half")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        await journal.write(die, sync=True)
+    """)
+    assert process.wait(TIMEOUT) == -9
+    await journal.write(count_up)
+    assert await facts(journal) == {"count": 1}
+
+
+async def test_a_worker_lives_until_it_is_killed(journal, journals):
+    async def alive():
+        return [worker.alive for worker in await journal.read(lambda tx: tx.workers.all())]
+
+    process, log = journals.spawn("""
+        journal.store.enter("w_1")
+        await journal.write(lambda tx: tx.workers.announce("w_1", {}))
+        print("in", flush=True)
+        await asyncio.sleep(600)
+    """)
+    eventually(log.read_text)
+    assert await alive() == [True]
+    process.kill()
+
+    async def dead():
+        return await alive() == [False]
+
+    await soon(dead)
+
+
+async def test_pings_are_answered_by_announcing(journal):
+    def converse(tx):
+        tx.workers.announce("w_1", {"pid": 1})
+        asked = tx.workers.ping("w_1"), tx.workers.ping("w_1"), tx.workers.ping("w_gone")
+        tx.workers.announce("w_1", {"pid": 2})
+        tx.workers.ask_to_stop("w_1")
+        return asked, tx.workers.all()
+
+    asked, [worker] = await journal.write(converse)
+    assert (asked, worker.pongs, worker.stop, worker.record) == ((1, 2, 0), 2, True, {"pid": 2})
+
+
+async def test_a_record_is_the_fold_of_its_events(journal):
+    call = await journal.write(lambda tx: send_call(tx, tool="naïve \0 \ud800 ?", cost=0.1))
+    call = await journal.write(lambda tx: tx.record(call, event(Kind.LOST, tx.now, reason="cut", stopped=False)))
+    call = await journal.write(lambda tx: answer_call(tx, call))
+    stored, events = await journal.read(lambda tx: (tx.calls.get(call.id), tx.events_of(call.id)))
+    assert stored == call == fold(logged.event for logged in events)
+    assert abs(call.created_at - time.time()) < TIMEOUT
+
+
+async def test_payloads_come_back_byte_for_byte(journal):
+    bodies = {"request": bytes(range(256)) * 20_000, "answer": b""}
+
+    def keep(tx):
+        for slot, body in bodies.items():
+            tx.calls.put_payload("c_1", slot, b"first")
+            tx.calls.put_payload("c_1", slot, body)
+
+    await journal.write(keep)
+    assert await journal.read(lambda tx: {slot: tx.calls.payload("c_1", slot) for slot in bodies}) == bodies
+
+
+async def test_two_calls_cannot_hold_one_key_and_a_running_call_needs_an_owner(journal):
+    first = await journal.write(lambda tx: send_call(tx, key="k"))
+    for fields in ({"key": "k"}, {"owner": None}):
+        with pytest.raises(JournalError):
+            await journal.write(lambda tx, fields=fields: send_call(tx, **fields))
+    assert await journal.read(lambda tx: tx.calls.find(CallFilter())) == [first]
+    assert len(await journal.read(lambda tx: tx.events_after(0, 100))) == 2
+
+
+async def test_a_pruned_events_number_is_not_given_again(journal):
+    def record(tx):
+        call = send_call(tx)
+        numbers = [logged.seq for logged in tx.events_of(call.id)]
+        tx.calls.delete(call.id)
+        return numbers
+
+    assert max(await journal.write(record)) < min(await journal.write(record))
+
+
+async def test_ranges_of_paths_and_names_go_by_bytes(journal):
+    paths = ["/e_a/", "/e_a/e_B/", "/e_a/e_a/", "/e_a-/", "/e_a0/", "/e_A/", "/e_ab/"]
+
+    def fill(tx):
+        for number, path in enumerate(paths):
+            tx.envelopes.insert(Envelope(f"e{number}", path, "ada", "ada", "bot", tx.now))
+        for name in ("test/z", "test/-", "test-/a", "test0", "Test/a", "testa"):
+            tx.set_fact(name, 1)
+
+    await journal.write(fill)
+    assert [each.path for each in await journal.read(lambda tx: tx.envelopes.subtree("/e_a/"))] == paths[:3]
+    assert await facts(journal) == {"z": 1, "-": 1}
+
+
+async def test_queries_on_calls(journal):
+    def fill(tx):
+        running = send_call(tx, tool="Pay_100%", path="/e_root/e_child/", key="k")
+        done = answer_call(tx, send_call(tx, tool="pay-1000"))
+        lost = tx.record(send_call(tx), event(Kind.LOST, tx.now, reason="cut", stopped=True, due_at=tx.now + 5))
+        tx.calls.note_write(done)
+        return running, done, lost, tx.now
+
+    running, done, lost, now = await journal.write(fill)
+
+    def check(tx):
+        calls = tx.calls
+        assert calls.find(CallFilter()) == [lost, done, running]
+        assert calls.find(CallFilter(before=lost.id), limit=1) == [done]
+        assert (
+            calls.find(CallFilter(search="pay_100%")) == calls.find(CallFilter(within="/e_root/e_child/")) == [running]
+        )
+        assert calls.find(CallFilter(search="'?\0")) == calls.find(CallFilter(pause_reason="job")) == []
+        assert calls.count(CallFilter(states=["running", "unknown"], effects=["unknown"])) == 2
+        assert (calls.keyed("k"), calls.get("no\0such"), calls.anyone_in_line()) == (running, None, False)
+        assert {each.id for each in calls.twins("twin", now)} == {running.id, done.id, lost.id}
+        assert calls.tied_to("w_1") == [running, lost]
+        assert calls.newer_than({done.id: 1, lost.id: lost.version} | {f"c_{n}": 0 for n in range(600)}) == [done]
+        assert calls.due("w_1", ["u_bank"], now + 5, 10) == [lost]
+        assert calls.due("w_1", ["u_bank"], now + 4.999, 10) == calls.due("w_1", [], now + 5, 10) == []
+        assert [each.id for each in calls.open_within("/e_root/")] == [running.id]
+        assert calls.with_old_payloads(reads=False, closed_before=now, limit=5) == [done]
+        assert calls.closed_before("c_z", now, now, now, 5) == [done.id]
+        assert calls.last_write("u_bank") == calls.last_write("u_bank", "ada") == (done.id, now)
+        assert calls.prunable_bytes() == 2**33 + 11
+        return tx.sql.rows("SELECT sum(version), avg(version), count(*), '?' FROM calls WHERE version = ?", (3,))
+
+    assert repr(await journal.read(check)) == "[(6, 3.0, 2, '?')]"
