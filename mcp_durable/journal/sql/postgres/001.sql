@@ -92,3 +92,23 @@ CREATE TABLE facts (
     name  TEXT COLLATE "C" PRIMARY KEY,
     value TEXT COLLATE "C" NOT NULL
 );
+
+-- The signed chain. It outlives the calls that it speaks of.
+CREATE TABLE receipts (
+    seq       BIGINT PRIMARY KEY,
+    subject   TEXT COLLATE "C" NOT NULL,
+    payload   TEXT COLLATE "C" NOT NULL,  -- the very bytes that were signed
+    key_id    TEXT COLLATE "C" NOT NULL,
+    signature TEXT COLLATE "C" NOT NULL
+);
+CREATE INDEX receipts_by_subject ON receipts (subject, seq);
+
+-- Webhook notices that a receiver has not taken yet.
+CREATE TABLE notices (
+    receiver  TEXT COLLATE "C" NOT NULL,
+    event_seq BIGINT NOT NULL,
+    due_at    DOUBLE PRECISION NOT NULL,
+    record    TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (receiver, event_seq)
+);
+CREATE INDEX notices_by_due ON notices (receiver, due_at);

@@ -91,3 +91,23 @@ CREATE TABLE facts (
     name  TEXT PRIMARY KEY,
     value TEXT NOT NULL
 );
+
+-- The signed chain. It outlives the calls that it speaks of.
+CREATE TABLE receipts (
+    seq       INTEGER PRIMARY KEY,
+    subject   TEXT NOT NULL,
+    payload   TEXT NOT NULL,  -- the very bytes that were signed
+    key_id    TEXT NOT NULL,
+    signature TEXT NOT NULL
+);
+CREATE INDEX receipts_by_subject ON receipts (subject, seq);
+
+-- Webhook notices that a receiver has not taken yet.
+CREATE TABLE notices (
+    receiver  TEXT NOT NULL,
+    event_seq INTEGER NOT NULL,
+    due_at    REAL NOT NULL,
+    record    TEXT NOT NULL,
+    PRIMARY KEY (receiver, event_seq)
+);
+CREATE INDEX notices_by_due ON notices (receiver, due_at);

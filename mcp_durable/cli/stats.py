@@ -1,0 +1,71 @@
+"""`stats`: how calls have fared."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from mcp_durable.catalog.loading import load_settings
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.cli.output import print_json, table
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.units import spoken_duration
+from mcp_durable.engine.recovery import tidy
+from mcp_durable.evidence.measures import COUNTS, TIMES
+from mcp_durable.evidence.stats import figures
+from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.store import JournalError
+
+_SUMMARY = ("mean", "p50", "p95", "max")
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"{seconds * 1000:.2f}ms" if seconds < 0.01 else spoken_duration(seconds)
+
+
+def _tables(found: JsonObject) -> list[str]:
+    reasons = ", ".join(f"{reason} {count}" for reason, count in found["held"].items())
+    states = [(state, count, reasons if state == "held" else "") for state, count in found["states"].items()]
+    counts = [(name.replace("_", " "), found[name], about) for name, about in COUNTS.items()]
+    counts.append(("receipts", found["receipts"], f"{found['unsealed_events']} events are not sealed yet"))
+    times = [
+        (name.replace("_", " "), found[name]["count"], *(_time(found[name][part]) for part in _SUMMARY))
+        for name in TIMES
+    ]
+    tables = [
+        table(["CALLS", str(found["calls"]), ""], states),
+        table(["SO FAR", "COUNT", ""], counts),
+        table(["TIME", "COUNT", "MEAN", "P50 ≤", "P95 ≤", "MAX"], times),
+    ]
+    outboxes = [
+        (
+            each["kind"],
+            each["target"],
+            each["waiting_events"] + (each["waiting_notices"] or 0),
+            *(each[part] for part in ("sent", "dropped", "problem")),
+        )
+        for each in found["outboxes"]
+    ]
+    if outboxes:
+        tables.append(table(["OUTBOX", "TO", "WAITING", "SENT", "DROPPED", "PROBLEM"], outboxes))
+    return tables
+
+
+@click.command()
+@with_options
+async def stats(options: Options) -> None:
+    """Count calls, duplicates prevented and recoveries, and time them."""
+    settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    journal = await Journal.open(options.home, settings)
+    try:
+        with suppress(JournalError):  # a journal that cannot be written can still be counted
+            await tidy(journal)
+        found = await journal.read(figures)
+    finally:
+        await journal.close()
+    if options.json:
+        print_json(found)
+    else:
+        click.echo("\n\n".join(_tables(found)))

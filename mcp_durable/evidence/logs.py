@@ -1,0 +1,72 @@
+"""The worker's log: JSON lines in the home, with warnings copied to the client's stderr."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from mcp_durable.catalog.files import private_directory
+from mcp_durable.core import jsontext
+from mcp_durable.core.calls import Call
+from mcp_durable.core.plain import printable
+from mcp_durable.core.units import iso
+
+LOG_SIZE = 4 * 2**20
+"""A log past this size becomes `worker.log.1`, replacing the one before."""
+
+current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)
+
+
+def _append(path: Path, data: bytes) -> None:
+    """Opened for each line, because every worker writes and rotates the same file."""
+    private_directory(path.parent)
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        os.write(descriptor, data)
+        if (ours := os.fstat(descriptor)).st_size > LOG_SIZE:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(ours, path.stat()):  # or another worker has just done it
+                os.replace(path, f"{path}.1")
+    finally:
+        os.close(descriptor)
+
+
+class _Handler(logging.Handler):
+    def __init__(self, path: Path, to_stderr: Callable[[bytes], None] | None) -> None:
+        super().__init__()
+        self._path = path
+        self._to_stderr = to_stderr
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):
+            message = str(record.msg)
+        call = current_call.get()
+        call_id = getattr(record, "call_id", None) or (call and call.id)
+        trace_id = call.trace["trace_id"] if call and call.id == call_id else None
+        entry = {
+            "at": iso(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": message,
+            "call_id": call_id,
+            "trace_id": getattr(record, "trace_id", trace_id),
+            "exception": logging.Formatter().formatException(record.exc_info) if record.exc_info else None,
+        }
+        line = jsontext.dumps({name: value for name, value in entry.items() if value is not None})
+        with suppress(OSError):
+            _append(self._path, printable(line).encode() + b"\n")
+        if self._to_stderr and record.levelno >= logging.WARNING:
+            with suppress(OSError, ValueError):
+                self._to_stderr(f"mcp-durable: {printable(message)}\n".encode())
+
+
+def configure(home: Path, *, to_stderr: Callable[[bytes], None] | None) -> None:
+    """Libraries are heard only from warnings up: their chatter has URLs in it, and those may hold secrets."""
+    logging.basicConfig(handlers=[_Handler(home / "logs" / "worker.log", to_stderr)], level=logging.WARNING, force=True)
+    logging.getLogger("mcp_durable").setLevel(logging.INFO)

@@ -1,0 +1,78 @@
+"""What a webhook says, who hears it, and its signature as Standard Webhooks specifies. Pure."""
+
+import base64
+import hmac
+
+from mcp_durable.catalog.settings import Webhook, WebhookEvent
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.states import Kind, Phase
+from mcp_durable.core.units import iso
+from mcp_durable.evidence.story import Step
+
+
+def news_of(step: Step) -> WebhookEvent | None:
+    if step.hold_began:
+        return "held"
+    if step.kind == Kind.REMINDED:
+        return "reminder"
+    if step.concludes:
+        return "unknown" if step.call.phase is Phase.UNKNOWN else "ended"
+    return None
+
+
+def hears(hook: Webhook, step: Step, news: WebhookEvent) -> bool:
+    if news not in hook.events:
+        return False
+    if hook.escalation:
+        return step.call.escalated
+    approval = step.call.rule.approval if step.data.get("escalated") else None
+    return approval is None or approval.remind_every is not None
+
+
+def body_of(step: Step, news: WebhookEvent) -> str:
+    """No arguments, results or free text: `show` has those, for whoever may see them."""
+    call = step.call
+    data = {
+        "id": call.id,
+        "sequence": call.version,
+        "server": call.server,
+        "tool": call.tool,
+        "state": call.state,
+        "effect": call.effect,
+        "pause_reason": call.pause_reason,
+        "expires_at": None if call.expires_at is None else iso(call.expires_at),
+        "escalated": call.escalated,
+        "settling": call.settling,
+        "terminal_ack": call.terminal_ack,
+        "principal": call.principal,
+        "envelope_id": call.envelope_id,
+        "trace_id": call.trace["trace_id"],
+        "arguments_digest": call.arguments_digest,
+        "show": f"mcp-durable show {call.id}",
+    }
+    return jsontext.dumps({"type": f"call.{news}", "timestamp": iso(step.at), "data": data})
+
+
+def secret_of(hook: Webhook, source: str) -> bytes:
+    text = hook.secret.get_secret_value().strip()
+    secret = text.encode("utf-8", "surrogatepass")
+    if text.startswith("whsec_"):
+        encoded = text.removeprefix("whsec_").rstrip("=")
+        try:
+            secret = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+        except ValueError:
+            raise ConfigError(f"{source} begins with whsec_, but the rest is not base64. Correct it.") from None
+    if not secret:
+        raise ConfigError(f"{source} is empty, so anyone could forge a notice. Set it.")
+    return secret
+
+
+def headers_for(notice_id: str, body: bytes, secret: bytes, now: float) -> dict[str, str]:
+    signature = hmac.digest(secret, f"{notice_id}.{int(now)}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "webhook-id": notice_id,
+        "webhook-timestamp": str(int(now)),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }

@@ -1,0 +1,93 @@
+"""Posting to a URL that the user configured, and to no other."""
+
+import asyncio
+import ipaddress
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+from mcp_durable import __version__
+from mcp_durable.core.errors import DurableError
+from mcp_durable.evidence.outbox import origin
+
+if TYPE_CHECKING:
+    import httpx2
+
+_MOST_OF_A_REPLY = 64 * 1024
+
+
+class Unreachable(DurableError):
+    code = "unreachable"
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    retry_after: float
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class Poster:
+    def __init__(self, url: str, timeout: float, tls: Callable[[], ssl.SSLContext | None] = lambda: None) -> None:
+        self._url = url
+        self._timeout = timeout
+        self._tls = tls
+        self._client: httpx2.AsyncClient | None = None
+        self._opening = asyncio.Lock()
+
+    def _new_client(self) -> "httpx2.AsyncClient":
+        import httpx2
+
+        parts = urlsplit(self._url)
+        plain = parts.scheme == "http"
+        return httpx2.AsyncClient(
+            # Loading the trusted roots is slow, and plain HTTP has no use for them. An empty context trusts nobody.
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else self._tls() or True,
+            trust_env=not _is_loopback(parts.hostname or ""),
+            timeout=None,
+            follow_redirects=False,
+            headers={"user-agent": f"mcp-durable/{__version__}", "accept-encoding": "identity"},
+        )
+
+    async def open(self) -> "httpx2.AsyncClient":
+        async with self._opening:
+            if self._client is None:
+                self._client = await asyncio.to_thread(self._new_client)
+            return self._client
+
+    async def post(self, body: bytes, headers: Mapping[str, str]) -> Reply:
+        """Raises `Unreachable`, with no more of the URL than its origin."""
+        try:
+            client = await self.open()
+        except (OSError, ValueError, ImportError) as error:
+            why = f"its certificates or proxy settings cannot be used ({type(error).__name__})"
+            raise Unreachable(f"{origin(self._url)} cannot be reached: {why}") from None
+        import httpx2
+
+        try:
+            async with (
+                asyncio.timeout(self._timeout),
+                client.stream("POST", self._url, content=body, headers=headers) as response,
+            ):
+                reply = b""
+                async for chunk in response.aiter_raw():
+                    if len(reply := reply + chunk) > _MOST_OF_A_REPLY:
+                        break
+        except TimeoutError:
+            raise Unreachable(f"{origin(self._url)} did not answer within {self._timeout:g} s") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+            why = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
+            raise Unreachable(f"{origin(self._url)} cannot be reached ({why})") from None
+        wait = response.headers.get("retry-after", "")
+        return Reply(response.status_code, reply, float(wait) if wait.isascii() and wait.isdigit() else 0)
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
