@@ -10,7 +10,7 @@ from mcp_durable.cli.output import print_json, progress, say, table
 from mcp_durable.core.errors import ConfigError
 
 _KEPT_IN_THE_HOME = {
-    "*.pem": "signs the receipts. Give it to every replica as durable.receipts_key, so that one key verifies the chain",
+    "receipts.key": "signs the receipts. Name a copy in durable.receipts_key, so that every replica signs with it",
     "tokens": "holds logins to upstreams. Run `mcp-durable login` for each replica's home",
     "trust.json": "holds the trusted workspaces. Replicas name their catalog with --config instead",
 }
@@ -18,7 +18,7 @@ _KEPT_IN_THE_HOME = {
 
 def _left_behind(home: Path) -> dict[str, str]:
     """Secrets stay out of the journal, so they do not move with it."""
-    return {str(path): why for pattern, why in _KEPT_IN_THE_HOME.items() for path in sorted(home.glob(pattern))}
+    return {str(home / name): why for name, why in _KEPT_IN_THE_HOME.items() if (home / name).exists()}
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sqlite3
 import sys
 import textwrap
 
@@ -13,7 +14,11 @@ from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import Kind
 from mcp_durable.engine import ids
 from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.postgres_schema import LOCK_CLASS
 from tests.support.waiting import TIMEOUT
+
+CUT_ALL = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'mcp-durable'"
+TAKE_LOCK = f"SELECT pg_advisory_lock({LOCK_CLASS}, 'public'::regnamespace::oid::int)"
 
 _PROGRAM = """
 import asyncio, os, pathlib, signal, sys, time
@@ -49,6 +54,11 @@ class Journals:
         body = textwrap.indent(textwrap.dedent(body), "    ")
         program = _PROGRAM.format(home=str(self.proxy.home), url=self.proxy.store, body=body)
         return self.proxy.spawn([*under, sys.executable, "-c", program])
+
+
+def on_sqlite(home, statement):
+    with contextlib.closing(sqlite3.connect(home / "journal.db", isolation_level=None)) as database:
+        return database.execute(statement).fetchall()
 
 
 def put(name, value=True):

@@ -1,15 +1,13 @@
 """The two schemas, and what is done with a journal that is not one of ours."""
 
-import contextlib
 import re
-import sqlite3
 
 import pytest
 
 from mcp_durable.journal import migrations
 from mcp_durable.journal.postgres_schema import OWN_TABLES
 from mcp_durable.journal.store import JournalError
-from tests.journal.kit import Journals, count_up, facts
+from tests.journal.kit import Journals, count_up, facts, on_sqlite
 from tests.support import tools
 from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
@@ -17,11 +15,6 @@ from tests.support.waiting import TIMEOUT
 pytestmark = pytest.mark.anyio
 
 TYPES = {"INTEGER": "bigint", "TEXT": "text COLLATE C", "REAL": "double precision", "BLOB": "bytea"}
-
-
-def on_sqlite(home, statement):
-    with contextlib.closing(sqlite3.connect(home / "journal.db", isolation_level=None)) as database:
-        return database.execute(statement).fetchall()
 
 
 def sqlite_shape(home):

@@ -4,8 +4,7 @@ import pytest
 
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.journal.call_rows import CallFilter
-from tests.journal.kit import answer_call, put, send_call
-from tests.journal.test_formats import on_sqlite
+from tests.journal.kit import answer_call, on_sqlite, put, send_call
 from tests.support.postgres import query
 
 pytestmark = pytest.mark.anyio

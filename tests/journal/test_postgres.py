@@ -11,18 +11,14 @@ import pytest
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.journal import postgres_leases
-from mcp_durable.journal.postgres_schema import LOCK_CLASS
 from mcp_durable.journal.store import JournalError
-from tests.journal.kit import count_up, facts, put, quiet, soon
+from tests.journal.kit import CUT_ALL, TAKE_LOCK, count_up, facts, put, quiet, soon
 from tests.journal.relay import Relay
 from tests.support.postgres import query
 from tests.support.proxy import free_port
 from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.anyio
-
-CUT_ALL = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'mcp-durable'"
-TAKE_LOCK = f"SELECT pg_advisory_lock({LOCK_CLASS}, 'public'::regnamespace::oid::int)"
 
 
 @pytest.fixture
