@@ -25,7 +25,9 @@ def issue(tx: Tx, chain: Chain, grant: Grant, *, by: str, for_call: Call | None 
     child.tool_call_id = for_call.id if for_call else None
     child.trace = for_call.trace if for_call else chain[-1].trace
     tx.envelopes.insert(child)
-    tx.append(child.id, event(EnvelopeEvent.ISSUED, tx.now, by=by, epoch=child.epoch, effect_cursor=0))
+    tx.append(
+        child.id, event(EnvelopeEvent.ISSUED, tx.now, by=by, epoch=child.epoch, budget=child.budget, effect_cursor=0)
+    )
     return child, token
 
 
