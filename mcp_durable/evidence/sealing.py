@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import iso
 from mcp_durable.evidence import signing_key
-from mcp_durable.evidence.drafting import Drafter
+from mcp_durable.evidence.drafting import Draft, Drafter
 from mcp_durable.evidence.measures import Histogram, Totals
 from mcp_durable.evidence.story import steps_in
 from mcp_durable.evidence.tallies import Tallies
 from mcp_durable.journal.evidence_rows import ReceiptRow, ReceiptRows, latest_event
 from mcp_durable.journal.journal import Journal
 from mcp_durable.journal.transaction import Tx
-from receipts.chain import Tip
+from receipts.chain import Tip, digest
 
 if TYPE_CHECKING:
     from receipts.keys import Signer
@@ -30,6 +31,7 @@ TOTALS = "receipts/totals"
 _PLACE = "receipts/place"
 _KEYS = "receipts/keys"
 _BATCH = 400
+_LARGEST_FIELD = 2**20
 
 
 class Place(NamedTuple):
@@ -39,8 +41,8 @@ class Place(NamedTuple):
 
 
 def place(tx: Tx) -> Place:
-    event, seq, digest = tx.fact(_PLACE) or (0, 0, None)
-    return Place(event, Tip(seq, digest))
+    event, *tip = tx.fact(_PLACE) or (0, *Tip())
+    return Place(event, Tip(*tip))
 
 
 def public_keys(tx: Tx) -> dict[str, str]:
@@ -62,6 +64,16 @@ class _Sealed:
     totals: Totals
 
 
+def _payload(tip: Tip, draft: Draft) -> bytes:
+    """Peers choose some of the names in it. A huge one stands as its digest, or the line could never be verified."""
+    payload = tip.next_payload(draft.kind, iso(draft.at), draft.fields)
+    if len(payload) <= _LARGEST_FIELD:
+        return payload
+    encoded = {name: jsontext.canonical(value) for name, value in draft.fields.items()}
+    digests = {name: digest(each) for name, each in encoded.items() if len(each) > _LARGEST_FIELD}
+    return tip.next_payload(draft.kind, iso(draft.at), {**draft.fields, **digests})
+
+
 def _prepare(tx: Tx, get_signer: Callable[[], "Signer"]) -> _Sealed | None:
     start = place(tx)
     if not (batch := tx.events_after(start.event, _BATCH)):
@@ -71,7 +83,7 @@ def _prepare(tx: Tx, get_signer: Callable[[], "Signer"]) -> _Sealed | None:
     tip, rows, signer = start.tip, [], None
     for draft in Drafter(tallies, tx.key).drafts(batch, steps):
         signer = signer or get_signer()
-        payload = tip.next_payload(draft.kind, iso(draft.at), draft.fields)
+        payload = _payload(tip, draft)
         tip = tip.after(payload)
         rows.append(ReceiptRow(tip.seq, draft.subject, payload.decode(), signer.key_id, signer.sign(payload)))
     return _Sealed(start, Place(batch[-1].seq, tip), rows, signer, tallies.changes(), totals)

@@ -17,7 +17,7 @@ _ATTEMPT_ERRORS = {
     Kind.UNSENT: "not_sent",
     Kind.INTERRUPTED: "answer_lost",
     Kind.LOST: "answer_lost",
-    Kind.PROBED: "answer_lost",
+    Kind.PROBED: "unsettled",
 }
 _END_AN_ATTEMPT = frozenset(
     {*_ANSWERS, *_ATTEMPT_ERRORS, *VERDICTS, Kind.ASKED, Kind.ACKNOWLEDGED, Kind.SENT, Kind.RESENT, Kind.DISOWNED}
