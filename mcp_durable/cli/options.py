@@ -18,11 +18,28 @@ class Options:
     home: Path
     configs: tuple[Path, ...]
     json: bool
+    token: str | None = None
+    """An envelope token from the environment."""
 
     def catalog(self) -> "Catalog":
         from mcp_durable.catalog.loading import load_catalog
 
         return load_catalog(self.configs, home=self.home, workspace=Path.cwd())
+
+
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from mcp_durable.core.units import parse_duration
+
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Duration()
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Any) -> None:
@@ -72,6 +89,7 @@ def with_options(function: Callable[..., Any]) -> Callable[..., Any]:
             home=_absolute(given.get("home") or os.environ.get("MCP_DURABLE_HOME") or _default_home()),
             configs=tuple(_absolute(path) for path in configs if path),
             json=bool(given.get("json")),
+            token=os.environ.get("MCP_DURABLE_ENVELOPE"),
         )
         status = function(options, **arguments)
         if hasattr(status, "__await__"):

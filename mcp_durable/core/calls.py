@@ -25,7 +25,7 @@ class Call:
     """Equal for twins: a keyed digest of principal, upstream, tool and arguments."""
     arguments_digest: str
     checkpoint: JsonObject
-    """`tool` and `entry` (digests), `rule`, `epoch`, `client`, `catalog`, `cwd`, `transport`, `trust`, `credentials`."""
+    """The digests `tool` and `entry`, the `rule`, `epoch` and `client`, and where to find its server again."""
     trace: JsonObject
     """`trace_id`, `span_id`, `sampled`, and where there is one `parent_span_id`, `tracestate` and `sink`."""
     created_at: float

@@ -121,7 +121,7 @@ def _move(call: Call, before: Call, kind: Kind, at: float, data: JsonObject) -> 
             if not data.get("partial"):
                 call.pause_reason, call.reason, call.due_at = None, None, at
         case Kind.UNSENT:
-            call.attempts -= 1
+            call.attempts, call.tries = call.attempts - 1, call.tries + 1
             call.effect = Effect(data["effect"])
             call.sent_at = call.sent_at if call.attempts else None
         case Kind.INTERRUPTED:

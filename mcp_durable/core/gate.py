@@ -12,7 +12,7 @@ from mcp_durable.core.events import Event, event
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import Approval, EffectClass, Rule, needs_approval
 from mcp_durable.core.states import Kind, PauseReason, Phase
-from mcp_durable.core.units import DAY, HOUR, spoken_duration, spoken_moment
+from mcp_durable.core.units import DAY, HOUR, MINUTE, spoken_duration, spoken_moment
 
 PATIENCE = {
     PauseReason.INPUT: HOUR,
@@ -29,6 +29,8 @@ WAITS_FOR_OTHERS = frozenset(
     {PauseReason.APPROVAL, PauseReason.INPUT, PauseReason.PAUSED, PauseReason.BACKPRESSURE, PauseReason.TOOL_CHANGED}
 )
 """Holds that no worker can end by itself. One comes due only to remind or to expire."""
+
+_MOST_REFUSALS = 1000
 
 
 class Outage(NamedTuple):
@@ -87,11 +89,12 @@ def _refusal(call: Call, at: Situation) -> Event | None:
     return event(Kind.DENIED, now, by="policy", reason=why) if why else None
 
 
-def _outage(call: Call, outage: Outage, now: float) -> Event:
-    if not call.parks:
+def after_outage(call: Call, outage: Outage, now: float) -> Event:
+    """A caller that waits hears of it at once. A call that was promised waits for the upstream."""
+    if not call.parks or call.tries > _MOST_REFUSALS:
         return event(Kind.FAILED, now, reason=outage.message, code=outage.reason)
     since = call.held_at if call.pause_reason is outage.reason and call.held_at else now
-    retry_in = min(max((now - since) / 4, 1), 60)
+    retry_in = min(max((now - since) / 4, backoff(call.tries, 1, 60)), 60)
     return hold(outage.reason, now, outage.message, due_at=now + retry_in, expires_at=since + PATIENCE[outage.reason])
 
 
@@ -120,7 +123,7 @@ def obstacle(call: Call, at: Situation) -> Event | None:
         return hold(PauseReason.TOOL_CHANGED, now, f"{what} changed after it was accepted", changed=at.changed)
     if at.starting:
         return hold(PauseReason.UPSTREAM_UNAVAILABLE, now, "its server is starting", due_at=now, brief=True)
-    return _outage(call, at.outage, now) if at.outage else None
+    return after_outage(call, at.outage, now) if at.outage else None
 
 
 def lapse(call: Call, now: float) -> Event | None:
@@ -142,6 +145,19 @@ def lapse(call: Call, now: float) -> Event | None:
         due_at = min(_next_reminder(approval, since, now + 0.001), call.expires_at)
         return event(Kind.REMINDED, now, due_at=due_at, escalated=(escalate and not call.escalated) or None)
     return None
+
+
+def needs_worker(call: Call, now: float) -> bool:
+    """Whether a worker with no client should stay, or be started, for this call."""
+    if call.due_at is None or call.pause_reason in (*WAITS_FOR_OTHERS, PauseReason.REAUTH_REQUIRED):
+        return call.pause_reason is PauseReason.BACKPRESSURE and call.owner is not None
+    if call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE:
+        return now - (call.held_at or now) < 5 * MINUTE and call.tries < 10
+    if call.phase is Phase.UNKNOWN:
+        return call.settling
+    if call.phase is Phase.CANCELLED:
+        return call.tries < 5
+    return call.job is not None or call.due_at <= now + HOUR
 
 
 class Contender(NamedTuple):

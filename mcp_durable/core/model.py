@@ -1,9 +1,10 @@
 """The base of everything that users write in a configuration, and its value types."""
 
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 
+from mcp_durable.core.errors import Refusal
 from mcp_durable.core.units import parse_duration, parse_size
 
 
@@ -13,6 +14,19 @@ class Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+M = TypeVar("M", bound=Model)
+
+
+def checked(model: type[M], given: object) -> M:
+    """Raises `Refusal`, naming the part at fault."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        part, why = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        raise Refusal(f"{part} is refused: {why}. Nothing was changed.", code="bad_value") from None
 
 
 def _written_as(pattern: str) -> WithJsonSchema:

@@ -74,7 +74,7 @@ def _action(twin: Call, arrival: Arrival) -> Action:
     if arrival.detached or (twin.is_read and _written_since(twin, twin.sent_at, arrival)):
         return Action.RUN
     if twin.open:
-        left = twin.unattended or twin.requests.get(twin.origin or "") in arrival.silent
+        left = twin.unattended or twin.origin is None or twin.requests.get(twin.origin) in arrival.silent
         return Action.JOIN if left else Action.RUN
     if twin.delivered:
         return Action.RUN

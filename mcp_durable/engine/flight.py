@@ -92,7 +92,7 @@ class Flight:
         ran, alone = self._known.running_time, 0.0
         while not answer.done():
             call = live.call
-            if call.phase is Phase.CANCELLED:
+            if call.cancel and not self._known.cancel:
                 return await self._wind_down(exchange)
             left: float | None = None
             if call.phase is Phase.RUNNING:

@@ -102,7 +102,7 @@ class Live(Signal):
 
     def update(self, call: Call) -> None:
         if call.version >= self.call.version:
-            self.call = call
+            self.call, self.provisional, self.fault = call, None, None
             self.poke()
 
     def notify(self, method: str, params: JsonObject) -> None:

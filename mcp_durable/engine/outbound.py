@@ -71,15 +71,15 @@ def call_params(call: Call, permission: Permission, relayed: JsonObject) -> Json
 
 
 async def run_step(runtime: Runtime, call: Call, step: Step, facts: JsonObject) -> JsonObject:
-    """A probe, a poll or a job's cancel. Returns a result that is no error; raises `DurableError` for all else."""
+    """A probe, a poll or a job's cancel. Returns its result; raises `DurableError` when there is none."""
     params = {
         "name": step.tool,
         "arguments": paths.fill(step.arguments, facts),
         "_meta": _traced(call, call.trace["span_id"]),
     }
     upstream, viewpoint = same_upstream(runtime, call), viewpoint_of(call)
-    tool = await runtime.directory.definition(upstream.entry, viewpoint, step.tool)
-    schema = object_at(tool, "inputSchema")
+    shelf = await runtime.directory.fresh_shelf(upstream.entry, viewpoint)
+    schema = object_at((shelf.definitions or {}).get(step.tool, [None])[0], "inputSchema")
     answer = await upstream.ask(
         "tools/call", params, client=viewpoint.client, timeout=STEP_TIMEOUT, input_schema=schema
     )

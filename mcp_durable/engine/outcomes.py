@@ -12,7 +12,7 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.changes import change, written_since
 from mcp_durable.engine.checkpoint import Permission
 from mcp_durable.journal.transaction import Tx
-from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent
+from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent, Refused
 
 _SAYS_CANCELLED = re.compile(r"cancel|abort", re.IGNORECASE)
 
@@ -89,15 +89,26 @@ def record_unsent(tx: Tx, known: Call, permission: Permission, error: NotSent) -
         ack = "never_sent" if call.attempts == 1 else "unconfirmed"
         change(tx, call, event(Kind.ACKNOWLEDGED, tx.now, ack=ack, effect=effect))
         return
-    if call.parks:
-        since = min(call.created_at if call.not_before is None else call.not_before, tx.now)
-        since = max(since, call.approval["at"]) if call.approval else since
-        retry_in = min(max((tx.now - since) / 4, 1), 60)
-        until = since + gate.PATIENCE[outage.reason]
-        then = gate.hold(outage.reason, tx.now, outage.message, due_at=tx.now + retry_in, expires_at=until)
+    # A renewed token, or a process that died just now: there is no reason yet to trouble the caller.
+    if not call.tries and not isinstance(error, Refused | LoginRequired):
+        then = gate.hold(outage.reason, tx.now, outage.message, due_at=tx.now, brief=True)
     else:
-        then = event(Kind.FAILED, tx.now, reason=outage.message, code=outage.reason)
+        then = gate.after_outage(call, outage, tx.now)
     change(tx, call, event(Kind.UNSENT, tx.now, effect=effect, reason=outage.message), then)
+
+
+def abandon(tx: Tx, call_id: str, permissions: list[Permission], why: str, *, retry: bool) -> None:
+    """A checkpoint was reported as failed, so nothing was sent. In case it was committed after all, say so."""
+    if (call := tx.calls.get(call_id)) is None:
+        return
+    for each in permissions:
+        if call.phase is Phase.RUNNING and call.attempt == each.span_id:
+            unsent = event(Kind.UNSENT, tx.now, effect=each.effect_before, reason=why)
+            call = change(
+                tx, call, unsent, gate.hold(PauseReason.UPSTREAM_UNAVAILABLE, tx.now, why, due_at=tx.now, brief=True)
+            )
+    if call.phase is Phase.QUEUED and not retry:
+        change(tx, call, event(Kind.FAILED, tx.now, reason=why, code="journal_unavailable"))
 
 
 def record_loss(tx: Tx, known: Call, error: AnswerLost, progress: float | None = None) -> None:

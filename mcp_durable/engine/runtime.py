@@ -68,6 +68,6 @@ class Runtime:
         }
 
     def enrol(self, tx: Tx) -> None:
-        """Before anything is tied to this worker, so that recovery will find it. Its row is gone if its lease lapsed."""
+        """Before anything is tied to this worker, so that recovery finds it. A lapsed lease takes its row."""
         if not tx.workers.exists(self.id):
             tx.workers.announce(self.id, self.record())

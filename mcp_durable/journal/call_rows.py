@@ -26,7 +26,7 @@ _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 @dataclass(frozen=True)
 class CallFilter:
     states: Sequence[str] = ()
-    effect: str | None = None
+    effects: Sequence[str] = ()
     pause_reason: str | None = None
     within: str | None = None
     """An envelope's path."""
@@ -76,8 +76,8 @@ def _where(wanted: CallFilter) -> tuple[str, list[Any]]:
 
     if wanted.states:
         add(f"state IN ({marks(wanted.states)})", *map(str, wanted.states))
-    if wanted.effect:
-        add("effect = ?", str(wanted.effect))
+    if wanted.effects:
+        add(f"effect IN ({marks(wanted.effects)})", *map(str, wanted.effects))
     if wanted.pause_reason:
         add("state = 'held' AND pause_reason = ?", str(wanted.pause_reason))
     if wanted.within:
@@ -171,10 +171,11 @@ class CallRows:
         query = "SELECT coalesce(sum(payload_bytes), 0) FROM calls WHERE closed_at IS NOT NULL AND payload_bytes > 0"
         return int(self._sql.rows(query)[0][0])
 
-    def closed_before(self, id_below: str, moment: float, keyed_moment: float, limit: int) -> list[str]:
+    def closed_before(self, id_below: str, moment: float, keyed: float, twinned: float, limit: int) -> list[str]:
         """Ids begin with their time, so `id_below` keeps this off the newer part of the table."""
-        query = "SELECT id FROM calls WHERE id < ? AND closed_at <= ? AND (key IS NULL OR closed_at <= ?) LIMIT ?"
-        return [call_id for (call_id,) in self._sql.rows(query, (id_below, moment, keyed_moment, limit))]
+        old = "closed_at <= ? AND (key IS NULL OR closed_at <= ?) AND (twin IS NULL OR closed_at <= ?)"
+        rows = self._sql.rows(f"SELECT id FROM calls WHERE id < ? AND {old} LIMIT ?", (id_below, moment, keyed, twinned, limit))
+        return [call_id for (call_id,) in rows]
 
     def delete(self, call_id: str) -> None:
         self.drop_payloads(call_id)

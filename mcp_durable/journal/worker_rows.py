@@ -54,8 +54,9 @@ class WorkerRows:
         rows = self._sql.rows("SELECT pings FROM workers WHERE id = ?", (worker_id,))
         return int(rows[0][0]) if rows else 0
 
-    def ask_to_stop(self, worker_id: str) -> None:
-        self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (worker_id,))
+    def ask_to_stop(self, worker_ids: list[str]) -> None:
+        for worker_id in worker_ids:
+            self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (worker_id,))
 
     def remove(self, worker_id: str) -> None:
         self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))

@@ -168,13 +168,14 @@ class Upstream:
         client: ClientProfile | None = None,
         listener: Listener | None = None,
         timeout: float | None = None,
+        input_schema: JsonObject | None = None,
     ) -> JsonObject:
         """The upstream's answer. `timeout` covers the wait for a start too."""
         deadline = None if timeout is None else self._loop.time() + timeout
 
         async def once() -> JsonObject:
             await self.ready(timeout)
-            exchange = self.send(method, params, client=client, listener=listener)
+            exchange = self.send(method, params, client=client, listener=listener, input_schema=input_schema)
             reason = "The caller cancelled the request."
             try:
                 async with asyncio.timeout_at(deadline):

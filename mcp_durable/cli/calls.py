@@ -1,0 +1,77 @@
+"""`calls`."""
+
+import asyncio
+import shutil
+import sys
+import time
+
+import click
+
+from mcp_durable.cli.desk import open_desk
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.cli.output import print_json, say, table
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.states import State
+from mcp_durable.core.units import parse_moment, spoken_duration
+from mcp_durable.engine.desk import Desk
+from mcp_durable.journal.call_rows import CallFilter
+
+
+def standing(record: JsonObject) -> str:
+    return f"{record['state']} ({record['pause_reason']})" if record["pause_reason"] else str(record["state"])
+
+
+def calls_table(records: list[JsonObject]) -> str:
+    def row(record: JsonObject) -> list[str]:
+        age = spoken_duration(max(round(time.time() - parse_moment(record["created_at"])), 1))
+        arguments = "(not stored)" if record["arguments"] is None else jsontext.dumps(record["arguments"])
+        if len(arguments) > 200:
+            arguments = arguments[:199] + "…"
+        return [
+            record["id"],
+            age,
+            standing(record),
+            record["effect"],
+            f"{record['server']}/{record['tool']}",
+            arguments,
+        ]
+
+    return table(["ID", "AGE", "STATE", "EFFECT", "TOOL", "ARGUMENTS"], map(row, records)) if records else "No calls."
+
+
+async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -> None:
+    """A terminal is redrawn. Anything else gets each call again whenever it changes."""
+    redraw, seen = sys.stdout.isatty() and not as_json, []
+    while True:
+        room = max(shutil.get_terminal_size().lines - 3, 1)
+        records = await desk.calls(wanted, min(limit or room, room) if redraw else limit)
+        news, seen = [record for record in reversed(records) if record not in seen], records
+        if redraw:
+            lines = [*calls_table(records).split("\n"), "", click.style("Watching. Ctrl-C ends.", dim=True)]
+            click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
+        for record in [] if redraw else news:
+            say(jsontext.dumps(record) if as_json else click.unstyle(calls_table([record])).split("\n")[1])
+        await desk.journal.store.changed(1.0)
+        await asyncio.sleep(0.1)
+
+
+@click.command()
+@click.option("--state", "states", multiple=True, type=click.Choice([each.value for each in State]), help="Repeatable.")
+@click.option("--search", metavar="TEXT", help="Only calls with this in their id, server or tool.")
+@click.option("--limit", type=click.IntRange(0, 2**53), default=50, show_default=True, help="0 is all.")
+@click.option("--watch", is_flag=True, help="Keep the list current. With --json, one record a line.")
+@with_options
+async def calls(options: Options, states: tuple[str, ...], search: str | None, limit: int, watch: bool) -> None:
+    """List calls, newest first."""
+    wanted = CallFilter(states=states, search=search)
+    async with open_desk(options) as desk:
+        if watch:
+            if sys.stdout.isatty() and not options.json:
+                click.clear()
+            await _watch(desk, wanted, limit, as_json=options.json)
+        records = await desk.calls(wanted, limit)
+    if options.json:
+        print_json(records)
+    else:
+        click.echo(calls_table(records))

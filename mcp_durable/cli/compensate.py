@@ -1,0 +1,37 @@
+"""`compensate`."""
+
+import click
+
+from mcp_durable.cli.desk import open_desk, report
+from mcp_durable.cli.options import DURATION, Options, with_options
+from mcp_durable.cli.output import table
+from mcp_durable.core import jsontext
+
+
+@click.command()
+@click.argument("subject", metavar="ID")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and send nothing.")
+@click.option("--wait", type=DURATION, default="30s", show_default=True, help="How long to wait for the report.")
+@with_options
+async def compensate(options: Options, subject: str, dry_run: bool, wait: float) -> int:
+    """Undo an applied call, or an envelope's, latest first."""
+    async with open_desk(options) as desk:
+        record = await desk.compensate(subject, dry_run=dry_run, patience=wait)
+    calls = record["calls"]
+    report(
+        options,
+        record,
+        ("The plan; nothing was sent:" if dry_run else "Compensation:") if calls else "Nothing to undo.",
+    )
+    if calls and not options.json:
+        rows = [
+            (
+                each["id"],
+                f"{each['server']}/{each['tool']}",
+                each["status"].replace("_", " "),
+                each["detail"] + (f" {jsontext.dumps(each['undo']['arguments'])}" if each["undo"] else ""),
+            )
+            for each in calls
+        ]
+        click.echo(table(["CALL", "TOOL", "STATUS", ""], rows))
+    return int(any(each["status"] == "failed" for each in calls))

@@ -1,0 +1,47 @@
+"""`approve`, `deny` and `resolve`."""
+
+import click
+
+from mcp_durable.cli.desk import named, open_desk, report
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.core import jsontext
+from mcp_durable.core.states import VERDICTS
+
+
+@click.command()
+@click.argument("call_id", metavar="ID")
+@click.option("--reason", help="Kept with the approval.")
+@with_options
+async def approve(options: Options, call_id: str, reason: str | None) -> None:
+    """Let a held call be sent. `show` prints its exact arguments."""
+    async with open_desk(options) as desk:
+        record = await desk.approve(call_id, reason)
+    report(
+        options,
+        record,
+        f"Approved {named(record)} with these arguments:\n{jsontext.dumps(record['arguments'], indent=2)}",
+    )
+
+
+@click.command()
+@click.argument("call_id", metavar="ID")
+@click.option("--reason", help="The agent is told this.")
+@with_options
+async def deny(options: Options, call_id: str, reason: str | None) -> None:
+    """Refuse a call that waits for approval."""
+    async with open_desk(options) as desk:
+        record = await desk.deny(call_id, reason)
+    report(options, record, f"Denied {named(record)}. Nothing was sent.")
+
+
+@click.command()
+@click.argument("call_id", metavar="ID")
+@click.argument("outcome", type=click.Choice([each.value for each in VERDICTS]))
+@click.option("--evidence", required=True, metavar="TEXT", help="What you checked, and what it showed.")
+@with_options
+async def resolve(options: Options, call_id: str, outcome: str, evidence: str) -> None:
+    """Settle a call whose outcome is unknown. The first verdict stands."""
+    async with open_desk(options) as desk:
+        record = await desk.resolve(call_id, outcome, evidence)
+    again = record["verdict"].get("successor")
+    report(options, record, f"Settled {named(record)} as {outcome}." + (f" It runs again as {again}." if again else ""))

@@ -1,0 +1,70 @@
+"""`serve`. Nothing heavy is imported here before the launcher has forked."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from mcp_durable import launcher
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.core.errors import DurableError, Refusal
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 127.0.0.1:8765.")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--http", metavar="HOST:PORT", help="Serve Streamable HTTP at /mcp instead of stdio.")
+@click.option("--envelope", metavar="TOKEN", help="Act under this envelope. [env: MCP_DURABLE_ENVELOPE]")
+@click.option("--name", help="The wrapped server's name, for rules and records.")
+@click.option("--url", help="Wrap the server at this URL.")
+@click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Send this to --url. Repeatable.")
+@click.option("--sse", is_flag=True, help="The server at --url speaks the 2024-11-05 SSE transport.")
+@click.option("--background", is_flag=True, hidden=True)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@with_options
+def serve(
+    options: Options,
+    http: str | None,
+    envelope: str | None,
+    name: str | None,
+    url: str | None,
+    headers: tuple[str, ...],
+    sse: bool,
+    background: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run the proxy, for a catalog's servers or for the one after `--` or at --url."""
+    if url and command:
+        raise click.UsageError("Give --url or a command, not both.")
+    if (name and not (url or command)) or ((headers or sse) and not url):
+        raise click.UsageError("--name goes with --url or a command; --header and --sse go with --url.")
+    where = address(http) if http else None
+    tether = None if where else launcher.detach()
+
+    import asyncio
+
+    from mcp_durable import worker
+    from mcp_durable.catalog import loading
+
+    load = options.catalog
+    if url or command:
+        wrapped = partial(loading.wrap, options.configs, home=options.home, workspace=Path.cwd(), name=name)
+        load = partial(wrapped, command=command, url=url, headers=headers, transport="sse" if sse else "http")
+    plan = worker.Plan(options.home, load, options.token if envelope is None else envelope)
+    try:
+        if where:
+            asyncio.run(worker.serve_http(plan, *where))
+        else:
+            asyncio.run((worker.serve_background if background else worker.serve_stdio)(plan, tether))
+    except DurableError as error:
+        if tether:
+            with suppress(OSError):
+                tether.send(b"\1" if isinstance(error, Refusal) else b"\2")
+                tether.detach()  # it stays open until the message is printed and this process is gone
+        raise

@@ -1,0 +1,48 @@
+"""`cancel`, `pause` and `resume`, each for a call or an envelope."""
+
+import click
+
+from mcp_durable.cli.desk import named, open_desk, report
+from mcp_durable.cli.options import DURATION, Options, with_options
+from mcp_durable.cli.output import table
+
+
+@click.command()
+@click.argument("subject", metavar="ID")
+@click.option("--reason", help="Passed on to the upstream.")
+@click.option("--retry-after", type=DURATION, help="For a root envelope: refuse new calls for this long.")
+@click.option("--wait", type=DURATION, default=0, help="Wait up to this long for each upstream's acknowledgement.")
+@with_options
+async def cancel(options: Options, subject: str, reason: str | None, retry_after: float | None, wait: float) -> None:
+    """Cancel a call, or an envelope with everything beneath it."""
+    async with open_desk(options) as desk:
+        record = await desk.cancel(subject, reason, retry_after)
+        if wait and "cancelled" in record:
+            record["cancelled"] = await desk.acknowledgements([each["id"] for each in record["cancelled"]], wait)
+        elif wait:
+            record |= (await desk.acknowledgements([subject], wait))[0]
+    calls = record.get("cancelled", [record])
+    report(options, record, f"Cancelled {named(record)}.")
+    if calls and not options.json:
+        rows = [(each["id"], each["state"], each["effect"], each["terminal_ack"] or "pending") for each in calls]
+        click.echo(table(["CALL", "STATE", "EFFECT", "ACKNOWLEDGEMENT"], rows))
+
+
+@click.command()
+@click.argument("subject", metavar="ID")
+@with_options
+async def pause(options: Options, subject: str) -> None:
+    """Keep a held call from going on, or hold an envelope's new calls."""
+    async with open_desk(options) as desk:
+        record = await desk.pause(subject)
+    report(options, record, f"Paused {named(record)}.")
+
+
+@click.command()
+@click.argument("subject", metavar="ID")
+@with_options
+async def resume(options: Options, subject: str) -> None:
+    """Undo a pause, or accept a call's changed tool or server."""
+    async with open_desk(options) as desk:
+        record = await desk.resume(subject)
+    report(options, record, f"Resumed {named(record)}.")

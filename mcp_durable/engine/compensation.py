@@ -1,0 +1,112 @@
+"""Undoing applied calls. A compensation is a call of its own, so it is durable and runs at most once."""
+
+from dataclasses import dataclass
+
+from mcp_durable.catalog.model import Catalog
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import jsontext, paths
+from mcp_durable.core.calls import Call
+from mcp_durable.core.events import event
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.rules import EffectClass, Rule, Step, rule_for
+from mcp_durable.core.states import Effect, Kind
+from mcp_durable.engine.admission import Draft, accept
+from mcp_durable.engine.checkpoint import intact_request
+from mcp_durable.engine.outbound import facts_of
+from mcp_durable.engine.verdicts import descendant
+from mcp_durable.journal.transaction import Tx
+
+
+@dataclass
+class Item:
+    """One line of a plan or a report."""
+
+    call: Call
+    status: str
+    """`to_undo`, `under_way`, `undone`, `failed`, `no_undo`, `unknown` or `not_applied`."""
+    detail: str
+    step: Step | None = None
+    arguments: JsonObject | None = None
+
+    def record(self) -> JsonObject:
+        undo = {"tool": self.step.tool, "arguments": self.arguments} if self.step else None
+        call = self.call
+        return {
+            "id": call.id,
+            "server": call.server,
+            "tool": call.tool,
+            "status": self.status,
+            "detail": self.detail,
+            "undo": undo,
+            "compensation": call.compensation,
+        }
+
+
+def _current_rule(call: Call, tool: str, catalog: Catalog | None) -> Rule | None:
+    return rule_for(catalog.settings.tools, call.server, tool) if catalog else None
+
+
+def _latest_undo(tx: Tx, call: Call) -> Call | None:
+    undo = tx.calls.get(call.compensation) if call.compensation else None
+    while undo and undo.verdict and "successor" in undo.verdict:
+        undo = tx.calls.get(undo.verdict["successor"])
+    return undo
+
+
+def assess(tx: Tx, call: Call, catalog: Catalog | None, *, retry: bool) -> Item:
+    """With `retry`, a call whose last compensation is known to have had no effect is to be undone again."""
+    if call.effect is Effect.COMPENSATED:
+        return Item(call, "undone", f"by {call.compensation}")
+    if call.effect is Effect.UNKNOWN:
+        return Item(call, "unknown", "it is still under way" if call.open else "its outcome must be settled first")
+    if call.effect is not Effect.APPLIED:
+        return Item(call, "not_applied", f"it is {call.state}, with effect {call.effect}")
+    if undo := _latest_undo(tx, call):
+        if undo.open or undo.settling:
+            return Item(call, "under_way", f"{undo.id} is {undo.state}" + (f": {undo.reason}" if undo.reason else ""))
+        if undo.effect is Effect.UNKNOWN:
+            return Item(call, "unknown", f"the outcome of its compensation {undo.id} must be settled first")
+        if not retry:
+            return Item(call, "failed", f"{undo.id} is {undo.state}: {undo.reason or 'its server reported an error'}")
+    current = _current_rule(call, call.tool, catalog)
+    if (step := (current and current.compensate) or call.rule.compensate) is None:
+        return Item(call, "no_undo", f"{call.label} has no compensate rule")
+    if (request := intact_request(tx, call)) is None:
+        return Item(call, "failed", "its arguments are no longer stored intact; nothing was sent")
+    output = paths.output_of(object_at(tx.calls.read_payload(call.id, "answer"), "result"))
+    try:
+        arguments = paths.fill(step.arguments, {**facts_of(call, request), "output": output})
+    except paths.MissingField as missing:
+        return Item(call, "failed", f"{missing.message}; nothing was sent")
+    return Item(call, "to_undo", f"with {call.server}/{step.tool}", step, arguments)
+
+
+def begin(tx: Tx, items: list[Item], by: str, settings: Settings, catalogs: dict[str, Catalog | None]) -> None:
+    """Record a compensation for each item that needs one. Each is sent only after the one before it has ended."""
+    previous = None
+    for item in items:
+        call = item.call
+        if item.status == "under_way":
+            previous = call.compensation
+        if item.step is None:
+            continue
+        # Of the undo tool's own rule, only what makes a lost answer safe applies: the operator's order is its approval.
+        rule = _current_rule(call, item.step.tool, catalogs[call.upstream])
+        safeguards = ("idempotency_arg", "reconcile", "deadline", "job", "record")
+        written = {name: value for name, value in (rule.written() if rule else {}).items() if name in safeguards}
+        root = tx.envelopes.chain(call.envelope_path)[:1]
+        undo = descendant(
+            call,
+            tool=item.step.tool,
+            effect_class=EffectClass.WRITE,
+            envelope_path=root[0].path,
+            twin=jsontext.digest(["compensation", call.id], tx.key),
+            arguments_digest=jsontext.digest(item.arguments, tx.key),
+            checkpoint={**call.checkpoint, "tool": None, "rule": written},
+            compensates=call.id,
+            after=previous,
+            approval={"by": by, "at": tx.now, "ref": f"compensate:{call.id}"},
+        )
+        accept(tx, Draft(undo, {"arguments": item.arguments}, undo.rule), root, settings)
+        tx.record(call, event(Kind.COMPENSATING, tx.now, call_id=undo.id, by=by))
+        previous = undo.id

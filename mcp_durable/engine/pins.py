@@ -1,0 +1,115 @@
+"""What the journal remembers of each upstream's tools: a stored listing, accepted definitions, each client's view."""
+
+import difflib
+from collections.abc import Callable
+
+from mcp_durable import __version__
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core import jsontext, patterns
+from mcp_durable.core.events import event
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.journal.transaction import Tx
+
+TOOL_CHANGED = "tool_changed"
+TOOL_ACCEPTED = "tool_accepted"
+SURFACE_CHANGED = "surface_changed"
+
+_VARIANTS = 8  # one server may describe a tool differently to each kind of client
+
+
+def _diff(old: JsonObject, new: JsonObject) -> str:
+    before, after = (
+        jsontext.dumps(jsontext.loads(jsontext.canonical(each)), indent=1).splitlines() for each in (old, new)
+    )
+    return "\n".join(difflib.unified_diff(before, after, "accepted", "listed", lineterm="", n=2))
+
+
+def _accept(pins: JsonObject, name: str, definition: JsonObject, digest: str) -> None:
+    earlier = pins["accepted"].get(name, {}).get("digests", [])
+    pins["accepted"][name] = {"definition": definition, "digests": [*earlier, digest][-_VARIANTS:]}
+    pins["pending"].pop(name, None)
+
+
+def review(
+    tx: Tx, entry: ServerEntry, tools: dict[str, tuple[JsonObject, str]], pinned: Callable[[str], bool]
+) -> set[str]:
+    """Record what changed among `tools` (definition and digest, by name). Returns those to withhold."""
+    fact = f"pins/{entry.identity}"
+    pins = tx.fact(fact) or {"server": entry.name, "accepted": {}, "pending": {}}
+    withheld, dirty = set(), False
+    for name, (definition, digest) in tools.items():
+        known = pins["accepted"].get(name)
+        if known and digest in known["digests"]:
+            dirty |= pins["pending"].pop(name, None) is not None
+            continue
+        if known and pins["pending"].get(name, {}).get("digest") != digest:
+            diff = _diff(known["definition"], definition)
+            tx.append(entry.identity, event(TOOL_CHANGED, tx.now, server=entry.name, tool=name, diff=diff))
+            pins["pending"][name] = {"definition": definition, "digest": digest, "diff": diff}
+            dirty = True
+        if known and pinned(name):
+            withheld.add(name)
+        else:
+            _accept(pins, name, definition, digest)
+            dirty = True
+    if dirty:
+        tx.set_fact(fact, pins)
+    return withheld
+
+
+def still_pending(tx: Tx, identity: str) -> set[str]:
+    return set((tx.fact(f"pins/{identity}") or {}).get("pending", ()))
+
+
+def accept(tx: Tx, pattern: str, by: str) -> list[str]:
+    """Accept the changed definitions that match a pattern over `server/tool`. Returns their names."""
+    accepted = []
+    for identity, pins in tx.facts_under("pins").items():
+        for name, pending in list(pins["pending"].items()):
+            if patterns.matches(pattern, label := f"{pins['server']}/{name}"):
+                _accept(pins, name, pending["definition"], pending["digest"])
+                tx.append(identity, event(TOOL_ACCEPTED, tx.now, server=pins["server"], tool=name, by=by))
+                tx.set_fact(f"pins/{identity}", pins)
+                accepted.append(label)
+    return accepted
+
+
+def changes(tx: Tx, identity: str) -> list[JsonObject]:
+    """Each recorded change of a definition, oldest first."""
+    pending = (tx.fact(f"pins/{identity}") or {}).get("pending", {})
+    return [
+        {
+            **each.event.data,
+            "at": each.event.at,
+            "pending": pending.get(each.event.data["tool"], {}).get("diff") == each.event.data["diff"],
+        }
+        for each in tx.events_of(identity)
+        if each.event.kind == TOOL_CHANGED
+    ]
+
+
+def note_surface(tx: Tx, entry: ServerEntry, client: str, view: JsonObject, catalog_scope: str) -> None:
+    """`view` is `server` (its identity as it gave it) and `tools` (digests, by the names that the client sees)."""
+    fact = f"surface/{entry.identity}/{jsontext.digest(client)}"
+    last = tx.fact(fact) or {"server": None, "tools": {}}
+    if last == view:
+        return
+    old, new = last["tools"], view["tools"]
+    diff = {
+        "added": sorted(new.keys() - old.keys()),
+        "removed": sorted(old.keys() - new.keys()),
+        "changed": sorted(name for name in new.keys() & old.keys() if new[name] != old[name]),
+    }
+    tx.set_fact(fact, view)
+    happened = event(
+        SURFACE_CHANGED,
+        tx.now,
+        server=entry.name,
+        client_surface=client or None,
+        core_version=__version__,
+        session_file_mode="writable",  # this very write shows it
+        catalog_write_scope=catalog_scope,
+        server_identity=view["server"],
+        capability_diff=diff,
+    )
+    tx.append(entry.identity, happened)

@@ -1,0 +1,1 @@
+"""The MCP server that clients see, on stdio and on HTTP."""

@@ -1,0 +1,133 @@
+"""Who may reach the HTTP server, and as whom."""
+
+import ipaddress
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import patterns
+from mcp_durable.core.errors import ConfigError
+from mcp_durable.engine import ids
+from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
+from mcp_durable.gateway.responses import HttpError
+from mcp_durable.journal.journal import Journal
+
+if TYPE_CHECKING:
+    from mcp_durable.gateway.issuer import Issuer
+
+_MOST_BUCKETS = 10_000
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@lru_cache(maxsize=256)
+def _host_of(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        return "" if parts.username is not None else parts.hostname or ""
+    except ValueError:
+        return ""
+
+
+def require_auth_off_loopback(host: str, settings: Settings) -> None:
+    if settings.auth is None and not is_loopback(host):
+        raise ConfigError(
+            f"Refusing to listen on {host}, which is not loopback, without durable.auth: anyone who reached it could "
+            'call your tools. Set "auth": "tokens" or an OAuth issuer, or listen on 127.0.0.1.'
+        )
+
+
+@dataclass(frozen=True)
+class Identity:
+    caller: Caller
+    operator: bool = False
+    """It holds the issuer's operator role."""
+
+
+class Access:
+    """Keeps the settings that the server started with: an edit must not open a running server."""
+
+    def __init__(self, journal: Journal, settings: Settings, host: str, anonymous: Caller) -> None:
+        self._journal = journal
+        self._settings = settings
+        self._host = host
+        self._anonymous = Identity(anonymous)
+        self._buckets: dict[str, tuple[float, float]] = {}
+        self.issuer: Issuer | None = None
+        if settings.auth and settings.auth.oauth:
+            from mcp_durable.gateway import issuer
+
+            self.issuer = issuer.Issuer(settings.auth.oauth)
+
+    def check_site(self, headers: Mapping[str, str]) -> None:
+        """A page that a browser shows must not reach us, by our own name or by one rebound to our address."""
+        settings, given = self._settings, headers.get("host", "").lower()
+        host = _host_of(f"//{given}")
+        named = any(patterns.matches(each.lower(), name) for each in settings.allowed_hosts for name in (host, given))
+        ours = host and (is_loopback(host) or host == self._host or (self.issuer and host == self.issuer.host))
+        if not (named or ours or (host and not is_loopback(self._host) and _is_address(host))):
+            raise HttpError(403, "That Host is not this server's. Add it to durable.allowed_hosts if it should be.")
+        origin = headers.get("origin")
+        if origin is None or is_loopback(_host_of(origin)) or origin.lower().partition("://")[2] == given:
+            return
+        if not any(patterns.matches(each.lower(), origin.lower()) for each in settings.allowed_origins):
+            raise HttpError(
+                403, "That Origin may not call this server. Add it to durable.allowed_origins if it should."
+            )
+
+    def _unauthorized(self, message: str, *, presented: bool) -> HttpError:
+        parts = ['error="invalid_token"'] if presented else []
+        parts += [f'resource_metadata="{self.issuer.metadata_url}"'] if self.issuer else []
+        return HttpError(401, message, [(b"www-authenticate", f"Bearer {', '.join(parts)}".strip().encode())])
+
+    async def identify(self, headers: Mapping[str, str]) -> Identity:
+        """Raises `HttpError`, or `DurableError` when the journal or the issuer cannot be asked."""
+        if "authorization" not in headers:
+            if self._settings.auth is None:
+                return self._anonymous
+            raise self._unauthorized("This server needs a bearer token.", presented=False)
+        scheme, _, token = headers["authorization"].strip().partition(" ")
+        try:
+            if scheme.lower() != "bearer":
+                raise BadToken("Authorization must be a bearer token.")
+            if self.issuer and not token.strip().startswith(ids.TOKEN_PREFIX):
+                principal, operator = await self.issuer.verify(token.strip())
+                return Identity(root_caller(principal), operator)
+            return Identity(await self._journal.read(partial(token_caller, token=token.strip())))
+        except BadToken as error:
+            raise self._unauthorized(error.message, presented=True) from None
+
+    def spend(self, principal: str, requests: int = 1) -> None:
+        """A token bucket for each principal, on this replica."""
+        if (limit := self._settings.rate_limit) is None:
+            return
+        now, rate = time.monotonic(), limit.requests / limit.per
+        left, at = self._buckets.pop(principal, (limit.requests, now))
+        left = min(left + (now - at) * rate, limit.requests)
+        self._buckets[principal] = left - requests if left >= requests else left, now
+        if len(self._buckets) > _MOST_BUCKETS:
+            del self._buckets[next(iter(self._buckets))]
+        if left < requests:
+            wait = math.ceil((requests - left) / rate)
+            why = f"The limit is {limit.requests} requests in {limit.per:g}s. Nothing was sent; try again in {wait}s."
+            raise HttpError(429, why, [(b"retry-after", b"%d" % wait)])
+
+
+def _is_address(host: str) -> bool:
+    """An address cannot be rebound as a name can."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,132 @@
+"""The `durable_*` tools. None of them can approve a call."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp_durable.core import jsontext, meta, notices
+from mcp_durable.core.calls import Call
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.grants import Grant
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.model import checked
+from mcp_durable.core.states import State
+from mcp_durable.core.units import DAY
+from mcp_durable.engine.callers import BadToken
+from mcp_durable.engine.desk import Actor, Desk
+from mcp_durable.engine.engine import Engine
+from mcp_durable.gateway import calling, results
+from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway.listing import CONTROL_TOOLS
+from mcp_durable.gateway.tickets import open_ticket
+from mcp_durable.gateway.waiting import Wait
+from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal.transaction import Tx
+from mcp_durable.schemas import sanitize
+
+_MOST_CALLS = 20
+_MOST_ARGUMENTS = 2000
+_SUMMARY = (
+    "id",
+    "server",
+    "tool",
+    "arguments",
+    "state",
+    "effect",
+    "pause_reason",
+    "delivered",
+    "created_at",
+    "ended_at",
+)
+
+
+def _text(arguments: JsonObject, name: str) -> str:
+    if not isinstance(value := arguments.get(name), str) or not value:
+        raise DurableError(f"The argument {name} is required, and must be a string.")
+    return value
+
+
+async def _collect(engine: Engine, request: Request, desk: Desk, call_id: str, seconds: float | None) -> Reply | None:
+    def latest(tx: Tx) -> Call:
+        call = desk.call_in(tx, call_id)
+        while call.verdict and "successor" in call.verdict:
+            call = desk.call_in(tx, call.verdict["successor"])
+        return call
+
+    live = await engine.join(open_ticket(engine, request, request.params["name"]), latest, "wait")
+    return await Wait(engine, request, live, None, "wait", seconds).reply()
+
+
+async def _wait(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply | None:
+    seconds = arguments.get("seconds")
+    if seconds is not None and not (jsontext.is_number(seconds) and seconds >= 0):
+        raise DurableError("The argument seconds must be a number that is not negative.")
+    limit = None if seconds is None else float(min(seconds, 365 * DAY))
+    return await _collect(engine, request, desk, _text(arguments, "call_id"), limit)
+
+
+async def _calls(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply:
+    state = arguments.get("state")
+    if state is not None and state not in list(State):
+        raise DurableError(f"The argument state must be one of {', '.join(State)}.")
+    records = await desk.calls(CallFilter(states=[state] if state else []), _MOST_CALLS + 1)
+    calls = [{name: record[name] for name in _SUMMARY} for record in records[:_MOST_CALLS]]
+    for call in calls:
+        if (size := len(jsontext.encode(call["arguments"]))) > _MOST_ARGUMENTS:
+            call["arguments"] = f"({size} bytes, not shown)"
+    return Reply(results.structured({"calls": calls, "more": len(records) > _MOST_CALLS}))
+
+
+async def _standing(engine: Engine, desk: Desk, call_id: str, words: Callable[[Call], str]) -> Reply:
+    call = await engine.journal.read(lambda tx: desk.call_in(tx, call_id))
+    return Reply(results.notice(words(call), call, is_error=False))
+
+
+async def _cancel(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply:
+    record = await desk.cancel(_text(arguments, "id"))
+    if "cancelled" in record:
+        return Reply(results.structured({name: record[name] for name in ("id", "state", "epoch", "cancelled")}))
+    return await _standing(engine, desk, record["id"], lambda call: notices.ended(call, can_resolve=True))
+
+
+async def _resolve(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply | None:
+    call_id, outcome = _text(arguments, "call_id"), _text(arguments, "outcome")
+    await desk.resolve(call_id, outcome, _text(arguments, "evidence"))
+    if outcome == "run_again":
+        return await _collect(engine, request, desk, call_id, None)
+    return await _standing(engine, desk, call_id, lambda call: notices.ended(call, can_resolve=True))
+
+
+async def _start(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply | None:
+    if not isinstance(inner := arguments.get("arguments") or {}, dict):
+        raise DurableError("The argument arguments must be an object.")
+    wishes = {meta.BACKGROUND: True, meta.NOT_BEFORE: arguments.get("not_before")}
+    params = {"name": _text(arguments, "tool"), "arguments": inner, "_meta": {**request.meta, **wishes}}
+    reply = await calling.call_tool(engine, request, params)
+    if reply and reply.handed_off and "isError" in reply.answer["result"]:
+        reply.answer["result"]["isError"] = False  # a hand-off is what this tool is for
+    return reply
+
+
+async def _delegate(engine: Engine, request: Request, desk: Desk, arguments: JsonObject) -> Reply:
+    return Reply(results.structured(await desk.delegate(request.caller, checked(Grant, arguments))))
+
+
+_HANDLERS: dict[str, Callable[[Engine, Request, Desk, Any], Awaitable[Reply | None]]] = {
+    "wait": _wait,
+    "calls": _calls,
+    "cancel": _cancel,
+    "resolve": _resolve,
+    "start": _start,
+    "delegate": _delegate,
+}
+
+
+async def call(engine: Engine, request: Request, name: str) -> Reply | None:
+    listed = sanitize({"name": name, **CONTROL_TOOLS[name]}, engine.runtime.settings.schema_profile)
+    arguments = listed.restore(request.params.get("arguments") or {})
+    try:
+        return await _HANDLERS[name](engine, request, engine.desk(Actor.agent(request.caller)), arguments)
+    except BadToken:
+        raise
+    except DurableError as error:
+        return Reply(results.notice(error.message))

@@ -1,0 +1,87 @@
+"""Which revision a request speaks, and an answer put into that revision's words."""
+
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.wire import revisions
+from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
+
+_CACHEABLE = frozenset(
+    {"server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read"}
+)
+_MODERN_FIELDS = ("resultType", "ttlMs", "cacheScope")
+_RETIRED_CODES = {RESOURCE_NOT_FOUND: INVALID_PARAMS, -32042: INTERNAL_ERROR}
+_CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+
+
+def _name(info: JsonObject) -> str:
+    return name[:200] if isinstance(name := info.get("name"), str) else ""
+
+
+def modern_profile(given: JsonObject) -> ClientProfile:
+    """From a request's `_meta`. Raises `RpcError`."""
+    version, capabilities = given.get(revisions.VERSION), given.get(revisions.CLIENT_CAPABILITIES)
+    if isinstance(version, str) and version != revisions.MODERN:
+        raise unsupported(version)
+    if not isinstance(version, str) or not isinstance(capabilities, dict):
+        needs = f"{revisions.VERSION} and {revisions.CLIENT_CAPABILITIES}"
+        raise RpcError(INVALID_PARAMS, f"Send initialize first, or put {needs} in the request's _meta.")
+    if given.get(revisions.LOG_LEVEL, "debug") not in revisions.LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"{revisions.LOG_LEVEL} must be one of {', '.join(revisions.LOG_LEVELS)}.")
+    return ClientProfile(version, capabilities, _name(object_at(given, revisions.CLIENT_INFO)))
+
+
+def unsupported(version: str) -> RpcError:
+    data = {"supported": [revisions.MODERN], "requested": version}
+    return RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
+
+
+def legacy_profile(params: JsonObject) -> ClientProfile:
+    """From `initialize`. A revision that we do not know is answered with our latest."""
+    asked = params.get("protocolVersion")
+    revision = asked if asked in revisions.LEGACY else revisions.LEGACY[0]
+    return ClientProfile(str(revision), object_at(params, "capabilities"), _name(object_at(params, "clientInfo")))
+
+
+def _older_block(block: object, revision: str) -> object:
+    kind = block.get("type") if isinstance(block, dict) else None
+    if not isinstance(block, dict) or not isinstance(kind, str) or _CONTENT_SINCE.get(kind, "") <= revision:
+        return block
+    text = f"Resource: {block.get('uri')}" if kind == "resource_link" else "[audio, which this client cannot take]"
+    return {"type": "text", "text": text}
+
+
+def for_client(answer: JsonObject, method: str, client: ClientProfile) -> JsonObject:
+    """Changes only what the revisions differ in."""
+    result = answer.get("result")
+    if not isinstance(result, dict):
+        code = object_at(answer, "error").get("code")
+        if client.modern and isinstance(code, int) and code in _RETIRED_CODES:
+            return {"error": {**answer["error"], "code": _RETIRED_CODES[code]}}
+        return answer
+    if client.modern:
+        result = result if "resultType" in result else {**result, "resultType": "complete"}
+        if method in _CACHEABLE and result["resultType"] == "complete":
+            result = {"ttlMs": 0, "cacheScope": "private", **result}
+    elif result.get("resultType") == "complete":
+        result = {name: value for name, value in result.items() if name not in _MODERN_FIELDS}
+        if revisions.SERVER_INFO in (given := object_at(result, "_meta")):
+            result["_meta"] = {name: value for name, value in given.items() if name != revisions.SERVER_INFO}
+            if not result["_meta"]:
+                del result["_meta"]
+        if isinstance(result.get("content"), list):
+            result["content"] = [_older_block(block, client.revision) for block in result["content"]]
+    return {"result": result}
+
+
+def modern_questions(requests: JsonObject) -> JsonObject:
+    """Questions as `inputRequests`, whichever era asked them."""
+
+    def modern(request: object) -> object:
+        if not isinstance(request, dict) or "elicitationId" not in object_at(request, "params"):
+            return request
+        return {
+            **request,
+            "params": {name: each for name, each in request["params"].items() if name != "elicitationId"},
+        }
+
+    return {key: modern(request) for key, request in requests.items()}

@@ -1,0 +1,106 @@
+"""The tools that a client is shown: the upstreams' and our own."""
+
+from collections.abc import Sequence
+
+from mcp_durable.catalog.model import Catalog
+from mcp_durable.core import envelopes
+from mcp_durable.core.envelopes import Chain
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.states import State
+from mcp_durable.engine.directory import View
+from mcp_durable.schemas import sanitize
+from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.wire import revisions
+
+_TEXT = {"type": "string"}
+
+
+def _define(description: str, required: list[str], *, read_only: bool = False, **properties: JsonObject) -> JsonObject:
+    schema = {"type": "object", "properties": properties, **({"required": required} if required else {})}
+    return {
+        "description": description,
+        "inputSchema": schema,
+        **({"annotations": {"readOnlyHint": True}} if read_only else {}),
+    }
+
+
+CONTROL_TOOLS = {
+    "wait": _define(
+        "Collect the result of a call that is still running or held. Use this instead of repeating the call. "
+        "Returns the call's own result, or says to wait again.",
+        ["call_id"],
+        read_only=True,
+        call_id=_TEXT,
+        seconds={"type": "number", "description": "The longest to wait."},
+    ),
+    "calls": _define(
+        "List your recent tool calls with their ids and states, for instance to find work from before a restart.",
+        [],
+        read_only=True,
+        state={"type": "string", "enum": [state.value for state in State]},
+    ),
+    "cancel": _define(
+        "Cancel one call, or a delegate's envelope with all its calls. This undoes nothing that has already happened.",
+        ["id"],
+        id=_TEXT,
+    ),
+    "resolve": _define(
+        "Settle a call whose outcome is unknown, after checking with a read-only tool. Never guess. "
+        "run_again repeats it, at the risk of a duplicate.",
+        ["call_id", "outcome", "evidence"],
+        call_id=_TEXT,
+        outcome={"type": "string", "enum": ["applied", "not_applied", "run_again"]},
+        evidence={"type": "string", "description": "What you checked, and what it showed."},
+    ),
+    "start": _define(
+        "Start a tool call in the background, now or at a later time, and return its id for durable_wait.",
+        ["tool"],
+        tool={"type": "string", "description": "The tool's name, as listed."},
+        arguments={"type": "object"},
+        not_before={"type": "string", "description": "An ISO 8601 time."},
+    ),
+    "delegate": _define(
+        "Issue a token that gives another agent part of your authority. Cancel its id to stop that agent's work.",
+        ["to", "scope"],
+        to={"type": "string", "description": "The other agent's name."},
+        scope={"type": "array", "items": _TEXT, "description": "Patterns over server/tool, such as bank/get_*."},
+        max_calls={"type": "integer"},
+        max_cost={"type": "number"},
+        ttl={"type": "string", "description": "A duration such as 15m or 1h."},
+    ),
+}
+
+
+def control_tools(catalog: Catalog) -> Sequence[str]:
+    if catalog.settings.control_tools is not None:
+        return catalog.settings.control_tools
+    # Each wrapped server is a proxy of its own, and one list of calls for each would only crowd the client.
+    return ("wait", "cancel", "resolve") if catalog.wrapping else ("wait", "calls", "cancel", "resolve")
+
+
+def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientProfile) -> list[JsonObject]:
+    tools = [
+        tool.listed(name)
+        for name, tool in view.tools.items()
+        if not tool.withheld and envelopes.lists(chain, tool.label)
+    ]
+    if client.revision == revisions.LEGACY[0]:  # any call can be a task, and none has to be
+        tools = [{**tool, "execution": {**object_at(tool, "execution"), "taskSupport": "optional"}} for tool in tools]
+    for name in dict.fromkeys(control_tools(catalog)):
+        definition = {"name": f"durable_{name}", **CONTROL_TOOLS[name]}
+        tools.append(sanitize(definition, catalog.settings.schema_profile).tool or definition)
+    return tools
+
+
+def list_fields(listings: Sequence[JsonObject]) -> JsonObject:
+    """What several listings say besides their items. The whole is fresh for as long as every part is."""
+    merged = {name: value for listing in listings for name, value in listing.items()}
+    if "_meta" in merged:
+        merged["_meta"] = {name: each for listing in listings for name, each in object_at(listing, "_meta").items()}
+        merged["_meta"].pop(revisions.SERVER_INFO, None)
+    if "ttlMs" in merged:
+        lives = [listing.get("ttlMs") for listing in listings]
+        merged["ttlMs"] = min(life if isinstance(life, int) and life > 0 else 0 for life in lives)
+    if "cacheScope" in merged:
+        merged["cacheScope"] = "private"  # what a caller is shown depends on its scope
+    return merged

@@ -1,0 +1,121 @@
+"""A server's end of the stdio transport: the client's three pipes, which it can let go of while it lives on."""
+
+import asyncio
+import os
+import select
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+_CHUNK = 256 * 1024
+
+
+class ClientPipes:
+    def __init__(self) -> None:
+        """Takes descriptors 0 to 2 for its own, so that a stray `print` cannot corrupt the stream."""
+        self._input, self._output, self._errors = (os.dup(number) for number in range(3))
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for number in range(3):
+            os.dup2(nowhere, number)
+        os.close(nowhere)
+        self._was_blocking = os.get_blocking(self._output)
+        os.set_blocking(self._output, False)
+        self._loop = asyncio.get_running_loop()
+        self._backlog: deque[tuple[memoryview, asyncio.Future[bool]]] = deque()
+        self._on_end: Callable[[str], None] = lambda reason: None
+        self.open = True
+
+    def listen(self, on_data: Callable[[bytes], None], on_end: Callable[[str], None]) -> None:
+        def read() -> bool:
+            try:
+                data = os.read(self._input, _CHUNK) if self.open else b""
+            except BlockingIOError:
+                return True
+            except OSError:
+                data = b""
+            if data:
+                on_data(data)
+            else:
+                on_end("its input ended")
+            return bool(data)
+
+        def read_file() -> None:
+            if read():
+                self._loop.call_soon(read_file)
+
+        self._on_end = on_end
+        self._read = read
+        try:
+            self._loop.add_reader(self._input, read)
+        except PermissionError:  # a plain file, which cannot be polled and never blocks
+            self._loop.call_soon(read_file)
+
+    def read_what_is_left(self) -> None:
+        """A cancel that was sent just before a kill still counts."""
+        for _ in range(64):
+            if not self.open or not _ready(self._input, select.POLLIN) or not self._read():
+                return
+
+    def write(self, data: bytes) -> bool | asyncio.Future[bool]:
+        """Whether all of it is in the pipe; as a future when the pipe is full."""
+        if not self.open:
+            return False
+        rest = memoryview(data)
+        if not self._backlog:
+            try:
+                rest = rest[os.write(self._output, data) :]
+            except BlockingIOError:
+                pass
+            except OSError:
+                self._loop.call_soon(self._on_end, "its output was closed")
+                return False
+            if not rest:
+                return True
+            self._loop.add_writer(self._output, self._write_more)
+        self._backlog.append((rest, written := self._loop.create_future()))
+        return written
+
+    def _write_more(self) -> None:
+        while self._backlog:
+            rest, written = self._backlog[0]
+            try:
+                rest = rest[os.write(self._output, rest) :]
+            except BlockingIOError:
+                return
+            except OSError:
+                self._on_end("its output was closed")
+                return
+            if rest:
+                self._backlog[0] = rest, written
+            else:
+                self._backlog.popleft()
+                if not written.done():
+                    written.set_result(True)
+        self._loop.remove_writer(self._output)
+
+    def write_errors(self, data: bytes) -> None:
+        """Never blocks: what a client does not read is in the log files anyway."""
+        with suppress(OSError):
+            while data and self.open and _ready(self._errors, select.POLLOUT):
+                data = data[os.write(self._errors, data[: select.PIPE_BUF]) :]
+
+    def let_go(self) -> None:
+        if not self.open:
+            return
+        self.open = False
+        self._loop.remove_reader(self._input)
+        self._loop.remove_writer(self._output)
+        with suppress(OSError):
+            os.set_blocking(self._output, self._was_blocking)
+        for number in (self._input, self._output, self._errors):
+            os.close(number)
+        for _, written in self._backlog:
+            if not written.done():
+                written.set_result(False)
+        self._backlog.clear()
+
+
+def _ready(descriptor: int, event: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, event)
+    return bool(poll.poll(0))
