@@ -29,7 +29,9 @@ def migrate(options: Options, url: str | None) -> None:
 
     All of it is copied and read back, or nothing is. Stop every worker first. The embedded journal is left as it was.
     """
-    configured = None if url else options.catalog().settings.store
+    from mcp_durable.catalog.loading import load_settings
+
+    configured = None if url else load_settings(options.configs, home=options.home, workspace=Path.cwd()).store
     url = url or (configured.get_secret_value() if configured else None)
     if url is None or url == "sqlite":
         raise ConfigError("There is nowhere to migrate to. Set durable.store to a postgresql:// URL, or give --to URL.")
