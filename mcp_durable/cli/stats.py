@@ -29,7 +29,7 @@ def _tables(found: JsonObject) -> list[str]:
     reasons = ", ".join(f"{reason} {count}" for reason, count in found["held"].items())
     states = [(state, count, reasons if state == "held" else "") for state, count in found["states"].items()]
     counts = [(name.replace("_", " "), found[name], about) for name, about in COUNTS.items()]
-    counts.append(("receipts", found["receipts"], f"{found['unsealed_events']} events are not sealed yet"))
+    counts.append(("receipts", found["receipts"], f"Events not sealed yet: {found['unsealed_events']}"))
     times = [
         (name.replace("_", " "), found[name]["count"], *(_time(found[name][part]) for part in _SUMMARY))
         for name in TIMES

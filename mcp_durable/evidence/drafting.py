@@ -46,7 +46,7 @@ def _envelope_ids(call: Call) -> list[str]:
 
 def _envelope_ack(total: Share, acks: Sequence[str]) -> str:
     """The weakest word that the subtree's upstreams gave."""
-    if total.unsettled or "unconfirmed" in acks:
+    if total.unconfirmed or "unconfirmed" in acks:
         return "unconfirmed"
     return "confirmed" if "confirmed" in acks else "answered" if total.sent else "never_sent"
 

@@ -22,6 +22,8 @@ class Share(NamedTuple):
     open: int = 0
     awaited: int = 0
     unsettled: int = 0
+    unconfirmed: int = 0
+    """Unsettled, and with no word from the upstream that it stopped."""
     undelivered: int = 0
 
 
@@ -36,6 +38,7 @@ def share_of(call: Call) -> Share:
         open=not over(call),
         awaited=bool(call.requests),
         unsettled=call.unsettled,
+        unconfirmed=call.unsettled and call.terminal_ack not in ("confirmed", "answered"),
         undelivered=call.answered and not call.delivered,
     )
 

@@ -37,7 +37,7 @@ class Listener:
     `answer(post)` gives the status, or the status and headers. While `awake` is clear, posts hang and are never taken.
     """
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, tls=None):
         self.posts, self.answer, self.awake = [], lambda post: 200, threading.Event()
         self.awake.set()
         listener = self
@@ -66,7 +66,9 @@ class Listener:
             request_queue_size = 64
 
         self._server = Server(("127.0.0.1", port), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def __enter__(self):
