@@ -2,8 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass
+
+from mcp_durable.core.envelopes import MAX_DEPTH
 
 ANCESTORS = "MCP_DURABLE_ANCESTORS"
 
@@ -85,3 +87,10 @@ def find_serve(command: Sequence[str]) -> Serve | None:
             if words != [word] and (found := find_serve(words)):
                 return Serve((*command[:index], *found.before), found.options, found.command)
     return None
+
+
+def allow_calling_back(environ: MutableMapping[str, str]) -> None:
+    """A delegate may serve its ancestors' catalog again: that is how it calls back. Only so deep, all the same."""
+    marks = [mark for mark in environ.get(ANCESTORS, "").split(",") if mark]
+    if 0 < len(marks) <= MAX_DEPTH:
+        environ[ANCESTORS] = ",".join(f"{mark}+" for mark in marks)

@@ -1,5 +1,6 @@
 """`serve`. Nothing heavy is imported here before the launcher has forked."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -50,13 +51,15 @@ def serve(
     import asyncio
 
     from mcp_durable import worker
-    from mcp_durable.catalog import loading
+    from mcp_durable.catalog import loading, proxies
 
     load = options.catalog
     if url or command:
         wrapped = partial(loading.wrap, options.configs, home=options.home, workspace=Path.cwd(), name=name)
         load = partial(wrapped, command=command, url=url, headers=headers, transport="sse" if sse else "http")
     plan = worker.Plan(options.home, load, options.token if envelope is None else envelope)
+    if plan.token is not None:
+        proxies.allow_calling_back(os.environ)
     try:
         if where:
             asyncio.run(worker.serve_http(plan, *where))

@@ -44,12 +44,14 @@ def patience(setting: str | float, client_name: str, call: Call, *, tasks: bool,
 
     `tasks`: it declares the tasks extension. `prompted`: its own client is asking for the approval.
     """
-    if not isinstance(setting, str):
-        return setting
     if setting == "off":
         return None
+    if tasks and call.job and call.job["kind"] == "task":  # the upstream itself has handed off
+        return 0
+    if not isinstance(setting, str):
+        return setting
     if tasks:
-        return 0 if call.job else PROMPT
+        return PROMPT
     if call.pause_reason is PauseReason.APPROVAL and not prompted:
         return PROMPT
     known = client_patience(client_name)

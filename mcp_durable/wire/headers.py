@@ -60,7 +60,7 @@ def _annotated(schema: JsonObject, arguments: JsonObject) -> Iterator[tuple[str,
 def _sources(method: str, params: JsonObject, input_schema: JsonObject | None) -> Iterator[tuple[str, object]]:
     """Each header that the request can have, with the value in the body that it mirrors."""
     yield "Mcp-Method", method
-    key = "taskId" if method.startswith("tasks/") else _NAMED_BY.get(method)
+    key = "taskId" if method in ("tasks/get", "tasks/update", "tasks/cancel") else _NAMED_BY.get(method)
     if key is not None and params.get(key) is not None:
         yield "Mcp-Name", params[key]
     if method == "tools/call" and input_schema:

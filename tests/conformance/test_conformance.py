@@ -160,8 +160,6 @@ def test_required_scenarios_are_no_worse_through_the_proxy(proxy, direct, revisi
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
 def test_tasks_scenarios_are_no_worse_through_the_proxy(proxy, direct, transport):
-    # The suite expects a task for a call that takes a second, and none for one that takes no time.
-    proxy.configure({}, hand_off_after="500ms")
     baseline = direct(MODERN)
     assert_no_worse(proxy, "modern", transport, MODERN, baseline, tasks_scenarios(baseline))
 
