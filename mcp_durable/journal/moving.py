@@ -173,7 +173,6 @@ def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
         # Under a name of its own, or a replica waiting for the lock would take it for a frozen one.
         with _source(home) as source, address.connect(f"{APPLICATION} migrate") as target, target.transaction():
             postgres_schema.lock_and_upgrade(target, address)
-            target.execute("SET LOCAL synchronous_commit = on")
             tables = _tables(source)
             total = 2 * sum(table.count for table in tables)
             _require_empty(target, tables, address.description)

@@ -17,6 +17,12 @@ PIN_SCHEMA = """
     FROM pg_namespace WHERE nspname = current_schema()
 """
 
+# Every commit is synced, asked for or not. A worker outlives a crash of the database, and would wait for ever on a
+# call that the crash took back. A stronger setting of the server's, such as `remote_apply`, stays.
+ALWAYS_SYNC = """
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+
 OWN_TABLES = ("journal_format", "journal_writers")
 _OWN_TABLES = """
     CREATE TABLE journal_format (version INTEGER NOT NULL);
@@ -49,6 +55,7 @@ def _version(database: psycopg.Connection[Any], address: Address) -> int | None:
 def lock_and_upgrade(database: psycopg.Connection[Any], address: Address) -> None:
     """As the first step of a transaction. Replicas that start together take turns, and the later ones do nothing."""
     database.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT}s'")
+    database.execute(ALWAYS_SYNC)
     schema = pinned(database.execute(PIN_SCHEMA).fetchall(), address)
     database.execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (LOCK_CLASS, schema))
     found = _version(database, address)

@@ -12,7 +12,7 @@ from mcp_durable.journal.batch import Write, run_each
 from mcp_durable.journal.postgres_address import APPLICATION, Address, is_outage
 from mcp_durable.journal.postgres_leases import Leases
 from mcp_durable.journal.postgres_link import Link
-from mcp_durable.journal.postgres_schema import LOCK_CLASS
+from mcp_durable.journal.postgres_schema import ALWAYS_SYNC, LOCK_CLASS
 from mcp_durable.journal.store import LOCK_WAIT, Row
 
 STALL = LOCK_WAIT / 2
@@ -23,10 +23,6 @@ _SETTINGS = {
     "lock_timeout": "1s",
     "statement_timeout": f"{LOCK_WAIT - 0.5}s",
 }
-# A stronger setting of the server's, such as `remote_apply`, stays.
-_SYNC_BY_DEFAULT = """
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
-"""
 # The idle timeout does not cover a process that froze halfway through sending or receiving.
 _EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -96,8 +92,7 @@ class Writer:
 
     def _connect(self) -> Link:
         self._link = Link(self._address, _SETTINGS)
-        self._link.queue(_SYNC_BY_DEFAULT)
-        self._link.ask("SELECT 1")  # outside a transaction that might be rolled back
+        self._link.ask(ALWAYS_SYNC)
         return self._link
 
     def commit(self, batch: Sequence[Write]) -> None:
@@ -137,8 +132,6 @@ class Writer:
         link.queue(_MARK, (self.id, self._number))
         if sql.wrote:
             link.queue("SELECT pg_notify(?, ?)", (channel(link), self.id))
-        if not any(write.sync for write in batch):
-            link.queue("SET LOCAL synchronous_commit = off")
         try:
             link.ask("COMMIT")
         except psycopg.Error as error:

@@ -174,7 +174,7 @@ async def test_pings_are_answered_by_announcing(journal):
         tx.workers.announce("w_1", {"pid": 1})
         asked = tx.workers.ping("w_1"), tx.workers.ping("w_1"), tx.workers.ping("w_gone")
         tx.workers.announce("w_1", {"pid": 2})
-        tx.workers.ask_to_stop("w_1")
+        tx.workers.ask_to_stop(["w_1"])
         return asked, tx.workers.all()
 
     asked, [worker] = await journal.write(converse)

@@ -75,22 +75,13 @@ async def test_a_batch_takes_two_round_trips_and_one_for_each_question(journals,
     assert relay.exchanges - before == 3
 
 
-async def test_a_synced_write_waits_for_the_disk_whatever_the_servers_default(journals, postgres, database):
+async def test_a_crash_takes_back_no_commit_whatever_the_servers_default(journals, postgres, database):
     query(database, f"ALTER DATABASE {database.rpartition('/')[2]} SET synchronous_commit = off")
     journal = await journals.open(database)
-    query(
-        database,
-        """
-        CREATE TABLE seen (setting text);
-        CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS
-            'BEGIN INSERT INTO seen VALUES (current_setting(''synchronous_commit'')); RETURN NULL; END';
-        CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON facts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION see()
-        """,
-    )
-    for number, sync in enumerate((True, False, True)):
-        await journal.write(put(number), sync=sync)
+    for sync in [True] * 5 + [False] * 5:
+        await journal.write(count_up, sync=sync)
     postgres.restart(crash=True)
-    assert query(database, "SELECT * FROM seen") == [("on",), ("off",), ("on",)]
+    assert await facts(journal) == {"count": 10}
 
 
 async def test_connections_that_died_while_idle_are_replaced_unnoticed(journals, database):
@@ -156,8 +147,10 @@ async def test_a_process_frozen_with_the_lock_is_cut_off_and_starts_over_when_it
     assert await facts(journal) == {"count": 2}
 
 
-async def test_a_process_that_stalls_halfway_through_sending_is_cut_off_too(journals, database, relay):
-    stalling, other, stalled = await journals.open(relay.url), await journals.open(database), threading.Event()
+async def test_a_process_that_stalls_halfway_through_sending_is_cut_off_too(journals, postgres, database, relay):
+    query(database, f"CREATE ROLE plain LOGIN PASSWORD '{postgres.password}'; CREATE SCHEMA AUTHORIZATION plain")
+    stalling, other = [await journals.open(url.replace("durable:", "plain:")) for url in (relay.url, database)]
+    stalled = threading.Event()
     relay.on_fault = stalled.set
     writing = stalling.write(counting_into(relay, "half", []), sync=True)
     await asyncio.to_thread(stalled.wait, TIMEOUT)

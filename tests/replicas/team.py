@@ -21,8 +21,8 @@ class Team:
         proxy.store = database
         self._homes = iter(range(1000))
 
-    def start(self, count, *bank_flags, **durable):
-        self.proxy.configure({"bank": self.proxy.bank(*bank_flags, transport="http")}, **durable)
+    def start(self, count, **durable):
+        self.proxy.configure({"bank": self.proxy.bank(transport="http")}, **durable)
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(lambda _: self.add(), range(count)))
 

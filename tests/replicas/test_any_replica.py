@@ -3,10 +3,12 @@
 import base64
 import json
 from collections import Counter
+from pathlib import Path
 
 from receipts.keys import new_private_key
 from tests.replicas.team import BACKGROUND, keyed
 from tests.support.collector import Collector
+from tests.support.postgres import query
 from tests.support.protocol import MODERN
 from tests.support.proxy import call_id, call_meta, eventually
 
@@ -26,6 +28,17 @@ def test_three_replicas_race_on_the_same_keys(team):
         assert [result.get("structuredContent") for result in results] == [{"ref": key, "charged": 5}] * 6
         assert len({call_id(result) for result in results}) == 1
     assert Counter(effect["arguments"]["ref"] for effect in team.ledger.effects("charge")) == dict.fromkeys(keys, 1)
+
+
+def test_a_budget_is_shared_and_a_cancelled_token_is_dead_everywhere(team):
+    replicas = team.start(2)
+    envelope = team.proxy.cli("delegate", "--to", "bot", "--scope", "bank/*", "--max-calls", "7")
+    clients = [each.connect(MODERN, headers={"authorization": f"Bearer {envelope['token']}"}) for each in replicas]
+    requests = [client.start("bank__charge", {"ref": str(n)}) for n, client in enumerate(clients * 10)]
+    assert Counter(call_meta(each.result())["state"] for each in requests) == {"completed": 7, "denied": 13}
+    assert len(team.ledger.effects("charge")) == 7
+    team.proxy.cli("cancel", envelope["id"])
+    assert [client.write("{}").status for client in clients] == [401, 401]
 
 
 def test_a_call_begun_on_one_is_cancelled_from_another_and_its_neighbour_is_spared(team):
@@ -156,3 +169,17 @@ def test_a_journal_written_on_sqlite_goes_on_after_migrate(team, proxy):
     continued = verified_receipts(proxy, public)
     assert continued[: len(chain)] == chain
     assert [each["invocation_id"] for each in continued if each["kind"] == "call"] == [call_id(charged), call_id(held)]
+
+
+def test_the_example_catalog_serves_with_its_store_and_demands_a_token(proxy, database):
+    example = json.loads((Path(__file__).parents[2] / "config/team.example.json").read_text())
+    example["mcpServers"]["bank"]["url"] = proxy.bank(transport="http")["url"]
+    (key := proxy.root / "receipts.pem").write_bytes(new_private_key())
+    proxy.configure(example["mcpServers"], **example["durable"] | {"receipts_key": str(key)})
+    proxy.env |= {"STORE_URL": database, "BANK_TOKEN": "bank-secret"}
+    replica = proxy.serve_http()
+    assert replica.connect(MODERN, handshake=False).write("{}").status == 401
+    token = proxy.cli("delegate", "--to", "bot", "--scope", "bank/*")["token"]
+    client = replica.connect(MODERN, headers={"authorization": f"Bearer {token}", "host": "mcp.example.com"})
+    assert client.call("bank__charge", {"ref": "a", "amount": 5})["structuredContent"]["charged"] == 5
+    assert query(database, "SELECT state FROM calls") == [("completed",)]

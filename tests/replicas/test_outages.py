@@ -62,6 +62,16 @@ def test_with_the_database_down_no_write_is_sent_and_calls_in_flight_are_recorde
     assert postgres.password not in replica.stderr + text_of(refused)
 
 
+def test_reads_in_flight_outlast_a_crash_of_the_database(team, postgres):
+    [replica], gate = team.start(1), team.proxy.gate()
+    reads = [replica.client.start("bank__echo", {"text": str(n), "gate": gate.path}) for n in range(5)]
+    team.ledger.wait_for("received", 5)
+    postgres.restart(crash=True)
+    gate.open()
+    assert [read.result()["structuredContent"]["text"] for read in reads] == list("01234")
+    assert [call["state"] for call in team.proxy.calls()] == ["completed"] * 5
+
+
 @pytest.mark.parametrize("command", [("serve", "--http", "127.0.0.1:{port}"), ("serve",), ("calls",)], ids=" ".join)
 def test_a_wrong_store_url_exits_2_without_its_password(proxy, postgres, command):
     proxy.configure(store=postgres.url().replace(postgres.password, "hunter2"))

@@ -43,6 +43,7 @@ class Postgres:
             "unix_socket_directories": "",
             "max_connections": 200,
             "fsync": "on" if fsync else "off",
+            "wal_writer_delay": "200ms" if fsync else "10s",  # so that a crash does lose what was not synced
         }
         (self._folder / "password").write_text(self.password)
         if owner := _owner():
