@@ -6,6 +6,9 @@ from collections.abc import Iterable
 # Control characters, the marks that reorder text, and what UTF-8 cannot encode.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+TOKEN_PREFIX = "mcpd_"
+_TOKEN = TOKEN_PREFIX + "[0-9a-f]{64}"
+
 
 def printable(text: str, *, keep: str = "") -> str:
     """With whatever a terminal would obey written as a JSON escape, but for the characters in `keep`."""
@@ -15,4 +18,13 @@ def printable(text: str, *, keep: str = "") -> str:
 def redacted(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, "***")
-    return text
+    return re.sub(_TOKEN, "***", text)
+
+
+def without_tokens(data: bytes) -> bytes:
+    """An agent may well echo the envelope token that it was handed."""
+    return re.sub(_TOKEN.encode(), b"***", data)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -71,7 +71,7 @@ def interpret(
         return lambda tx: outcomes.record_questions(tx, known, permission, result)
     if task := _task_of(result):
         return lambda tx: outcomes.record_job(tx, known, task, _TASK_TIMEOUT, 0.05)
-    answer = Answer.of(message, runtime.journal.key, token=permission.token)
+    answer = Answer.of(message, runtime.journal.key)
     if "job" in known.checkpoint["rule"] and not answer.is_error and (job := known.rule.job):
         try:
             ref = paths.lookup(job.ref, {**facts_of(known, permission.request), "output": paths.output_of(result)})

@@ -5,8 +5,7 @@ import os
 import time
 
 from mcp_durable.core.jsontext import digest
-
-TOKEN_PREFIX = "mcpd_"
+from mcp_durable.core.plain import TOKEN_PREFIX
 
 
 def earliest_id(prefix: str, at: float) -> str:

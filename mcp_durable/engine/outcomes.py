@@ -7,6 +7,7 @@ from mcp_durable.core import gate, jsontext, losses
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, event, refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.plain import without_tokens
 from mcp_durable.core.states import TRANSITIONS, Effect, Kind, PauseReason, Phase
 from mcp_durable.engine import ids
 from mcp_durable.engine.changes import change, written_since
@@ -27,10 +28,8 @@ class Answer:
     is_error: bool
 
     @classmethod
-    def of(cls, message: JsonObject, key: bytes, *, token: str | None = None) -> "Answer":
-        body = jsontext.encode(message)
-        if token:  # an agent may well echo what it was handed
-            body = body.replace(token.encode(), b"***")
+    def of(cls, message: JsonObject, key: bytes) -> "Answer":
+        body = without_tokens(jsontext.encode(message))
         is_error = "error" in message or object_at(message, "result").get("isError") is True
         return cls(message, body, ids.payload_digest(body, key), is_error)
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.engine import ids
+from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
 from mcp_durable.gateway.responses import HttpError
 from mcp_durable.journal.journal import Journal
@@ -101,7 +101,7 @@ class Access:
         try:
             if scheme.lower() != "bearer":
                 raise BadToken("Authorization must be a bearer token.")
-            if self.issuer and not token.strip().startswith(ids.TOKEN_PREFIX):
+            if self.issuer and not token.strip().startswith(TOKEN_PREFIX):
                 principal, operator = await self.issuer.verify(token.strip())
                 return Identity(root_caller(principal), operator)
             return Identity(await self._journal.read(partial(token_caller, token=token.strip())))
