@@ -58,7 +58,7 @@ class Condition(Model):
 
 
 def _kind(value: object) -> type:
-    return float if is_number(value) else object if isinstance(value, float) else type(value)
+    return float if is_number(value) else object if isinstance(value, float | Decimal) else type(value)
 
 
 def _among(value: Any, choices: list[Any]) -> bool | None:
@@ -71,7 +71,9 @@ def _test(name: str, expected: Any, value: Any) -> bool | None:
     if name in _ORDERS:
         return _ORDERS[name](Decimal(str(value)), Decimal(str(expected))) if is_number(value) else None
     if name == "matches":
-        return patterns.matches(expected, value) if isinstance(value, str) else None
+        # `/safe/../etc` fits `/safe/*` as text, and names a place outside it.
+        judged = isinstance(value, str) and not (patterns.is_path(expected) and patterns.climbs(value))
+        return patterns.matches(expected, value) if judged else None
     found = _among(value, expected if name == "one_of" else [expected])
     return found if found is None or name != "not_equals" else not found
 

@@ -1,10 +1,23 @@
 """Patterns over `server/tool`: `*` is any run of characters, `?` is one, and nothing else is special."""
 
+import re
 from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+_DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.([/\\?#]|$)")
 
 
 def matches(pattern: str, name: str) -> bool:
     return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def is_path(pattern: str) -> bool:
+    return "/" in pattern or "\\" in pattern
+
+
+def climbs(path: str) -> bool:
+    """Whether a path or a URI has a `..` segment."""
+    return _DOT_SEGMENT.search(unquote(path)) is not None
 
 
 def covers(outer: str, inner: str) -> bool:

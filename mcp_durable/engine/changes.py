@@ -78,7 +78,7 @@ def cancel_envelope(
             continue
         each = replace(each, epoch=each.epoch + 1)
         if each.parent_id is None:
-            each.retry_at = tx.now + retry_after if retry_after else None
+            each.retry_at = each.retry_at if retry_after is None else tx.now + retry_after
         else:
             each.standing, each.ended_at = Standing.CANCELLED, tx.now
         note_envelope(tx, each, EnvelopeEvent.CANCELLED, by=by, reason=reason, retry_after=retry_after, top=envelope.id)

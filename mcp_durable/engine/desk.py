@@ -174,8 +174,16 @@ class Desk:
 
     async def cancel(self, subject: str, reason: str | None = None, retry_after: float | None = None) -> JsonObject:
         """An envelope's record gains `cancelled`: each call beneath it, with its acknowledgement so far."""
+
+        def cancel_one(tx: Tx, call: Call) -> Call:
+            if call.compensates:
+                self._operator_only("cancel a compensation")
+            return decisions.cancel(tx, call, self.actor.name, reason)
+
         if not subject.startswith("e_"):
-            return await self._on_call(subject, lambda tx, call: decisions.cancel(tx, call, self.actor.name, reason))
+            if retry_after is not None:
+                raise DurableError("retry-after is for an envelope, not a call. Nothing was cancelled.", code="usage")
+            return await self._on_call(subject, cancel_one)
 
         def cancel(tx: Tx) -> JsonObject:
             envelope, why = self._envelope_in(tx, subject), decisions.checked_reason(reason)

@@ -9,6 +9,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
+from mcp_durable.core.rules import rule_for
 from mcp_durable.core.states import Kind, PauseReason
 from mcp_durable.engine import decisions, questions
 from mcp_durable.engine.changes import cancel_call, change
@@ -22,12 +23,17 @@ _APPROVAL = "approval"
 
 
 def asks_approval(request: Request, call: Call) -> bool:
-    """Never for a delegate, nor for an authenticated caller, who would be approving their own call."""
-    if call.pause_reason is not PauseReason.APPROVAL or not request.caller.local:
+    """Never for a delegate or an authenticated caller, who would approve their own call.
+
+    Nor for an outer proxy, whose client may be either.
+    """
+    if call.pause_reason is not PauseReason.APPROVAL or not request.caller.local or request.relayed:
         return False
     modes = request.client.capabilities.get("elicitation")
     takes_forms = isinstance(modes, dict) and (not modes or "form" in modes)
-    return takes_forms and (approval := call.rule.approval) is not None and approval.elicit
+    current = rule_for(request.connection.engine.runtime.settings.tools, call.server, call.tool)
+    approvals = [rule.approval for rule in (call.rule, current) if rule.approval]
+    return takes_forms and bool(approvals) and all(each.elicit for each in approvals)
 
 
 def open_questions(tx: Tx, call: Call) -> JsonObject:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import unquote
 
 from mcp_durable.core import envelopes, patterns
 from mcp_durable.core.errors import DurableError
@@ -25,7 +24,6 @@ _KINDS = {
     "resources": ("resources", "uri"),
     "resources/templates": ("resourceTemplates", "uriTemplate"),
 }
-_DOT_SEGMENT = re.compile(r"[/\\]\.\.([/\\?#]|$)")
 
 
 @dataclass
@@ -50,7 +48,7 @@ def _text(params: JsonObject, name: str) -> str:
 
 def _may_read(request: Request, server: str, uri: str) -> bool:
     """A URI that climbs may leave any pattern's folder, so it needs all of the server's resources."""
-    name = "*" if _DOT_SEGMENT.search(unquote(uri)) else uri
+    name = "*" if patterns.climbs(uri) else uri
     return not envelopes.out_of_scope(request.caller.chain, f"{server}/resource:{name}", {"uri": uri})
 
 

@@ -158,7 +158,7 @@ class Gateway:
         if chained:
             request.relayed = {meta.DELEGATION: outer}
         if token is None:
-            if own.delegated and request.method != "tools/call":  # a call's own transaction checks
+            if own.delegated:
                 await journal.read(partial(living_chain, envelope=own.envelope))
             return
         try:
