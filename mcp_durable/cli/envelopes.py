@@ -14,6 +14,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import checked
+from mcp_durable.core.units import spoken_number
 from mcp_durable.engine.callers import local_caller, token_caller
 
 
@@ -99,7 +100,7 @@ async def limit(options: Options, envelope_id: str, **budget: str | None) -> Non
 def _row(record: JsonObject) -> list[object]:
     spent, budget = record["spent"], record["budget"]
     used = [
-        f"{spent[name]:g}" + (f"/{budget[f'max_{name}']:g}" if f"max_{name}" in budget else "")
+        spoken_number(spent[name]) + (f"/{spoken_number(budget[f'max_{name}'])}" if f"max_{name}" in budget else "")
         for name in ("calls", "cost")
     ]
     scope = ", ".join(

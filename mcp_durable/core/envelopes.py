@@ -5,7 +5,7 @@ nothing that an ancestor may not, whatever its own record says.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
@@ -13,7 +13,7 @@ from mcp_durable.core import conditions, patterns
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.grants import Budget, Grant, Permit
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.units import spoken_moment
+from mcp_durable.core.units import spoken_moment, spoken_number
 
 MAX_DEPTH = 16
 
@@ -65,6 +65,12 @@ class Envelope:
     writes: int = 0
     last_twin: str | None = None
     repeats: int = 0
+
+    def copy(self, **changes: Any) -> "Envelope":
+        """`dataclasses.replace`, at a tenth of the cost: every call copies its whole chain."""
+        envelope = object.__new__(Envelope)
+        envelope.__dict__ = {**self.__dict__, **changes}
+        return envelope
 
     @property
     def ids(self) -> list[str]:
@@ -120,8 +126,7 @@ def out_of_scope(chain: Chain, name: str, arguments: Any) -> str | None:
 
 def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
     return [
-        replace(
-            each,
+        each.copy(
             calls=each.calls + 1,
             cost=round(each.cost + cost, 9),
             last_twin=twin,
@@ -132,7 +137,7 @@ def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
 
 
 def refund(chain: Chain, cost: float) -> list[Envelope]:
-    return [replace(each, calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
+    return [each.copy(calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
 
 
 def overspent(chain: Chain, cost: float, *, admitting: bool) -> str | None:
@@ -145,7 +150,7 @@ def overspent(chain: Chain, cost: float, *, admitting: bool) -> str | None:
             spent["max_identical"] = each.repeats
         for name, amount in spent.items():
             if name in each.budget and amount > each.budget[name]:
-                return f"the budget of envelope {each.id} is spent ({name} is {each.budget[name]:g})"
+                return f"the budget of envelope {each.id} is spent ({name} is {spoken_number(each.budget[name])})"
     return None
 
 
@@ -183,7 +188,8 @@ def limits_under(chain: Chain, budget: Budget) -> JsonObject:
             if most < 0:
                 raise _too_wide(f"envelope {ancestor.id} allows no further delegation (max_depth)")
             if limits.get(name, 0) > most:
-                raise _too_wide(f"{name} is {limits[name]:g}, and envelope {ancestor.id} allows {most:g}")
+                asked, allowed = spoken_number(limits[name]), spoken_number(most)
+                raise _too_wide(f"{name} is {asked}, and envelope {ancestor.id} allows {allowed}")
     return limits
 
 

@@ -1,7 +1,7 @@
 """Whether a queued call may be sent now. Asked when it is admitted, and again each time that it is released."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -170,18 +170,25 @@ class Contender(NamedTuple):
 _IN_LINE = (None, PauseReason.BACKPRESSURE, PauseReason.UPSTREAM_UNAVAILABLE)
 
 
-def with_room(contenders: Sequence[Contender], limits: Mapping[str, int], delegating: Collection[str]) -> set[str]:
+def with_room(contenders: Sequence[Contender], limits: Mapping[str, int], delegated_by: Mapping[str, str]) -> set[str]:
     """The queued calls that `max_outstanding` lets go, taken oldest first.
 
-    A call that has delegated takes no room: it waits for its own delegate's calls, which must not wait for it.
+    A call that has delegated lends its room to one call beneath it, since it waits for those and they must not
+    wait for it. `delegated_by` has that call's id for each such envelope.
     """
     taken: Counter[str] = Counter()
     allowed = set()
-    under_way = [each for each in contenders if each.phase != Phase.QUEUED and each.id not in delegating]
+    unlent: dict[str | None, set[str]] = {}
+    under_way = [each for each in contenders if each.phase != Phase.QUEUED]
     in_line = [each for each in contenders if each.phase == Phase.QUEUED and each.pause_reason in _IN_LINE]
     for each in (*under_way, *in_line):
-        limited = [name for name in each.envelope_path.split("/") if name in limits]
-        if each.phase != Phase.QUEUED or all(taken[name] < limits[name] for name in limited):
-            taken.update(limited)
+        chain = each.envelope_path.split("/")
+        lender = next((delegated_by[name] for name in reversed(chain) if delegated_by.get(name) in unlent), None)
+        limited = limits.keys() & chain
+        needed = limited - unlent.get(lender, set())
+        if each.phase != Phase.QUEUED or all(taken[name] < limits[name] for name in needed):
+            taken.update(needed)
+            unlent.pop(lender, None)
+            unlent[each.id] = limited
             allowed.add(each.id)
     return allowed

@@ -56,8 +56,19 @@ def spoken_moment(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
+def spoken_number(number: float) -> str:
+    return str(number).removesuffix(".0")
+
+
 def spoken_duration(seconds: float) -> str:
     for unit in ("d", "h", "m"):
         if seconds >= 2 * _SECONDS[unit]:
             return f"{seconds / _SECONDS[unit]:.0f}{unit}"
     return f"{seconds:.3g}s" if seconds >= 1 else f"{seconds * 1000:.0f}ms"
+
+
+def spoken_size(size: int) -> str:
+    for unit in ("GB", "MB", "kB"):
+        if size >= _BYTES[unit.lower()]:
+            return f"{size / _BYTES[unit.lower()]:.1f} {unit}"
+    return f"{size} B"

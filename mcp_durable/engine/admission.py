@@ -1,7 +1,7 @@
 """Taking a new call in: its key or its twins, then its budgets and the gate. One transaction decides all of it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import envelopes, jsontext, twins
@@ -83,7 +83,7 @@ def accept(
     tx: Tx, draft: Draft, chain: Chain, settings: Settings, seated: tuple[Ticket, str] | None = None
 ) -> tuple[Call, Permission | None]:
     """Record a new call. `seated` is its request and this worker; without one it waits for any worker."""
-    call = replace(draft.call, created_at=tx.now, checkpoint={**draft.call.checkpoint, "epoch": chain[-1].epoch})
+    call = draft.call.copy(created_at=tx.now, checkpoint={**draft.call.checkpoint, "epoch": chain[-1].epoch})
     call.seal = call.seal_with(ids.payload_digest(draft.body, tx.key), tx.key)
     if seated:
         call.owner, call.fence = seated[1], 1
@@ -91,7 +91,8 @@ def accept(
     ahead = calls_ahead(tx, call, chain)
     at = Situation(tx.now, charged, draft.arguments, draft.rule, ahead is not None, starting=not draft.upstream_up)
     step, permission, charged = pass_gate(tx, call, at, draft.request, len(draft.body))
-    if step.data.get("pause_reason") is PauseReason.BACKPRESSURE and (ahead or 0) >= settings.max_queue:
+    in_line = step.data.get("pause_reason") is PauseReason.BACKPRESSURE and not call.compensates
+    if in_line and (ahead or 0) >= settings.max_queue:
         why = f"{ahead} calls already wait their turn, and the limit is {settings.max_queue} (max_queue)"
         step = event(Kind.DENIED, tx.now, by="policy", reason=why)
     if step.kind in (Kind.SENT, Kind.HELD):

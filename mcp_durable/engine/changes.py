@@ -102,7 +102,7 @@ def end_envelope(tx: Tx, envelope: Envelope, reason: str) -> None:
 def _with_room(tx: Tx, path: str, contenders: list[Contender]) -> set[str]:
     subtree = tx.envelopes.subtree(path)
     limits = {each.id: each.budget["max_outstanding"] for each in subtree if "max_outstanding" in each.budget}
-    return gate.with_room(contenders, limits, {each.tool_call_id for each in subtree if each.tool_call_id})
+    return gate.with_room(contenders, limits, {each.id: each.tool_call_id for each in subtree if each.tool_call_id})
 
 
 def _waits_for_predecessor(tx: Tx, call: Call) -> bool:
