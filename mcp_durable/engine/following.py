@@ -61,6 +61,12 @@ def _lose(tx: Tx, known: Call, why: str) -> None:
         change(tx, call, *losses.answer_lost(call, tx.now, why, stopped=False, written_since=since, seen=True))
 
 
+def _hold_changed(tx: Tx, known: Call, entry_digest: str) -> None:
+    if (call := owned(tx, known)) and call.phase is Phase.PARKED and call.pause_reason is not PauseReason.PAUSED:
+        why = "the server's entry changed while its work was under way, so that work is not being followed"
+        change(tx, call, gate.hold(PauseReason.TOOL_CHANGED, tx.now, why, changed={"entry": entry_digest}))
+
+
 def _acknowledge(tx: Tx, known: Call, ack: str, why: str | None = None) -> None:
     call = owned(tx, known)
     if call and call.phase is Phase.PARKED:
@@ -160,6 +166,9 @@ async def _poll_task(runtime: Runtime, live: Live, call: Call) -> float:
 async def follow(runtime: Runtime, live: Live) -> None:
     """One poll of a parked call."""
     call = live.call
+    if (entry := runtime.entry_for(call)) and (now := entry.digest(runtime.journal.key)) != call.checkpoint["entry"]:
+        await runtime.journal.write(partial(_hold_changed, known=call, entry_digest=now))
+        return
     job = call.rule.job if (call.job or {})["kind"] == "job" else None
     # Long work is polled less often: a task by itself, a job where its rule allows.
     stretched = (call.due_at or 0) / 20 - (call.sent_at or 0) / 20
