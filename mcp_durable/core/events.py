@@ -49,9 +49,8 @@ def refusal(call: Call, kind: Kind) -> str | None:
 
 def apply(before: Call, happened: Event) -> Call:
     """The call after one more event. Raises `IllegalEvent` when that cannot happen to it."""
-    kind = Kind(happened.kind)
-    call = object.__new__(Call)
-    call.__dict__ = before.__dict__.copy()
+    kind = happened.kind if isinstance(happened.kind, Kind) else Kind(happened.kind)
+    call = before.copy()
     call.phase = after(before.phase, kind)
     call.version += 1
     if kind in NOTES:
@@ -167,6 +166,7 @@ def _hold(call: Call, before: Call, at: float, data: JsonObject) -> None:
 
 def _answer(call: Call, before: Call, kind: Kind, at: float, data: JsonObject) -> None:
     call.answered, call.delivered = True, False
+    call.key = before.live_key  # a key that was freed may be another call's by now
     call.answer_digest = data["digest"]
     call.bytes_received += data["bytes"]
     call.is_error = kind is Kind.ERRORED or data.get("is_error", False)
