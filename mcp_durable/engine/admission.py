@@ -1,5 +1,6 @@
 """Taking a new call in: its key or its twins, then its budgets and the gate. One transaction decides all of it."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -149,6 +150,15 @@ def _by_twin(
     return Admission(action, twin)
 
 
+def _overtaken(tx: Tx, draft: Draft, ticket: Ticket, settings: Settings) -> Admission | None:
+    """A request whose caller left before it was accepted may come after its own retry, and must not run as well."""
+    if not ticket.gone or draft.rule.dedupe == "off" or draft.detached:
+        return None
+    arrived = tx.now - (time.monotonic() - ticket.arrived)
+    retry = tx.calls.recent_twin(draft.call.twin, arrived - settings.replay_window)
+    return Admission(Action.TELL, retry) if retry else None
+
+
 def admit(
     tx: Tx, draft: Draft, ticket: Ticket, worker: str, settings: Settings, silent: Collection[str] | None
 ) -> Admission | Doubt:
@@ -161,7 +171,7 @@ def admit(
         if draft.call.key:
             decided = _by_key(tx, draft, ticket, worker)
         else:
-            decided = _by_twin(tx, draft, ticket, worker, settings, silent)
+            decided = _overtaken(tx, draft, ticket, settings) or _by_twin(tx, draft, ticket, worker, settings, silent)
     if decided is None:
         if tx.changed:  # recovery ran, and may have moved the counters
             chain = current_chain(tx, ticket.caller)

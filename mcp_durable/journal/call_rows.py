@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
+from operator import ne
 from typing import Any, Literal
 
 from mcp_durable.core import jsontext, twins
@@ -11,15 +14,13 @@ from mcp_durable.journal.store import Sql
 
 Slot = Literal["request", "answer", "input"]
 
-_CHANGING = (
-    "version, phase, state, effect, pause_reason, twin, attendant, key, owner, workers, due_at, closed_at, "
-    "payload_bytes, record"
+_DERIVED = (
+    *("phase", "state", "effect", "pause_reason", "twin", "attendant", "key"),
+    *("owner", "workers", "due_at", "closed_at", "payload_bytes"),
 )
-_INSERT = (
-    f"INSERT INTO calls ({_CHANGING}, id, envelope_path, upstream, label, is_read, created_at) "
-    f"VALUES ({', '.join('?' * 20)})"
-)
-_UPDATE = f"UPDATE calls SET {_CHANGING.replace(',', ' = ?,')} = ? WHERE id = ?"
+_FIXED = ("id", "envelope_path", "upstream", "label", "is_read", "created_at")
+_COLUMNS = (*_DERIVED, *_FIXED, "version", "record")
+_INSERT = f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 
 
@@ -45,28 +46,33 @@ def storable(text: str) -> str:
     return text if text.isascii() and "\0" not in text else jsontext.dumps(text)[1:-1]
 
 
-def _columns(call: Call) -> tuple[Any, ...]:
-    workers = [*call.requests.values(), call.owner] if call.owner else [*call.requests.values()]
-    closed = not (call.open or call.unsettled or workers or call.due_at)
+def _derived(call: Call) -> tuple[Any, ...]:
+    workers = [*call.requests.values(), call.owner] if call.owner else call.requests.values()
+    closed = not (workers or call.due_at or call.open or call.unsettled)
     return (
-        call.version,
-        call.phase.value,
-        call.state.value,
-        call.effect.value,
-        call.pause_reason and call.pause_reason.value,
+        str(call.phase),
+        str(call.state),
+        str(call.effect),
+        call.pause_reason and str(call.pause_reason),
         call.twin if twins.matters(call) else None,
         twins.attendant(call),
-        call.live_key,
+        call.key and call.live_key,
         call.owner,
         " ".join(dict.fromkeys(workers)) or None,
         call.due_at,
         call.ended_at if closed else None,
-        0 if call.purged else 1 + call.bytes_sent + call.bytes_received,
-        jsontext.dumps(call.stored()),
+        call.payload_bytes if closed else 0,
     )
 
 
-def _where(wanted: CallFilter) -> tuple[str, list[Any]]:
+@cache
+def _update(changed: tuple[bool, ...]) -> str:
+    """Names only what changed, since naming a column rewrites its indexes. A stale version breaks NOT NULL."""
+    columns = "".join(f"{name} = ?, " for name in compress(_DERIVED, changed))
+    return f"UPDATE calls SET {columns}record = ?, version = CASE WHEN version = ? THEN version + ? END WHERE id = ?"
+
+
+def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
     tests: list[str] = ["1 = 1"]
     values: list[Any] = []
 
@@ -99,18 +105,14 @@ class CallRows:
         return [Call.from_stored(jsontext.loads(record)) for (record,) in rows]
 
     def insert(self, call: Call) -> None:
-        fixed = (
-            call.id,
-            call.envelope_path,
-            call.upstream,
-            storable(call.label),
-            int(call.is_read),
-            call.created_at,
-        )
-        self._sql.run(_INSERT, (*_columns(call), *fixed))
+        fixed = (call.id, call.envelope_path, call.upstream, storable(call.label), int(call.is_read), call.created_at)
+        self._sql.run(_INSERT, (*_derived(call), *fixed, call.version, jsontext.dumps(vars(call))))
 
-    def update(self, call: Call) -> None:
-        self._sql.run(_UPDATE, (*_columns(call), call.id))
+    def update(self, before: Call, call: Call) -> None:
+        values = _derived(call)
+        changed = tuple(map(ne, _derived(before), values))
+        guard = (before.version, call.version - before.version, call.id)
+        self._sql.run(_update(changed), (*compress(values, changed), jsontext.dumps(vars(call)), *guard))
 
     def get(self, call_id: str, known: Call | None = None) -> Call | None:
         """`known` is a copy from an earlier commit, which saves decoding the record if it is still current."""
@@ -130,8 +132,17 @@ class CallRows:
         return next(iter(self._select("key = ?", (key,))), None)
 
     def twins(self, twin: str, since: float, *, unless_attended_by: str = "") -> list[Call]:
-        rest = "twin = ? AND (created_at >= ? OR state IN ('held', 'running')) AND coalesce(attendant, '-') <> ?"
-        return sorted(self._select(rest, (twin, since, unless_attended_by)), key=lambda call: call.created_at)
+        """Those that are open, or ended after `since`, however long they took. Oldest first."""
+        rest = "twin = ? AND (closed_at IS NULL OR closed_at >= ?) AND coalesce(attendant, '-') <> ?"
+        found = self._select(rest, (twin, since, unless_attended_by))
+        return sorted((call for call in found if (call.ended_at or since) >= since), key=lambda call: call.created_at)
+
+    def recent_twin(self, twin: str, since: float) -> Call | None:
+        """Also one that was delivered. No index has those, so this looks only at the newest calls."""
+        newest = "SELECT record, created_at FROM calls ORDER BY seq DESC LIMIT 1000"
+        query = f"SELECT record FROM ({newest}) AS newest WHERE created_at >= ? AND record LIKE ? LIMIT 1"
+        rows = self._sql.rows(query, (since, f'%"twin":"{twin}"%'))
+        return Call.from_stored(jsontext.loads(rows[0][0])) if rows else None
 
     def tied_to(self, worker_id: str) -> list[Call]:
         """The calls that a worker owns, or on which it has a request waiting."""
@@ -147,11 +158,11 @@ class CallRows:
 
     def find(self, wanted: CallFilter, limit: int = 0) -> list[Call]:
         """Newest first. A limit of 0 is all."""
-        where, values = _where(wanted)
+        where, values = clause_for(wanted)
         return self._select(f"{where} ORDER BY seq DESC LIMIT ?", (*values, limit or 2**62))
 
     def count(self, wanted: CallFilter) -> int:
-        where, values = _where(wanted)
+        where, values = clause_for(wanted)
         return int(self._sql.rows(f"SELECT count(*) FROM calls WHERE {where}", values)[0][0])
 
     def anyone_in_line(self) -> bool:
