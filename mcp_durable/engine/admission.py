@@ -66,11 +66,11 @@ def seat(tx: Tx, call: Call, ticket: Ticket, worker: str, how: str, *, origin: b
 def depart(tx: Tx, ticket: Ticket, waited: float) -> Call | None:
     """A request ends unanswered. Its cancel is the call's only when no other request waits."""
     call, gone = tx.calls.get(ticket.call_id) if ticket.call_id else None, ticket.gone
-    if call is None or gone is None or ticket.span["span_id"] not in call.requests:
+    if call is None or gone is None:
         return call
-    timed_out_after = round(waited, 3) if gone.timed_out else None
-    left = event(Kind.LEFT, tx.now, span_id=ticket.span["span_id"], reason=gone.reason, timed_out_after=timed_out_after)
-    call = tx.record(call, left)
+    if (span_id := ticket.span["span_id"]) in call.requests:  # a lapsed lease unseats it, and its cancel still counts
+        after = round(waited, 3) if gone.timed_out else None
+        call = tx.record(call, event(Kind.LEFT, tx.now, span_id=span_id, reason=gone.reason, timed_out_after=after))
     outlasts = gone.disconnect and (call.key is not None or call.rule.on_disconnect == "finish")
     if not gone.cancel or outlasts or not call.open:
         return call

@@ -169,12 +169,15 @@ class Engine:
         known = ticket.live.call if ticket.live else None
 
         def note(tx: Tx) -> None:
-            if call_id and (call := tx.calls.get(call_id, known)) and span_id in call.requests:
+            call = tx.calls.get(call_id, known) if call_id else None
+            if call and span_id in call.requests:
                 tx.record(call, event(Kind.RESPONDED, tx.now, span_id=span_id, **how))
+            elif call and how.get("delivered") and not call.delivered:  # a lapsed lease unseated the request
+                tx.record(call, event(Kind.RESPONDED, tx.now, delivered=True))
 
         reach(CrashPoint.AFTER_RESPONSE)
         if call_id:
-            self.journal.write(note, owed=True)
+            self.journal.owe_soon(note)
 
     def set_delivered(self, call_id: str, delivered: bool) -> None:
         """For an answer that a task's poll carried, or that a cancel crossed on the wire."""
