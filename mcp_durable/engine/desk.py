@@ -24,6 +24,7 @@ from mcp_durable.core.units import iso
 from mcp_durable.engine import compensation, decisions, delegation, history, pins, recovery, retention, summoning
 from mcp_durable.engine.callers import Caller, current_chain, living_chain, user_name
 from mcp_durable.engine.changes import cancel_envelope
+from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.verdicts import give_verdict
 from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.journal import Journal
@@ -86,7 +87,9 @@ class Desk:
             return work(tx), summoning.stranded(tx, tx.changed.values())
 
         await recovery.tidy(self.journal)
+        reach(CrashPoint.BEFORE_DECISION)
         record, stranded = await self.journal.write(act, sync=True)
+        reach(CrashPoint.AFTER_DECISION)
         waiting = await summoning.summon(stranded, self.home)
         return {**record, "notes": waiting} if waiting else record
 

@@ -157,6 +157,7 @@ class Engine:
 
     def leave(self, ticket: Ticket, departure: Departure) -> None:
         """The request ends unanswered. This is queued at once, and so comes before any retry's admission."""
+        reach(CrashPoint.BEFORE_DEPARTURE)
         ticket.gone = departure
         waited = time.monotonic() - ticket.arrived
         self.journal.write(lambda tx: admission.depart(tx, ticket, waited), sync=departure.cancel, owed=True)

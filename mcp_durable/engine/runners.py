@@ -83,6 +83,7 @@ class Runners:
                 return release.adopt(tx, call.id, runtime.id)
 
             if adopted := await runtime.journal.write(adopt):
+                reach(CrashPoint.AFTER_ADOPTION)
                 live.update(adopted)
         elif call.pause_reason in gate.WAITS_FOR_OTHERS:
             await runtime.journal.write(partial(release.let_time_pass, known=call))

@@ -59,6 +59,7 @@ async def _resend(runtime: Runtime, live: Live, known: Call, request: JsonObject
     reach(CrashPoint.BEFORE_RESEND)
     if (allowed := await runtime.journal.write(partial(_checkpoint, known=known, request=request), sync=True)) is None:
         return "it may no longer be re-sent"
+    reach(CrashPoint.AFTER_RESEND_CHECKPOINT)
     call, permission = allowed
     flight = Flight(runtime, live, call)
     exchange = send(upstream, definition, live, permission, flight)
@@ -97,6 +98,7 @@ async def _probe(runtime: Runtime, call: Call, request: JsonObject, probe: Recon
             )
 
     await runtime.journal.write(settle, sync=True)
+    reach(CrashPoint.AFTER_SETTLEMENT)
     return "it was settled meanwhile"
 
 
