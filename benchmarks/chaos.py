@@ -1,0 +1,252 @@
+"""Kill clients, launchers, workers and upstreams at random under a load of writes, then audit the journal.
+
+Effects are counted in the bank's own ledger. The seed fixes the calls and the kinds of kill; where each kill lands
+is up to the scheduler. The exit status is 1 when a promise was broken.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.engine import history, recovery
+from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal.journal import Journal
+from tests.support.proxy import BANK, COMMAND, Proxy, eventually
+
+EDITORS = 3
+AGENTS_EACH = 2
+KILLS_A_ROUND = 100
+"""Each round has a new journal and ledger, because the bank reads its whole ledger to answer a probe."""
+PATIENCE = 120
+VICTIMS = {"client": 2, "launcher": 2, "worker": 3, "upstream": 3}
+PROBE = {
+    "tool": "find_charge",
+    "arguments": {"ref": "$.arguments.ref"},
+    "after": "200ms",
+    "applied_if": {"path": "$.output.found", "equals": True},
+}
+CHARGE_RULES = ({"reconcile": PROBE}, {"idempotency_arg": "request_id"})
+"""Rounds take turns with these. `refund` has no rule, so its lost answers stay unknown."""
+
+
+class Editor:
+    """Starts `serve` again whenever it has gone."""
+
+    def __init__(self, world):
+        self._world = world
+        self._lock = threading.Lock()
+        self.client = None
+
+    def connection(self):
+        with self._lock:
+            while self.client is None or self.client.stdout_closed.is_set():
+                if self.client:
+                    self.client.close()
+                    self.client.process.wait(PATIENCE)
+                    self.client = None
+                with contextlib.suppress(ConnectionError, TimeoutError):
+                    self.client = self._world.connect()
+            return self.client
+
+
+def _stamp(response):
+    return (response or {}).get("result", {}).get("_meta", {}).get("mcp-durable/call", {})
+
+
+class Round:
+    def __init__(self, world, seed):
+        self.world, self.seed = world, seed
+        self.editors = [Editor(world) for _ in range(EDITORS)]
+        self.figures = Counter()
+        self.told = {}
+        """What the agent was told in the end, by the write's ref."""
+        self._over = threading.Event()
+
+    def _write(self, editor, dice, ref):
+        """Try one write until told that it took effect, or twice that nobody knows."""
+        tool, keyed = dice.choice(["bank__charge", "bank__refund"]), dice.random() < 0.5
+        arguments = {"ref": ref, "sleep": round(dice.uniform(0, 0.4), 3), "effect_at": dice.choice(["start", "end"])}
+        timeout = dice.uniform(0, 0.3) if dice.random() < 0.2 else None
+        abandoned, unknowns, give_up = [], 0, time.monotonic() + PATIENCE
+        while time.monotonic() < give_up:
+            client = editor.connection()
+            # Without a key, the promise needs an answer that was written to be read, or its timeout to be heard.
+            for earlier in abandoned:
+                if not keyed and earlier.client is not client and _stamp(earlier.response).get("effect") == "applied":
+                    return _stamp(earlier.response)
+            try:
+                pending = client.start(tool, arguments, {"mcp-durable/idempotency-key": ref} if keyed else None)
+                abandoned.append(pending)
+                self.figures["requests"] += 1
+                if not pending.ended.wait(PATIENCE if timeout is None else timeout):
+                    timeout = None
+                    self.figures["timeouts"] += 1
+                    pending.cancel("Request timed out")
+                    continue
+            except (OSError, ValueError):  # its pipe is closed
+                client.stdout_closed.wait(PATIENCE)
+                continue
+            if keyed and client.process.stdin.closed:  # the client died before it could read this
+                continue
+            stamp = _stamp(pending.response)
+            unknowns += stamp.get("state") == "unknown"
+            if stamp.get("effect") == "applied" or unknowns == 2:
+                return stamp
+            time.sleep(0.05)
+        return None
+
+    def _agent(self, number):
+        dice = random.Random(f"{self.seed}/{number}")
+        for count in itertools.count():
+            if self._over.is_set():
+                return
+            ref = f"{number}-{count}"
+            self.told[ref] = self._write(self.editors[number % EDITORS], dice, ref)
+
+    def _kill(self, victim, dice):
+        """Whether there was one to kill."""
+        if victim in ("client", "launcher"):
+            clients = [each.client for each in self.editors]
+            alive = [each for each in clients if each and each.process.poll() is None and not each.process.stdin.closed]
+            if alive and victim == "client":
+                dice.choice(alive).close()
+            elif alive:
+                dice.choice(alive).kill(dice.choice(["pid", "group", "tree"]))
+            return bool(alive)
+        found = []
+        for process in self.world.processes():
+            words = process.cmdline()
+            is_worker = COMMAND in words and process.ppid() != psutil.Process().pid and BANK not in words
+            if BANK in words if victim == "upstream" else is_worker:
+                found.append(process)
+        if found:
+            dice.choice(found).kill()
+        return bool(found)
+
+    def run(self, kills):
+        dice, aim = random.Random(self.seed), random.Random(f"{self.seed}/aim")
+        with ThreadPoolExecutor(EDITORS * AGENTS_EACH) as pool:
+            agents = [pool.submit(self._agent, number) for number in range(EDITORS * AGENTS_EACH)]
+            try:
+                for victim in dice.choices(list(VICTIMS), list(VICTIMS.values()), k=kills):
+                    enough = len(self.told) + 1  # so that kills never outrun the work
+                    eventually(lambda enough=enough: len(self.told) >= enough, PATIENCE, "a write to end")
+                    time.sleep(dice.uniform(0, 0.15))
+                    eventually(lambda victim=victim: self._try_to_kill(victim, aim), PATIENCE, f"a {victim} to kill")
+                    self.figures[f"kills of {victim}s"] += 1
+            finally:
+                self._over.set()
+        for agent in agents:
+            agent.result()
+
+    def _try_to_kill(self, victim, dice):
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            return self._kill(victim, dice)
+
+    def audit(self):
+        """The broken promises, once every process has ended by itself."""
+        self.editors[0].connection()  # a worker for whatever the last kill left due
+        for client in self.world.clients:
+            client.close()
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: not self.world.processes(), PATIENCE, interval=0.2)
+        records = asyncio.run(replayed_records(self.world))
+        effects = Counter(each["arguments"]["ref"] for each in self.world.ledger.effects())
+        self.figures.update(writes=len(self.told), effects=effects.total(), records=len(records))
+        self.figures.update(f"records {each['state']}" for each in records)
+        self.figures["answers to a retry"] += sum(bool(each and each["replayed"]) for each in self.told.values())
+        self.figures["settled by a probe"] += sum(bool(each["verdict"]) for each in records)
+        self.figures["settled by a re-send"] += sum(
+            each["state"] == "completed" and any(event["kind"] == "resent" for event in each["events"])
+            for each in records
+        )
+        left = [" ".join(each.cmdline()) for each in self.world.processes()]
+        return {**broken_promises(effects, self.told, records), "processes left behind": left}
+
+
+async def replayed_records(world):
+    """What `replay` prints, for every call, without a process for each."""
+    journal = await Journal.open(world.home, Settings.model_validate({"store": world.store} if world.store else {}))
+    try:
+        await recovery.tidy(journal)
+        return await journal.read(lambda tx: [history.replay(tx, call) for call in tx.calls.find(CallFilter())])
+    finally:
+        await journal.close()
+
+
+def broken_promises(effects, told, records):
+    """`effects` counts the ledger's by ref, and `told` has each write's last answer."""
+    by_id, claimed = {each["id"]: each for each in records}, defaultdict(set)
+    for each in records:
+        claimed[each["arguments"]["ref"]].add(each["effect"])
+    answered = [each for each in told.values() if each]
+    return {
+        "effects that happened twice": [ref for ref, count in effects.items() if count > 1],
+        "answered calls missing from the journal": [
+            each["id"]
+            for each in answered
+            if each["id"] not in by_id or (each["effect"] == "applied" != by_id[each["id"]]["effect"])
+        ],
+        "effects neither applied nor unknown": [ref for ref in effects if not claimed[ref] & {"applied", "unknown"}],
+        "applied calls with no effect": [ref for ref in claimed if "applied" in claimed[ref] and not effects[ref]],
+        "writes that never got an outcome": [ref for ref, each in told.items() if each is None],
+        "calls left open": [each["id"] for each in records if each["state"] in ("held", "running")],
+        "records that do not replay": [each["id"] for each in records if not each["verified"]],
+    }
+
+
+def chaos(kills, seed, directory):
+    figures, broken, began = Counter(), defaultdict(list), time.monotonic()
+    for number, done in enumerate(range(0, kills, KILLS_A_ROUND)):
+        with contextlib.closing(Proxy(directory)) as world:
+            world.configure(tools={"bank/charge": CHARGE_RULES[(seed + number) % len(CHARGE_RULES)]})
+            this = Round(world, f"{seed}/{number}")
+            this.run(min(KILLS_A_ROUND, kills - done))
+            for promise, cases in this.audit().items():
+                broken[promise] += [f"{world.root.name}: {case}" for case in cases]
+        figures.update(this.figures)
+        so_far = f"{min(done + KILLS_A_ROUND, kills)} kills, {sum(map(len, broken.values()))} faults"
+        print(f"{so_far}, {time.monotonic() - began:.0f} s", file=sys.stderr)
+    totals = {"kills": kills, "seed": seed, "seconds": round(time.monotonic() - began)}
+    return {"figures": {**totals, **dict(sorted(figures.items()))}, "broken": broken}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the journals, ledgers and logs here")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    if options.kills < 1:
+        parser.error("--kills must be 1 or more")
+    with tempfile.TemporaryDirectory(prefix="chaos-") as scratch:
+        report = chaos(options.kills, options.seed, options.keep or scratch)
+    if options.json:
+        print(json.dumps(report))
+    else:
+        for name, figure in report["figures"].items():
+            print(f"{name:42}{figure:>8}")
+        for promise, cases in report["broken"].items():
+            print(f"{promise:42}{len(cases):>8}", *cases[:10], sep="\n    ")
+    return int(any(report["broken"].values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
