@@ -1,0 +1,99 @@
+"""A proxy at a URL. Any replica can answer any request."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+import httpx2
+
+from mcp_durable.client.link import LIMITS, Dropped, Hear, Refused
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream import web
+from mcp_durable.wire import headers, messages, revisions
+from mcp_durable.wire.events import EventReader
+
+_SILENCE = 45.0
+"""The proxy writes to a waiting stream every 10 s, so one that is silent for this long is dead."""
+_UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+
+def _message(data: bytes) -> JsonObject:
+    try:
+        return object_at(jsontext.loads(data))
+    except ValueError:
+        return {}
+
+
+async def _messages(response: httpx2.Response) -> AsyncIterator[JsonObject]:
+    if not web.is_stream(response):
+        yield _message(await response.aread())
+        return
+    events: list[bytes] = []
+    reader = EventReader(LIMITS, lambda kind, data: events.append(data), lambda size, head, tail: None)
+    async for chunk in response.aiter_bytes():
+        reader.feed(chunk)
+        while events:
+            yield _message(events.pop(0))
+
+
+class HttpLink:
+    def __init__(self, url: str, token: str | None) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ValueError("The url must look like http://127.0.0.1:8765/mcp. For a catalog, use config=.")
+        if token is not None and not headers.is_plain(token):
+            raise ValueError("The token holds a line break or another character that HTTP forbids.")
+        self._url = url
+        self._http = web.new_client(url)
+        self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
+        self._http.headers.update({"Authorization": f"Bearer {token}"} if token is not None else {})
+        self._schemas: dict[object, JsonObject] = {}
+
+    async def exchange(self, request: JsonObject, hear: Hear) -> JsonObject:
+        told: list[JsonObject] = []
+
+        def note(params: JsonObject) -> None:
+            told.append(params)
+            hear(params)
+
+        response = await self._post(request, note)
+        if not told and object_at(response, "error").get("code") == messages.HEADER_MISMATCH:
+            # Nothing was sent: the tool wants some arguments in headers too, and only its schema says which.
+            own = {name: each for name, each in request["params"]["_meta"].items() if name != "progressToken"}
+            listing = await self._post(messages.request(request["id"], "tools/list", {"_meta": own}), hear)
+            tools = object_at(listing, "result").get("tools", [])
+            self._schemas = {tool["name"]: object_at(tool, "inputSchema") for tool in tools}
+            response = await self._post(request, hear)
+        return response
+
+    async def _post(self, request: JsonObject, hear: Hear) -> JsonObject:
+        sent = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+            "MCP-Protocol-Version": revisions.MODERN,
+            **headers.mirrored(request["method"], request["params"], self._schemas.get(request["params"].get("name"))),
+        }
+        said = ""
+        try:
+            async with (
+                self._http.stream("POST", self._url, content=jsontext.encode(request), headers=sent) as response,
+                aclosing(_messages(response)) as received,  # type: ignore[type-var]
+            ):
+                async for message in received:
+                    if message.get("method") == "notifications/progress":
+                        hear(object_at(message, "params"))
+                    elif "method" not in message and message.get("id") == request["id"]:
+                        return message
+                    said = object_at(message, "error").get("message", "")
+        except httpx2.HTTPError as error:
+            why = f"The connection to the proxy failed: {str(error).rstrip('.') or type(error).__name__}."
+            raise Dropped(why, maybe_taken=not isinstance(error, _UNSENT)) from None
+        status = response.status_code
+        if response.is_success:
+            raise Dropped("The proxy's response ended with no answer in it.", maybe_taken=True)
+        why = f"The proxy answered with HTTP {status}. {said}".strip()
+        if status >= 500 or status in (408, 429):
+            raise Dropped(why, maybe_taken=status != 429)
+        raise Refused(why)
+
+    async def close(self) -> None:
+        await self._http.aclose()

@@ -1,0 +1,177 @@
+"""Where the demo plays: a folder and a catalog of its own, the processes that it starts, and their end."""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.demo import bank
+from mcp_durable.demo.agent import Agent, Mishap
+from mcp_durable.engine.callers import local_caller
+from mcp_durable.engine.desk import Actor, Desk
+from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal.journal import Journal
+
+APPROVAL_ABOVE = 500
+_BANK = [sys.executable, "-I", "-S", bank.__file__]
+_RULES = {
+    "bank/charge": {
+        "approval": {"when": {"path": "$.arguments.amount", "greater_than": APPROVAL_ABOVE}},
+        "compensate": {"tool": "refund", "arguments": {"order": "$.arguments.order", "amount": "$.arguments.amount"}},
+    },
+    "bank/start_payroll": {
+        "job": {
+            "ref": "$.output.job_id",
+            "poll": {"tool": "job_status", "arguments": {"job_id": "$.job"}},
+            "done_if": {"path": "$.output.status", "equals": "done"},
+            "every": "200ms",
+            "timeout": "2m",
+        }
+    },
+}
+_POLL = 0.03
+_TO_EXIT = 15.0
+
+
+def _lives(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    with suppress(OSError):  # in a container, nothing may be there to reap an orphan
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return True
+
+
+class Stage:
+    def __init__(self, desk: Desk, folder: Path) -> None:
+        """`folder` is new, and is the workspace. So the demo is a principal of its own, with no earlier twins."""
+        self.desk = desk
+        self.folder = folder
+        self._own = local_caller(folder).envelope
+        self._processes: list[asyncio.subprocess.Process] = []
+        self._agent: Agent | None = None
+        catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": {"tools": _RULES}}
+        (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
+        (folder / bank.LEDGER).touch()
+        # None of the user's tokens, catalogs or telemetry settings reach what the demo starts.
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith(("MCP_DURABLE", "OTEL_"))}
+        self._env |= {"MCP_DURABLE_HOME": str(desk.home), "MCP_DURABLE_CONFIG": str(folder / "catalog.json")}
+
+    # Processes
+
+    async def _start(self, *command: str, stderr: int = DEVNULL) -> asyncio.subprocess.Process:
+        async def start() -> asyncio.subprocess.Process:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, start_new_session=True
+            )
+            self._processes.append(process)
+            return process
+
+        return await asyncio.shield(start())  # whatever starts is on the list, to be waited for
+
+    async def direct_agent(self) -> Agent:
+        agent = Agent(await self._start(*_BANK), "")
+        await agent.greet()
+        return agent
+
+    async def agent(self) -> Agent:
+        """Connected through the proxy: the same one, unless it was killed."""
+        if self._agent is None or self._agent.process.returncode is not None:
+            self._agent = Agent(await self._start(sys.executable, "-P", "-m", "mcp_durable", "serve"), "bank__")
+            await self._agent.greet()
+        return self._agent
+
+    async def command(self, *words: str) -> bytes:
+        """Run `mcp-durable`, and return what it printed."""
+        process = await self._start(sys.executable, "-P", "-m", "mcp_durable", *words, stderr=PIPE)
+        output, errors = await process.communicate()
+        if process.returncode:
+            said = (errors or output).decode(errors="replace").strip()
+            raise Mishap(f"`mcp-durable {words[0]}` exited with status {process.returncode}: {said}")
+        return output
+
+    # The bank
+
+    def ledger(self, kind: str, **match: object) -> list[JsonObject]:
+        return bank.entries(self.folder, kind, **match)
+
+    async def until_ledger(self, kind: str, count: int = 1, **match: object) -> None:
+        while len(self.ledger(kind, **match)) < count:
+            await asyncio.sleep(_POLL)
+
+    @contextmanager
+    def slow_bank(self) -> Iterator[None]:
+        (self.folder / bank.SLOW).touch()
+        try:
+            yield
+        finally:
+            (self.folder / bank.SLOW).unlink()
+
+    def crash_bank_at_next_charge(self) -> None:
+        (self.folder / bank.CRASH).touch()
+
+    # The journal
+
+    async def calls(self) -> list[JsonObject]:
+        """The demo's own, newest first."""
+        return await self.desk.calls(CallFilter(within=self._own.path), 0)
+
+    async def until_call(self, **match: object) -> JsonObject:
+        while not (found := [each for each in await self.calls() if match.items() <= each.items()]):
+            await asyncio.sleep(_POLL)
+        return found[0]
+
+    # The end
+
+    async def _cancel_what_is_open(self) -> None:
+        """After an interruption, a worker would stay for a job, and an approval would wait for days."""
+        for record in await self.calls():
+            if "cancel" in record["actions"]:
+                with suppress(Refusal):  # it has ended meanwhile
+                    await self.desk.cancel(record["id"], "the demo was interrupted")
+
+    def _detached(self) -> set[int]:
+        """Each bank enters its pid in the ledger, and that of its worker."""
+        return {pid for each in self.ledger("started") for pid in (each["pid"], each["parent"])} - {1, os.getpid()}
+
+    async def clear(self) -> None:
+        for process in self._processes:
+            assert process.stdin
+            process.stdin.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TO_EXIT):
+                await asyncio.gather(
+                    *(process.communicate() if process.stderr else process.wait() for process in self._processes)
+                )
+                while any(map(_lives, self._detached())):
+                    await self._cancel_what_is_open()
+                    await asyncio.sleep(_POLL)
+                return
+        workers = [each["pid"] for each in await self.desk.workers() if each["cwd"] == str(self.folder)]
+        for pid in (*workers, *(process.pid for process in self._processes if process.returncode is None)):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+@asynccontextmanager
+async def staged(home: Path | None) -> AsyncIterator[Stage]:
+    """With no home, a temporary one."""
+    async with AsyncExitStack() as stack:
+        home = home or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mcp-durable-demo-")))
+        journal = await Journal.open(home, Settings())
+        stack.push_async_callback(journal.close)
+        (home / "demo").mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix="run-", dir=home / "demo")).resolve()
+        stage = Stage(Desk(journal, Settings(), home, Actor.local_operator()), folder)
+        stack.push_async_callback(stage.clear)
+        yield stage

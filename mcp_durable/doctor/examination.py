@@ -1,0 +1,54 @@
+"""All the checks, in the order that they are shown."""
+
+import asyncio
+import itertools
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from mcp_durable.catalog.loading import load_catalog
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.errors import DurableError
+from mcp_durable.doctor import servers, system
+from mcp_durable.doctor.checks import Check
+from mcp_durable.doctor.journal import check_home, check_journal
+from mcp_durable.journal.journal import Journal
+
+_AREAS = ("catalog", "server", "rule", "journal", "system")
+
+
+async def examine(
+    configs: Sequence[Path], home: Path, workspace: Path, *, patience: float, report: Callable[[int, int], None]
+) -> list[Check]:
+    try:
+        catalog = load_catalog(configs, home=home, workspace=workspace)
+        checks = list(servers.check_catalog(catalog))
+    except DurableError as error:
+        catalog = None
+        advice = "The checks below use the default settings."
+        checks = [Check("catalog", "file", "failed", error.message, advice)]
+    settings = catalog.settings if catalog else Settings()
+    done, total = itertools.count(), 2 + (len(catalog.servers) if catalog else 0)
+
+    def advance() -> None:
+        report(next(done), total)
+
+    advance()
+    async with AsyncExitStack() as stack:
+        try:
+            journal = await Journal.open(home, settings)
+            stack.push_async_callback(journal.close)
+            of_journal = await check_journal(journal)
+        except DurableError as error:
+            of_journal = [Check("journal", "open", "failed", error.message)]
+        checks += [*of_journal, *check_home(home, embedded=settings.store is None)]
+        advance()
+        if catalog:
+            if any(each.status == "failed" for each in of_journal):  # listings are stored, so they need some journal
+                journal = await Journal.open(Path(stack.enter_context(tempfile.TemporaryDirectory())), Settings())
+                stack.push_async_callback(journal.close)
+            checks += await servers.check_servers(catalog, journal, home, patience=patience, on_each=advance)
+    checks += await asyncio.gather(system.check_detaching(), system.check_telemetry(settings))
+    advance()
+    return sorted(checks, key=lambda check: _AREAS.index(check.area))

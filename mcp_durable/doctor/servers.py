@@ -1,0 +1,143 @@
+"""The catalog's servers, each really started, and its rules against the tools that they list."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from mcp_durable.catalog.model import Catalog, ServerEntry
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import counted, redacted
+from mcp_durable.core.rules import Rule, Step
+from mcp_durable.core.units import spoken_duration
+from mcp_durable.doctor.checks import Check, Status
+from mcp_durable.engine.callers import local_caller
+from mcp_durable.engine.directory import Viewpoint
+from mcp_durable.engine.shelf import Shelf, rule_of
+from mcp_durable.engine.survey import findings, surveying
+from mcp_durable.journal.journal import Journal
+from mcp_durable.upstream.contract import ClientProfile
+
+_DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))
+_USUAL_PLACES = (
+    ".local/bin",
+    ".cargo/bin",
+    ".bun/bin",
+    ".deno/bin",
+    ".volta/bin",
+    ".nvm/versions/node/*/bin",
+    "go/bin",
+)
+_TO_LIST = 2.0
+"""Time for a listing, on top of the time to start. It also lets a start that times out say why."""
+
+
+def check_catalog(catalog: Catalog) -> Iterator[Check]:
+    files = [str(path) for path in catalog.watched_files if path.is_file()] if catalog.named_files else []
+    if catalog.servers or catalog.skipped:
+        where = f" in {', '.join(map(str, catalog.named_files))}" if files else ""
+        yield Check("catalog", "servers", "ok", f"{counted(len(catalog.servers), 'server')} in use{where}")
+    else:
+        advice = "Name your editor's file with --config, or run `mcp-durable servers add`."
+        yield Check("catalog", "servers", "warning", "The catalog has no servers.", advice)
+    for each in catalog.skipped:
+        is_file = Path(each.name) in catalog.watched_files
+        status: Status = "failed" if each.fault else "skipped"
+        if is_file:
+            yield Check("catalog", Path(each.name).name, status, f"{each.name}: {each.reason}")
+        else:
+            yield Check("server", each.name, status, f"Not in use: {each.reason}")
+
+
+def _path_advice(entry: ServerEntry, *, started: bool) -> str | None:
+    """Desktop editors start their servers with a much shorter PATH than a shell's."""
+    if not entry.command or os.sep in (command := entry.command[0]):
+        return None
+    found = shutil.which(command, path=entry.env.get("PATH"))
+    if found and started and "PATH" not in entry.env and not shutil.which(command, path=_DESKTOP_PATH):
+        return (
+            f"An editor that is started from the desktop has a short PATH, and may not find {command}. "
+            f'Set "command" to {found}.'
+        )
+    places = [*(place for each in _USUAL_PLACES for place in Path.home().glob(each)), "/opt/homebrew/bin"]
+    if not found and (elsewhere := shutil.which(command, path=os.pathsep.join([*map(str, places), _DESKTOP_PATH]))):
+        return f'{command} is installed, but not on the PATH that the server gets. Set "command" to {elsewhere}.'
+    return None
+
+
+def _check_server(shelf: Shelf, found: JsonObject, patience: float) -> Check:
+    upstream, entry = shelf.upstream, shelf.upstream.entry
+    advice = _path_advice(entry, started=shelf.fresh)
+    if not shelf.fresh or upstream.peer is None:
+        late = f"It started, and did not list its tools within {spoken_duration(patience)}. Try a longer --timeout."
+        return Check("server", entry.name, "failed", shelf.problem or upstream.problem or late, advice)
+    repairs, withheld = (
+        [each for each in found[kind] if each["server"] == entry.name] for kind in ("repairs", "withheld")
+    )
+    tools = sum(not tool.withheld for tool in shelf.tools(modern=False))
+    detail = (
+        f"started in {spoken_duration(upstream.started_in or 0)} on {entry.transport}, revision "
+        f"{upstream.peer.revision}, {counted(tools, 'tool')}, {counted(len(repairs), 'repair')}"
+    )
+    if lossy := sum(not each["lossless"] for each in repairs):
+        detail += f" ({lossy} not lossless: see `mcp-durable tools`)"
+    notes = [f"Withheld {each['name'] or 'tools'}: {each['reason']}." for each in withheld]
+    notes += [] if shelf.definitions else ["It lists no tools."]
+    advice = " ".join([*notes, advice or ""]).strip() or None
+    facts = {"started_in": upstream.started_in, "transport": entry.transport, "revision": upstream.peer.revision}
+    facts |= {"tools": tools, "repairs": len(repairs), "withheld": len(withheld)}
+    return Check("server", entry.name, "warning" if advice else "ok", detail, advice, facts)
+
+
+def _steps(rule: Rule) -> dict[str, Step | None]:
+    job = {"job.poll": rule.job.poll, "job.cancel": rule.job.cancel} if rule.job else {}
+    return {"reconcile": rule.reconcile, "compensate": rule.compensate, **job}
+
+
+def _check_steps(catalog: Catalog, shelf: Shelf) -> Iterator[Check]:
+    """A missing step would otherwise show only on the day that it is needed."""
+    server, tools = shelf.upstream.entry.name, shelf.definitions or {}
+    for name in tools if shelf.fresh else ():
+        for key, step in _steps(rule_of(catalog.settings, server, name)).items():
+            if step and step.tool not in tools:
+                detail = f"Its {key} step names the tool {step.tool!r}, which {server} does not have."
+                advice = "Use the name that the server itself gives the tool, with no prefix."
+                yield Check("rule", f"{server}/{name}", "failed", detail, advice)
+
+
+def _without_secrets(check: Check, secrets: list[str]) -> Check:
+    advice = check.advice and redacted(check.advice, secrets)
+    return replace(check, detail=redacted(check.detail, secrets), advice=advice)
+
+
+async def check_servers(
+    catalog: Catalog, journal: Journal, home: Path, *, patience: float, on_each: Callable[[], None]
+) -> list[Check]:
+    """All at once. A server has its own `startup_timeout` to start, or `patience` if that is shorter."""
+    entries = {
+        name: replace(entry, startup_timeout=min(entry.startup_timeout, patience))
+        for name, entry in catalog.servers.items()
+    }
+    at = Viewpoint(local_caller(catalog.workspace).principal, "", ClientProfile())
+    async with surveying(replace(catalog, servers=entries), journal, home) as directory:
+        fetching = [shelf.refresh(at.client) for shelf in directory.view(at).shelves]
+        for task in fetching:
+            task.add_done_callback(lambda _: on_each())
+        if fetching:
+            await asyncio.wait(fetching, timeout=patience + _TO_LIST)
+        view = directory.view(at)
+        found = findings(directory, view)
+        checks = [
+            _without_secrets(_check_server(shelf, found, patience), list(shelf.upstream.entry.secrets))
+            for shelf in view.shelves
+        ]
+        faults = [check for shelf in view.shelves for check in _check_steps(catalog, shelf)]
+    advice = "Rules are patterns over server/tool, with the tool's name as its server gives it."
+    faults += [Check("rule", each, "failed", "It matches no tool.", advice) for each in found["unmatched_rules"]]
+    if catalog.settings.tools and not faults:
+        unseen = any(not shelf.fresh for shelf in view.shelves) or any(each.fault for each in catalog.skipped)
+        detail = f"{counted(len(catalog.settings.tools), 'rule')}, with no fault"
+        faults = [Check("rule", "all", "ok", detail + (" for the servers that started" if unseen else ""))]
+    return [*checks, *faults]
