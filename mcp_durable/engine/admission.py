@@ -12,7 +12,7 @@ from mcp_durable.core.events import Event, event
 from mcp_durable.core.gate import Situation
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import Rule
-from mcp_durable.core.states import Kind, PauseReason
+from mcp_durable.core.states import Effect, Kind, PauseReason
 from mcp_durable.core.twins import Action, Arrival
 from mcp_durable.engine import ids, recovery
 from mcp_durable.engine.callers import current_chain
@@ -156,7 +156,7 @@ def _overtaken(tx: Tx, draft: Draft, ticket: Ticket, settings: Settings) -> Admi
         return None
     arrived = tx.now - (time.monotonic() - ticket.arrived)
     retry = tx.calls.recent_twin(draft.call.twin, arrived - settings.replay_window)
-    return Admission(Action.TELL, retry) if retry else None
+    return Admission(Action.TELL, retry) if retry and (retry.open or retry.effect is not Effect.NONE) else None
 
 
 def admit(

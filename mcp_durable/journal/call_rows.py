@@ -138,9 +138,9 @@ class CallRows:
         return sorted((call for call in found if (call.ended_at or since) >= since), key=lambda call: call.created_at)
 
     def recent_twin(self, twin: str, since: float) -> Call | None:
-        """Also one that was delivered. No index has those, so this looks only at the newest calls."""
-        newest = "SELECT record, created_at FROM calls ORDER BY seq DESC LIMIT 1000"
-        query = f"SELECT record FROM ({newest}) AS newest WHERE created_at >= ? AND record LIKE ? LIMIT 1"
+        """The latest, even if it was delivered. No index has those, so this looks only at the newest calls."""
+        newest = "SELECT seq, record, created_at FROM calls ORDER BY seq DESC LIMIT 1000"
+        query = f"SELECT record FROM ({newest}) AS newest WHERE created_at >= ? AND record LIKE ? ORDER BY seq DESC LIMIT 1"
         rows = self._sql.rows(query, (since, f'%"twin":"{twin}"%'))
         return Call.from_stored(jsontext.loads(rows[0][0])) if rows else None
 
