@@ -42,6 +42,7 @@ COMMANDS = {
     "stop": "workers",
     "prune": "prune",
     "migrate": "migrate",
+    "completion": "completion",
 }
 
 
@@ -56,9 +57,7 @@ class _LazyGroup(click.Group):
         return command
 
 
-@click.group(
-    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
-)
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="mcp-durable")
 @shared_options
 def cli(**_: Any) -> None:

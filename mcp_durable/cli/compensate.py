@@ -2,6 +2,7 @@
 
 import click
 
+from mcp_durable.cli.completion import ids
 from mcp_durable.cli.desk import open_desk, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import table
@@ -9,7 +10,7 @@ from mcp_durable.core import jsontext
 
 
 @click.command()
-@click.argument("subject", metavar="ID")
+@click.argument("subject", metavar="ID", shell_complete=ids("compensate", envelopes=True))
 @click.option("--dry-run", is_flag=True, help="Show the plan, and send nothing.")
 @click.option("--wait", type=DURATION, default="30s", show_default=True, help="How long to wait for the report.")
 @with_options

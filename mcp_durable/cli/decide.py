@@ -2,6 +2,7 @@
 
 import click
 
+from mcp_durable.cli.completion import ids
 from mcp_durable.cli.desk import named, open_desk, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.core import jsontext
@@ -9,7 +10,7 @@ from mcp_durable.core.states import VERDICTS
 
 
 @click.command()
-@click.argument("call_id", metavar="ID")
+@click.argument("call_id", metavar="ID", shell_complete=ids("approve"))
 @click.option("--reason", help="Kept with the approval.")
 @with_options
 async def approve(options: Options, call_id: str, reason: str | None) -> None:
@@ -24,7 +25,7 @@ async def approve(options: Options, call_id: str, reason: str | None) -> None:
 
 
 @click.command()
-@click.argument("call_id", metavar="ID")
+@click.argument("call_id", metavar="ID", shell_complete=ids("deny"))
 @click.option("--reason", help="The agent is told this.")
 @with_options
 async def deny(options: Options, call_id: str, reason: str | None) -> None:
@@ -35,7 +36,7 @@ async def deny(options: Options, call_id: str, reason: str | None) -> None:
 
 
 @click.command()
-@click.argument("call_id", metavar="ID")
+@click.argument("call_id", metavar="ID", shell_complete=ids("resolve"))
 @click.argument("outcome", type=click.Choice([each.value for each in VERDICTS]))
 @click.option("--evidence", required=True, metavar="TEXT", help="What you checked, and what it showed.")
 @with_options

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mcp_durable.cli.completion import ids
 from mcp_durable.cli.desk import named, open_desk, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, table
@@ -85,7 +86,7 @@ async def delegate(
 
 
 @click.command()
-@click.argument("envelope_id", metavar="ID")
+@click.argument("envelope_id", metavar="ID", shell_complete=ids(calls=False, envelopes=True))
 @_budget_options
 @with_options
 async def limit(options: Options, envelope_id: str, **budget: str | None) -> None:

@@ -75,6 +75,17 @@ def _default_home() -> str:
     return platformdirs.user_state_dir("mcp-durable", appauthor=False)
 
 
+def given_options(context: click.Context) -> Options:
+    given = context.meta
+    configs = given.get("config") or os.environ.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
+    return Options(
+        home=_absolute(given.get("home") or os.environ.get("MCP_DURABLE_HOME") or _default_home()),
+        configs=tuple(_absolute(path) for path in configs if path),
+        json=bool(given.get("json")),
+        token=os.environ.get("MCP_DURABLE_ENVELOPE"),
+    )
+
+
 def with_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """Add the shared options to a command, which gets them as its first argument.
 
@@ -83,15 +94,7 @@ def with_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def run(**arguments: Any) -> Any:
-        given = click.get_current_context().meta
-        configs = given.get("config") or os.environ.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
-        options = Options(
-            home=_absolute(given.get("home") or os.environ.get("MCP_DURABLE_HOME") or _default_home()),
-            configs=tuple(_absolute(path) for path in configs if path),
-            json=bool(given.get("json")),
-            token=os.environ.get("MCP_DURABLE_ENVELOPE"),
-        )
-        status = function(options, **arguments)
+        status = function(given_options(click.get_current_context()), **arguments)
         if hasattr(status, "__await__"):
             import asyncio
 

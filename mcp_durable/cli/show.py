@@ -5,6 +5,7 @@ import textwrap
 import click
 
 from mcp_durable.cli.calls import standing
+from mcp_durable.cli.completion import ids
 from mcp_durable.cli.desk import open_desk
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table
@@ -58,7 +59,7 @@ def _print_story(record: JsonObject) -> None:
 
 
 @click.command()
-@click.argument("call_id", metavar="ID")
+@click.argument("call_id", metavar="ID", shell_complete=ids())
 @with_options
 async def show(options: Options, call_id: str) -> None:
     """Show a call: its arguments, its result and its timeline."""
@@ -68,7 +69,7 @@ async def show(options: Options, call_id: str) -> None:
 
 
 @click.command()
-@click.argument("call_id", metavar="ID")
+@click.argument("call_id", metavar="ID", shell_complete=ids())
 @with_options
 async def replay(options: Options, call_id: str) -> int:
     """Re-derive a call from its events, and check it. Nothing is sent."""

@@ -2,13 +2,14 @@
 
 import click
 
+from mcp_durable.cli.completion import ids
 from mcp_durable.cli.desk import named, open_desk, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import table
 
 
 @click.command()
-@click.argument("subject", metavar="ID")
+@click.argument("subject", metavar="ID", shell_complete=ids("cancel", envelopes=True))
 @click.option("--reason", help="Passed on to the upstream.")
 @click.option("--retry-after", type=DURATION, help="For a root envelope: refuse new calls for this long.")
 @click.option("--wait", type=DURATION, default=0, help="Wait up to this long for each upstream's acknowledgement.")
@@ -29,7 +30,7 @@ async def cancel(options: Options, subject: str, reason: str | None, retry_after
 
 
 @click.command()
-@click.argument("subject", metavar="ID")
+@click.argument("subject", metavar="ID", shell_complete=ids("pause", envelopes=True))
 @with_options
 async def pause(options: Options, subject: str) -> None:
     """Keep a held call from going on, or hold an envelope's new calls."""
@@ -39,7 +40,7 @@ async def pause(options: Options, subject: str) -> None:
 
 
 @click.command()
-@click.argument("subject", metavar="ID")
+@click.argument("subject", metavar="ID", shell_complete=ids("resume", envelopes=True))
 @with_options
 async def resume(options: Options, subject: str) -> None:
     """Undo a pause, or accept a call's changed tool or server."""

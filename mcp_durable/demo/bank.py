@@ -1,4 +1,4 @@
-"""The demo's bank: an ordinary MCP server that knows nothing of the proxy. It runs as a script, with no imports of ours.
+"""The demo's bank: an ordinary MCP server that knows nothing of the proxy. It runs as a script.
 
 It works in its current directory. It writes all that it does to `ledger.jsonl`, and the demo makes it misbehave with
 two files: while `slow` exists no work finishes, and `crash` makes it die between a charge and its answer.

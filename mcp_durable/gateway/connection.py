@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from mcp_durable.core import jsontext
 from mcp_durable.core.hand_off import says_timeout
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.meta import ANNOUNCE, CALL
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.directory import Viewpoint
 from mcp_durable.engine.engine import Engine
@@ -193,9 +194,19 @@ class Request:
         if self.gone or (method == "notifications/message" and not passes(params.get("level"), self.log_level)):
             return
         if method == "notifications/progress":
+            if CALL in (given := object_at(params, "_meta")):  # only we say which call a request stands for
+                params = {**params, "_meta": {name: value for name, value in given.items() if name != CALL}}
             self._report(params)
         elif not (self.client.modern and method == "notifications/elicitation/complete"):
             self.outlet.emit(messages.notification(method, params))
+
+    @property
+    def wants_announcement(self) -> bool:
+        return self.meta.get(ANNOUNCE) is True
+
+    def announce(self, stamped: JsonObject) -> None:
+        """Name the call ahead of its answer, which may be an error with no `_meta`, or may never arrive."""
+        self._report({"progress": self.progress or 0, **stamped})
 
     def heartbeat(self, message: str) -> None:
         self._report({"progress": self.progress or 0, "message": message})

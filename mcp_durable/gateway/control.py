@@ -92,7 +92,7 @@ async def _resolve(engine: Engine, request: Request, desk: Desk, arguments: Json
     call_id, outcome = _text(arguments, "call_id"), _text(arguments, "outcome")
     await desk.resolve(call_id, outcome, _text(arguments, "evidence"))
     if outcome == "run_again":
-        return await _collect(engine, request, desk, call_id, None)
+        return await _collect(engine, request, desk, call_id, 0 if request.meta.get(meta.BACKGROUND) is True else None)
     return await _standing(engine, desk, call_id, lambda call: notices.ended(call, can_resolve=True))
 
 

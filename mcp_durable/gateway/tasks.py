@@ -1,5 +1,6 @@
 """The `tasks/*` methods of both protocols. A task is a call, so any worker can answer for it."""
 
+from mcp_durable.core import meta
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -47,6 +48,10 @@ async def get(engine: Engine, request: Request) -> Reply:
 
     call, asked = await engine.journal.read(look)
     task = task_view.describe(call, engine.runtime.settings, modern=request.client.modern)
+    if request.wants_announcement:
+        task = results.stamped(task, call)
+        if call.verdict and "successor" in call.verdict:
+            task["_meta"][meta.CALL]["successor"] = call.verdict["successor"]
     if not request.client.modern or task["status"] in ("working", "cancelled"):
         return Reply({"result": task})
     if task["status"] == "input_required":

@@ -37,6 +37,8 @@ class Wait:
         """`None` when the request is gone."""
         request, live = self.request, self.live
         asking: asyncio.Task[None] | None = None
+        if request.wants_announcement:
+            request.announce(results.stamped({}, live.call, replayed=self.role in ("twin", "key")))
         while not request.gone:
             call = live.provisional or live.call
             prompting = call.pause_reason is PauseReason.INPUT or (
