@@ -64,7 +64,8 @@ class Agent:
 
     async def result(self, pending: Pending) -> JsonObject:
         """After a hand-off it does as it is told, and waits."""
-        await asyncio.wait([pending.answer, self._reading], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[JsonObject] | asyncio.Task[None]] = [pending.answer, self._reading]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not pending.answer.done():
             raise Mishap(f"the agent's server exited with status {await self.process.wait()}")
         if error := pending.answer.result().get("error"):
