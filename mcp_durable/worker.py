@@ -183,6 +183,7 @@ async def serve_background(plan: Plan, tether: socket.socket | None) -> None:
 
 
 async def serve_http(plan: Plan, host: str, port: int) -> None:
+    from mcp_durable.console.mounting import mounted
     from mcp_durable.gateway import listener
     from mcp_durable.gateway.access import Access, require_auth_off_loopback
     from mcp_durable.gateway.http import HttpApp
@@ -193,7 +194,8 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
         worker.to_stderr = _write_stderr
         worker.report_catalog()
         access = Access(worker.engine.journal, catalog.settings, host, worker.caller)
-        app, listening = HttpApp(worker.gateway, access, limits_of(catalog)), listener.bind(host, port)
+        console = None if catalog.settings.auth is None else mounted(worker.engine.runtime, access)
+        app, listening = HttpApp(worker.gateway, access, limits_of(catalog), console), listener.bind(host, port)
         if catalog.settings.auth is None and not worker.caller.envelope.isolation:
             worker.engine.runtime.pool.prestart(catalog.servers.values(), worker.caller.principal)
         async with listener.serving(app, listening):

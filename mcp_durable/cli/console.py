@@ -1,0 +1,75 @@
+"""`console`."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from mcp_durable.catalog.loading import load_settings
+from mcp_durable.cli.desk import open_desk
+from mcp_durable.cli.options import Options, with_options
+from mcp_durable.cli.output import say
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import ConfigError, Refusal
+from mcp_durable.engine.desk import Actor
+
+_SETTINGS_LIFE = 2.0
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    # With no display, `webbrowser` would start a text browser in this terminal.
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, any free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the link.")
+@with_options
+async def console(options: Options, port: int, no_browser: bool) -> None:
+    """Watch calls and act on them, in a browser."""
+    from mcp_durable.console.app import console_app
+    from mcp_durable.console.doors import TokenDoor
+    from mcp_durable.engine.overview import Overview
+    from mcp_durable.gateway import listener
+
+    if options.token is not None:
+        raise Refusal(
+            "Only an operator can open the console, and never with a delegate's token (MCP_DURABLE_ENVELOPE).",
+            code="forbidden",
+        )
+    async with open_desk(options) as desk:
+        settings, read_at = desk.settings, time.monotonic()
+
+        async def desk_for(actor: Actor) -> Overview:
+            nonlocal settings, read_at
+            if time.monotonic() - read_at > _SETTINGS_LIFE:
+                read_at = time.monotonic()
+                with suppress(ConfigError):  # as in a worker, a broken edit leaves things as they were
+                    settings = await asyncio.to_thread(
+                        load_settings, options.configs, home=options.home, workspace=Path.cwd()
+                    )
+            return Overview(desk.journal, settings, options.home, actor)
+
+        door, stopped = TokenDoor(), asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        listening = listener.bind("127.0.0.1", port)
+        origin = listener.url_of(listening)
+        url = f"{origin}/#token={door.token}"  # a fragment is never sent, so it reaches no log
+        async with listener.serving(console_app(door, desk_for), listening):
+            if options.json:
+                say(jsontext.dumps({"url": url, "token": door.token, "origin": origin}))
+            else:
+                say(f"The console is at\n\n  {url}\n\nWhoever has this link can approve calls. Ctrl-C stops it.")
+            if not no_browser:
+                _open_browser(f"{origin}/#ticket={door.ticket()}")
+            await stopped.wait()

@@ -1,0 +1,173 @@
+"""What the page asks for. Each answer is one call to the desk, and a change of shape."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from enum import StrEnum
+from typing import Literal
+
+from mcp_durable.console import display
+from mcp_durable.core.errors import DurableError, NotFound, Refusal
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.model import Model, checked
+from mcp_durable.core.states import Effect, PauseReason, State
+from mcp_durable.engine.overview import MOST_COUNTED, PAGE, Overview
+from mcp_durable.evidence.measures import COUNTS, TIMES
+from mcp_durable.journal.call_rows import CallFilter, Slot
+
+Query = Mapping[str, str]
+
+_MOST_SEARCH = 200
+_COMPENSATION_PATIENCE = 5
+_PARTS: dict[str, tuple[Slot, tuple[str, ...]]] = {
+    "arguments": ("request", ("arguments",)),
+    "result": ("answer", ("result", "error")),
+    "questions": ("input", ("requests",)),
+}
+
+
+class Order(Model):
+    action: Literal["approve", "deny", "resolve", "cancel", "pause", "resume", "plan", "compensate"]
+    id: str
+    reason: str | None = None
+    outcome: str = ""
+    evidence: str = ""
+    plan: str = ""
+    """The digest of the plan that the operator saw."""
+
+
+class Recent:
+    """Keeps a costly answer for 100 times as long as it took, so that open pages cost the journal a hundredth."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._answer: JsonObject = {}
+        self._good_until = 0.0
+
+    async def get(self, compute: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
+        async with self._lock:
+            if (began := time.monotonic()) >= self._good_until:
+                self._answer = await compute()
+                self._good_until = (now := time.monotonic()) + min(100 * (now - began), 60)
+            return self._answer
+
+
+def _number(query: Query, name: str) -> int | None:
+    if not (text := query.get(name)):
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
+        raise DurableError(f"{name} must be a whole number from 1 up.", code="usage")
+    return int(text)
+
+
+def _choice(query: Query, name: str, among: type[StrEnum]) -> list[str]:
+    if (given := query.get(name)) and given not in list(among):
+        raise DurableError(f"{name} must be one of {', '.join(among)}.", code="usage")
+    return [given] if given else []
+
+
+async def _pulse(desk: Overview, query: Query) -> JsonObject:
+    return {**await desk.pulse(), "actor": desk.actor.name, "most_counted": MOST_COUNTED}
+
+
+async def _attention(desk: Overview, query: Query) -> JsonObject:
+    return {name: [*map(display.call, calls)] for name, calls in (await desk.attention()).items()}
+
+
+async def _calls(desk: Overview, query: Query) -> JsonObject:
+    if len(search := query.get("search", "").strip()) > _MOST_SEARCH:
+        raise Refusal(f"The search is {len(search)} characters; the limit is {_MOST_SEARCH}.", code="too_large")
+    wanted = CallFilter(
+        states=_choice(query, "state", State),
+        effects=_choice(query, "effect", Effect),
+        pause_reason=next(iter(_choice(query, "held", PauseReason)), None),
+        search=search or None,
+    )
+    page = await desk.page(
+        wanted,
+        envelope_id=query.get("envelope"),
+        below=_number(query, "below"),
+        also=query.get("also", "").split()[:PAGE],
+        limit=min(_number(query, "limit") or PAGE, PAGE),
+    )
+    return {**page, "calls": [*map(display.row, page["calls"])]}
+
+
+async def _call(desk: Overview, query: Query) -> JsonObject:
+    return display.detail(await desk.detail(query.get("id", "")))
+
+
+async def _payload(desk: Overview, query: Query) -> JsonObject:
+    if (part := query.get("part", "")) not in _PARTS:
+        raise DurableError(f"part must be one of {', '.join(_PARTS)}.", code="usage")
+    slot, keys = _PARTS[part]
+    if (stored := await desk.payload(query.get("id", ""), slot)) is None:
+        raise NotFound(f"The journal does not have this call's {part}. Payloads expire sooner than records.")
+    value: object = next((stored[key] for key in keys if key in stored), {})
+    return await asyncio.to_thread(display.paged, value, _number(query, "page") or 1)
+
+
+async def _envelopes(desk: Overview, query: Query) -> JsonObject:
+    found = await desk.trees(query.get("root"), query.get("below"))
+    trees = [{**tree, "envelopes": [*map(display.envelope, tree["envelopes"])]} for tree in found["trees"]]
+    return {**found, "trees": trees}
+
+
+def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
+    """By the name in `GET api/NAME`."""
+    servers, figures = Recent(), Recent()
+
+    async def recovery(desk: Overview, query: Query) -> JsonObject:
+        return {**await figures.get(desk.figures), "about": {"counts": COUNTS, "times": TIMES}}
+
+    return {
+        "pulse": _pulse,
+        "attention": _attention,
+        "calls": _calls,
+        "call": _call,
+        "payload": _payload,
+        "envelopes": _envelopes,
+        "servers": lambda desk, query: servers.get(desk.servers),
+        "recovery": recovery,
+    }
+
+
+async def _compensate(desk: Overview, order: Order) -> JsonObject:
+    plan = await desk.compensate(order.id, dry_run=True)
+    if order.action == "plan":
+        return display.plan(plan)
+    if order.plan != display.plan_digest(plan):
+        raise Refusal("What there is to undo has changed. Nothing was sent; look at the plan again.", code="moved_on")
+    return display.plan(await desk.compensate(order.id, patience=_COMPENSATION_PATIENCE))
+
+
+async def _already(desk: Overview, order: Order) -> list[str]:
+    """The desk takes a repeated cancel or verdict in silence. A person should hear that theirs was not the one."""
+    if order.action not in ("cancel", "resolve") or order.id.startswith("e_"):
+        return []
+    field, done = ("cancel", "cancelled") if order.action == "cancel" else ("verdict", "settled")
+    earlier = (await desk.summary(order.id))[field]
+    return [f"It had already been {done} by {earlier['by']}, so nothing changed."] if earlier else []
+
+
+async def act(desk: Overview, body: object) -> JsonObject:
+    """`POST api/actions`. The record's `notes` are for the operator."""
+    order = checked(Order, body)
+    already = await _already(desk, order)
+    match order.action:
+        case "approve":
+            record = await desk.approve(order.id, order.reason)
+        case "deny":
+            record = await desk.deny(order.id, order.reason)
+        case "resolve":
+            record = await desk.resolve(order.id, order.outcome, order.evidence)
+        case "cancel":
+            record = await desk.cancel(order.id, order.reason)
+        case "pause":
+            record = await desk.pause(order.id)
+        case "resume":
+            record = await desk.resume(order.id)
+        case "plan" | "compensate":
+            record = await _compensate(desk, order)
+    record.pop("arguments", None)  # they may be huge, and the page has them
+    return {**record, "notes": [*already, *record.get("notes", [])]}

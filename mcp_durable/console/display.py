@@ -1,0 +1,73 @@
+"""Values as the page gets them. A browser rounds large numbers as it parses them, so JSON to be read goes as text."""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+
+PAGE_CHARACTERS = 20_000
+_EXACT_INTEGERS = 2**53
+_MOST_PLANNED = 200
+
+
+def text_of(value: Any) -> str:
+    return jsontext.dumps(value, indent=2)
+
+
+def exact(value: Any) -> Any:
+    """With each number that a browser would change as a string."""
+    if isinstance(value, dict):
+        return {key: exact(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [exact(item) for item in value]
+    too_large = isinstance(value, int) and abs(value) >= _EXACT_INTEGERS
+    if too_large or isinstance(value, Decimal) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value
+
+
+def paged(value: Any, number: int) -> JsonObject:
+    """One page of a value's text, counted from 1. Past the end is the last page."""
+    text = text_of(value)
+    pages = math.ceil(len(text) / PAGE_CHARACTERS)
+    number = min(number, pages)
+    start = (number - 1) * PAGE_CHARACTERS
+    return {"text": text[start : start + PAGE_CHARACTERS], "page": number, "pages": pages, "characters": len(text)}
+
+
+def call(record: JsonObject) -> JsonObject:
+    return {**record, "arguments": None if record["arguments"] is None else text_of(record["arguments"])}
+
+
+def row(record: JsonObject) -> JsonObject:
+    """For a list, where a glimpse of the arguments is enough."""
+    arguments = record["arguments"]
+    return {**record, "arguments": None if arguments is None else jsontext.dumps(arguments)[:200]}
+
+
+def detail(record: JsonObject) -> JsonObject:
+    receipts = [
+        {**{name: each[name] for name in ("seq", "kind", "at")}, "text": text_of(each)} for each in record["receipts"]
+    ]
+    return {**call(record), "rule": text_of(record["rule"]) if record["rule"] else None, "receipts": receipts}
+
+
+def envelope(record: JsonObject) -> JsonObject:
+    return {**record, "scope": [each if isinstance(each, str) else jsontext.dumps(each) for each in record["scope"]]}
+
+
+def plan_digest(report: JsonObject) -> str:
+    return jsontext.digest([[each["id"], each["undo"]] for each in report["calls"] if each["undo"]])
+
+
+def plan(report: JsonObject) -> JsonObject:
+    """A compensation's plan or report."""
+    calls = report["calls"]
+    shown = [
+        {**each, "undo": each["undo"] and {**each["undo"], "arguments": text_of(each["undo"]["arguments"])}}
+        for each in calls[:_MOST_PLANNED]
+    ]
+    to_undo = sum(each["status"] == "to_undo" for each in calls)
+    return {**report, "calls": shown, "total": len(calls), "to_undo": to_undo, "digest": plan_digest(report)}

@@ -1,0 +1,87 @@
+"""Who may use the console, and as whom."""
+
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from mcp_durable.engine.desk import Actor
+from mcp_durable.gateway.access import Access
+from mcp_durable.gateway.responses import HttpError
+
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port: it may be forwarded
+_TICKET_LIFE = 120
+_CHALLENGE = [(b"www-authenticate", b"Bearer")]
+
+
+class Door(Protocol):
+    """Each method raises `HttpError` to refuse."""
+
+    def check_host(self, headers: Mapping[str, str]) -> None: ...
+
+    async def actor(self, headers: Mapping[str, str]) -> Actor: ...
+
+    def redeem(self, ticket: str) -> str:
+        """The token that a ticket stands for."""
+        raise HttpError(401, "That link has been used, or has expired. Open the one that was printed.", _CHALLENGE)
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode("utf-8", "replace"), secret.encode())
+
+
+class TokenDoor(Door):
+    """For this machine's user, who has the token that `console` printed."""
+
+    def __init__(self) -> None:
+        self.token = secrets.token_urlsafe(32)
+        self._ticket: tuple[str, float] | None = None
+
+    def ticket(self) -> str:
+        """Good for one use. A browser is started with this, since other users can read its command line."""
+        self._ticket = secrets.token_urlsafe(32), time.monotonic() + _TICKET_LIFE
+        return self._ticket[0]
+
+    def redeem(self, ticket: str) -> str:
+        if self._ticket and _same(ticket, self._ticket[0]) and time.monotonic() < self._ticket[1]:
+            self._ticket = None
+            return self.token
+        return super().redeem(ticket)
+
+    def check_host(self, headers: Mapping[str, str]) -> None:
+        if not _LOOPBACK.fullmatch(headers.get("host", "")):
+            raise HttpError(403, "That Host is not this console's. Open the link that `mcp-durable console` printed.")
+
+    async def actor(self, headers: Mapping[str, str]) -> Actor:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not _same(token.strip(), self.token):
+            raise HttpError(401, "This console needs the token that `mcp-durable console` printed.", _CHALLENGE)
+        return Actor.local_operator()
+
+
+class OperatorDoor(Door):
+    """For holders of the issuer's operator role. They act under their own names, so none approves their own call."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+
+    def check_host(self, headers: Mapping[str, str]) -> None:
+        self._access.check_site(headers)
+
+    async def actor(self, headers: Mapping[str, str]) -> Actor:
+        identity = await self._access.identify(headers)
+        if not identity.operator:
+            raise HttpError(403, "The console is for operators: the token needs durable.auth's operator_role.")
+        return Actor(identity.caller.principal)
+
+
+def check_site(headers: Mapping[str, str], *, opening: bool) -> None:
+    """Another site may link to the page, which holds nothing, and may ask for no more. Another port is another site."""
+    site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+    if site is None:
+        ours = origin is None or origin.lower().partition("://")[2] == headers.get("host", "").lower()
+    else:
+        ours = site in ("same-origin", "none") or (opening and headers.get("sec-fetch-dest") == "document")
+    if not ours:
+        raise HttpError(403, "The console takes no requests from other sites.")

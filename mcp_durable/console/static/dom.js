@@ -1,0 +1,86 @@
+// Draws the page. Every string becomes text here, and nowhere does one become markup.
+// A redraw changes only what differs, so focus, selections, open sections and typing survive it.
+
+// What is invisible, reorders its neighbours, or cannot be encoded. A line feed is shown as one.
+const UNSEEN = /((?!\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]+)/u;
+
+const escaped = (run) =>
+  run.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+export const plain = (text) =>
+  text.split(UNSEEN).map((part, index) => (index % 2 ? escaped(part) : part)).join("");
+
+function pieces(child) {
+  if (child === null || child === undefined || child === false || child === "") return [];
+  if (typeof child === "object") return [child];
+  return String(child)
+    .split(UNSEEN)
+    .map((part, index) => (index % 2 ? h("span.escape", { title: "An invisible character" }, escaped(part)) : part))
+    .filter(Boolean);
+}
+
+/** Describes an element: h("a.button", {href}, "Open"). Siblings that come and go need a `key`. */
+export function h(selector, ...rest) {
+  const first = rest[0];
+  const { key, ...props } = first?.constructor === Object && !first.tag ? rest.shift() : {};
+  const [tag, ...classes] = selector.split(".");
+  props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
+  return { tag, key, props, children: rest.flat(Infinity).flatMap(pieces) };
+}
+
+const drawn = new WeakMap();
+
+function assign(element, name, value) {
+  if (name.startsWith("on")) element[name] = value ?? null;
+  else if (name.startsWith("--")) element.style.setProperty(name, value);
+  else if (value === null || value === undefined || value === false) element.removeAttribute(name);
+  else element.setAttribute(name, value === true ? "" : plain(String(value)));
+}
+
+function update(node, wanted) {
+  if (typeof wanted === "string") {
+    if (node.data !== wanted) node.data = wanted;
+    return;
+  }
+  const before = drawn.get(node);
+  if (before?.wanted === wanted) return;
+  const had = before?.wanted.props ?? {};
+  for (const name of Object.keys({ ...had, ...wanted.props })) {
+    if (had[name] !== wanted.props[name]) assign(node, name, wanted.props[name]);
+  }
+  drawn.set(node, { wanted });
+  patch(node, wanted.children);
+}
+
+/** Names each of a list of siblings: by its key, or else as the nth of its tag and first class. */
+function names(list) {
+  const counts = new Map();
+  return list.map((each) => {
+    const kind = each?.tag ? `${each.tag}.${each.props.class?.split(" ")[0]}#${each.key}` : "text";
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    return `${kind} ${counts.get(kind)}`;
+  });
+}
+
+function patch(parent, children) {
+  const nodes = [...parent.childNodes];
+  const present = new Map(names(nodes.map((node) => drawn.get(node)?.wanted)).map((name, at) => [name, nodes[at]]));
+  const placed = names(children).map((name, at) => {
+    const wanted = children[at];
+    return present.get(name) ?? (wanted.tag ? document.createElement(wanted.tag) : new Text());
+  });
+  const kept = new Set(placed);
+  for (const node of nodes) if (!kept.has(node)) node.remove();
+  let next = parent.firstChild;
+  placed.forEach((node, at) => {
+    update(node, children[at]);
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next); // moving a node would take its focus, so the others are put before it
+  });
+}
+
+export function draw(parent, ...children) {
+  if (!drawn.has(parent)) parent.replaceChildren();
+  drawn.set(parent, {});
+  patch(parent, children.flat(Infinity).flatMap(pieces));
+}

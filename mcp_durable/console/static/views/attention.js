@@ -1,0 +1,70 @@
+// What waits for a person, oldest first.
+
+import { actionButtons } from "../actions.js";
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { address, callAddress, empty, heading, json, number, sentence, size, stateBadge, tool, when, who } from "../parts.js";
+import { callTable } from "./calls.js";
+
+const QUEUES = {
+  approval: { title: "Waiting for approval", actions: ["approve", "deny"], all: { held: "approval" } },
+  unknown: { title: "Unknown outcomes", actions: ["resolve"], all: { state: "unknown" } },
+  blocked: { title: "Held for a login or a changed tool", actions: ["resume", "cancel"], all: { state: "held" } },
+  cancelled: {
+    title: "Cancelled after sending",
+    actions: ["resolve"],
+    all: { state: "cancelled", effect: "unknown" },
+  },
+};
+
+function why(call) {
+  if (call.state === "cancelled") return "No answer came, so it may have taken effect.";
+  if (call.state !== "unknown") return call.pause_reason !== "approval" && call.reason && sentence(call.reason);
+  return `${sentence(call.reason ?? "Its answer was lost")} It may have taken effect; a retry is not sent.`;
+}
+
+function argumentsOf(call) {
+  if (call.arguments !== null) return json(call.arguments, "arguments");
+  if (!call.request_bytes) return h("p.muted", "Its arguments are not stored.");
+  return h("p", h("a", { href: callAddress(call.id) }, `Read its ${size(call.request_bytes)} of arguments`));
+}
+
+const card = (call, only) =>
+  h("article.card.waiting", { key: call.id, "data-tone": call.state },
+    h("div.line", h("h3", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))), stateBadge(call)),
+    h("p.muted", who(call.caller), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
+    why(call) && h("p.why", why(call)),
+    argumentsOf(call),
+    actionButtons(call, { only }));
+
+function queue(name, calls, pulse) {
+  const { title, actions, all } = QUEUES[name];
+  const count = Math.max(pulse.waiting[name], calls.length);
+  const total = `${number(count)}${count === pulse.most_counted ? "+" : ""}`;
+  return h("section.queue", { key: name, "data-size": Math.min(calls.length, 3) },
+    h("div.line", h("h2", title, h("span.tally", total)),
+      count > calls.length && h("a", { href: address("calls", all) }, `These are the oldest ${calls.length}. See all`)),
+    h("div.cards", calls.map((call) => card(call, actions))));
+}
+
+export default function attention() {
+  let queues, latest;
+  return {
+    async load() {
+      [queues, { calls: latest }] = await Promise.all([get("attention"), get("calls", { limit: 8 })]);
+    },
+    render(pulse) {
+      const waiting = Object.keys(QUEUES).filter((name) => queues[name].length);
+      return [
+        heading("Needs you"),
+        waiting.length
+          ? h("div.queues", waiting.map((name) => queue(name, queues[name], pulse)))
+          : empty("Nothing needs you", "Calls that wait for an approval, and writes whose outcome is unknown, appear here."),
+        latest.length > 0 &&
+          h("section.latest",
+            h("div.line", h("h2", "Latest calls"), h("a", { href: address("calls") }, "All calls")),
+            callTable(latest)),
+      ];
+    },
+  };
+}

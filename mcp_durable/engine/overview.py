@@ -1,0 +1,162 @@
+"""An operator's desk, with views that stay quick however large the journal and its payloads are."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope, Standing
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.records import call_record, envelope_record, event_record
+from mcp_durable.engine import inventory, recovery
+from mcp_durable.engine.desk import Desk
+from mcp_durable.evidence import lookup, stats
+from mcp_durable.journal import browsing
+from mcp_durable.journal.call_rows import CallFilter, Slot
+from mcp_durable.journal.evidence_rows import latest_event
+from mcp_durable.journal.transaction import Tx
+
+PAGE = 50
+MOST_COUNTED = 1000
+_MOST_IN_A_QUEUE = 20
+_SMALL_REQUEST = 8000
+_MOST_EVENTS = 500
+_MOST_ENVELOPES = 200
+_MOST_UNDER_A_ROOT = 40
+
+
+def _summary(tx: Tx, call: Call) -> JsonObject:
+    """The record, with its arguments only if they are small. `request_bytes` is null once they are gone."""
+    size = browsing.payload_size(tx.sql, call.id, "request")
+    request = tx.calls.read_payload(call.id, "request") if size and size <= _SMALL_REQUEST else None
+    envelope = tx.envelopes.get(call.envelope_id)
+    return {
+        **call_record(call, request),
+        "request_bytes": size,
+        "caller": envelope.delegatee if envelope else call.principal,
+        "is_error": call.is_error,
+    }
+
+
+def _summaries(tx: Tx, calls: list[Call]) -> list[JsonObject]:
+    return [_summary(tx, call) for call in recovery.as_recovered(tx, calls)]
+
+
+def _envelope(envelope: Envelope) -> JsonObject:
+    offered = {
+        "pause": envelope.standing == Standing.ACTIVE,
+        "resume": envelope.standing == Standing.PAUSED,
+        "cancel": envelope.standing in (Standing.ACTIVE, Standing.PAUSED),
+        "compensate": envelope.writes > 0,
+    }
+    return {**envelope_record(envelope), "actions": [action for action, possible in offered.items() if possible]}
+
+
+def _tree(tx: Tx, root_path: str, below: str, limit: int) -> JsonObject:
+    found = browsing.envelopes_between(tx.sql, root_path, below, limit + 1)
+    shown = {each.id: each for each in found[:limit]}
+    for envelope in found[:limit]:
+        if envelope.parent_id and envelope.parent_id not in shown:
+            shown |= {each.id: each for each in tx.envelopes.chain(envelope.path)}
+    return {
+        "envelopes": [_envelope(each) for each in sorted(shown.values(), key=lambda each: each.path)],
+        "older": found[limit - 1].path if found[limit:] and found[limit].id not in shown else None,
+    }
+
+
+class Overview(Desk):
+    """For operators: nothing here is narrowed to a subtree."""
+
+    async def pulse(self) -> JsonObject:
+        """`version` moves whenever a call or an envelope does."""
+
+        def look(tx: Tx) -> JsonObject:
+            waiting = {name: len(ids) for name, ids in browsing.queues(tx.sql, MOST_COUNTED).items()}
+            workers = sum(each.alive for each in tx.workers.all())
+            return {"version": latest_event(tx.sql), "now": tx.now, "waiting": waiting, "workers": workers}
+
+        return await self._look(look)
+
+    async def attention(self) -> JsonObject:
+        """The head of each queue of calls that wait for a person."""
+
+        def look(tx: Tx) -> JsonObject:
+            queues = browsing.queues(tx.sql, _MOST_IN_A_QUEUE)
+            return {name: _summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
+
+        return await self._look(look)
+
+    async def page(
+        self, wanted: CallFilter, *, envelope_id: str | None, below: int | None, also: Sequence[str], limit: int
+    ) -> JsonObject:
+        """See `browsing.page`."""
+
+        def look(tx: Tx) -> JsonObject:
+            within = self._envelope_in(tx, envelope_id).path if envelope_id else None
+            named = tx.calls.get(wanted.search) if wanted.search else None
+            ids = [named.id] if named else also
+            found, after = browsing.page(tx.sql, replace(wanted, within=within), below, ids, limit)
+            records = _summaries(tx, [call for _, call in found])
+            calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
+            return {"calls": calls, "next": None if named else after}
+
+        return await self._look(look)
+
+    async def summary(self, call_id: str) -> JsonObject:
+        return await self._look(lambda tx: _summaries(tx, [self.call_in(tx, call_id)])[0])
+
+    async def detail(self, call_id: str) -> JsonObject:
+        """Like `show`, with spans and receipts, and without the payloads that `payload` gives."""
+
+        def look(tx: Tx) -> JsonObject:
+            call, events = self.call_in(tx, call_id), tx.events_of(call_id)
+            ends = events if len(events) <= _MOST_EVENTS else events[: _MOST_EVENTS // 2] + events[-_MOST_EVENTS // 2 :]
+            return {
+                **_summaries(tx, [call])[0],
+                "answered": call.answered,
+                "answer_bytes": browsing.payload_size(tx.sql, call_id, "answer"),
+                "round": call.round,
+                "rule": call.checkpoint["rule"],
+                "events": [event_record(each.seq, each.event) for each in ends],
+                "events_left_out": len(events) - len(ends),
+                "spans": lookup.spans_of(tx, call_id),
+                "receipts": lookup.receipts_of(tx, call_id),
+                "trace_url": link.replace("{trace_id}", call.trace["trace_id"]) if link else None,
+            }
+
+        link = self.settings.trace_url
+        return await self._look(look)
+
+    async def payload(self, call_id: str, slot: Slot) -> JsonObject | None:
+        body = await self.journal.read(lambda tx: tx.calls.payload(self.call_in(tx, call_id).id, slot))
+        return None if body is None else dict(await asyncio.to_thread(jsontext.loads, body))
+
+    async def trees(self, root_id: str | None, below: str | None) -> JsonObject:
+        """Each root with its newest descendants, or more of one root's. `older` and `next` are further `below`s."""
+
+        def look(tx: Tx) -> JsonObject:
+            if root_id:
+                path = self._envelope_in(tx, root_id).path
+                end = path[:-1] + "0"  # "0" is the character after "/"
+                return {"trees": [_tree(tx, path, min(below or end, end), _MOST_ENVELOPES)], "next": None}
+            trees: list[JsonObject] = []
+            cursor = below or "0"
+            while last := browsing.envelopes_between(tx.sql, "/", cursor, 1):
+                if sum(len(each["envelopes"]) for each in trees) >= _MOST_ENVELOPES:
+                    return {"trees": trees, "next": cursor}
+                root_path = f"/{last[0].ids[0]}/"
+                trees.append(_tree(tx, root_path, cursor, _MOST_UNDER_A_ROOT))
+                cursor = root_path
+            return {"trees": trees, "next": None}
+
+        return await self._look(look)
+
+    async def servers(self) -> JsonObject:
+        known = await self._look(inventory.known_servers)
+        servers = await asyncio.to_thread(lambda: [inventory.described(each, self.settings) for each in known])
+        return {"servers": servers, "workers": await self.workers(), "profile": self.settings.schema_profile}
+
+    async def figures(self) -> JsonObject:
+        """This one counts every call."""
+        return await self._look(lambda tx: {**stats.figures(tx), "at": tx.now})

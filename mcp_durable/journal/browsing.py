@@ -1,0 +1,72 @@
+"""Queries for a person who browses a journal of any size. Each reads a bounded number of rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.journal.call_rows import CallFilter, Slot, clause_for, marks, storable
+from mcp_durable.journal.store import Sql
+
+WINDOW = 20_000
+"""How many calls one query looks through for a filter that no index serves."""
+
+_QUEUES = {
+    "approval": "state = 'held' AND pause_reason = 'approval'",
+    "unknown": "state = 'unknown'",
+    "blocked": "state = 'held' AND pause_reason IN ('tool_changed', 'reauth_required')",
+    "cancelled": "state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'",
+}
+
+
+def queues(sql: Sql, limit: int) -> dict[str, list[str]]:
+    """The ids of the calls that wait for a person, oldest first."""
+    return {
+        name: [call_id for (call_id,) in sql.rows(f"SELECT id FROM calls WHERE {test} ORDER BY seq LIMIT ?", (limit,))]
+        for name, test in _QUEUES.items()
+    }
+
+
+def _last_below(sql: Sql, seq: int) -> int:
+    return int(sql.rows("SELECT coalesce(max(seq), 0) FROM calls WHERE seq < ?", (seq,))[0][0])
+
+
+def page(
+    sql: Sql, wanted: CallFilter, below: int | None, also: Sequence[str], limit: int
+) -> tuple[list[tuple[int, Call]], int | None]:
+    """Matching calls with their numbers, newest first, and the `below` that goes on from there, if any are left.
+
+    A short page is not the last one: it may only have reached the end of its window. The ids in `also` are
+    tested wherever they lie, so that what several windows found can be refreshed without another search.
+    """
+    test, values = clause_for(wanted)
+    top = _last_below(sql, below or 2**62)
+    indexed = len(wanted.states) < 2 and replace(wanted, states=(), pause_reason=None) == CallFilter()
+    floor = 0 if indexed else max(top - WINDOW, 0)
+
+    def select(where: str, *given: Any) -> list[Any]:
+        query = f"SELECT seq, record FROM calls WHERE {test} AND {where} ORDER BY seq DESC LIMIT ?"
+        return list(sql.rows(query, (*values, *given, limit + 1)))
+
+    rows = select("seq <= ? AND seq > ?", top, floor)
+    if also and floor:
+        numbered = sql.rows(f"SELECT seq FROM calls WHERE id IN ({marks(also)})", [*map(storable, also)])
+        if older := [seq for (seq,) in numbered if seq <= floor]:
+            rows += select(f"seq IN ({marks(older)})", *older)
+    found = [(seq, Call.from_stored(jsontext.loads(record))) for seq, record in rows[:limit]]
+    if len(rows) > limit:
+        return found, found[-1][0]
+    return found, floor + 1 if _last_below(sql, floor + 1) else None
+
+
+def payload_size(sql: Sql, call_id: str, slot: Slot) -> int | None:
+    rows = sql.rows("SELECT length(body) FROM payloads WHERE call_id = ? AND slot = ?", (call_id, slot))
+    return int(rows[0][0]) if rows else None
+
+
+def envelopes_between(sql: Sql, least: str, below: str, limit: int) -> list[Envelope]:
+    """By path, backwards. Ids begin with their time, so that is each parent's newest children first."""
+    query = "SELECT record FROM envelopes WHERE path >= ? AND path < ? ORDER BY path DESC LIMIT ?"
+    return [Envelope(**jsontext.loads(record)) for (record,) in sql.rows(query, (least, storable(below), limit))]
