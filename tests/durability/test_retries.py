@@ -2,36 +2,16 @@
 
 import pytest
 
+from tests.durability.kit import KEY, TIMED_OUT, first_call, timed_out, wait_for_events, words
 from tests.support.client import MODERN, RpcError
 from tests.support.proxy import call_id, call_meta, eventually
-
-TIMED_OUT = "McpError: MCP error -32001: Request timed out"
-KEY = "mcp-durable/idempotency-key"
-
-
-def words(result):
-    return " ".join(block.get("text", "") for block in result["content"])
-
-
-def timed_out(proxy, client, **arguments):
-    """A charge whose client gave up on it, and the gate that holds its answer."""
-    gate = proxy.gate()
-    arguments = {"ref": "a", "amount": 5, "gate": gate.path, **arguments}
-    pending = client.start("bank__charge", arguments)
-    proxy.ledger.wait_for("received", arguments={"gate": gate.path})
-    pending.cancel(TIMED_OUT)
-    return arguments, gate
-
-
-def only_call(proxy, state):
-    return proxy.wait_for_state(proxy.calls()[-1]["id"], state)
 
 
 def test_a_retry_after_a_timeout_joins_the_call(proxy):
     client = proxy.connect()
     arguments, gate = timed_out(proxy, client)
     retry = client.start("bank__charge", dict(reversed(arguments.items())))
-    eventually(lambda: sum(each["kind"] == "joined" for each in only_call(proxy, "running")["events"]) == 2)
+    wait_for_events(proxy, "joined", 2)
     gate.open()
     result = retry.result()
     assert result["structuredContent"] == {"ref": "a", "charged": 5}
@@ -53,7 +33,7 @@ def test_the_work_outlives_its_editor_and_a_new_process_collects_it(proxy, how):
     client.close() if how == "close" else client.kill(how)
     assert client.stdout_closed.wait(10)
     gate.open()
-    only_call(proxy, "completed")
+    first_call(proxy, "completed")
     eventually(lambda: not proxy.processes())
 
     result = proxy.connect().call("bank__charge", arguments)
@@ -67,7 +47,7 @@ def test_a_new_process_joins_a_call_that_a_draining_worker_runs(proxy):
     proxy.ledger.wait_for("effect")
     client.kill("tree")
     retry = proxy.connect(MODERN).start("bank__charge", arguments)
-    eventually(lambda: sum(each["kind"] == "joined" for each in only_call(proxy, "running")["events"]) == 2)
+    wait_for_events(proxy, "joined", 2)
     assert [each["draining"] for each in proxy.cli("status")["workers"]] == [True, False]
     gate.open()
     assert call_meta(retry.result())["effect"] == "applied"
@@ -135,7 +115,7 @@ def test_a_stale_undelivered_answer_stops_a_repeat_once(proxy, stale_by):
     client = proxy.connect()
     arguments, gate = timed_out(proxy, client)
     gate.open()
-    first = only_call(proxy, "completed")
+    first = first_call(proxy, "completed")
     if stale_by == "another write":
         client.call("bank__refund", {"ref": "a"})
     told = client.call("bank__charge", arguments)
@@ -174,7 +154,7 @@ def test_a_frozen_workers_request_does_not_count_as_waiting(proxy):
     other = proxy.connect()
     worker.suspend()
     retry = other.start("bank__charge", arguments)
-    eventually(lambda: sum(each["kind"] == "joined" for each in only_call(proxy, "running")["events"]) == 2)
+    wait_for_events(proxy, "joined", 2)
     worker.resume()
     gate.open()
     assert call_meta(retry.result())["replayed"]
@@ -213,9 +193,9 @@ def test_what_a_dropped_http_stream_means(proxy, revision, meta, rule, goes_on):
     pending = client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path}, meta)
     proxy.ledger.wait_for("effect")
     pending.drop()
-    eventually(lambda: "left" in [each["kind"] for each in proxy.show(proxy.calls()[0]["id"])["events"]])
+    wait_for_events(proxy, "left", 1)
     gate.open()
-    only_call(proxy, "completed" if goes_on else "cancelled")
+    first_call(proxy, "completed" if goes_on else "cancelled")
     assert bool(client.call("bank__charge", arguments, meta).get("isError")) is not goes_on
     assert len(proxy.ledger.effects()) == 1
 
@@ -223,13 +203,10 @@ def test_what_a_dropped_http_stream_means(proxy, revision, meta, rule, goes_on):
 def test_a_joined_call_is_cancelled_only_by_the_last_to_cancel(proxy):
     gate, clients = proxy.gate(), [proxy.connect(), proxy.connect()]
     first, second = (client.start("bank__charge", {"gate": gate.path}, {KEY: "k"}) for client in clients)
-
-    def count(kind):
-        return proxy.calls() and sum(each["kind"] == kind for each in proxy.show(proxy.calls()[0]["id"])["events"])
-
-    eventually(lambda: count("joined") == 2 and proxy.ledger.effects())
+    wait_for_events(proxy, "joined", 2)
+    proxy.ledger.wait_for("effect")
     first.cancel("user")
-    eventually(lambda: count("left") == 1)
+    wait_for_events(proxy, "left", 1)
     assert proxy.calls()[0]["state"] == "running"
     second.cancel("user")
     proxy.ledger.wait_for("cancelled")
