@@ -148,6 +148,11 @@ class Call:
         """Someone was told that it will run, so it waits for an upstream that is down instead of failing."""
         return bool(self.handed_off or self.approval or self.not_before or self.origin is None)
 
+    @property
+    def payload_bytes(self) -> int:
+        """About how much its stored request and answer take. Never 0 until they are dropped."""
+        return 0 if self.purged else 1 + self.bytes_sent + self.bytes_received
+
     def within(self, envelope_path: str) -> bool:
         return self.envelope_path.startswith(envelope_path)
 
@@ -160,8 +165,20 @@ class Call:
         return {name: value for name, value in self.__dict__.items() if value != _DEFAULTS[name]}
 
     @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Like the constructor, but a field that is left out stays the class's default, so copies are cheap."""
+        call = object.__new__(cls)
+        call.__dict__ = {"requests": {}, **values}
+        return call
+
+    def copy(self, **changes: Any) -> Self:
+        call = object.__new__(type(self))
+        call.__dict__ = {**self.__dict__, **changes}
+        return call
+
+    @classmethod
     def from_stored(cls, stored: JsonObject) -> Self:
-        call = cls(**stored)
+        call = cls.of(**stored)
         call.effect_class = EffectClass(call.effect_class)
         call.phase = Phase(call.phase)
         call.effect = Effect(call.effect)

@@ -1,13 +1,17 @@
 """JSON that loses nothing: integers of any size, lone surrogates, and decimals that a float would round.
 
-A number that a float cannot give back is parsed as a `Decimal` and written out digit for digit.
+A number that a float cannot give back is parsed as a `Decimal` and written out digit for digit. msgspec does the
+work; what it refuses (a lone surrogate, the `NaN` that some servers write) goes to the standard library.
 """
 
 import hashlib
 import json
+import re
 import secrets
 from decimal import Decimal
 from typing import Any, TypeGuard
+
+import msgspec
 
 JsonObject = dict[str, Any]
 
@@ -36,7 +40,10 @@ def _encoder(**options: Any) -> json.JSONEncoder:
     return json.JSONEncoder(default=_mark_decimal, check_circular=False, **options)
 
 
-_decode = json.JSONDecoder(parse_float=_parse_float).decode
+_decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
+_fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
+_fast_encode = msgspec.json.Encoder(decimal_format="number").encode
+_WHOLE_FLOAT = re.compile(r"\.0(?!\d)|e\+")
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -47,17 +54,25 @@ def _unmark(text: str) -> str:
 
 def loads(data: bytes | bytearray | str) -> Any:
     """Raises `ValueError` for what is not JSON, and `RecursionError` for what is nested too deep to parse."""
-    return _decode(data if isinstance(data, str) else data.decode("utf-8", "surrogatepass"))
+    try:
+        return _fast_decode(data)
+    except (msgspec.MsgspecError, ValueError):
+        return _decode(data if isinstance(data, str) else data.decode("utf-8", "surrogatepass"))
 
 
 def encode(value: Any) -> bytes:
     """One line of valid UTF-8. A lone surrogate is written as its escape."""
-    return _unmark(_compact(value)).encode("utf-8", "backslashreplace")
+    try:
+        return _fast_encode(value)
+    except (UnicodeEncodeError, TypeError):
+        return _unmark(_compact(value)).encode("utf-8", "backslashreplace")
 
 
 def dumps(value: Any, *, indent: int | None = None) -> str:
     """Like `encode`, as text."""
-    text = _compact(value) if indent is None else _encoder(indent=indent, ensure_ascii=False).encode(value)
+    if indent is None:
+        return encode(value).decode()
+    text = _encoder(indent=indent, ensure_ascii=False).encode(value)
     return _unmark(text if text.isascii() else text.encode("utf-8", "backslashreplace").decode())
 
 
@@ -70,8 +85,12 @@ def _whole_numbers(value: Any) -> Any:
 
 
 def canonical(value: Any) -> bytes:
-    """Equal for equal JSON values: key order aside, and `1.0` as `1`, since clients rewrite both."""
-    return _unmark(_sorted(_whole_numbers(value))).encode()
+    """Equal for equal JSON values: key order aside, and `1.0` as `1`, since clients rewrite both.
+
+    Journals hold digests of this, so it must never change.
+    """
+    text = _sorted(value)
+    return _unmark(_sorted(_whole_numbers(value)) if _WHOLE_FLOAT.search(text) else text).encode()
 
 
 def digest(value: Any, key: bytes = b"") -> str:
@@ -92,7 +111,9 @@ def is_number(value: object) -> TypeGuard[int | float | Decimal]:
     """A finite number. Python counts booleans as integers; JSON does not."""
     if isinstance(value, float):
         return value - value == 0
-    return isinstance(value, int | Decimal) and not isinstance(value, bool)
+    if isinstance(value, Decimal):
+        return value.is_finite()
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 def object_at(value: Any, *keys: str) -> JsonObject:

@@ -1,6 +1,6 @@
 """The step that lets a call leave: the gate, and then the `sent` event, in one transaction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mcp_durable.core import gate, jsontext
 from mcp_durable.core.calls import Call
@@ -55,7 +55,7 @@ def pass_gate(
     if not call.is_read:
         tx.calls.note_write(call)
         if not call.attempts:
-            chain = [replace(each, writes=each.writes + 1) for each in chain]
+            chain = [each.copy(writes=each.writes + 1) for each in chain]
     sent = event(
         Kind.SENT,
         tx.now,

@@ -72,6 +72,6 @@ def resume(tx: Tx, call: Call, by: str) -> Call:
     seal = None
     if call.pause_reason is PauseReason.TOOL_CHANGED:
         body = _require_intact(tx, call)
-        accepted = Call.from_stored({**call.stored(), "checkpoint": {**call.checkpoint, **(call.changed or {})}})
+        accepted = call.copy(checkpoint={**call.checkpoint, **(call.changed or {})})
         seal = accepted.seal_with(ids.payload_digest(body, tx.key), tx.key)
     return change(tx, call, event(Kind.RESUMED, tx.now, by=by, seal=seal))

@@ -1,6 +1,7 @@
 """The tools of all upstreams, under the names that one kind of client sees."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,6 +17,8 @@ from mcp_durable.upstream.contract import ClientProfile
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire import revisions
+
+logger = logging.getLogger(__name__)
 
 CONTROL_TOOLS = ("wait", "calls", "cancel", "resolve", "start", "delegate")
 RESERVED = frozenset(f"durable_{name}" for name in CONTROL_TOOLS)
@@ -56,6 +59,7 @@ class Directory:
         self._shelves: dict[Upstream, Shelf] = {}
         self._views: dict[tuple[object, ...], View] = {}
         self._version = 0
+        self._warned_of: set[str] = set()
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
 
     def upstream(self, entry: ServerEntry, at: Viewpoint) -> Upstream:
@@ -107,6 +111,12 @@ class Directory:
         for task in late:
             fetching[task].overdue = True
         return self.view(at)
+
+    def warn_of_idle_rules(self, view: View) -> None:
+        """A mistyped pattern silently drops a safeguard, such as an approval."""
+        for pattern in set(self.idle_rules(view)) - self._warned_of:
+            self._warned_of.add(pattern)
+            logger.warning("The rule %r matches no tool. Rules are patterns over server/tool.", pattern)
 
     async def resolve(self, at: Viewpoint, name: str) -> Tool | None:
         view = self.view(at)

@@ -208,12 +208,10 @@ class Engine:
             return False
         if rule.job or rule.delegate or needs_approval(rule, arguments):
             return False
+        root = self.runtime.roots.get(caller.envelope.id)
         with suppress(JournalError):
-            chain = await self.journal.read(lambda tx: tx.envelopes.chain(caller.envelope.path))
-            return not (
-                envelopes.paused(chain) or any(each.budget or (each.retry_at or 0) > time.time() for each in chain)
-            )
-        return True
+            root = await self.journal.read(lambda tx: tx.envelopes.get(caller.envelope.id))
+        return root is None or not (envelopes.paused([root]) or root.budget or (root.retry_at or 0) > time.time())
 
     # The worker's life
 

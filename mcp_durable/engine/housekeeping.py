@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from mcp_durable.core import envelopes, gate
 from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind
 from mcp_durable.core.units import HOUR, MINUTE
-from mcp_durable.engine import recovery, retention
+from mcp_durable.engine import ids, recovery, retention
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.runners import Runners
 from mcp_durable.engine.runtime import Runtime, can_serve
@@ -36,6 +37,7 @@ class _Sight:
     due: list[Call]
     untidy: bool
     dead_isolations: list[str]
+    roots: dict[str, Envelope]
 
 
 class Housekeeping:
@@ -97,6 +99,7 @@ class Housekeeping:
         runtime = self._runtime
         record, isolations = runtime.record(), runtime.directory.isolations()
         versions = {call_id: live.call.version for call_id, live in runtime.board.lives.items()}
+        root_ids = [ids.root_id(principal) for principal in {each.principal for each in runtime.pool.all()}]
         most = _MOST_DUE + len(self._runners.tasks)
 
         def look(tx: Tx) -> _Sight:
@@ -108,10 +111,13 @@ class Housekeeping:
                 tx.calls.due(runtime.id, record["upstreams"], tx.now + 2 * _ROUND, most),
                 recovery.untidy(tx),
                 [each.id for each in ended],
+                {root.id: root for root in map(tx.envelopes.get, root_ids) if root},
             )
 
         seen = await runtime.journal.read(look)
         runtime.board.publish(seen.newer)
+        runtime.roots |= seen.roots
+        runtime.enrolled = seen.own is not None and not runtime.journal.store.leases
         for isolation in seen.dead_isolations:
             runtime.directory.release(isolation)
         if seen.own and seen.own.stop:

@@ -124,7 +124,7 @@ def draft(runtime: Runtime, tool: Tool, params: JsonObject, wishes: Wishes, tick
         checkpoint["webhooks"] = [jsontext.digest(each.url, secret) for each in catalog.settings.webhooks]
     span = ticket.span
     trace = {name: span[name] for name in ("trace_id", "sampled", "tracestate", "sink") if span.get(name) is not None}
-    call = Call(
+    call = Call.of(
         id=ids.new_id("c"),
         principal=envelope.principal,
         envelope_path=envelope.path,

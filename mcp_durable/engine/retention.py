@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.calls import Call
 from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind
@@ -26,10 +25,6 @@ def take_turn(tx: Tx, every: float) -> bool:
     return True
 
 
-def _size(call: Call) -> int:
-    return 1 + call.bytes_sent + call.bytes_received
-
-
 def _purge(tx: Tx, *, reads: bool, age: float, most_bytes: float) -> list[int]:
     """The sizes of the payloads that were dropped."""
     sizes: list[int] = []
@@ -37,7 +32,7 @@ def _purge(tx: Tx, *, reads: bool, age: float, most_bytes: float) -> list[int]:
         if sum(sizes) < most_bytes:
             tx.calls.drop_payloads(call.id)
             tx.record(call, event(Kind.PURGED, tx.now))
-            sizes.append(_size(call))
+            sizes.append(call.payload_bytes)
     return sizes
 
 

@@ -10,6 +10,7 @@ from mcp_durable import __version__
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.directory import Directory
 from mcp_durable.engine.live import Board
@@ -37,6 +38,10 @@ class Runtime:
     draining: bool = False
     stopping: bool = False
     """It was told to stop: it finishes what is in flight, and takes on nothing that waits."""
+    enrolled: bool = False
+    """Its row is known to be there, and no lease can lapse."""
+    roots: dict[str, Envelope] = field(default_factory=dict)
+    """Its callers' root envelopes as last read, so that their limits hold while the journal cannot be read."""
     connections: set[str] = field(default_factory=set)
     started_at: float = field(default_factory=time.time)
 
@@ -69,5 +74,5 @@ class Runtime:
 
     def enrol(self, tx: Tx) -> None:
         """Before anything is tied to this worker, so that recovery finds it. A lapsed lease takes its row."""
-        if not tx.workers.exists(self.id):
+        if not (self.enrolled or tx.workers.exists(self.id)):
             tx.workers.announce(self.id, self.record())

@@ -85,6 +85,7 @@ class Methods:
             with self._audience.listing():
                 view = await directory.listing(request.viewpoint)
             directory.note_seen(view, request.client.name)
+            directory.warn_of_idle_rules(view)
             result = list_fields([shelf.extras for shelf in view.shelves])
             result["tools"] = tools_for(view, directory.catalog, request.caller.chain, request.client)
         else:

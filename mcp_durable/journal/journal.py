@@ -14,6 +14,8 @@ from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
 
+_SOON = 0.002
+
 
 def make_home(home: Path) -> None:
     """Payloads are private, so the home is."""
@@ -59,6 +61,7 @@ class Journal:
         self.fault: JournalError | None = None
         """Why the latest write failed, until one succeeds."""
         self._debts: list[Callable[[Tx], object]] = []
+        self._soon: list[Callable[[Tx], object]] = []
 
     @classmethod
     async def open(cls, home: Path, settings: Settings) -> "Journal":
@@ -110,8 +113,21 @@ class Journal:
 
         started = time.monotonic()
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._catch_up()
         self.store.write(run, sync=sync or self.owes).add_done_callback(committed)
         return outcome
+
+    def owe_soon(self, work: Callable[[Tx], object]) -> None:
+        """Owed work that waits a moment, to share the commit of the next write. It still comes before that write."""
+        self._soon.append(work)
+        if len(self._soon) == 1:
+            asyncio.get_running_loop().call_later(_SOON, self._catch_up)
+
+    def _catch_up(self) -> None:
+        if self._soon:
+            waiting, self._soon = self._soon, []
+            for work in waiting:
+                self.write(work, owed=True)
 
     @property
     def owes(self) -> bool:
@@ -121,4 +137,5 @@ class Journal:
         return await self.store.read(lambda sql: work(Tx(sql, self.store, self.key)))
 
     async def close(self) -> None:
+        self._catch_up()
         await self.store.close()

@@ -1,7 +1,8 @@
 """The embedded store.
 
 Statements run on the event loop: they take microseconds, and on a thread each would queue for the interpreter
-lock. A commit that must reach the disk goes to a thread, and whatever arrives meanwhile shares the next one.
+lock. So does a lone commit on a quick disk. Other synced commits go to a thread, and whatever arrives meanwhile shares
+the next one.
 
 One file lock surrounds every write, and so every WAL checkpoint. Many SQLite versions can lose a commit that
 races another connection's checkpoint.
@@ -25,6 +26,8 @@ from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
 FILE_NAME = "journal.db"
 _POLL = 0.04
 _MOST_IN_A_BATCH = 256
+_QUICK_SYNC = 0.002
+_FEW = 4
 
 
 class _Transaction:
@@ -62,6 +65,7 @@ class SqliteStore:
         self._queue: list[Write] = []
         self._busy = False  # a flush is scheduled or under way
         self._committing = False
+        self._sync_time = 0.0  # a running average
         self._synchronous: bool | None = None
         self._data_version = -1
         self._presence: tuple[str, int] | None = None
@@ -96,12 +100,12 @@ class SqliteStore:
         sync = any(write.sync for write in batch)
         try:
             self._begin(sync)
-            run_each(batch, lambda: _Transaction(self._writer), fatal=sqlite3.OperationalError)
-            if sync:
+            self._run(batch)
+            if sync and (self._sync_time > _QUICK_SYNC or len(batch) > _FEW):
                 self._committing = True
                 self._syncing.submit(self._commit_on_thread, batch)
                 return
-            self._end("COMMIT")
+            self._commit(sync)
         except (sqlite3.Error, OSError) as error:
             with suppress(sqlite3.Error):
                 self._end("ROLLBACK")
@@ -115,10 +119,28 @@ class SqliteStore:
         else:
             self._done(batch, None)
 
+    def _run(self, batch: list[Write]) -> None:
+        """Work seldom fails, and savepoints cost a copy of every page, so they are for the second try."""
+        try:
+            for write in batch:
+                write.result, write.error = write.work(_Transaction(self._writer)), None
+        except sqlite3.OperationalError:
+            raise
+        except Exception:
+            self._writer.execute("ROLLBACK")
+            self._writer.execute("BEGIN IMMEDIATE")
+            run_each(batch, lambda: _Transaction(self._writer), fatal=sqlite3.OperationalError)
+
+    def _commit(self, sync: bool) -> None:
+        began = time.monotonic()
+        self._end("COMMIT")
+        if sync:
+            self._sync_time += (time.monotonic() - began - self._sync_time) / 8
+
     def _commit_on_thread(self, batch: list[Write]) -> None:
         failure = None
         try:
-            self._end("COMMIT")
+            self._commit(True)
         except sqlite3.Error as error:
             failure = error
         self._loop.call_soon_threadsafe(self._done, batch, failure)

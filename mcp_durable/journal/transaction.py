@@ -31,20 +31,21 @@ class Tx:
 
     def record(self, call: Call, *events: Event) -> Call:
         """Append events to a call that was read in this transaction, and store what they make of it."""
-        is_new = call.version == 0
+        before = call
         for each in events:
             call = apply(call, each)
-            self.append(call.id, each)
-        if is_new:
-            self.calls.insert(call)
+        self.append(call.id, *events)
+        if before.version:
+            self.calls.update(before, call)
         else:
-            self.calls.update(call)
+            self.calls.insert(call)
         self.changed[call.id] = call
         return call
 
-    def append(self, subject: str, event: Event) -> None:
-        values = (subject, str(event.kind), event.at, jsontext.dumps(event.data))
-        self.sql.run("INSERT INTO events (subject, kind, at, data) VALUES (?, ?, ?, ?)", values)
+    def append(self, subject: str, *events: Event) -> None:
+        values = [part for each in events for part in (subject, str(each.kind), each.at, jsontext.dumps(each.data))]
+        rows = ", ".join(["(?, ?, ?, ?)"] * len(events))
+        self.sql.run(f"INSERT INTO events (subject, kind, at, data) VALUES {rows}", values)
 
     def _events(self, rest: str, *values: Any) -> list[LoggedEvent]:
         rows = self.sql.rows(f"SELECT seq, subject, kind, at, data FROM events WHERE {rest}", values)

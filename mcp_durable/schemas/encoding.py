@@ -1,6 +1,7 @@
 """Values that Python writes as JSON and that a client's parser refuses, along with the whole message."""
 
 import json
+from decimal import Decimal
 from typing import Any
 
 from mcp_durable.core import jsontext
@@ -9,7 +10,14 @@ from mcp_durable.schemas.report import Log, below
 MAX_DEPTH = 190
 """Parsers stop at about 200 levels, and a listing adds a few of its own."""
 
-_strict = json.JSONEncoder(allow_nan=False, ensure_ascii=False, check_circular=False, default=str).encode
+
+def _finite(number: Decimal) -> str:
+    if not number.is_finite():
+        raise ValueError("not a JSON number")
+    return str(number)
+
+
+_strict = json.JSONEncoder(allow_nan=False, ensure_ascii=False, check_circular=False, default=_finite).encode
 
 
 def sendable(value: Any) -> bool:
@@ -33,7 +41,7 @@ def scrub(value: Any, path: str, log: Log, depth: int = 0) -> Any:
     kept = {}
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         key = scrub(key, path, log)
-        if isinstance(item, int | float) and not sendable(item):
+        if isinstance(item, int | float | Decimal) and not sendable(item):
             log.kept(below(path, key), "encoding", "removed a number that JSON cannot hold")
         else:
             kept[key] = scrub(item, below(path, key), log, depth + 1)
