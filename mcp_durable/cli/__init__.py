@@ -44,9 +44,40 @@ COMMANDS = {
     "migrate": "migrate",
     "completion": "completion",
 }
+# The headings of `--help`, by the first command under each.
+_HEADINGS = {
+    "serve": "Run",
+    "install": "Set up",
+    "calls": "Look at calls",
+    "approve": "Act on calls",
+    "delegate": "Envelopes",
+    "receipts": "Evidence and upkeep",
+}
 
 
 class _LazyGroup(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        widest = max(map(len, COMMANDS))
+        sections: dict[str, list[tuple[str, str]]] = {}
+        heading = ""
+        for name in COMMANDS:
+            command, heading = self.get_command(ctx, name), _HEADINGS.get(name, heading)
+            if command and not command.hidden:
+                sections.setdefault(heading, []).append((name.ljust(widest), command.get_short_help_str(200)))
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for near in get_close_matches(args[0], COMMANDS, 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
+        return super().resolve_command(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

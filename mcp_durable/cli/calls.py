@@ -37,19 +37,23 @@ def calls_table(records: list[JsonObject]) -> str:
             arguments,
         ]
 
-    return table(["ID", "AGE", "STATE", "EFFECT", "TOOL", "ARGUMENTS"], map(row, records)) if records else "No calls."
+    headings = ["ID", "AGE", "STATE", "EFFECT", "TOOL", "ARGUMENTS"]
+    return table(headings, map(row, records), spare_last=True) if records else "No calls."
 
 
 async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -> None:
     """A terminal is redrawn. Anything else gets each call again whenever it changes."""
-    redraw, seen = sys.stdout.isatty() and not as_json, []
+    redraw = sys.stdout.isatty() and not as_json
+    seen: dict[str, JsonObject] = {}
     while True:
         room = max(shutil.get_terminal_size().lines - 3, 1)
         records = await desk.calls(wanted, min(limit or room, room) if redraw else limit)
-        news, seen = [record for record in reversed(records) if record not in seen], records
+        news = [record for record in reversed(records) if seen.get(record["id"]) != record]
+        seen = {record["id"]: record for record in records}
         if redraw:
             lines = [*calls_table(records).split("\n"), "", click.style("Watching. Ctrl-C ends.", dim=True)]
-            click.echo("\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J", nl=False)
+            # Wrapping is off meanwhile: a row that wrapped would scroll the heading away.
+            click.echo("\x1b[?7l\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J\x1b[?7h", nl=False)
         for record in [] if redraw else news:
             say(jsontext.dumps(record) if as_json else click.unstyle(calls_table([record])).split("\n")[1])
         await desk.journal.store.changed(1.0)
@@ -75,3 +79,5 @@ async def calls(options: Options, states: tuple[str, ...], search: str | None, l
         print_json(records)
     else:
         click.echo(calls_table(records))
+        if records and len(records) == limit and sys.stdout.isatty():
+            click.secho(f"The newest {limit}. --limit 0 lists all.", dim=True)

@@ -3,6 +3,8 @@
 import shlex
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -14,7 +16,7 @@ from mcp_durable.core.plain import counted, printable
 if TYPE_CHECKING:
     from mcp_durable.demo.telling import Line
 
-_PLAIN = str.maketrans("✓✗├└│━", "+!|`|=")
+_PLAIN = str.maketrans("✓✗├└│─━", "+!|`|-=")
 
 
 def _print(line: "Line") -> None:
@@ -30,15 +32,24 @@ def _print(line: "Line") -> None:
     click.echo(shown if sys.stdout.isatty() and sys.stdout.encoding.lower() == "utf-8" else shown.translate(_PLAIN))
 
 
-def _interrupt_once() -> None:
-    """The first signal ends the play. Later ones must not cut short the clearing up."""
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """A signal ends what is inside. None cuts short the clearing up that follows."""
     import asyncio
     import signal
 
-    task = asyncio.current_task()
-    assert task
+    playing = {asyncio.current_task()}
+
+    def interrupt() -> None:
+        if playing and (task := playing.pop()):
+            task.cancel()
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    try:
+        yield
+    finally:
+        playing.clear()
 
 
 @click.command()
@@ -57,12 +68,12 @@ async def demo(options: Options) -> int:
     home = options.home if "home" in click.get_current_context().meta else None
     began = time.monotonic()
     if not options.json:
-        say("An agent, a bank's MCP server, and mcp-durable between them: all real processes.")
+        say("An agent, a bank's MCP server, and mcp-durable between them, in real processes.")
         say("Each result is read from the bank's own ledger or from the proxy's journal.")
     try:
         async with staged(home) as stage:
-            _interrupt_once()
-            scenes = await play(stage, (lambda line: None) if options.json else _print)
+            with _interruptible():
+                scenes = await play(stage, (lambda line: None) if options.json else _print)
             calls = await stage.calls()
     except asyncio.CancelledError:
         raise click.Abort from None

@@ -8,6 +8,7 @@ from mcp_durable.catalog.loading import load_settings
 from mcp_durable.cli.options import Options
 from mcp_durable.cli.output import print_json, say, warn
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import printable
 from mcp_durable.engine.callers import token_caller
 from mcp_durable.engine.desk import Actor, Desk
 from mcp_durable.journal.journal import Journal
@@ -39,5 +40,5 @@ def report(options: Options, record: JsonObject, words: str) -> None:
 
 def named(record: JsonObject) -> str:
     if "tool" in record:
-        return f"call {record['id']} ({record['server']}/{record['tool']})"
-    return f"envelope {record['id']} ({record['delegatee']})"
+        return printable(f"call {record['id']} ({record['server']}/{record['tool']})")
+    return printable(f"envelope {record['id']} ({record['delegatee']})")

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -45,16 +46,32 @@ def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:
     sys.exit(status)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns, for `click.echo`. On a terminal the last column is cut to fit."""
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def _cut(text: str, room: int) -> str:
+    if _width(text) <= room:
+        return text
+    text = text[: room - 1]
+    while _width(text) >= room:
+        text = text[:-1]
+    return text + "…"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_last: bool = False) -> str:
+    """Aligned columns, for `click.echo`. On a terminal the last column is cut to fit, or if it is spare left out."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(headings) - 1)]
-    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 24)
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(headings) - 1)]
+    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
     lines = []
     for *leading, last in cells:
-        if sys.stdout.isatty() and len(last) > room:
-            last = last[: room - 1] + "…"
-        padded = [*(cell.ljust(width) for cell, width in zip(leading, widths, strict=True)), last]
+        if sys.stdout.isatty():
+            last = "" if spare_last and room < 10 else _cut(last, room if spare_last else max(room, 24))
+        padded = [*(cell + " " * (width - _width(cell)) for cell, width in zip(leading, widths, strict=True)), last]
         colours = (_COLOURS.get(cell.partition(" ")[0]) for cell in padded)
         styled = (click.style(cell, fg=fg) if fg else cell for cell, fg in zip(padded, colours, strict=True))
         lines.append("  ".join(styled).rstrip())

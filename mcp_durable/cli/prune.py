@@ -5,6 +5,8 @@ import click
 from mcp_durable.cli.desk import open_desk, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import progress
+from mcp_durable.core.plain import counted
+from mcp_durable.core.units import spoken_size
 
 
 @click.command()
@@ -15,5 +17,7 @@ async def prune(options: Options, older_than: float | None) -> None:
     async with open_desk(options) as desk:
         with progress("Pruning") as advance:
             done = await desk.prune(older_than, advance)
-    payloads = f"Dropped the payloads of {done['payloads_dropped']} calls ({done['bytes_freed']} bytes)"
-    report(options, done, f"{payloads}, and deleted {done['records_deleted']} records.")
+    payloads = (
+        f"Dropped the payloads of {counted(done['payloads_dropped'], 'call')} ({spoken_size(done['bytes_freed'])})"
+    )
+    report(options, done, f"{payloads}, and deleted {counted(done['records_deleted'], 'record')}.")

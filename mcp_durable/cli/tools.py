@@ -9,6 +9,7 @@ from mcp_durable.cli.desk import open_desk, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import printable
 from mcp_durable.core.units import iso
 from mcp_durable.engine import pins
 from mcp_durable.engine.callers import local_caller
@@ -40,10 +41,10 @@ def _print(found: JsonObject, view: View) -> None:
         click.echo("\n" + table(["REPAIRED", "LOSSLESS", "AT", "REPAIR"], rows))
         say(f"\nThe repairs {'save' if found['bytes_saved'] >= 0 else 'add'} {abs(found['bytes_saved'])} bytes.")
     for each in found["withheld"]:
-        say(f"\nWithheld: {each['server']}/{each['name'] or ''}: {each['reason']}")
+        say("\n" + printable(f"Withheld: {each['server']}/{each['name'] or ''}: {each['reason']}"))
     for each in found["changes"]:
         if each["pending"]:
-            say(f"\n{each['server']}/{each['tool']} changed at {each['at']}:\n{each['diff']}")
+            say("\n" + printable(f"{each['server']}/{each['tool']} changed at {each['at']}:") + f"\n{each['diff']}")
     for each in found["problems"]:
         warn(f"\n{each['server']}: {each['reason']}")
     for pattern in found["unmatched_rules"]:

@@ -9,6 +9,7 @@ from mcp_durable.cli.desk import open_desk, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core.errors import NotFound, Refusal
+from mcp_durable.core.plain import counted
 from mcp_durable.core.states import State
 from mcp_durable.journal.call_rows import CallFilter
 
@@ -57,4 +58,5 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
                     f"Still finishing their calls: {', '.join(left)}. They will exit when done.", code="still_running"
                 )
             await asyncio.sleep(0.05)
-    report(options, {"stopped": asked}, f"Stopped {len(asked)} worker{'' if len(asked) == 1 else 's'}.")
+    did = "Stopped" if wait else "Told to stop:"
+    report(options, {"stopped": asked}, f"{did} {counted(len(asked), 'worker')}." if asked else "No worker is running.")

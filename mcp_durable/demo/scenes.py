@@ -49,7 +49,7 @@ async def timeout(stage: Stage, scene: Scene) -> None:
     result = await _time_out_and_retry(stage, await stage.agent(), proxied)
     scene.expect("replayed", stamp(result).get("replayed"), True)
     charges = _charges(stage, scene, proxied, 1, "charges_proxied")
-    scene.found("ledger", f"with the proxy:    {charges}; the retry got the first call's answer")
+    scene.found("ledger", f"with the proxy:    {charges}; the retry got its answer")
 
 
 async def job(stage: Stage, scene: Scene) -> None:
@@ -98,7 +98,7 @@ async def kill(stage: Stage, scene: Scene) -> None:
     retry = stamp(await (await stage.agent()).call("charge", order))
     scene.expect("state", retry.get("state"), "completed")
     scene.expect("replayed", retry.get("replayed"), True)
-    scene.found("ledger", f"{_charges(stage, scene, order, 1)}; the call outlived the kill, and was answered")
+    scene.found("ledger", f"{_charges(stage, scene, order, 1)}; the call outlived the kill")
 
 
 async def approval(stage: Stage, scene: Scene) -> None:

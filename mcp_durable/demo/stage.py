@@ -133,10 +133,10 @@ class Stage:
 
     # The end
 
-    async def _cancel_what_is_open(self) -> None:
+    async def _cancel_what_is_held(self) -> None:
         """After an interruption, a worker would stay for a job, and an approval would wait for days."""
         for record in await self.calls():
-            if "cancel" in record["actions"]:
+            if record["state"] == "held":
                 with suppress(Refusal):  # it has ended meanwhile
                     await self.desk.cancel(record["id"], "the demo was interrupted")
 
@@ -154,8 +154,9 @@ class Stage:
                     *(process.communicate() if process.stderr else process.wait() for process in self._processes)
                 )
                 while any(map(_lives, self._detached())):
-                    await self._cancel_what_is_open()
+                    await self._cancel_what_is_held()
                     await asyncio.sleep(_POLL)
+                await self._cancel_what_is_held()
                 return
         workers = [each["pid"] for each in await self.desk.workers() if each["cwd"] == str(self.folder)]
         for pid in (*workers, *(process.pid for process in self._processes if process.returncode is None)):

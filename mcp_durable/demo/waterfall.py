@@ -11,7 +11,7 @@ _WIDTH = 24
 def _branches(spans: list[JsonObject], parents: set[object], stem: str | None) -> Iterator[tuple[str, JsonObject]]:
     children = [span for span in spans if span["parent_span_id"] in parents]
     for span in children:
-        fork, below = ("└ ", "  ") if span is children[-1] else ("├ ", "│ ")
+        fork, below = ("└─ ", "   ") if span is children[-1] else ("├─ ", "│  ")
         yield ("" if stem is None else stem + fork) + span["name"], span
         yield from _branches(spans, {span["span_id"]}, "" if stem is None else stem + below)
 

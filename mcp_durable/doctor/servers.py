@@ -35,9 +35,8 @@ _TO_LIST = 2.0
 
 
 def check_catalog(catalog: Catalog) -> Iterator[Check]:
-    files = [str(path) for path in catalog.watched_files if path.is_file()] if catalog.named_files else []
     if catalog.servers or catalog.skipped:
-        where = f" in {', '.join(map(str, catalog.named_files))}" if files else ""
+        where = f", from {', '.join(map(str, catalog.named_files))}" if catalog.named_files else ""
         yield Check("catalog", "servers", "ok", f"{counted(len(catalog.servers), 'server')} in use{where}")
     else:
         advice = "Name your editor's file with --config, or run `mcp-durable servers add`."
@@ -72,7 +71,10 @@ def _check_server(shelf: Shelf, found: JsonObject, patience: float) -> Check:
     advice = _path_advice(entry, started=shelf.fresh)
     if not shelf.fresh or upstream.peer is None:
         late = f"It started, and did not list its tools within {spoken_duration(patience)}. Try a longer --timeout."
-        return Check("server", entry.name, "failed", shelf.problem or upstream.problem or late, advice)
+        problem = shelf.problem or upstream.problem or late
+        if entry.startup_timeout == patience and "did not answer the handshake" in problem:
+            advice = "That limit was doctor's own --timeout, so try a longer one first."
+        return Check("server", entry.name, "failed", problem, advice)
     repairs, withheld = (
         [each for each in found[kind] if each["server"] == entry.name] for kind in ("repairs", "withheld")
     )
