@@ -5,10 +5,12 @@ To add a measure, write a generator that takes a `Run` and yields `Row`s, and pu
 
 import contextlib
 import statistics
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.contenders import DIRECT, FASTMCP, MCP_PROXY, OURS, Contender
+from benchmarks.large_journal import grow
 
 MB = 1_000_000
 
@@ -60,9 +62,7 @@ class Run:
     def running(self, *names, transport="stdio"):
         """These contenders by name, started and warm."""
         with contextlib.ExitStack() as stack:
-            contenders = {
-                name: stack.enter_context(Contender(name, self.directory, transport)) for name in names
-            }
+            contenders = {name: stack.enter_context(Contender(name, self.directory, transport)) for name in names}
             for contender in contenders.values():
                 contender.start()
                 for tool in ("read", "write") * 25:
@@ -148,4 +148,32 @@ def result(run):
     yield from _growth(run, "A large result", {"50 MB": 50 * MB, "5 MB": 5 * MB}, measure)
 
 
-MEASURES = {each.__name__: each for each in (stdio, throughput, http, start, memory, servers, result)}
+def journal(run):
+    count = 20_000 if run.quick else 1_000_000
+    full, empty = f"{count:,} calls", "100 calls"
+
+    def restart(contender):
+        contender.stop()
+        return [1000 * contender.start()]
+
+    def list_calls(contender):
+        began = time.perf_counter()
+        assert len(contender.world.cli("calls")) == 50
+        return [1000 * (time.perf_counter() - began)]
+
+    with run.running(OURS) as one, run.running(OURS) as other:
+        contenders = {full: one[OURS], empty: other[OURS]}
+        contenders[full].stop()
+        grow(contenders[full].world.home, count)
+        contenders[full].start()
+        measured = {
+            "`calls`": run.interleave(contenders, list_calls),
+            "start to first tools/list": run.interleave(contenders, restart),
+            "read": run.latency(contenders, "read"),
+            "synced write": run.latency(contenders, "write"),
+        }
+    for title, figures in measured.items():
+        yield Row(f"A large journal, {title}", "ms", figures, empty, at_most=1.2, subject=full)
+
+
+MEASURES = {each.__name__: each for each in (stdio, throughput, http, start, memory, servers, result, journal)}

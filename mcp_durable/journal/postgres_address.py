@@ -35,13 +35,16 @@ _CAUSES = {  # by SQLSTATE, or its class
 }
 
 
+def _parameters_in(url: str) -> dict[str, Any] | None:
+    try:
+        return conninfo_to_dict(url) if _SHAPE.fullmatch(url) and "\0" not in url else None
+    except (psycopg.Error, ValueError):  # libpq's message quotes the URL
+        return None
+
+
 class Address:
     def __init__(self, url: str) -> None:
-        given: dict[str, Any] | None
-        try:
-            given = conninfo_to_dict(url) if _SHAPE.fullmatch(url) and "\0" not in url else None
-        except (psycopg.Error, ValueError):  # libpq's message quotes the URL
-            given = None
+        given = _parameters_in(url)
         if given is None or not re.fullmatch(r"[0-9,]*", given.get("port", "")):
             raise ConfigError(
                 "The store's URL is not valid. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
