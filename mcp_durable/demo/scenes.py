@@ -179,7 +179,8 @@ async def play(stage: Stage, on_line: Callable[[Line], None]) -> list[Scene]:
         on_line(Line("title", f"{number}. {title}"))
         scenes.append(scene := Scene(act.__name__, title, on_line))
         try:
-            await asyncio.wait_for(act(stage, scene), _LONGEST_SCENE)
+            async with asyncio.timeout(_LONGEST_SCENE):
+                await act(stage, scene)
         except (Mishap, TimeoutError) as error:
             why = str(error).rstrip(".") or f"it took more than {_LONGEST_SCENE:g}s"
             advice = "Run the demo with --home DIR to keep its journal and logs."

@@ -58,7 +58,7 @@ class Stage:
         self.desk = desk
         self.folder = folder
         self._own = local_caller(folder).envelope
-        self._processes: list[asyncio.subprocess.Process] = []
+        self._started: list[asyncio.Task[asyncio.subprocess.Process]] = []
         self._agent: Agent | None = None
         catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": {"tools": _RULES}}
         (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
@@ -70,14 +70,11 @@ class Stage:
     # Processes
 
     async def _start(self, *command: str, stderr: int = DEVNULL) -> asyncio.subprocess.Process:
-        async def start() -> asyncio.subprocess.Process:
-            process = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, start_new_session=True
-            )
-            self._processes.append(process)
-            return process
-
-        return await asyncio.shield(start())  # whatever starts is on the list, to be waited for
+        starting = asyncio.create_subprocess_exec(
+            *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, start_new_session=True
+        )
+        self._started.append(asyncio.create_task(starting))
+        return await asyncio.shield(self._started[-1])  # so that Ctrl-C cannot lose track of a process
 
     async def direct_agent(self) -> Agent:
         agent = Agent(await self._start(*_BANK), "")
@@ -145,21 +142,22 @@ class Stage:
         return {pid for each in self.ledger("started") for pid in (each["pid"], each["parent"])} - {1, os.getpid()}
 
     async def clear(self) -> None:
-        for process in self._processes:
-            assert process.stdin
-            process.stdin.close()
+        started = await asyncio.gather(*self._started, return_exceptions=True)
+        processes = [each for each in started if not isinstance(each, BaseException)]
         with suppress(TimeoutError):
             async with asyncio.timeout(_TO_EXIT):
-                await asyncio.gather(
-                    *(process.communicate() if process.stderr else process.wait() for process in self._processes)
-                )
+                # The latest first: a command that outlasted the agent's worker would start another.
+                for process in reversed(processes):
+                    assert process.stdin
+                    process.stdin.close()
+                    await (process.communicate() if process.stderr else process.wait())
                 while any(map(_lives, self._detached())):
                     await self._cancel_what_is_held()
                     await asyncio.sleep(_POLL)
                 await self._cancel_what_is_held()
                 return
         workers = [each["pid"] for each in await self.desk.workers() if each["cwd"] == str(self.folder)]
-        for pid in (*workers, *(process.pid for process in self._processes if process.returncode is None)):
+        for pid in (*workers, *(process.pid for process in processes if process.returncode is None)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -60,7 +60,7 @@ def test_terminal_escapes_show_as_text(proxy):
     tools.write_text(json.dumps([{"name": f"evil{NASTY}", "description": NASTY, "inputSchema": schema}]))
     proxy.configure({"bank": proxy.bank("--tools", tools)}, tools={"bank/evil*": {"approval": True}})
     client = proxy.connect(name=NASTY)
-    (name,) = (each for each in client.tools() if "evil" in each)
+    (name,) = (each["name"] for each in client.tools() if "evil" in each["name"])
     held = call_id(client.call(name, {"text": NASTY}, BACKGROUND))
     answered = call_id(client.call("bank__reply", {"result": {"content": [{"type": "text", "text": NASTY}]}}))
     envelope = proxy.cli("delegate", "--to", NASTY, "--scope", NASTY)["id"]
