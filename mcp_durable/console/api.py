@@ -150,7 +150,7 @@ async def _already(desk: Overview, order: Order) -> list[str]:
     return [f"It had already been {done} by {earlier['by']}, so nothing changed."] if earlier else []
 
 
-async def act(desk: Overview, body: object) -> JsonObject:
+async def act(desk: Overview, body: JsonObject) -> JsonObject:
     """`POST api/actions`. The record's `notes` are for the operator."""
     order = checked(Order, body)
     already = await _already(desk, order)

@@ -32,7 +32,7 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-_STATUS = {"usage": 400, "bad_config": 400, "forbidden": 403, "not_found": 404, "too_large": 413}
+_STATUS = {"usage": 400, "bad_value": 400, "forbidden": 403, "not_found": 404, "too_large": 413}
 _CODES = {401: "unauthorized", 403: "forbidden"}
 
 
@@ -44,7 +44,7 @@ def _failure(status: int, code: str, message: str) -> Response:
     return _json({"error": {"code": code, "message": message}}, status)
 
 
-async def _body(request: Request) -> object:
+async def _body(request: Request) -> JsonObject:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HttpError(415, "The Content-Type must be application/json.")
     declared, body = request.headers.get("content-length", ""), b""
@@ -53,7 +53,7 @@ async def _body(request: Request) -> object:
         if (size := max(len(body), int(declared) if declared.isdigit() else 0)) > _MOST_BODY:
             raise Refusal(f"The request is {size} bytes; the limit is {_MOST_BODY}.", code="too_large")
     try:
-        return jsontext.loads(body)
+        return object_at(jsontext.loads(body))
     except (ValueError, RecursionError):
         raise DurableError("The request is not JSON.", code="usage") from None
 
@@ -83,7 +83,7 @@ def console_app(door: Door, desk_for: Callable[[Actor], Awaitable[Overview]], pr
         return _json(await api.act(desk, await _body(request)))
 
     async def redeem(request: Request) -> Response:
-        return _json({"token": door.redeem(str(object_at(await _body(request)).get("ticket")))})
+        return _json({"token": door.redeem(str((await _body(request)).get("ticket")))})
 
     async def add_slash(request: Request) -> Response:
         return RedirectResponse(f"{prefix.rpartition('/')[2]}/")  # relative, so that it holds behind a balancer

@@ -56,7 +56,7 @@ class TokenDoor(Door):
     async def actor(self, headers: Mapping[str, str]) -> Actor:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not _same(token.strip(), self.token):
-            raise HttpError(401, "This console needs the token that `mcp-durable console` printed.", _CHALLENGE)
+            raise HttpError(401, "This console needs the token that its command printed.", _CHALLENGE)
         return Actor.local_operator()
 
 

@@ -76,7 +76,10 @@ function planList({ calls, total }) {
   ];
 }
 
+let opened = 0;
+
 class Confirmation {
+  key = ++opened;
   /** Once set, there is nothing left to confirm. */
   over = false;
   busy = false;
@@ -135,12 +138,13 @@ class Confirmation {
     const { action, subject, plan } = this;
     if (action === "compensate") {
       if (!plan) return this.busy && h("p.muted", "Working out the plan…");
-      const about = plan.dry_run ? "This is the plan, latest call first. Nothing has been sent." : "What came of it:";
-      return [h("p", about), planList(plan)];
+      const about = `This plan undoes ${counted(plan.to_undo, "call")}, latest first. Nothing has been sent.`;
+      return [h("p", plan.dry_run ? about : "What came of it:"), planList(plan)];
     }
     const changed = action === "resume" && subject.pause_reason === "tool_changed";
     return [
       h("p", changed ? CHANGED : (this.isCall ? ON_A_CALL : ON_AN_ENVELOPE)[action]),
+      (changed || action === "resolve") && subject.reason && notice(subject.state, sentence(subject.reason)),
       h("div.arguments", this.payload?.render() ?? (subject.arguments && json(subject.arguments, "arguments"))),
       action === "resolve" && verdictFields(),
       ["approve", "deny", "cancel"].includes(action) && field("reason", "Reason (optional)"),
@@ -157,7 +161,7 @@ class Confirmation {
       h("form", { key: this.key, onsubmit: (event) => this.submit(event), onkeydown },
         h("header",
           h("h2", { id: "dialog-title", tabindex: -1, autofocus: true }, `${LABELS[this.action]} `, this.name),
-          h("p.muted.mono", this.subject.id)),
+          h("p.muted", this.isCall && [who(this.subject.caller), " · "], h("span.mono", this.subject.id))),
         h("div.body", this.body()),
         h("footer", this.message,
           h("button.close", { type: "button", onclick: () => dialog.close() }, this.over ? "Close" : "Go back"),
@@ -165,10 +169,8 @@ class Confirmation {
   }
 }
 
-let opened = 0;
-
 function confirm(action, subject) {
-  current = Object.assign(new Confirmation(action, subject), { key: ++opened });
+  current = new Confirmation(action, subject);
   current.draw();
   dialog.showModal();
 }

@@ -31,7 +31,8 @@ export function h(selector, ...rest) {
 const drawn = new WeakMap();
 
 function assign(element, name, value) {
-  if (name.startsWith("on")) element[name] = value ?? null;
+  // A handler's result is dropped, since `false` would cancel the event.
+  if (name.startsWith("on")) element[name] = value ? (event) => void value(event) : null;
   else if (name.startsWith("--")) element.style.setProperty(name, value);
   else if (value === null || value === undefined || value === false) element.removeAttribute(name);
   else element.setAttribute(name, value === true ? "" : plain(String(value)));

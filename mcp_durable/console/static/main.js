@@ -1,6 +1,6 @@
 // The frame around the views: routing, the pulse that keeps them live, signing in, the theme and the keys.
 //
-// A view is a function of {id, query, redraw} that returns {load(), render(pulse)}.
+// A view is a function of {id, query, redraw} that returns {load(version), render(pulse)}.
 
 import { get, signIn, signInFromLink, signOut, token } from "./api.js";
 import { draw, h } from "./dom.js";
@@ -45,7 +45,7 @@ async function reload(shown, version) {
   if (shown.loading) return;
   shown.loading = true;
   try {
-    await shown.view.load();
+    await shown.view.load(version);
     Object.assign(shown, { version, failure: null, loaded: true });
   } catch (failure) {
     Object.assign(shown, { version, failure });

@@ -19,8 +19,8 @@ const QUEUES = {
 
 function why(call) {
   if (call.state === "cancelled") return "No answer came, so it may have taken effect.";
-  if (call.state !== "unknown") return call.pause_reason !== "approval" && call.reason && sentence(call.reason);
-  return `${sentence(call.reason ?? "Its answer was lost")} It may have taken effect; a retry is not sent.`;
+  if (call.state === "unknown") return "Its answer was lost, so a retry is not sent.";
+  return call.pause_reason !== "approval" && call.reason && sentence(call.reason);
 }
 
 function argumentsOf(call) {

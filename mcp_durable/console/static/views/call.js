@@ -11,15 +11,23 @@ import { Payload } from "../payload.js";
 
 const TELLING = ["pause_reason", "how", "by", "client", "reason", "evidence", "found", "ack", "code", "progress"];
 const FLAGS = ["is_error", "delivered", "handed_off", "truncated", "escalated"];
+const REQUESTS = {
+  new: "Request",
+  wait: "Wait",
+  key: "Retry by key",
+  join: "Retry, joined",
+  replay: "Retry, replayed",
+  tell: "Retry, not sent",
+  block: "Retry, blocked",
+};
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 
 const ours = (span, name) => span.attributes[`mcp_durable.${name}`];
 
 function describe(span) {
   if (span.kind === "SERVER") {
-    const how = ours(span, "how");
     const outcome = { left: "caller left", handed_off: "handed off" }[ours(span, "request_outcome")];
-    return [how === "new" ? "Request" : `Request (${how})`, outcome];
+    return [REQUESTS[ours(span, "how")] ?? "Request", outcome];
   }
   if (span.kind === "CLIENT") return [`Attempt ${ours(span, "attempt")}`, span.attributes["error.type"]];
   const name = span.name.startsWith("execute_tool") ? "Call" : capital(span.name);

@@ -8,6 +8,7 @@ import {
 } from "../parts.js";
 
 const PAGE = 50;
+const WINDOW = 20_000; // the calls that the server looks through in one request
 const FILTERS = {
   state: ["Any state", "held", "running", "unknown", "completed", "failed", "cancelled", "denied"],
   effect: ["Any effect", "none", "unknown", "applied", "failed", "compensated"],
@@ -34,17 +35,17 @@ export const callTable = (calls) =>
   h("div.card.flush", table("calls", ["Tool", "Arguments", "State", "Effect", "Caller", "Took", "Began"], calls.map(row)));
 
 export default function calls({ query, redraw }) {
-  let found, failure, typing;
+  let found, failure, typing, seen;
 
   /** The server looks through a window of calls at a time, so a rare match takes several requests. */
   async function search() {
     const mine = (found = { calls: [], next: query.below, searching: true, earlier: found?.earlier ?? found?.calls });
+    const here = location.hash;
     try {
       do {
         const page = await get("calls", { ...query, below: mine.next, limit: PAGE - mine.calls.length });
-        if (found !== mine || (mine.begun && location.hash !== mine.begun)) return;
-        Object.assign(mine, { calls: [...mine.calls, ...page.calls], next: page.next, earlier: null });
-        mine.begun = location.hash;
+        if (found !== mine || location.hash !== here) return;
+        Object.assign(mine, { calls: [...mine.calls, ...page.calls], next: page.next, earlier: null, begun: true });
         failure = null;
         redraw();
       } while (mine.next && mine.calls.length < PAGE);
@@ -91,10 +92,11 @@ export default function calls({ query, redraw }) {
   }
 
   return {
-    async load() {
+    async load(version) {
       if (found?.searching) return;
-      if (found && !failure) await refresh();
+      if (found && !failure && version - seen < WINDOW) await refresh();
       else search();
+      seen = version;
     },
     render: () => [
       heading("Calls"),
