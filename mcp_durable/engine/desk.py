@@ -78,19 +78,29 @@ class Desk:
             await recovery.tidy(self.journal)
         return await self.journal.read(work)
 
-    async def _act(self, work: Callable[[Tx], JsonObject]) -> JsonObject:
-        """Act on the journal as it truly stands, and see that a worker is there for whatever that makes due."""
+    async def _find_workers(self, call_ids: list[str]) -> list[str]:
+        """Returns a sentence for each call that must wait for its next worker."""
+        if call_ids:
+            with suppress(JournalError):  # the action stands, and must not be reported as failed
+                return await summoning.summon(await summoning.stranded(self.journal, call_ids), self.home)
+        return []
 
-        def act(tx: Tx) -> tuple[JsonObject, list[Call]]:
+    async def _act(self, work: Callable[[Tx], JsonObject], subject: str = "") -> JsonObject:
+        """Act on the journal as it truly stands, and see that a worker is there for whatever is then due."""
+
+        def act(tx: Tx) -> tuple[JsonObject, list[str]]:
             if self.actor.envelope:
                 living_chain(tx, self.actor.envelope)
-            return work(tx), summoning.stranded(tx, tx.changed.values())
+            record = work(tx)
+            # Repeating an action changes nothing, but its work may have lost its worker.
+            calls = {*tx.changed, subject}
+            return record, [call.id for call in map(tx.calls.get, calls) if call and gate.needs_worker(call, tx.now)]
 
         await recovery.tidy(self.journal)
         reach(CrashPoint.BEFORE_DECISION)
-        record, stranded = await self.journal.write(act, sync=True)
+        record, due = await self.journal.write(act, sync=True)
         reach(CrashPoint.AFTER_DECISION)
-        waiting = await summoning.summon(stranded, self.home)
+        waiting = await self._find_workers(due)
         return {**record, "notes": waiting} if waiting else record
 
     async def _on_call(self, call_id: str, work: Callable[[Tx, Call], Call]) -> JsonObject:
@@ -100,7 +110,7 @@ class Desk:
                 raise Refusal(f"Call {call.id} is no longer held: {lapsed.data['reason']}.", code="moved_on")
             return history.record_of(tx, work(tx, call))
 
-        return await self._act(act)
+        return await self._act(act, call_id)
 
     async def _on_envelope(self, envelope_id: str, work: Callable[[Tx, Envelope], Envelope]) -> JsonObject:
         return await self._act(lambda tx: envelope_record(work(tx, self._envelope_in(tx, envelope_id))))
@@ -253,10 +263,15 @@ class Desk:
 
         if dry_run:
             return await self.journal.read(begin)
+        await self._find_workers([call.compensation for call in calls if call.compensation])
         report, give_up = await self._act(begin), time.monotonic() + patience
+        turn: list[str] = []
         while True:
             items = await self._look(lambda tx: assess(tx, retry=False))
-            if time.monotonic() >= give_up or "notes" in report or all(each.status != "under_way" for each in items):
+            undos = [each.call.compensation or "" for each in items if each.status == "under_way"]
+            if turn != (turn := undos[:1]) and "notes" not in report:  # the next may be of another catalog
+                report |= {"notes": notes} if (notes := await self._find_workers(turn)) else {}
+            if time.monotonic() >= give_up or "notes" in report or not undos:
                 return {**report, "calls": [each.record() for each in items]}
             await asyncio.sleep(0.05)
 

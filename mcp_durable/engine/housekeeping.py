@@ -154,6 +154,11 @@ class Housekeeping:
         owned = [call for call in tx.calls.tied_to(runtime.id) if call.owner == runtime.id]
         if any(gate.needs_worker(call, tx.now) and can_serve(record, call) for call in owned):
             return False
+        if runtime.mode == "background":  # it may have been started for work whose owner is dead or stopping
+            theirs = (call for each in tx.workers.all() for call in tx.calls.tied_to(each.id))
+            overdue = (call for call in theirs if call.due_at and call.due_at <= tx.now)
+            if any(gate.needs_worker(call, tx.now) and can_serve(record, call) for call in overdue):
+                return False
         tx.workers.announce(runtime.id, {**record, "upstreams": []})
         return True
 

@@ -4,7 +4,8 @@ import asyncio
 import os
 import subprocess
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from mcp_durable.catalog.loading import load_catalog
@@ -13,14 +14,27 @@ from mcp_durable.core import gate
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import ConfigError, DurableError
 from mcp_durable.engine.runtime import can_serve
+from mcp_durable.journal.journal import Journal
 from mcp_durable.journal.transaction import Tx
 
+_LIFE_SIGN_WAIT = 2.0
 
-def stranded(tx: Tx, calls: Iterable[Call]) -> list[Call]:
+
+async def stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
     """Those that need a worker, and have none that could take them."""
-    needy = [call for call in calls if gate.needs_worker(call, tx.now)]
-    workers = [each.record for each in tx.workers.all() if each.alive] if needy else []
-    return [call for call in needy if not any(can_serve(worker, call) for worker in workers)]
+    pings: dict[str, int] = {}
+
+    def look(tx: Tx) -> list[Call]:
+        needy = [call for call in map(tx.calls.get, call_ids) if call and gate.needs_worker(call, tx.now)]
+        workers = [each.record for each in tx.workers.all() if each.alive and each.pongs >= pings.get(each.id, 0)]
+        return [call for call in needy if not any(can_serve(worker, call) for worker in workers)]
+
+    if journal.store.leases:  # a lease outlasts its worker, so only one that answers counts
+        pings |= await journal.write(lambda tx: {each.id: tx.workers.ping(each.id) for each in tx.workers.all()})
+    give_up = time.monotonic() + (_LIFE_SIGN_WAIT if pings else 0)
+    while (found := await journal.read(look)) and time.monotonic() < give_up:
+        await asyncio.sleep(0.02)
+    return found
 
 
 def catalog_of(call: Call, home: Path) -> Catalog:
@@ -31,7 +45,9 @@ def catalog_of(call: Call, home: Path) -> Catalog:
     catalog = load_catalog(files, home=home, workspace=Path(call.checkpoint["cwd"]))
     entry = catalog.servers.get(call.server)
     if entry is None or entry.identity != call.upstream:
-        why = next((each.reason for each in catalog.skipped if each.name == call.server), "it is not in its catalog")
+        # A whole file that is not in use, such as an untrusted one, is listed under its own name.
+        about = [each for each in catalog.skipped if each.name == call.server or os.sep in each.name]
+        why = "; ".join(each.reason.rstrip(".") for each in about) or "it is not in its catalog"
         raise ConfigError(f"{call.server} cannot be started from here: {why}")
     return catalog
 

@@ -92,6 +92,8 @@ class Wait:
         if key not in under_way:
             under_way[key] = asyncio.create_task(prompts.prompt(self.request, call))
             under_way[key].add_done_callback(lambda _: under_way.pop(key))
+        if call.pause_reason is PauseReason.APPROVAL:  # a prompt that ends undecided brings the hand-off forward
+            under_way[key].add_done_callback(self.live.poke)
         return under_way[key]
 
     async def _input_required(self, call: Call) -> Reply:
