@@ -171,6 +171,17 @@ def test_only_cancel_stops_a_call(proxy, place):
     assert sorted(each["arguments"]["ref"] for each in proxy.ledger.effects("charge")) == ["later", "task", "timeout"]
 
 
+def test_closing_releases_a_thread_that_waits(proxy, place, threads):
+    proxy.configure()
+    gate = proxy.gate()
+    with Client(**place()) as client:
+        waiting = threads.submit(client.call, "bank__charge", {"gate": gate.path, "effect_at": "end"})
+        proxy.ledger.wait_for("received")
+    assert "closed" in str(raised(durable.Unavailable, waiting.result, 30))
+    gate.open()
+    proxy.ledger.wait_for("effect")
+
+
 def test_it_starts_its_proxy_again(proxy, threads):
     proxy.configure()
     with Client(**on_stdio(proxy)) as client:

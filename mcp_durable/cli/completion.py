@@ -31,7 +31,7 @@ async def _candidates(options: Options, action: str | None, *, calls: bool, enve
         )
         living = [each for each in await desk.envelopes() if not each["ended_at"]] if envelopes else []
     found = {
-        each["id"]: f"{each['server']}/{each['tool']}, {each['state']}"
+        each["id"]: f"{each['server']}/{each['tool']} ({each['state']})"
         for each in records
         if action is None or action in each["actions"]
     }

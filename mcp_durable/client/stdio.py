@@ -98,6 +98,7 @@ class StdioLink:
         return await self._proxy.exchange(request, hear)
 
     async def close(self) -> None:
-        if self._proxy:
-            await self._proxy.close()
-            await asyncio.wait([self._proxy.reading], timeout=_TO_EXIT)
+        async with self._starting:
+            if self._proxy:
+                await self._proxy.close()
+                await asyncio.wait([self._proxy.reading], timeout=_TO_EXIT)

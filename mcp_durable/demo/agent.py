@@ -58,6 +58,7 @@ class Agent:
         hello = {"protocolVersion": revisions.LEGACY[0], "capabilities": {}}
         await self.result(self._request("initialize", {**hello, "clientInfo": {"name": "demo", "version": "1"}}))
         self._send(messages.notification("notifications/initialized"))
+        await self.result(self._request("tools/list", {}))
 
     def begin(self, tool: str, arguments: JsonObject, extra: JsonObject | None = None) -> Pending:
         return self._request("tools/call", {"name": self._prefix + tool, "arguments": arguments, "_meta": extra or {}})

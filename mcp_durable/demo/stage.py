@@ -60,6 +60,7 @@ class Stage:
         self._own = local_caller(folder).envelope
         self._started: list[asyncio.Task[asyncio.subprocess.Process]] = []
         self._agent: Agent | None = None
+        self._connecting: asyncio.Task[Agent] | None = None
         catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": {"tools": _RULES}}
         (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
         (folder / bank.LEDGER).touch()
@@ -84,9 +85,15 @@ class Stage:
     async def agent(self) -> Agent:
         """Connected through the proxy: the same one, unless it was killed."""
         if self._agent is None or self._agent.process.returncode is not None:
-            self._agent = Agent(await self._start(sys.executable, "-P", "-m", "mcp_durable", "serve"), "bank__")
-            await self._agent.greet()
+            self._connecting = asyncio.create_task(self._connect())
+            self._agent = await asyncio.shield(self._connecting)
         return self._agent
+
+    async def _connect(self) -> Agent:
+        """Never cut short: until its bank has started, nothing tells us which process the worker is."""
+        agent = Agent(await self._start(sys.executable, "-P", "-m", "mcp_durable", "serve"), "bank__")
+        await agent.greet()
+        return agent
 
     async def command(self, *words: str) -> bytes:
         """Run `mcp-durable`, and return what it printed."""
@@ -142,6 +149,9 @@ class Stage:
         return {pid for each in self.ledger("started") for pid in (each["pid"], each["parent"])} - {1, os.getpid()}
 
     async def clear(self) -> None:
+        if self._connecting:
+            with suppress(Mishap, TimeoutError):
+                await asyncio.wait_for(self._connecting, _TO_EXIT)
         started = await asyncio.gather(*self._started, return_exceptions=True)
         processes = [each for each in started if not isinstance(each, BaseException)]
         with suppress(TimeoutError):

@@ -33,7 +33,7 @@ def test_tab_completes_in_bash(proxy):
     bash.finish()
 
     assert offered(proxy, "show c_").split() == [f"plain,{held}", f"plain,{done}"]
-    assert offered(proxy, f"show {done[:-2]}", "zsh").split("\n") == ["plain", done, "bank/balance, completed"]
+    assert offered(proxy, f"show {done[:-2]}", "zsh").split("\n") == ["plain", done, "bank/balance (completed)"]
     assert offered(proxy, "limit e_", "fish").startswith(f"plain,{proxy.show(done)['envelope_id']}\tenvelope of local:")
 
 

@@ -68,7 +68,9 @@ def test_it_keeps_its_journal_and_plays_twice_beside_other_work(proxy):
     assert proxy.cli("replay", played["calls"][0]["id"])["verified"]
 
 
-@pytest.mark.parametrize("moment", ["tries again.", "$ mcp-durable resume", "$ mcp-durable approve"])
+@pytest.mark.parametrize(
+    "moment", ["tries again.", "without the proxy", "$ mcp-durable resume", "$ mcp-durable approve"]
+)
 def test_ctrl_c_leaves_nothing_behind(proxy, temporary, moment):
     terminal = Terminal(proxy, "demo")
     terminal.wait_for(moment)

@@ -109,3 +109,8 @@ def test_progress_bars_show_in_a_terminal_and_nowhere_else(proxy):
         assert re.search(f"{label} ━", plain(output))
         assert output.rindex("\x1b[?25h") > output.rindex("\x1b[?25l")  # the cursor is back
         assert label not in printed(proxy, *command.split())
+
+
+def test_migrate_shows_its_progress(proxy, database):
+    proxy.cli("delegate", "--to", "job", "--scope", "*")
+    assert re.search(r"\w+ ━", plain(Terminal(proxy, "migrate", "--to", database).finish()))
