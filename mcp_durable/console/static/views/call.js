@@ -113,7 +113,7 @@ export default function callView({ id, redraw }) {
   }
 
   function result() {
-    if (call.answer_bytes) return payload("result");
+    if (call.answer_bytes) return payload("result", call.answer_bytes);
     if (call.answered) return h("p.muted", "The result is no longer stored.");
     return h("p.muted", call.ended_at ? "The server gave no answer." : "There is no answer yet.");
   }
