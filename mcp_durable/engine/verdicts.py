@@ -4,7 +4,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
-from mcp_durable.core.states import Kind
+from mcp_durable.core.states import NOTES, Kind, Phase
 from mcp_durable.engine import ids
 from mcp_durable.engine.admission import Draft, accept
 from mcp_durable.engine.callers import living_chain
@@ -23,6 +23,11 @@ def descendant(call: Call, **differences: object) -> Call:
     return Call(**{**fields, "id": ids.new_id("c"), "trace": trace, **differences})
 
 
+def _being_resent(tx: Tx, call: Call) -> bool:
+    moves = [kind for each in tx.events_of(call.id) if (kind := each.event.kind) not in NOTES or kind == Kind.DISOWNED]
+    return call.phase is Phase.UNKNOWN and moves[-1] == Kind.RESENT
+
+
 def give_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, settings: Settings) -> Call:
     """The first verdict wins. The same one again changes nothing, and a different one is refused."""
     if len(evidence) > MOST_EVIDENCE:
@@ -35,6 +40,12 @@ def give_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, s
     if not call.unsettled:
         known = f"it is {call.state}, with effect {call.effect}"
         raise Refusal(f"Call {call.id} has no unknown outcome to settle: {known}.", code="moved_on")
+    if outcome is not Kind.APPLIED and _being_resent(tx, call):
+        raise Refusal(
+            f"Call {call.id} is being sent again under its key right now, so it may yet take effect. Nothing was "
+            "settled. Wait for its answer, or cancel it and then check again.",
+            code="moved_on",
+        )
     if outcome is not Kind.RUN_AGAIN:
         return change(tx, call, event(outcome, tx.now, by=by, evidence=evidence))
     request, envelope = intact_request(tx, call), tx.envelopes.get(call.envelope_id)
