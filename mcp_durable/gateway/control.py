@@ -124,6 +124,9 @@ _HANDLERS: dict[str, Callable[[Engine, Request, Desk, Any], Awaitable[Reply | No
 async def call(engine: Engine, request: Request, name: str) -> Reply | None:
     listed = sanitize({"name": name, **CONTROL_TOOLS[name]}, engine.runtime.settings.schema_profile)
     arguments = listed.restore(request.params.get("arguments") or {})
+    # Behind another proxy, all of its delegates are one caller to us. Only a call's id shows whose a call is.
+    if request.relayed and (name in ("calls", "delegate") or str(arguments.get("id")).startswith("e_")):
+        return Reply(results.notice(f"Nothing was done. Use the outer proxy's own durable_{name} for this."))
     try:
         return await _HANDLERS[name](engine, request, engine.desk(Actor.agent(request.caller)), arguments)
     except BadToken:

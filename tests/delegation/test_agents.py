@@ -96,6 +96,9 @@ def test_delegation_passes_through_two_proxies(proxy, homes):
     assert meta["mcp-durable/delegation"]["tool_call_id"] == call_id(plain)
     assert "approval" in words(client.call("in__bank__refund"))
     assert not client.questions
+    root = proxy.show(call_id(plain))["envelope_id"]
+    for tool, arguments in (("in__durable_calls", {}), ("in__durable_cancel", {"id": root})):
+        assert "Nothing was done" in words(client.call(tool, arguments))
 
     outer = begin(client, "in__bank__echo", gate=gate.path)
     child = {ENVELOPE: handed(proxy)[ENVELOPE]}

@@ -63,8 +63,10 @@ def test_pausing_a_call_or_an_envelope(proxy):
     proxy.ledger.wait_for("effect")
     assert "It is running" in refusal(proxy, "pause", running)
     root = proxy.show(running)["envelope_id"]
+    singled_out = begin(client, "bank__charge", {NOT_BEFORE: after(3600)}, ref="singled out")
+    proxy.cli("pause", singled_out)
     proxy.cli("pause", root)
-    first, second, singled_out = (begin(client, "bank__charge", ref=ref) for ref in ("first", "second", "single"))
+    first, second = (begin(client, "bank__charge", ref=ref) for ref in ("first", "second"))
     gate.open()
     assert standing(collect(client, running)) == "completed"
     assert {stands(client, each) for each in (first, second, singled_out)} == {"paused"}
@@ -73,8 +75,9 @@ def test_pausing_a_call_or_an_envelope(proxy):
     proxy.kill_all()
 
     proxy.cli("resume", root)
-    proxy.ledger.wait_for("effect", 4)
-    assert sorted(refs(proxy)) == ["first", "running", "second", "single"]
+    proxy.ledger.wait_for("effect", 3)
+    assert sorted(refs(proxy)) == ["first", "running", "second"]
+    assert proxy.show(singled_out)["pause_reason"] == "paused"
     assert "It is completed" in refusal(proxy, "resume", proxy.wait_for_state(first, "completed")["id"])
     assert "active" in refusal(proxy, "resume", root)
 
