@@ -131,7 +131,10 @@ class Flight:
         if call.rule.job:  # a server that is told drops its answer, and with it the name of the job to cancel
             await self._listen(exchange.answer, _JOB_START_WAIT, patient=True)
         if not exchange.answer.done():
-            exchange.cancel(call.reason or "cancelled")
+            # One for each turn of the loop. Hundreds at once stall it for so long that their connections time out.
+            async with self._runtime.board.cancelling:
+                exchange.cancel(call.reason or "cancelled")
+                await asyncio.sleep(0)
             reach(CrashPoint.AFTER_CANCEL_SENT)
             await self._listen(exchange.answer, LATE_ANSWER_WAIT)
         if exchange.answer.done():

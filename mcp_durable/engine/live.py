@@ -114,6 +114,7 @@ class Board:
     def __init__(self, worker_id: str) -> None:
         self._worker_id = worker_id
         self.lives: dict[str, Live] = {}
+        self.cancelling = asyncio.Lock()
         self.unstored: dict[str, JsonObject] = {}
         """The latest answers that the journal does not have, by call id."""
 
