@@ -1,15 +1,18 @@
 """A worker: the engine, its upstreams and one gateway, from start to the last call's end."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import uvloop
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.errors import ConfigError
@@ -141,6 +144,13 @@ async def running(plan: Plan, catalog: Catalog, mode: str) -> AsyncIterator[Work
         for work in (worker.engine.housekeeping.run(), worker.engine.evidence.run()):
             stack.callback(asyncio.create_task(work).cancel)
         yield worker
+
+
+def run(serving: Coroutine[Any, Any, None]) -> None:
+    # What the imports made lives as long as the process, so the collector need not walk it again.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    uvloop.run(serving)
 
 
 def _release(tether: socket.socket | None) -> None:

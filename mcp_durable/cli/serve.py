@@ -48,8 +48,6 @@ def serve(
     where = address(http) if http else None
     tether = None if where else launcher.detach()
 
-    import asyncio
-
     from mcp_durable import worker
     from mcp_durable.catalog import loading, proxies
 
@@ -62,9 +60,9 @@ def serve(
         proxies.allow_calling_back(os.environ)
     try:
         if where:
-            asyncio.run(worker.serve_http(plan, *where))
+            worker.run(worker.serve_http(plan, *where))
         else:
-            asyncio.run((worker.serve_background if background else worker.serve_stdio)(plan, tether))
+            worker.run((worker.serve_background if background else worker.serve_stdio)(plan, tether))
     except DurableError as error:
         if tether:
             with suppress(OSError):

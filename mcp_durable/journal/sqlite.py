@@ -24,7 +24,7 @@ from mcp_durable.journal.batch import Write, finish, run_each
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
 
 FILE_NAME = "journal.db"
-_POLL = 0.04
+_POLL = 0.05
 _MOST_IN_A_BATCH = 256
 _QUICK_SYNC = 0.002
 _FEW = 4
@@ -56,6 +56,7 @@ class SqliteStore:
             self._writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
             self._writer.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0")
             self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
+            self._writer.execute("PRAGMA wal_autocheckpoint = 2000")
             self._reader = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT, mode="ro")
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None

@@ -111,6 +111,7 @@ def prepare(path: Path, lock: int) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         with closing(connect(path, busy_timeout=LOCK_WAIT)) as database:
             found = _version(database, path)
+            database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
             database.execute("PRAGMA journal_mode = WAL")
             steps = "\n".join(migrations.scripts("sqlite", found))
             database.executescript(

@@ -18,7 +18,7 @@ class ClientPipes:
         for number in range(3):
             os.dup2(nowhere, number)
         os.close(nowhere)
-        self._was_blocking = os.get_blocking(self._output)
+        self._was_blocking = {number: os.get_blocking(number) for number in (self._input, self._output)}
         os.set_blocking(self._output, False)
         self._loop = asyncio.get_running_loop()
         self._backlog: deque[tuple[memoryview, asyncio.Future[bool]]] = deque()
@@ -106,7 +106,8 @@ class ClientPipes:
         self._loop.remove_reader(self._input)
         self._loop.remove_writer(self._output)
         with suppress(OSError):
-            os.set_blocking(self._output, self._was_blocking)
+            for number, blocking in self._was_blocking.items():  # a shell may share them
+                os.set_blocking(number, blocking)
         for number in (self._input, self._output, self._errors):
             os.close(number)
         for _, written in self._backlog:
