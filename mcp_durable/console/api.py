@@ -11,12 +11,14 @@ from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model, checked
 from mcp_durable.core.states import Effect, PauseReason, State
-from mcp_durable.engine.overview import MOST_COUNTED, PAGE, Overview
+from mcp_durable.engine.overview import MOST_COUNTED, Overview
 from mcp_durable.evidence.measures import COUNTS, TIMES
+from mcp_durable.journal.browsing import WINDOW, Stretch
 from mcp_durable.journal.call_rows import CallFilter, Slot
 
 Query = Mapping[str, str]
 
+_PAGE = 50
 _MOST_SEARCH = 200
 _COMPENSATION_PATIENCE = 5
 _PARTS: dict[str, tuple[Slot, tuple[str, ...]]] = {
@@ -83,13 +85,13 @@ async def _calls(desk: Overview, query: Query) -> JsonObject:
         pause_reason=next(iter(_choice(query, "held", PauseReason)), None),
         search=search or None,
     )
-    page = await desk.page(
-        wanted,
-        envelope_id=query.get("envelope"),
+    stretch = Stretch(
+        limit=min(_number(query, "limit") or _PAGE, _PAGE),
         below=_number(query, "below"),
-        also=query.get("also", "").split()[:PAGE],
-        limit=min(_number(query, "limit") or PAGE, PAGE),
+        window=min(_number(query, "window") or WINDOW, WINDOW),
+        also=query.get("also", "").split()[:_PAGE],
     )
+    page = await desk.page(wanted, stretch, query.get("envelope"))
     return {**page, "calls": [*map(display.row, page["calls"])]}
 
 

@@ -1,7 +1,6 @@
 """An operator's desk, with views that stay quick however large the journal and its payloads are."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 
 from mcp_durable.core import jsontext
@@ -17,7 +16,6 @@ from mcp_durable.journal.call_rows import CallFilter, Slot
 from mcp_durable.journal.evidence_rows import latest_event
 from mcp_durable.journal.transaction import Tx
 
-PAGE = 50
 MOST_COUNTED = 1000
 _MOST_IN_A_QUEUE = 20
 _SMALL_REQUEST = 8000
@@ -87,16 +85,14 @@ class Overview(Desk):
 
         return await self._look(look)
 
-    async def page(
-        self, wanted: CallFilter, *, envelope_id: str | None, below: int | None, also: Sequence[str], limit: int
-    ) -> JsonObject:
+    async def page(self, wanted: CallFilter, stretch: browsing.Stretch, envelope_id: str | None = None) -> JsonObject:
         """See `browsing.page`."""
 
         def look(tx: Tx) -> JsonObject:
             within = self._envelope_in(tx, envelope_id).path if envelope_id else None
             named = tx.calls.get(wanted.search) if wanted.search else None
-            ids = [named.id] if named else also
-            found, after = browsing.page(tx.sql, replace(wanted, within=within), below, ids, limit)
+            part = replace(stretch, window=0, also=[named.id]) if named else stretch
+            found, after = browsing.page(tx.sql, replace(wanted, within=within), part)
             records = _summaries(tx, [call for _, call in found])
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
             return {"calls": calls, "next": None if named else after}

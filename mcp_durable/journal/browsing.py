@@ -1,7 +1,7 @@
 """Queries for a person who browses a journal of any size. Each reads a bounded number of rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mcp_durable.core import jsontext
@@ -11,7 +11,7 @@ from mcp_durable.journal.call_rows import CallFilter, Slot, clause_for, marks, s
 from mcp_durable.journal.store import Sql
 
 WINDOW = 20_000
-"""How many calls one query looks through for a filter that no index serves."""
+"""The most calls that one query looks through for a filter that no index serves."""
 
 _QUEUES = {
     "approval": "state = 'held' AND pause_reason = 'approval'",
@@ -19,6 +19,17 @@ _QUEUES = {
     "blocked": "state = 'held' AND pause_reason IN ('tool_changed', 'reauth_required')",
     "cancelled": "state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'",
 }
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Which part of the journal a page is taken from."""
+
+    limit: int
+    below: int | None = None
+    window: int = WINDOW
+    also: Sequence[str] = ()
+    """Ids that are tested wherever they lie, so that what a long search found is refreshed without another."""
 
 
 def queues(sql: Sql, limit: int) -> dict[str, list[str]]:
@@ -33,18 +44,15 @@ def _last_below(sql: Sql, seq: int) -> int:
     return int(sql.rows("SELECT coalesce(max(seq), 0) FROM calls WHERE seq < ?", (seq,))[0][0])
 
 
-def page(
-    sql: Sql, wanted: CallFilter, below: int | None, also: Sequence[str], limit: int
-) -> tuple[list[tuple[int, Call]], int | None]:
+def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int, Call]], int | None]:
     """Matching calls with their numbers, newest first, and the `below` that goes on from there, if any are left.
 
-    A short page is not the last one: it may only have reached the end of its window. The ids in `also` are
-    tested wherever they lie, so that what several windows found can be refreshed without another search.
+    A short page is not the last one: it may only have reached the end of its window.
     """
     test, values = clause_for(wanted)
-    top = _last_below(sql, below or 2**62)
+    top, limit, also = _last_below(sql, stretch.below or 2**62), stretch.limit, stretch.also
     indexed = len(wanted.states) < 2 and replace(wanted, states=(), pause_reason=None) == CallFilter()
-    floor = 0 if indexed else max(top - WINDOW, 0)
+    floor = 0 if indexed else max(top - stretch.window, 0)
 
     def select(where: str, *given: Any) -> list[Any]:
         query = f"SELECT seq, record FROM calls WHERE {test} AND {where} ORDER BY seq DESC LIMIT ?"

@@ -8,7 +8,7 @@ from mcp_durable.core.grants import Grant
 from mcp_durable.engine.callers import root_caller
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.overview import Overview
-from mcp_durable.journal import browsing
+from mcp_durable.journal.browsing import Stretch
 from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.journal import Journal
 from tests.console.kit import RULES, Console, awaiting_approval, running
@@ -27,15 +27,14 @@ def at_a_desk(proxy, work):
     asyncio.run(run())
 
 
-def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store, monkeypatch):
-    monkeypatch.setattr(browsing, "WINDOW", 7)
+def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store):
     client = proxy.connect()
     made = [call_id(client.call("bank__balance" if n in (0, 1, 2, 6, 7, 29) else "bank__echo")) for n in range(30)]
     rare = [made[n] for n in (29, 7, 6, 2, 1, 0)]
 
     async def work(desk):
         async def page(wanted, below=None, also=(), limit=2):
-            found = await desk.page(wanted, envelope_id=None, below=below, also=also, limit=limit)
+            found = await desk.page(wanted, Stretch(limit, below, window=7, also=also))
             return [each["id"] for each in found["calls"]], found["next"]
 
         for wanted, expected in [(CallFilter(search="BALANCE"), rare), (CallFilter(states=["completed"]), made[::-1])]:

@@ -8,7 +8,8 @@ import {
 } from "../parts.js";
 
 const PAGE = 50;
-const WINDOW = 20_000; // the calls that the server looks through in one request
+const WINDOW = 20_000; // the most calls that the server looks through in one request
+const RECENT = 1000;
 const FILTERS = {
   state: ["Any state", "held", "running", "unknown", "completed", "failed", "cancelled", "denied"],
   effect: ["Any effect", "none", "unknown", "applied", "failed", "compensated"],
@@ -57,10 +58,11 @@ export default function calls({ query, redraw }) {
     }
   }
 
-  /** Looks only at the newest window, and at the calls on show. */
-  async function refresh() {
+  /** Looks only at the calls on show, at recent ones, and at as many more as there have been events. */
+  async function refresh(events) {
     const mine = found;
-    const page = await get("calls", { ...query, also: mine.calls.map((call) => call.id).join(" ") });
+    const also = mine.calls.map((call) => call.id).join(" ");
+    const page = await get("calls", { ...query, also, window: RECENT + events });
     const short = page.calls.length < PAGE && page.next;
     Object.assign(mine, { calls: page.calls, next: short ? mine.next && Math.min(mine.next, page.next) : page.next });
   }
@@ -94,7 +96,7 @@ export default function calls({ query, redraw }) {
   return {
     async load(version) {
       if (found?.searching) return;
-      if (found && !failure && version - seen < WINDOW) await refresh();
+      if (found && !failure && version - seen < WINDOW) await refresh(Math.max(version - seen, 0));
       else search();
       seen = version;
     },
