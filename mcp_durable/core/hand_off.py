@@ -1,6 +1,7 @@
 """When to answer a request with a hand-off, before its client gives up."""
 
 import re
+from functools import lru_cache
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.states import PauseReason
@@ -34,6 +35,7 @@ def says_timeout(reason: object) -> bool:
     return isinstance(reason, str) and _TIMEOUT.search(reason) is not None
 
 
+@lru_cache(maxsize=64)
 def client_patience(client_name: str) -> float | None:
     words = f"-{re.sub(r'[^a-z0-9]+', '-', client_name[:200].lower())}-"
     return next((seconds for name, seconds in KNOWN_CLIENTS.items() if f"-{name}-" in words), None)

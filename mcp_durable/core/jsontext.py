@@ -6,7 +6,6 @@ work; what it refuses (a lone surrogate, the `NaN` that some servers write) goes
 
 import hashlib
 import json
-import re
 import secrets
 from decimal import Decimal
 from typing import Any, TypeGuard
@@ -43,7 +42,6 @@ def _encoder(**options: Any) -> json.JSONEncoder:
 _decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
-_WHOLE_FLOAT = re.compile(r"\.0(?!\d)|e\+")
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -90,7 +88,7 @@ def canonical(value: Any) -> bytes:
     Journals hold digests of this, so it must never change.
     """
     text = _sorted(value)
-    return _unmark(_sorted(_whole_numbers(value)) if _WHOLE_FLOAT.search(text) else text).encode()
+    return _unmark(_sorted(_whole_numbers(value)) if ".0" in text or "e+" in text else text).encode()
 
 
 def digest(value: Any, key: bytes = b"") -> str:

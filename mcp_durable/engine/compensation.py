@@ -6,6 +6,7 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext, paths
 from mcp_durable.core.calls import Call
+from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rules import EffectClass, Rule, Step, rule_for
@@ -14,6 +15,7 @@ from mcp_durable.engine.admission import Draft, accept
 from mcp_durable.engine.checkpoint import intact_request
 from mcp_durable.engine.outbound import facts_of
 from mcp_durable.engine.verdicts import descendant
+from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.transaction import Tx
 
 
@@ -28,6 +30,10 @@ class Item:
     step: Step | None = None
     arguments: JsonObject | None = None
 
+    def refusal(self) -> Refusal:
+        why = {"undone": "it was already undone ", "under_way": "it is already being undone; "}.get(self.status, "")
+        return Refusal(f"Call {self.call.id} cannot be compensated: {why}{self.detail}.", code=self.status)
+
     def record(self) -> JsonObject:
         undo = {"tool": self.step.tool, "arguments": self.arguments} if self.step else None
         call = self.call
@@ -40,6 +46,13 @@ class Item:
             "undo": undo,
             "compensation": call.compensation,
         }
+
+
+def candidates(tx: Tx, envelope_path: str) -> list[Call]:
+    """The calls of a subtree that have or may have had an effect, the latest sent first."""
+    touched = CallFilter(within=envelope_path, effects=(Effect.APPLIED, Effect.UNKNOWN, Effect.COMPENSATED))
+    calls = (call for call in tx.calls.find(touched) if not call.compensates)
+    return sorted(calls, key=lambda call: -(call.sent_at or 0))
 
 
 def _current_rule(call: Call, tool: str, catalog: Catalog | None) -> Rule | None:

@@ -19,7 +19,7 @@ from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import envelope_record
-from mcp_durable.core.states import VERDICTS, Effect, Kind
+from mcp_durable.core.states import VERDICTS, Kind
 from mcp_durable.core.units import iso
 from mcp_durable.engine import compensation, decisions, delegation, history, pins, recovery, retention, summoning
 from mcp_durable.engine.callers import Caller, current_chain, living_chain, user_name
@@ -237,8 +237,7 @@ class Desk:
         def candidates(tx: Tx) -> list[Call]:
             if not subject.startswith("e_"):
                 return [self.call_in(tx, subject)]
-            calls = tx.calls.find(CallFilter(within=self._envelope_in(tx, subject).path, effects=_TOUCHED))
-            return sorted((call for call in calls if not call.compensates), key=lambda call: -(call.sent_at or 0))
+            return compensation.candidates(tx, self._envelope_in(tx, subject).path)
 
         calls = await self._look(candidates)
         catalogs = {call.upstream: call for call in calls}
@@ -253,10 +252,7 @@ class Desk:
         def begin(tx: Tx) -> JsonObject:
             items = assess(tx, retry=True)
             if not subject.startswith("e_") and items[0].status != "to_undo":
-                status = items[0].status.replace("_", " ")
-                raise Refusal(
-                    f"Call {subject} cannot be compensated ({status}): {items[0].detail}.", code=items[0].status
-                )
+                raise items[0].refusal()
             if not dry_run:
                 compensation.begin(tx, items, self.actor.name, self.settings, current)
             return {"id": subject, "dry_run": dry_run, "calls": [each.record() for each in items]}
@@ -312,9 +308,6 @@ class Desk:
             ages = dict.fromkeys(("reads", "writes", "records"), older_than)
             settings = settings.model_copy(update={"retention": settings.retention.model_copy(update=ages)})
         return await retention.prune(self.journal, settings, self.home, report)
-
-
-_TOUCHED = (Effect.APPLIED, Effect.UNKNOWN, Effect.COMPENSATED)
 
 
 def _acknowledgement(call: Call) -> JsonObject:

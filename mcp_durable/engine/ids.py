@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import time
 
 from mcp_durable.core.jsontext import digest
@@ -18,11 +19,12 @@ def new_id(prefix: str) -> str:
 
 
 def span_id() -> str:
-    return os.urandom(8).hex()
+    """Trace ids need only be distinct, and are not worth a system call each."""
+    return f"{random.getrandbits(64) or 1:016x}"
 
 
 def trace_id() -> str:
-    return os.urandom(16).hex()
+    return f"{random.getrandbits(128) or 1:032x}"
 
 
 def new_token() -> str:

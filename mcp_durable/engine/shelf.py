@@ -123,11 +123,6 @@ class Shelf:
         self._tools = {}
         self._on_change()
 
-    def set_pending(self, pending: set[str]) -> None:
-        if pending != self.pending:
-            self.pending = pending
-            self._changed()
-
     def _take(self, listed: list[JsonObject]) -> dict[str, tuple[JsonObject, str]]:
         named = [
             each for each in listed if isinstance(each, dict) and isinstance(each.get("name"), str) and each["name"]
