@@ -307,6 +307,9 @@ end:
 /* engine.verdicts.give_verdict. Whoever says that it did not happen has been told how things stand, and asks again. */
 #define may_judge(c) (VERDICTS && orders && (unsettled(c) || (NO_FIRST_VERDICT && C.verdict && C.phase == CANCELLED)))
 
+#define re_sends(a) (attempt[a].again && !attempt[a].fenced)
+#define may_doubt(c) (may_judge(c) && !(C.phase == UNKNOWN && (re_sends(2 * c) || re_sends(2 * c + 1))))
+
 inline give_verdict(c, kind, code) {
     orders--;
     CHECK(first_verdict_stands, !C.verdict || C.verdict == code);
@@ -322,8 +325,8 @@ end:
     :: d_step { C.needs_approval -> record(c, denied); let_go(c) }
     :: d_step { CANCEL && orders && (is_open(c) || (C.phase == UNKNOWN && C.due && !C.cancel)) -> orders--; cancel_call(c) }
     :: d_step { may_judge(c) -> give_verdict(c, applied, 1) }
-    :: d_step { may_judge(c) -> give_verdict(c, not_applied, 2) }
-    :: d_step { may_judge(c) && calls < CALLS && !C.damaged && !token_dead ->
+    :: d_step { may_doubt(c) -> give_verdict(c, not_applied, 2) }
+    :: d_step { may_doubt(c) && calls < CALLS && !C.damaged && !token_dead ->
         give_verdict(c, run_again, 3);
         accept_call(NOBODY); call[twin].has_approval = NO_FRESH_APPROVAL && C.has_approval; pass_gate(twin, NOBODY) }
     :: d_step { DAMAGE && orders && (C.phase == QUEUED || C.phase == UNKNOWN) && !C.damaged -> orders--; C.damaged = 1 }

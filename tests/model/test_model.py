@@ -21,6 +21,7 @@ SCENARIOS = {
     "approvals": "APPROVAL VERDICTS DAMAGE ENVELOPE REQUESTS=2 TIMEOUTS=0 ORDERS=2",
     "probes": "PROBE STDIO LEASES FAULTS=2 TIMEOUTS=0",
     "re-sends": "RESEND PROBE LEASES ENVELOPE DAMAGE REQUESTS=2 FAULTS=2",
+    "re-sends and verdicts": "RESEND VERDICTS LEASES REQUESTS=2 TIMEOUTS=0 FAULTS=2",
     "jobs": "JOB PROBE LEASES CANCEL REFUSALS REQUESTS=1 FAULTS=2",
     "safe to repeat": "IDEMPOTENT LEASES REFUSALS REQUESTS=1 FAULTS=3",
     "a job that is safe to repeat": "IDEMPOTENT JOB REQUESTS=1 FAULTS=2",
@@ -29,8 +30,8 @@ SCENARIOS = {
 
 # What is taken out, the scenario that passes with it in, and the property that must then fail.
 GUARDS = [
-    ("NO_SYNC", "retries", "at_most_once"),
-    ("NO_UNKNOWN", "retries", "at_most_once|not_entered_again"),
+    ("NO_SYNC", "retries", "nothing_vanishes"),
+    ("NO_UNKNOWN", "retries", "at_most_once"),
     ("NO_BLOCK", "retries", "at_most_once"),
     ("NO_JOIN", "retries", "at_most_once"),
     ("NO_REPLAY", "retries", "at_most_once"),
@@ -123,11 +124,11 @@ def test_every_property_holds_and_the_search_takes_every_row_that_it_claims(tmp_
 @pytest.mark.parametrize(("guard", "scenario", "broken"), GUARDS, ids=[each[0] for each in GUARDS])
 def test_the_check_fails_without_a_guard(guard, scenario, broken, tmp_path):
     report = search(f"{guard} {SCENARIOS[scenario]}", tmp_path / "search")
-    assert re.search(rf"assertion violated ({broken}) ", report), report
+    assert f"assertion violated {broken} " in report, report
 
 
 def test_every_guard_is_taken_out_and_every_property_is_seen_to_fail():
     source = "".join(path.read_text() for path in MODEL.glob("*.pml"))
     assert set(re.findall(r"\bNO_[A-Z_]+", source)) == {guard for guard, _, _ in GUARDS}
     properties = set(re.findall(r"CHECK\((\w+),", source)) - {"property", "legal_transition"}
-    assert properties == {broken for _, _, broken in GUARDS if "|" not in broken}
+    assert properties == {broken for _, _, broken in GUARDS}
