@@ -127,6 +127,7 @@ def test_the_keyboard_is_enough_and_live_updates_leave_it_alone(proxy, console, 
     expect(dialog).to_be_hidden()
 
     keys.press("2")
+    expect(page.get_by_role("searchbox")).to_be_visible()
     expect(page.locator("tbody tr")).to_have_count(3)
     keys.type("/bal")
     expect(page.get_by_text("No call matches")).to_be_visible()

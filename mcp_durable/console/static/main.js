@@ -157,6 +157,7 @@ async function arrive() {
   await signInFromLink().catch(() => {}); // a spent ticket leads to the sign-in form
   route();
   dialog.close();
+  redraw();
   scrollTo(0, 0);
   await beat();
 }
