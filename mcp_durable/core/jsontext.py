@@ -29,6 +29,10 @@ def _parse_float(text: str) -> float | Decimal:
     return number if exact == Decimal(repr(number)) else exact
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON number")
+
+
 def _mark_decimal(value: object) -> str:
     if isinstance(value, Decimal):
         return f"{_MARK}{value}{_MARK}"
@@ -40,6 +44,7 @@ def _encoder(**options: Any) -> json.JSONEncoder:
 
 
 _decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
+_decode_strictly = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_constant).decode
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
@@ -50,12 +55,16 @@ def _unmark(text: str) -> str:
     return text.replace(f'"{_MARK}', "").replace(f'{_MARK}"', "") if _MARK in text else text
 
 
-def loads(data: bytes | bytearray | str) -> Any:
-    """Raises `ValueError` for what is not JSON, and `RecursionError` for what is nested too deep to parse."""
+def loads(data: bytes | bytearray | str, *, strict: bool = False) -> Any:
+    """Raises `ValueError` for what is not JSON, and `RecursionError` for what is nested too deep to parse.
+
+    Unless `strict`, `NaN` and `Infinity` are let through.
+    """
     try:
         return _fast_decode(data)
     except (msgspec.MsgspecError, ValueError):
-        return _decode(data if isinstance(data, str) else data.decode("utf-8", "surrogatepass"))
+        text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
+        return (_decode_strictly if strict else _decode)(text)
 
 
 def encode(value: Any) -> bytes:

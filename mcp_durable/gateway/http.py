@@ -107,7 +107,7 @@ class HttpApp:
         if size > self._limits.size:
             raise HttpError(413, str(messages.too_large(size, self._limits)))
         try:
-            message = messages.parse(body, self._limits)
+            message = messages.parse(body, self._limits, strict=True)
         except RpcError as error:
             await respond(send, 400, messages.response(salvage_id(bytes(body)), {"error": error.error}))
             return None

@@ -27,7 +27,7 @@ class StdioServer:
 
     def _line(self, line: bytes) -> None:
         try:
-            message = messages.parse(line, self._limits)
+            message = messages.parse(line, self._limits, strict=True)
         except RpcError as error:
             self._gateway.refuse(self, salvage_id(line), error)
         else:

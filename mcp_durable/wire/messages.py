@@ -62,12 +62,15 @@ def too_large(size: int, limits: Limits) -> RpcError:
     )
 
 
-def parse(frame: bytes | bytearray, limits: Limits) -> Any:
-    """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit."""
+def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> Any:
+    """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit.
+
+    A client's is read strictly: no `NaN` is sent on. An answer is not thrown away for one.
+    """
     if len(frame) > limits.size:
         raise too_large(len(frame), limits)
     try:
-        value = jsontext.loads(frame.removeprefix(b"\xef\xbb\xbf"))
+        value = jsontext.loads(frame.removeprefix(b"\xef\xbb\xbf"), strict=strict)
         few_brackets = frame.count(b"{") + frame.count(b"[") <= limits.depth
         if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
             return value

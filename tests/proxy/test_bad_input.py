@@ -16,6 +16,7 @@ def frame(request_id, arguments):
 BAD_FRAMES = [
     ("not json", -32700, None, "not valid JSON"),
     (b'{"a": "\xff"}', -32700, None, "not valid JSON"),
+    (frame(900, '{"amount":NaN}'), -32700, 900, "NaN is not a JSON number"),
     ("42", -32600, None, "must be an object"),
     ("[]", -32600, None, "batch has 0"),
     ('{"jsonrpc":"2.0","id":{},"method":"ping"}', -32600, None, "id must be"),
