@@ -30,9 +30,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def machine(directory):
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if directory.is_relative_to(mount.mountpoint)
-    ]
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if directory.is_relative_to(mount.mountpoint)]
     pins = "".join((tools.PINS / f"{name}.txt").read_text() for name in ("peers", "mcp-proxy"))
     return {
         "processor": model[1] if model else platform.machine(),
@@ -58,9 +56,7 @@ def describe(row):
 
 def main():
     parser = argparse.ArgumentParser(prog="python3 dev bench", description=__doc__)
-    parser.add_argument(
-        "--quick", action="store_true", help="few samples: a check that it runs, not a result"
-    )
+    parser.add_argument("--quick", action="store_true", help="few samples: a check that it runs, not a result")
     parser.add_argument("--only", nargs="+", action="extend", choices=MEASURES, help="run these measures")
     parser.add_argument("--json", action="store_true", help="print one JSON document at the end")
     options = parser.parse_args()

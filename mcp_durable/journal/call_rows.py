@@ -140,7 +140,9 @@ class CallRows:
     def recent_twin(self, twin: str, since: float) -> Call | None:
         """The latest, even if it was delivered. No index has those, so this looks only at the newest calls."""
         newest = "SELECT seq, record, created_at FROM calls ORDER BY seq DESC LIMIT 1000"
-        query = f"SELECT record FROM ({newest}) AS newest WHERE created_at >= ? AND record LIKE ? ORDER BY seq DESC LIMIT 1"
+        query = (
+            f"SELECT record FROM ({newest}) AS newest WHERE created_at >= ? AND record LIKE ? ORDER BY seq DESC LIMIT 1"
+        )
         rows = self._sql.rows(query, (since, f'%"twin":"{twin}"%'))
         return Call.from_stored(jsontext.loads(rows[0][0])) if rows else None
 
@@ -185,7 +187,9 @@ class CallRows:
     def closed_before(self, id_below: str, moment: float, keyed: float, twinned: float, limit: int) -> list[str]:
         """Ids begin with their time, so `id_below` keeps this off the newer part of the table."""
         old = "closed_at <= ? AND (key IS NULL OR closed_at <= ?) AND (twin IS NULL OR closed_at <= ?)"
-        rows = self._sql.rows(f"SELECT id FROM calls WHERE id < ? AND {old} LIMIT ?", (id_below, moment, keyed, twinned, limit))
+        rows = self._sql.rows(
+            f"SELECT id FROM calls WHERE id < ? AND {old} LIMIT ?", (id_below, moment, keyed, twinned, limit)
+        )
         return [call_id for (call_id,) in rows]
 
     def delete(self, call_id: str) -> None:

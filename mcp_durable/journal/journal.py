@@ -1,6 +1,7 @@
 """Opening the journal, and running work on it."""
 
 import asyncio
+import logging
 import secrets
 import stat
 import time
@@ -13,6 +14,8 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
+
+logger = logging.getLogger(__name__)
 
 _SOON = 0.002
 
@@ -81,16 +84,24 @@ class Journal:
         every later write until one is committed, so no decision is made without it. It must be harmless to repeat.
         """
         repaid: list[Callable[[Tx], object]] = []
+        repaying: list[Callable[[Tx], object]] = []
 
         def run(sql: Sql) -> tuple[T, Iterable[Call]]:
             tx = Tx(sql, self.store, self.key)
             repaid[:] = self._debts
             for debt in repaid:
+                repaying[:] = [debt]
                 debt(tx)
+            repaying.clear()
             return work(tx), tx.changed.values()
 
         def committed(write: asyncio.Future[tuple[T, Iterable[Call]]]) -> None:
             if error := write.exception():
+                if repaying and not isinstance(error, JournalError):
+                    # The fault is in that work, which would fail every write from now on.
+                    logger.error("A record that was owed cannot be written, and is dropped", exc_info=error)
+                    self._debts = [debt for debt in self._debts if debt not in repaying]
+                    error = JournalError("The journal was busy with an earlier record that failed.")
                 if not outcome.done():
                     outcome.set_exception(error)
                 if isinstance(error, JournalError):

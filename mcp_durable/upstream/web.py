@@ -237,14 +237,19 @@ class WebConnection(Connection):
             task.add_done_callback(self._posts.discard)
 
     async def attempt(self, message: JsonObject) -> None:
-        try:
-            async with asyncio.timeout(30):
-                try:
-                    await self.deliver(message)
-                except TokenRenewed:
-                    await self.deliver(message)
-        except (DurableError, *FAULTS) as fault:
-            logger.info("A message was not delivered. %s", self.fault_error(fault, left=False))
+        """A cancel does no harm twice, and matters too much to give up at the first fault."""
+        for pause in (0, 0.2, 1) if message.get("method") == "notifications/cancelled" else (0,):
+            if pause:
+                await asyncio.sleep(pause)
+            try:
+                async with asyncio.timeout(30):
+                    try:
+                        await self.deliver(message)
+                    except TokenRenewed:
+                        await self.deliver(message)
+                return
+            except (DurableError, *FAULTS) as fault:
+                logger.info("A message was not delivered. %s", self.fault_error(fault, left=False))
 
     def released(self, request: Request) -> None:
         task = self._carriers.pop(request.id, None)

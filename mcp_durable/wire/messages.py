@@ -57,9 +57,7 @@ def is_request_id(value: object) -> bool:
 
 
 def too_large(size: int, limits: Limits) -> RpcError:
-    return RpcError(
-        INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size)."
-    )
+    return RpcError(INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size).")
 
 
 def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> Any:

@@ -58,9 +58,7 @@ def run_suite(url, *selection):
         command = [*tools.node_server("conformance"), "server", "--url", url, "-o", output, *selection]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         found = {
-            re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]: json.loads(
-                file.read_bytes()
-            )
+            re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]: json.loads(file.read_bytes())
             for file in Path(output).glob("*/checks.json")
         }
     assert found, done.stdout + done.stderr
@@ -142,9 +140,7 @@ def assert_no_worse(proxy, era, transport, revision, baseline, scenarios):
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_the_upstream_passes_directly(direct, revision):
     found = direct(revision)
-    scenarios = (
-        required(revision) | UNSCORED[revision] | (tasks_scenarios(found) if revision == MODERN else set())
-    )
+    scenarios = required(revision) | UNSCORED[revision] | (tasks_scenarios(found) if revision == MODERN else set())
     assert {scenario: faults(found[scenario]) for scenario in scenarios if faults(found[scenario])} == {}
 
 
@@ -152,9 +148,7 @@ def test_the_upstream_passes_directly(direct, revision):
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_required_scenarios_are_no_worse_through_the_proxy(proxy, direct, revision, era, transport):
-    scenarios = (required(revision) | UNSCORED[revision]) - (
-        BEYOND_LEGACY.keys() if era == "legacy" else set()
-    )
+    scenarios = (required(revision) | UNSCORED[revision]) - (BEYOND_LEGACY.keys() if era == "legacy" else set())
     assert_no_worse(proxy, era, transport, revision, direct(revision), scenarios)
 
 

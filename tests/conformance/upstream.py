@@ -72,9 +72,7 @@ class Task:
     def view(self):
         view = task_view(self.id, "working", self.created, modern=True)
         waiting = {key: question for key, question in self.questions.items() if key not in self.replies}
-        return view | (
-            self.outcome or ({"status": "input_required", "inputRequests": waiting} if waiting else {})
-        )
+        return view | (self.outcome or ({"status": "input_required", "inputRequests": waiting} if waiting else {}))
 
     def cancel(self):
         self.outcome = self.outcome or {"status": "cancelled"}
@@ -131,9 +129,7 @@ class Upstream(Server):
             return tool.act(request)
         task = Task(tool.act, request.arguments)
         self.tasks[task.id] = task
-        raise Answer(
-            result={"resultType": "task", **task_view(task.id, "working", task.created, modern=True)}
-        )
+        raise Answer(result={"resultType": "task", **task_view(task.id, "working", task.created, modern=True)})
 
     def _task(self, request):
         if not declares_tasks(request):

@@ -17,9 +17,7 @@ def _png():
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 8, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        map(chunk, (header, b"IDAT" + zlib.compress(b"\0\0\0\xff"), b"IEND"))
-    )
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, b"IDAT" + zlib.compress(b"\0\0\0\xff"), b"IEND")))
 
 
 def _wav():
@@ -129,9 +127,7 @@ def _needs_sampling(request):
 
 def _asks_what_it_may(request):
     questions = {"sampling": sample("Say hello."), "elicitation": NAME, "roots": ROOTS}
-    return _asks({key: question for key, question in questions.items() if key in request.capabilities})(
-        request
-    )
+    return _asks({key: question for key, question in questions.items() if key in request.capabilities})(request)
 
 
 def _changes(kind):
@@ -204,9 +200,7 @@ _ALL = [
         {"region": {"type": "string", "x-mcp-header": "Region"}},
     ),
     Tool("test_input_required_result_elicitation", _asks_without_state(user_name=NAME)),
-    Tool(
-        "test_input_required_result_sampling", _asks_without_state(capital_question=sample("Name a capital."))
-    ),
+    Tool("test_input_required_result_sampling", _asks_without_state(capital_question=sample("Name a capital."))),
     Tool("test_input_required_result_list_roots", _asks_without_state(client_roots=ROOTS)),
     Tool("test_input_required_result_request_state", _asks({"confirm": CONFIRM}, prefix="state-ok")),
     Tool("test_input_required_result_tampered_state", _asks({"confirm": CONFIRM})),

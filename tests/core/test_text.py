@@ -1,5 +1,6 @@
 """JSON, units and trace context, as text and back."""
 
+import hashlib
 import json
 import math
 from decimal import Decimal
@@ -97,3 +98,10 @@ def test_trace_context():
 )
 def test_a_malformed_traceparent_starts_a_new_trace(traceparent):
     assert tracing.parse(traceparent) is None
+
+
+def test_the_digest_that_journals_hold_never_changes():
+    value = jsontext.loads('{"b": [1.0, 2.5, 1e22, 0.1234567890123456789012], "a": "\\u00e9\\ud800", "c": null}')
+    written = b'{"a":"\\u00e9\\ud800","b":[1,2.5,10000000000000000000000,0.1234567890123456789012],"c":null}'
+    assert jsontext.canonical(value) == written
+    assert jsontext.digest(value, b"key") == hashlib.blake2b(written, key=b"key", digest_size=16).hexdigest()

@@ -77,6 +77,23 @@ async def test_owed_work_is_done_before_any_later_write(journal):
     assert (journal.owes, journal.fault) == (False, None)
 
 
+async def test_owed_work_that_can_never_be_done_does_not_block_the_journal(journal):
+    full = True
+
+    def owed(tx):
+        if full:
+            tx.sql.rows("SELECT * FROM a_table_that_is_not_there")
+        raise KeyError("a bug")
+
+    with pytest.raises(JournalError):
+        await journal.write(owed, owed=True)
+    full = False
+    with pytest.raises(JournalError):
+        await journal.write(count_up)
+    assert await journal.write(count_up) == 1
+    assert not journal.owes
+
+
 async def test_a_read_sees_one_snapshot_and_holds_up_no_write(journal):
     looked, written = threading.Event(), threading.Event()
 

@@ -44,8 +44,7 @@ class Bank(LedgerTasks, Server):
     info = {"name": "bank", "version": "1.0.0"}
     instructions = "Amounts are in cents."
     resources = [
-        {"uri": f"bank://{name}", "name": name, "mimeType": "text/plain", **VENDOR}
-        for name in ("terms", "rates")
+        {"uri": f"bank://{name}", "name": name, "mimeType": "text/plain", **VENDOR} for name in ("terms", "rates")
     ]
     templates = [{"uriTemplate": "bank://charges/{ref}", "name": "charge", **VENDOR}]
     prompts = [
@@ -79,9 +78,7 @@ class Bank(LedgerTasks, Server):
                 "arguments": params.get("arguments") or {},
                 "id": message.get("id"),
             }
-            self.ledger.append(
-                "received", **call, _meta=params.get("_meta") or {}, headers=headers, params=params
-            )
+            self.ledger.append("received", **call, _meta=params.get("_meta") or {}, headers=headers, params=params)
         elif method == "initialize":
             self.ledger.append("initialize", params=params, headers=headers)
         else:

@@ -20,9 +20,7 @@ DECLINED = RpcError(-32000, "The charge was declined")
 def task_view(task_id, status, created, modern):
     """The fields that every answer about a task has, under the names of that era."""
     stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(created))
-    timing = (
-        {"ttlMs": 3_600_000, "pollIntervalMs": 100} if modern else {"ttl": 3_600_000, "pollInterval": 100}
-    )
+    timing = {"ttlMs": 3_600_000, "pollIntervalMs": 100} if modern else {"ttl": 3_600_000, "pollInterval": 100}
     return {"taskId": task_id, "status": status, "createdAt": stamp, "lastUpdatedAt": stamp, **timing}
 
 

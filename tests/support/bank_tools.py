@@ -75,9 +75,7 @@ def balance(bank, request):
     """The sum of the charges that were not refunded."""
     refunded = [effect["arguments"].get("ref") for effect in bank.ledger.effects("refund")]
     charges = [effect["arguments"] for effect in bank.ledger.effects("charge")]
-    return structured(
-        balance=sum(each.get("amount", 0) for each in charges if each.get("ref") not in refunded)
-    )
+    return structured(balance=sum(each.get("amount", 0) for each in charges if each.get("ref") not in refunded))
 
 
 @tool(READ, ref="string")
@@ -131,9 +129,7 @@ def _job(bank, job_id):
     if not (jobs := bank.ledger.entries("job", job=job_id)):
         raise RpcError(-32602, f"No such job: {job_id}")
     arguments = jobs[0]["arguments"]
-    status = (
-        "cancelled" if bank.ledger.entries("cancelled", job=job_id) else gate_status(arguments.get("gate"))
-    )
+    status = "cancelled" if bank.ledger.entries("cancelled", job=job_id) else gate_status(arguments.get("gate"))
     return arguments, "failed" if status == "done" and arguments.get("fail") else status
 
 
@@ -150,9 +146,7 @@ def cancel_job(bank, request):
     job_id = request.arguments.get("job_id")
     arguments, status = _job(bank, job_id)
     if status == "running":
-        bank.ledger.append(
-            "cancelled", tool="start_job", arguments=arguments, job=job_id, reason="cancel_job"
-        )
+        bank.ledger.append("cancelled", tool="start_job", arguments=arguments, job=job_id, reason="cancel_job")
     bank.effect(request)
     return job_status(bank, request)
 

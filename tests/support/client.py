@@ -51,9 +51,7 @@ class Pending:
             raise TimeoutError(f"No answer to request {self.id} in {timeout} s. {self.client.stderr[-3000:]}")
         if self.response is None:
             status = f" (HTTP {self.status})" if self.status else ""
-            raise ConnectionError(
-                f"Request {self.id} ended with no answer{status}. {self.client.stderr[-3000:]}"
-            )
+            raise ConnectionError(f"Request {self.id} ended with no answer{status}. {self.client.stderr[-3000:]}")
         return self.response
 
     def result(self, timeout=TIMEOUT):

@@ -49,9 +49,7 @@ def _check_headers(server, message, headers):
                 wanted.update(protocol.mirrored(tool.get("inputSchema"), params.get("arguments")))
     for name, value in wanted.items():
         with contextlib.suppress(KeyError, ValueError):
-            if protocol.decode_header(headers[name]) == (
-                value if isinstance(value, str) else json.dumps(value)
-            ):
+            if protocol.decode_header(headers[name]) == (value if isinstance(value, str) else json.dumps(value)):
                 continue
         raise RpcError(-32020, f"The {name} header is missing, or differs from the body")
 
@@ -167,9 +165,7 @@ class _Handler(BaseHTTPRequestHandler):
         while True:
             with contextlib.suppress(queue.Empty):
                 return outbox.get(timeout=0.05)
-            if select.select([self.connection], [], [], 0)[0] and not self.connection.recv(
-                1, socket.MSG_PEEK
-            ):
+            if select.select([self.connection], [], [], 0)[0] and not self.connection.recv(1, socket.MSG_PEEK):
                 raise ConnectionResetError
 
     def _start(self, status, headers):
@@ -185,9 +181,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def _open_stream(self, extra=None):
-        self._start(
-            200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **(extra or {})}
-        )
+        self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **(extra or {})})
 
     def _event(self, message):
         self._chunk(f"event: message\ndata: {json.dumps(message)}\n\n")

@@ -89,9 +89,7 @@ class Proxy:
     def __init__(self, directory):
         # The root's name is the marker by which `processes` knows its own.
         self.root = Path(directory).resolve() / f"world-{os.urandom(6).hex()}"
-        self.home, self.workspace, self.user_home = (
-            self.root / name for name in ("home", "workspace", "user")
-        )
+        self.home, self.workspace, self.user_home = (self.root / name for name in ("home", "workspace", "user"))
         self.workspace.mkdir(parents=True)
         self.user_home.mkdir()
         self.catalog = self.root / "catalog.json"
@@ -143,9 +141,7 @@ class Proxy:
         """Start `serve` on stdio and return a `StdioClient`. `options` are those of `Client`."""
         handshake = options.pop("handshake", True)
         place = self._place(args, env, cwd)
-        client = StdioClient(
-            [COMMAND, "serve", *args], revision=revision, handshake=False, **place, **options
-        )
+        client = StdioClient([COMMAND, "serve", *args], revision=revision, handshake=False, **place, **options)
         self.clients.append(client)
         self._children.append(client.process)
         if handshake:
@@ -158,9 +154,7 @@ class Proxy:
         self._place(args, env, None)
         process, log = self.spawn([COMMAND, "serve", "--http", f"127.0.0.1:{port}", *args], env)
         server = HttpProxy(self, process, port, log)
-        eventually(
-            lambda: process.poll() is not None or server.status("/readyz") == 200, 60, log.read_text, 0.1
-        )
+        eventually(lambda: process.poll() is not None or server.status("/readyz") == 200, 60, log.read_text, 0.1)
         assert process.poll() is None, f"serve exited with {process.returncode}: {server.stderr}"
         return server
 
@@ -246,9 +240,7 @@ class Proxy:
         return any(self.root.name in mark for mark in marks)
 
     def _environment(self, changes):
-        return {
-            name: str(value) for name, value in {**self.env, **(changes or {})}.items() if value is not None
-        }
+        return {name: str(value) for name, value in {**self.env, **(changes or {})}.items() if value is not None}
 
     def _place(self, args, env, cwd):
         if not self.catalog.exists():

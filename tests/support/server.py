@@ -19,9 +19,7 @@ LEGACY_ONLY |= {"tasks/result", "tasks/list"}
 MODERN_ONLY = {"server/discover", "subscriptions/listen", "tasks/update"}
 CACHEABLE = {"server/discover", "tools/list", "prompts/list", "resources/list", "resources/read"}
 CACHEABLE |= {"resources/templates/list"}
-CHANGES = {
-    f"notifications/{kind}/list_changed": f"{kind}ListChanged" for kind in ("tools", "prompts", "resources")
-}
+CHANGES = {f"notifications/{kind}/list_changed": f"{kind}ListChanged" for kind in ("tools", "prompts", "resources")}
 
 
 class Cancelled(Exception):
@@ -105,9 +103,7 @@ class Request:
             self.sleep(0.005)
         reply = inbox.get()
         if "error" in reply:
-            raise Answer(
-                result=protocol.text(f"The client refused: {json.dumps(reply['error'])}", isError=True)
-            )
+            raise Answer(result=protocol.text(f"The client refused: {json.dumps(reply['error'])}", isError=True))
         return reply["result"]
 
 
@@ -237,9 +233,7 @@ class Server:
             capabilities["extensions"] = {protocol.TASKS: {}}
         elif self.has_tasks:
             capabilities["tasks"] = {"cancel": {}, "requests": {"tools": {"call": {}}}}
-        return {"capabilities": capabilities} | (
-            {"instructions": self.instructions} if self.instructions else {}
-        )
+        return {"capabilities": capabilities} | ({"instructions": self.instructions} if self.instructions else {})
 
     def _page(self, request, key, items):
         start = int(request.params.get("cursor") or 0)

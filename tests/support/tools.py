@@ -94,9 +94,7 @@ def program(name):
     debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
     if found := shutil.which(name) or next(iter(debian), None):
         return Path(found)
-    return _missing(
-        f"Install {name} (on Debian: apt-get install {'postgresql' if name in POSTGRESQL else name})."
-    )
+    return _missing(f"Install {name} (on Debian: apt-get install {'postgresql' if name in POSTGRESQL else name}).")
 
 
 def _installed(name, pins, install):
