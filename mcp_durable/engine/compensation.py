@@ -19,6 +19,13 @@ from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.transaction import Tx
 
 
+_WHY_NOT = {
+    "undone": "it was already undone ",
+    "under_way": "it is already being undone; ",
+    "not_applied": "it was not applied; ",
+}
+
+
 @dataclass
 class Item:
     """One line of a plan or a report."""
@@ -31,7 +38,7 @@ class Item:
     arguments: JsonObject | None = None
 
     def refusal(self) -> Refusal:
-        why = {"undone": "it was already undone ", "under_way": "it is already being undone; "}.get(self.status, "")
+        why = _WHY_NOT.get(self.status, "")
         return Refusal(f"Call {self.call.id} cannot be compensated: {why}{self.detail}.", code=self.status)
 
     def record(self) -> JsonObject:

@@ -65,6 +65,8 @@ class Journal:
         """Why the latest write failed, until one succeeds."""
         self._debts: list[Callable[[Tx], object]] = []
         self._soon: list[Callable[[Tx], object]] = []
+        self._timer_set = False
+        self._loop = asyncio.get_running_loop()
 
     @classmethod
     async def open(cls, home: Path, settings: Settings) -> "Journal":
@@ -123,7 +125,7 @@ class Journal:
                 self.on_latency(time.monotonic() - started, sync)
 
         started = time.monotonic()
-        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        outcome: asyncio.Future[T] = self._loop.create_future()
         self._catch_up()
         self.store.write(run, sync=sync or self.owes).add_done_callback(committed)
         return outcome
@@ -131,8 +133,13 @@ class Journal:
     def owe_soon(self, work: Callable[[Tx], object]) -> None:
         """Owed work that waits a moment, to share the commit of the next write. It still comes before that write."""
         self._soon.append(work)
-        if len(self._soon) == 1:
-            asyncio.get_running_loop().call_later(_SOON, self._catch_up)
+        if not self._timer_set:
+            self._timer_set = True
+            self._loop.call_later(_SOON, self._time_is_up)
+
+    def _time_is_up(self) -> None:
+        self._timer_set = False
+        self._catch_up()
 
     def _catch_up(self) -> None:
         if self._soon:

@@ -213,14 +213,16 @@ async def test_grandchildren_die_with_the_leader(world):
 
 async def test_close_leaves_no_process_or_descriptor(world):
     me, pool = psutil.Process(), world.pool()
-    before = me.num_fds(), me.children()
+    descriptors, children = me.num_fds(), set(me.children())
     upstream = pool.get(world.script(PIDS, STUBBORN, "time.sleep(600)"), principal="p")
     pool.prestart([world.bank()], "p")
     pids = await pids_of(upstream)
     await asyncio.gather(*(upstream.ask("pids", {}) for _ in range(1000)))
     await pool.close()
     assert not any(map(alive, pids))
-    assert (me.num_fds(), me.children()) == before
+    # What earlier tests left may go meanwhile.
+    assert me.num_fds() <= descriptors
+    assert set(me.children()) <= children
     with pytest.raises(NotSent, match="was stopped"):
         await upstream.ready()
 
