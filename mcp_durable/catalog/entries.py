@@ -143,8 +143,11 @@ def wrapped_identity(name: str | None, entry: ServerEntry) -> str:
 
 
 def _stem(word: str) -> str:
-    last = re.split(r"[/\\]", word.rstrip("/\\"))[-1]
-    return re.sub(r"(?<=.)[@=\[].*|\.(?:exe|cmd|py|[mc]?js|ts|sh)$", "", last)
+    """The last part of a path that says something: `notes/dist/index.js` is `notes`."""
+    *folders, last = re.split(r"[/\\]", word.rstrip("/\\"))
+    last = re.sub(r"(?<=.)[@=\[].*|\.(?:exe|cmd|py|[mc]?js|ts|sh)$", "", last)
+    telling = (each for each in reversed(folders) if each not in ("", ".", "..", "dist", "build", "lib", "src"))
+    return next(telling, last) if last == "index" else last
 
 
 def derived_name(entry: ServerEntry) -> str:

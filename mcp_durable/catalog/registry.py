@@ -18,7 +18,6 @@ _RUNNERS = {
     "docker": ("docker", ("run", "-i", "--rm"), ":"),
     "nuget": ("dnx", ("--yes",), "@"),
 }
-_PUBLIC_REGISTRY = re.compile(r"https://(?:[\w-]+\.)?(?:npmjs|pypi|nuget)\.org(?:/.*)?")
 
 
 def described(data: JsonObject) -> JsonObject | None:
@@ -81,6 +80,11 @@ def _arguments(package: JsonObject, key: str) -> list[str]:
     return words
 
 
+def _is_public(kind: str, base: str) -> bool:
+    """Each kind's public registry goes by the kind's own name."""
+    return re.fullmatch(rf"https://(?:[\w-]+\.)?{kind}(?:js)?\.org(?:/.*)?", base) is not None
+
+
 def _package(package: JsonObject) -> JsonObject:
     kind = str(package.get("registryType") or package.get("registryName"))
     identifier, version = package.get("identifier") or package.get("name"), package.get("version")
@@ -95,7 +99,7 @@ def _package(package: JsonObject) -> JsonObject:
     if runner == "docker":
         host = base.partition("://")[2].strip("/")
         identifier = f"{host}/{identifier}" if host and not identifier.startswith(host) else identifier
-    elif base and not _PUBLIC_REGISTRY.fullmatch(base):  # the public package of that name may be anyone's
+    elif base and not _is_public(kind, base):  # the public package of that name may be anyone's
         raise Unusable("its package is in a private registry. Use `servers add` with a command that names it")
     if version and version != "latest" and not re.search(r".[:@]", identifier.rpartition("/")[2]):
         identifier += f"{joint}{version}"

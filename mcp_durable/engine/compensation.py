@@ -18,7 +18,6 @@ from mcp_durable.engine.verdicts import descendant
 from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.transaction import Tx
 
-
 _WHY_NOT = {
     "undone": "it was already undone ",
     "under_way": "it is already being undone; ",

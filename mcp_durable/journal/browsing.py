@@ -1,5 +1,7 @@
 """Queries for a person who browses a journal of any size. Each reads a bounded number of rows."""
 
+import heapq
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,11 +10,12 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.journal.call_rows import CallFilter, Slot, clause_for, marks, storable
-from mcp_durable.journal.store import Sql
+from mcp_durable.journal.store import Row, Sql
 
 WINDOW = 20_000
 """The most calls that one query looks through for a filter that no index serves."""
 
+_PART_OF_AN_ID = re.compile(r"c_[0-9a-f]+|[0-9a-f]{4,}", re.IGNORECASE)
 _QUEUES = {
     "approval": "state = 'held' AND pause_reason = 'approval'",
     "unknown": "state = 'unknown'",
@@ -44,6 +47,29 @@ def _last_below(sql: Sql, seq: int) -> int:
     return int(sql.rows("SELECT coalesce(max(seq), 0) FROM calls WHERE seq < ?", (seq,))[0][0])
 
 
+def _labels_with(sql: Sql, text: str) -> list[str]:
+    """Hops along the index from each `server/tool` to the next, of which there are few however many calls."""
+    hops = (
+        "WITH RECURSIVE labels (label) AS (SELECT min(label) FROM calls UNION ALL "
+        "SELECT (SELECT min(label) FROM calls WHERE calls.label > labels.label) FROM labels WHERE label IS NOT NULL) "
+        "SELECT label FROM labels WHERE label IS NOT NULL"
+    )
+    return [label for (label,) in sql.rows(hops) if storable(text).lower() in label.lower()]
+
+
+def _page_by_name(sql: Sql, text: str, top: int, limit: int) -> tuple[list[tuple[int, Call]], int | None]:
+    query = "SELECT seq FROM calls WHERE label = ? AND seq <= ? ORDER BY seq DESC LIMIT ?"
+    each_label = (sql.rows(query, (label, top, limit + 1)) for label in _labels_with(sql, text))
+    newest = heapq.nlargest(limit + 1, (seq for rows in each_label for (seq,) in rows))
+    shown = newest[:limit]
+    rows = sql.rows(f"SELECT seq, record FROM calls WHERE seq IN ({marks(shown) or 'NULL'}) ORDER BY seq DESC", shown)
+    return _decoded(rows), shown[-1] if len(newest) > limit else None
+
+
+def _decoded(rows: Sequence[Row]) -> list[tuple[int, Call]]:
+    return [(seq, Call.from_stored(jsontext.loads(record))) for seq, record in rows]
+
+
 def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int, Call]], int | None]:
     """Matching calls with their numbers, newest first, and the `below` that goes on from there, if any are left.
 
@@ -51,6 +77,8 @@ def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int
     """
     test, values = clause_for(wanted)
     top, limit, also = _last_below(sql, stretch.below or 2**62), stretch.limit, stretch.also
+    if wanted.search and wanted == CallFilter(search=wanted.search) and not _PART_OF_AN_ID.fullmatch(wanted.search):
+        return _page_by_name(sql, wanted.search, top, limit)
     indexed = len(wanted.states) < 2 and replace(wanted, states=(), pause_reason=None) == CallFilter()
     floor = 0 if indexed else max(top - stretch.window, 0)
 
@@ -63,7 +91,7 @@ def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int
         numbered = sql.rows(f"SELECT seq FROM calls WHERE id IN ({marks(also)})", [*map(storable, also)])
         if older := [seq for (seq,) in numbered if seq <= floor]:
             rows += select(f"seq IN ({marks(older)})", *older)
-    found = [(seq, Call.from_stored(jsontext.loads(record))) for seq, record in rows[:limit]]
+    found = _decoded(rows[:limit])
     if len(rows) > limit:
         return found, found[-1][0]
     return found, floor + 1 if _last_below(sql, floor + 1) else None

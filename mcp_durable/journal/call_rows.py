@@ -21,6 +21,7 @@ _DERIVED = (
 _FIXED = ("id", "envelope_path", "upstream", "label", "is_read", "created_at")
 _COLUMNS = (*_DERIVED, *_FIXED, "version", "record")
 _INSERT = f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_LONGEST_LABEL = 500  # the column is only for searching, and PostgreSQL limits what an index holds
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 
 
@@ -105,7 +106,8 @@ class CallRows:
         return [Call.from_stored(jsontext.loads(record)) for (record,) in rows]
 
     def insert(self, call: Call) -> None:
-        fixed = (call.id, call.envelope_path, call.upstream, storable(call.label), int(call.is_read), call.created_at)
+        label = storable(call.label)[:_LONGEST_LABEL]
+        fixed = (call.id, call.envelope_path, call.upstream, label, int(call.is_read), call.created_at)
         self._sql.run(_INSERT, (*_derived(call), *fixed, call.version, jsontext.dumps(vars(call))))
 
     def update(self, before: Call, call: Call) -> None:

@@ -141,6 +141,7 @@ def test_identity_outlives_edits_and_links(desk):
         (["env", "TOKEN=hunter22", "uvx", "notes==1.0"], "notes"),
         (["npx", "--token", "hunter22", "notes"], "npx"),
         (["sh", "-c", "notes hunter22"], "sh"),
+        (["node", "/srv/notes/dist/index.js"], "notes"),
     ],
 )
 def test_a_wrapped_command_is_named_without_its_secrets(desk, command, name):

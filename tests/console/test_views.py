@@ -37,14 +37,22 @@ def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store):
             found = await desk.page(wanted, Stretch(limit, below, window=7, also=also))
             return [each["id"] for each in found["calls"]], found["next"]
 
-        for wanted, expected in [(CallFilter(search="BALANCE"), rare), (CallFilter(states=["completed"]), made[::-1])]:
+        narrowed = CallFilter(search="balance", effects=["none"])
+        for wanted, expected in [
+            (CallFilter(search="BALANCE"), rare),
+            (CallFilter(search="bank/"), made[::-1]),
+            (CallFilter(search=made[2][-9:]), [made[2]]),
+            (narrowed, rare),
+            (CallFilter(states=["completed"]), made[::-1]),
+        ]:
             found, below = await page(wanted)
             while below:
                 more, below = await page(wanted, below)
                 found += more
             assert found == expected
-        assert (await page(CallFilter(search="balance"), limit=50))[0] == rare[:1]
-        assert (await page(CallFilter(search="balance"), also=made, limit=50))[0] == rare
+        assert await page(CallFilter(search="balance"), limit=50) == (rare, None)
+        assert (await page(narrowed, limit=50))[0] == rare[:1]
+        assert (await page(narrowed, also=made, limit=50))[0] == rare
         assert await page(CallFilter(search=made[3])) == ([made[3]], None)
         assert await page(CallFilter(search="%"), below=5) == ([], None)
 

@@ -36,6 +36,7 @@ CREATE INDEX calls_by_twin ON calls (twin) WHERE twin IS NOT NULL;
 CREATE INDEX calls_by_worker ON calls (seq, workers) WHERE workers IS NOT NULL;
 CREATE INDEX calls_by_due ON calls (due_at, upstream, owner) WHERE due_at IS NOT NULL;
 CREATE INDEX calls_by_state ON calls (state, seq);
+CREATE INDEX calls_by_label ON calls (label, seq);
 CREATE INDEX calls_in_line ON calls (seq) WHERE pause_reason = 'backpressure';
 CREATE INDEX calls_in_doubt ON calls (state, effect, seq) WHERE state = 'cancelled' AND closed_at IS NULL;
 CREATE INDEX calls_with_payloads ON calls (is_read, closed_at, payload_bytes)
