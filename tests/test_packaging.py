@@ -95,7 +95,7 @@ def test_an_install_from_git_does_the_main_job(source, python, proxy):
     ]
     for words in (["init"], ["add", "."], ["commit", "--message", "A copy"]):
         run(*git, *words, env={**proxy.env, "GIT_CONFIG_SYSTEM": os.devnull})
-    command = install(python, f"mcp-durable @ git+{source.as_uri()}")
+    command = install(python, f"git+{source.as_uri()}")
     shutil.rmtree(source)
     assert_does_the_main_job(command, proxy)
 

@@ -41,6 +41,20 @@ logger = logging.getLogger(__name__)
 _LIFE_SIGN_WAIT = 2.0
 
 
+def _response(ticket: Ticket, how: JsonObject) -> Callable[[Tx], None]:
+    call_id, span_id = ticket.call_id, ticket.span["span_id"]
+    known = ticket.live.call if ticket.live else None
+
+    def note(tx: Tx) -> None:
+        call = tx.calls.get(call_id, known) if call_id else None
+        if call and span_id in call.requests:
+            tx.record(call, event(Kind.RESPONDED, tx.now, span_id=span_id, **how))
+        elif call and how.get("delivered") and not call.delivered:  # a hand-off or a lapsed lease unseated the request
+            tx.record(call, event(Kind.RESPONDED, tx.now, delivered=True))
+
+    return note
+
+
 class Engine:
     def __init__(
         self, worker_id: str, mode: str, home: Path, catalog: Catalog, journal: Journal, pool: Pool, evidence: Evidence
@@ -164,21 +178,15 @@ class Engine:
         if ticket.live:
             ticket.live.poke()
 
+    async def hand_off(self, ticket: Ticket) -> None:
+        """Commit the promise that a call goes on, before it is made. A slow journal does not hold it up for long."""
+        await asyncio.wait([self.journal.write(_response(ticket, {"handed_off": True}), owed=True)], timeout=1)
+
     def responded(self, ticket: Ticket, **how: Any) -> None:
-        """The request was answered: `delivered`, `handed_off`, `error_type`, `error_code`."""
-        call_id, span_id = ticket.call_id, ticket.span["span_id"]
-        known = ticket.live.call if ticket.live else None
-
-        def note(tx: Tx) -> None:
-            call = tx.calls.get(call_id, known) if call_id else None
-            if call and span_id in call.requests:
-                tx.record(call, event(Kind.RESPONDED, tx.now, span_id=span_id, **how))
-            elif call and how.get("delivered") and not call.delivered:  # a lapsed lease unseated the request
-                tx.record(call, event(Kind.RESPONDED, tx.now, delivered=True))
-
+        """The request was answered: `delivered`, `error_type`, `error_code`."""
         reach(CrashPoint.AFTER_RESPONSE)
-        if call_id:
-            self.journal.owe_soon(note)
+        if ticket.call_id:
+            self.journal.owe_soon(_response(ticket, how))
 
     def set_delivered(self, call_id: str, delivered: bool) -> None:
         """For an answer that a task's poll carried, or that a cancel crossed on the wire."""

@@ -206,6 +206,8 @@ class Gateway:
         with suppress(asyncio.CancelledError):  # the client cancelled it
             reply = await self._answer(request)
         request.interruptible = None
+        if reply and reply.handed_off and request.ticket and not request.gone:
+            await self.engine.hand_off(request.ticket)
         if reply is None or request.gone:
             await request.outlet.finish(None)
             written = False
@@ -227,7 +229,6 @@ class Gateway:
             self.engine.responded(
                 request.ticket,
                 delivered=True if reply.delivers else None,
-                handed_off=reply.handed_off or None,
                 error_code=code if isinstance(code, int) else None,
                 error_type=str(code) if isinstance(code, int) else "tool_error" if failed else None,
             )

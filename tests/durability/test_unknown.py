@@ -171,9 +171,9 @@ def test_annotations_count_only_where_they_are_trusted(proxy):
 
 def test_a_handed_off_read_is_retried_by_the_next_worker(proxy):
     gate = proxy.gate()
-    read = call_id(proxy.connect().call("bank__echo", {"text": "t", "gate": gate.path}, BACKGROUND))
-    proxy.ledger.wait_for("received")
-    proxy.kill_all()
+    doomed = proxy.connect(env={"MCP_DURABLE_CRASH_AT": "after_response"})
+    read = call_id(doomed.call("bank__echo", {"text": "t", "gate": gate.path}, BACKGROUND))
+    assert doomed.stdout_closed.wait(10)
     gate.open()
     assert proxy.connect().call("durable_wait", {"call_id": read})["structuredContent"]["text"] == "t"
 
