@@ -126,6 +126,8 @@ class Upstream:
             deadline = min(deadline, (self._starting_since or now) + _PATIENCE_WHEN_DOWN)
         elif timeout is None:
             deadline += 0.1  # so that a start that times out gets to say why
+        # A retry that is already under way may predate the remedy, such as a login, so its failure is not the answer.
+        outdated = self._failure is not None and self._starting_since is not None
         while not (self.up and self.peer):
             self.start()
             self._needed.set()
@@ -133,8 +135,9 @@ class Upstream:
                 raise self._why_down()
             with self.hold():
                 done, _ = await asyncio.wait([self._outcome], timeout=max(deadline - self._loop.time(), 0))
-            if not self.up and (not done or self.supervised):
+            if not self.up and (not done or (self.supervised and not outdated)):
                 raise self._why_down()
+            outdated = False
         return self.peer
 
     def _why_down(self) -> NotSent:
