@@ -40,10 +40,6 @@ class Plan:
     token: str | None = None
 
 
-def limits_of(catalog: Catalog) -> Limits:
-    return Limits(catalog.settings.max_frame_size, catalog.settings.max_frame_depth)
-
-
 def _stamps(catalog: Catalog) -> list[object]:
     def stamp(path: Path) -> object:
         try:
@@ -65,7 +61,7 @@ class Worker:
         pool = Pool(
             home=plan.home,
             workspace=catalog.workspace,
-            limits=limits_of(catalog),
+            limits=Limits.of(catalog.settings),
             listener_for=audience.listener_for,
             ancestry=catalog.ancestry,
             copy_stderr=self._copy_stderr,
@@ -168,7 +164,7 @@ async def serve_stdio(plan: Plan, tether: socket.socket | None) -> None:
         pipes = ClientPipes()
         worker.to_stderr = pipes.write_errors
         worker.report_catalog()
-        server = StdioServer(worker.gateway, pipes, worker.caller, limits_of(catalog))
+        server = StdioServer(worker.gateway, pipes, worker.caller, Limits.of(catalog.settings))
         if tether:
             loop.add_reader(tether, server.end, "its launcher was ended")
         await worker.until_stopped(asyncio.ensure_future(server.ended.wait()))
@@ -205,7 +201,10 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
         worker.report_catalog()
         access = Access(worker.engine.journal, catalog.settings, host, worker.caller)
         console = None if catalog.settings.auth is None else mounted(worker.engine.runtime, access)
-        app, listening = HttpApp(worker.gateway, access, limits_of(catalog), console), listener.bind(host, port)
+        app, listening = (
+            HttpApp(worker.gateway, access, Limits.of(catalog.settings), console),
+            listener.bind(host, port),
+        )
         if catalog.settings.auth is None and not worker.caller.envelope.isolation:
             worker.engine.runtime.pool.prestart(catalog.servers.values(), worker.caller.principal)
         async with listener.serving(app, listening):

@@ -5,9 +5,11 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import get_args
 
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.names import assign_names
+from mcp_durable.catalog.settings import ControlTool
 from mcp_durable.core import patterns
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine import pins
@@ -16,16 +18,13 @@ from mcp_durable.journal.journal import Journal
 from mcp_durable.upstream.contract import ClientProfile
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.supervisor import Upstream
-from mcp_durable.wire import revisions
 
 logger = logging.getLogger(__name__)
 
-CONTROL_TOOLS = ("wait", "calls", "cancel", "resolve", "start", "delegate")
-RESERVED = frozenset(f"durable_{name}" for name in CONTROL_TOOLS)
+RESERVED = frozenset(f"durable_{name}" for name in get_args(ControlTool))
 
 LONGEST_WAIT = 9.5
 _WAIT_WITH_A_COPY = 4.0
-_ASKABLE = frozenset(revisions.QUESTIONS.values())
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Viewpoint:
 
     @cached_property
     def key(self) -> tuple[object, ...]:
-        return self.principal, self.isolation, self.client.modern, _ASKABLE.intersection(self.client.capabilities)
+        return self.principal, self.isolation, self.client.modern, self.client.askable
 
 
 @dataclass

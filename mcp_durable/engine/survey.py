@@ -23,7 +23,7 @@ class _Nobody:
 
 @asynccontextmanager
 async def surveying(catalog: Catalog, journal: Journal, home: Path) -> AsyncIterator[Directory]:
-    limits = Limits(catalog.settings.max_frame_size, catalog.settings.max_frame_depth)
+    limits = Limits.of(catalog.settings)
     pool = Pool(
         home=home,
         workspace=catalog.workspace,

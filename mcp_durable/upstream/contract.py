@@ -8,6 +8,8 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.wire import revisions
 
+_ASKABLE = frozenset(revisions.QUESTIONS.values())
+
 
 class NotSent(DurableError):
     """The upstream is certain not to have taken the request."""
@@ -53,6 +55,11 @@ class ClientProfile:
     @property
     def modern(self) -> bool:
         return self.revision == revisions.MODERN
+
+    @property
+    def askable(self) -> frozenset[str]:
+        """Which of roots, sampling and elicitation it declares."""
+        return _ASKABLE.intersection(self.capabilities)
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,13 @@ from mcp_durable.upstream.connection import Connection
 from mcp_durable.upstream.contract import ClientProfile, Listener, NotSent
 from mcp_durable.upstream.stdio import Site, StdioConnection
 from mcp_durable.upstream.supervisor import Upstream
-from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 
-_ASKABLE = frozenset(revisions.QUESTIONS.values())
 _LEAVING_CHECK = 0.1
 
 
 def _askable(client: ClientProfile | None) -> frozenset[str]:
-    return _ASKABLE.intersection(client.capabilities) if client else frozenset()
+    return client.askable if client else frozenset()
 
 
 def _serves(upstream: Upstream, client: ClientProfile | None) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 
@@ -34,6 +35,10 @@ class RpcError(Exception):
 class Limits:
     size: int = 64 * 2**20
     depth: int = 200
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Limits":
+        return cls(settings.max_frame_size, settings.max_frame_depth)
 
 
 def request(request_id: RequestId, method: str, params: JsonObject | None = None) -> JsonObject:
