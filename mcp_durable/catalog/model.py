@@ -1,6 +1,7 @@
 """A catalog once it is read: no dialect and no variable is left in it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -70,3 +71,9 @@ class Catalog:
     trust: Literal["named", "user", "trusted_workspace", "command_line"] = "named"
     ancestry: str = ""
     """What every child process gets as `MCP_DURABLE_ANCESTORS`: the catalogs served here and above."""
+
+    @cached_property
+    def whereabouts(self) -> JsonObject:
+        """What a checkpoint keeps of it."""
+        trust = "command_line" if self.wrapping else self.trust
+        return {"catalog": [str(path) for path in self.named_files], "cwd": str(self.workspace), "trust": trust}

@@ -1,15 +1,17 @@
 """A call's record. `core.events` is the one place that changes it."""
 
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, Self
+from itertools import compress
+from operator import ne
+from typing import Self
+
+from msgspec import NODEFAULT, Struct, structs
 
 from mcp_durable.core.jsontext import JsonObject, digest
-from mcp_durable.core.rules import EffectClass, Rule, read_rule
-from mcp_durable.core.states import OPEN, STATE_OF, Effect, PauseReason, Phase, State
+from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, read_rule
+from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, PauseReason, Phase, State
 
 
-@dataclass
-class Call:
+class Call(Struct, omit_defaults=True, gc=False):
     """Treated as immutable: events make a changed copy. Its payloads (request, answer) are kept apart."""
 
     id: str
@@ -83,7 +85,7 @@ class Call:
     """The upstream itself answered."""
     answer_digest: str | None = None
     is_error: bool = False
-    requests: dict[str, str] = field(default_factory=dict)
+    requests: dict[str, str] = {}
     """The requests that wait for it: their span ids, and the worker of each."""
     origin: str | None = None
     """The request that began it, or that continues it."""
@@ -124,7 +126,7 @@ class Call:
 
     @property
     def rule(self) -> Rule:
-        return read_rule(self.checkpoint.get("rule", {}))
+        return read_rule(written) if (written := self.checkpoint.get("rule")) else NO_RULE
 
     @property
     def is_read(self) -> bool:
@@ -133,8 +135,7 @@ class Call:
     @property
     def unsettled(self) -> bool:
         """It has ended, and nobody knows or has said whether it took effect."""
-        in_doubt = self.phase in (Phase.UNKNOWN, Phase.CANCELLED) and self.effect is Effect.UNKNOWN
-        return in_doubt and self.verdict is None
+        return self.phase in UNCERTAIN and self.effect is Effect.UNKNOWN and self.verdict is None
 
     @property
     def live_key(self) -> str | None:
@@ -162,23 +163,12 @@ class Call:
 
     def stored(self) -> JsonObject:
         """Without the fields that have their default, so that records stay small and new fields need no migration."""
-        return {name: value for name, value in self.__dict__.items() if value != _DEFAULTS[name]}
-
-    @classmethod
-    def of(cls, **values: Any) -> Self:
-        """Like the constructor, but a field that is left out stays the class's default, so copies are cheap."""
-        call = object.__new__(cls)
-        call.__dict__ = {"requests": {}, **values}
-        return call
-
-    def copy(self, **changes: Any) -> Self:
-        call = object.__new__(type(self))
-        call.__dict__ = {**self.__dict__, **changes}
-        return call
+        values = structs.astuple(self)
+        return dict(compress(zip(self.__struct_fields__, values, strict=True), map(ne, values, _DEFAULTS)))
 
     @classmethod
     def from_stored(cls, stored: JsonObject) -> Self:
-        call = cls.of(**stored)
+        call = cls(**stored)
         call.effect_class = EffectClass(call.effect_class)
         call.phase = Phase(call.phase)
         call.effect = Effect(call.effect)
@@ -186,6 +176,6 @@ class Call:
         return call
 
 
-_DEFAULTS: dict[str, Any] = {
-    each.name: each.default if each.default_factory is MISSING else each.default_factory() for each in fields(Call)
-}
+_DEFAULTS = [
+    each.default if each.default_factory is NODEFAULT else each.default_factory() for each in structs.fields(Call)
+]

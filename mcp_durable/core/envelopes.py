@@ -5,9 +5,11 @@ nothing that an ancestor may not, whatever its own record says.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from mcp_durable.core import conditions, patterns
 from mcp_durable.core.errors import Refusal
@@ -25,6 +27,9 @@ class Standing(StrEnum):
     ENDED = auto()
 
 
+_DEAD = frozenset({Standing.CANCELLED, Standing.ENDED})
+
+
 class EnvelopeEvent(StrEnum):
     ISSUED = "envelope_issued"
     PAUSED = "envelope_paused"
@@ -34,8 +39,7 @@ class EnvelopeEvent(StrEnum):
     ENDED = "envelope_ended"
 
 
-@dataclass
-class Envelope:
+class Envelope(Struct, frozen=True, gc=False):
     id: str
     path: str
     """The ids from the root down to this one, as `/root/child/`."""
@@ -45,7 +49,7 @@ class Envelope:
     created_at: float
     scope: list[Any] = field(default_factory=lambda: ["*"])
     """Permits, as they are written."""
-    budget: JsonObject = field(default_factory=dict)
+    budget: JsonObject = {}
     expires_at: float | None = None
     isolation: str = ""
     """The id of the nearest envelope in the chain that has upstream processes of its own."""
@@ -65,12 +69,6 @@ class Envelope:
     writes: int = 0
     last_twin: str | None = None
     repeats: int = 0
-
-    def copy(self, **changes: Any) -> "Envelope":
-        """`dataclasses.replace`, at a tenth of the cost: every call copies its whole chain."""
-        envelope = object.__new__(Envelope)
-        envelope.__dict__ = {**self.__dict__, **changes}
-        return envelope
 
     @property
     def ids(self) -> list[str]:
@@ -98,7 +96,7 @@ def root(envelope_id: str, principal: str, now: float) -> Envelope:
 def death(chain: Chain, now: float) -> str | None:
     """Why the chain's last envelope is dead for good, if it is."""
     for each in chain:
-        if each.standing in (Standing.CANCELLED, Standing.ENDED):
+        if each.standing in _DEAD:
             return f"envelope {each.id} {'has ended' if each.standing == Standing.ENDED else 'was cancelled'}"
         if each.expires_at is not None and each.expires_at <= now:
             return f"envelope {each.id} expired at {spoken_moment(each.expires_at)}"
@@ -106,7 +104,10 @@ def death(chain: Chain, now: float) -> str | None:
 
 
 def paused(chain: Chain) -> Envelope | None:
-    return next((each for each in chain if each.standing == Standing.PAUSED), None)
+    for each in chain:
+        if each.standing == Standing.PAUSED:
+            return each
+    return None
 
 
 def lists(chain: Chain, name: str) -> bool:
@@ -126,7 +127,8 @@ def out_of_scope(chain: Chain, name: str, arguments: Any) -> str | None:
 
 def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
     return [
-        each.copy(
+        replace(
+            each,
             calls=each.calls + 1,
             cost=round(each.cost + cost, 9),
             last_twin=twin,
@@ -137,7 +139,7 @@ def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
 
 
 def refund(chain: Chain, cost: float) -> list[Envelope]:
-    return [each.copy(calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
+    return [replace(each, calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
 
 
 def overspent(chain: Chain, cost: float, *, admitting: bool) -> str | None:

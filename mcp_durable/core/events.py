@@ -1,7 +1,11 @@
 """Events, and what each does to a call. A record is the fold of its events."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
@@ -9,6 +13,7 @@ from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import (
     NOTES,
     OPEN,
+    UNCERTAIN,
     VERDICTS,
     Effect,
     IllegalEvent,
@@ -19,7 +24,7 @@ from mcp_durable.core.states import (
 )
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     kind: str
     at: float
     data: JsonObject
@@ -27,31 +32,37 @@ class Event(NamedTuple):
 
 
 def event(kind: str, at: float, /, **data: Any) -> Event:
-    return Event(kind, at, {name: value for name, value in data.items() if value is not None})
+    if None in data.values():
+        data = {name: value for name, value in data.items() if value is not None}
+    return Event(kind, at, data)
+
+
+_REFUSALS: dict[Kind, tuple[Callable[[Call], object], str]] = {
+    Kind.INTERRUPTED: (lambda call: call.effect_class is EffectClass.WRITE, "a write is never repeated by the proxy"),
+    Kind.RESENT: (
+        lambda call: call.cancel or not call.rule.idempotency_arg,
+        "it is cancelled, or its upstream takes no key",
+    ),
+    Kind.APPROVED: (lambda call: call.pause_reason is not PauseReason.APPROVAL, "it does not wait for an approval"),
+    **dict.fromkeys(VERDICTS, (lambda call: not call.unsettled, "its outcome is already known")),
+    **dict.fromkeys((Kind.ANSWERED, Kind.ERRORED), (attrgetter("answered"), "it has its answer")),
+    Kind.COMPENSATED: (lambda call: call.effect is not Effect.APPLIED, "it is not applied"),
+}
 
 
 def refusal(call: Call, kind: Kind) -> str | None:
     """Why this event cannot happen now, beyond what the table says."""
-    if kind is Kind.INTERRUPTED and call.effect_class is EffectClass.WRITE:
-        return "a write is never repeated by the proxy"
-    if kind is Kind.RESENT and (call.cancel or not call.rule.idempotency_arg):
-        return "it is cancelled, or its upstream takes no key"
-    if kind is Kind.APPROVED and call.pause_reason is not PauseReason.APPROVAL:
-        return "it does not wait for an approval"
-    if kind in VERDICTS and not call.unsettled:
-        return "its outcome is already known"
-    if kind in (Kind.ANSWERED, Kind.ERRORED) and call.answered:
-        return "it has its answer"
-    if kind is Kind.COMPENSATED and call.effect is not Effect.APPLIED:
-        return "it is not applied"
-    return None
+    if kind not in _REFUSALS:
+        return None
+    applies, why = _REFUSALS[kind]
+    return why if applies(call) else None
 
 
 def apply(before: Call, happened: Event) -> Call:
     """The call after one more event. Raises `IllegalEvent` when that cannot happen to it."""
     kind = happened.kind if isinstance(happened.kind, Kind) else Kind(happened.kind)
-    call = before.copy()
-    call.phase = after(before.phase, kind)
+    call = replace(before)
+    call.phase = phase = after(before.phase, kind)
     call.version += 1
     if kind in NOTES:
         _note(call, kind, happened.data)
@@ -59,13 +70,15 @@ def apply(before: Call, happened: Event) -> Call:
     if why := refusal(before, kind):
         raise IllegalEvent(f"call {before.id} cannot be {kind}: {why}")
     call.updated_at = happened.at
-    if call.phase is not before.phase:
+    if phase is not before.phase:
         _leave_phase(call, happened.at)
-    _move(call, before, kind, happened.at, happened.data)
-    if call.phase is Phase.UNKNOWN and not call.settling:
-        call.reported_unknown = True
-    awaits_ack = call.phase is Phase.CANCELLED and call.terminal_ack is None
-    if not (call.open or call.due_at or awaits_ack):
+    if before.version:  # `accepted` carries the record itself
+        _move(call, before, kind, happened.at, happened.data)
+    awaits_ack = False
+    if phase in UNCERTAIN:
+        awaits_ack = phase is Phase.CANCELLED and call.terminal_ack is None
+        call.reported_unknown |= phase is Phase.UNKNOWN and not call.settling
+    if not (phase in OPEN or call.due_at or awaits_ack):
         call.owner = None
     return call
 
@@ -186,7 +199,8 @@ def _note(call: Call, kind: Kind, data: JsonObject) -> None:
                 call.origin, call.unattended = data["span_id"], False
         case Kind.RESPONDED | Kind.LEFT:
             span_id = data.get("span_id")
-            call.requests = {span: worker for span, worker in call.requests.items() if span != span_id}
+            call.requests = call.requests.copy()
+            call.requests.pop(span_id or "", None)
             call.delivered = call.delivered or data.get("delivered", False)
             call.timed_out_after = data.get("timed_out_after", call.timed_out_after)
             call.handed_off = call.handed_off or data.get("handed_off", False)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
@@ -38,8 +39,7 @@ class Outage(NamedTuple):
     message: str
 
 
-@dataclass
-class Situation:
+class Situation(Struct):
     now: float
     chain: Chain
     arguments: Any

@@ -13,6 +13,7 @@ from typing import Any, TypeGuard
 import msgspec
 
 JsonObject = dict[str, Any]
+OBJECT_OR_NULL = (dict, type(None))
 
 # The C encoder cannot emit raw text, so a Decimal travels as a string that no peer can forge.
 _MARK = secrets.token_hex(16)
@@ -33,20 +34,24 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")
 
 
-def _mark_decimal(value: object) -> str:
+def _plain(value: object) -> object:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
     if isinstance(value, Decimal):
         return f"{_MARK}{value}{_MARK}"
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
 def _encoder(**options: Any) -> json.JSONEncoder:
-    return json.JSONEncoder(default=_mark_decimal, check_circular=False, **options)
+    return json.JSONEncoder(default=_plain, check_circular=False, **options)
 
 
 _decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
 _decode_strictly = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_constant).decode
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
+_refuse_fractions = msgspec.json.Decoder(float_hook=int).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
+_fast_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -96,6 +101,13 @@ def canonical(value: Any) -> bytes:
 
     Journals hold digests of this, so it must never change.
     """
+    try:
+        data = _fast_sorted(value)
+        if data.isascii() and 0x7F not in data:  # the two encoders differ in these, and in fractions
+            _refuse_fractions(data)
+            return data
+    except (msgspec.MsgspecError, ValueError, TypeError):
+        pass
     text = _sorted(value)
     return _unmark(_sorted(_whole_numbers(value)) if ".0" in text or "e+" in text else text).encode()
 

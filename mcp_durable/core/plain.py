@@ -8,6 +8,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\
 
 TOKEN_PREFIX = "mcpd_"
 _TOKEN = TOKEN_PREFIX + "[0-9a-f]{64}"
+_PREFIX_BYTES, _TOKEN_BYTES = TOKEN_PREFIX.encode(), re.compile(_TOKEN.encode())
 
 
 def printable(text: str, *, keep: str = "") -> str:
@@ -23,7 +24,7 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 
 def without_tokens(data: bytes) -> bytes:
     """An agent may well echo the envelope token that it was handed."""
-    return re.sub(_TOKEN.encode(), b"***", data)
+    return _TOKEN_BYTES.sub(b"***", data) if _PREFIX_BYTES in data else data
 
 
 def counted(count: int, noun: str) -> str:

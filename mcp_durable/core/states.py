@@ -175,6 +175,8 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
 }
 
 OPEN = frozenset({Phase.NEW, Phase.QUEUED, Phase.RUNNING, Phase.PARKED})
+UNCERTAIN = frozenset({Phase.UNKNOWN, Phase.CANCELLED})
+"""A call can end in these with no word from its upstream."""
 VERDICTS = (Kind.APPLIED, Kind.NOT_APPLIED, Kind.RUN_AGAIN)
 STATE_OF = {phase: State.HELD if phase in OPEN - {Phase.RUNNING} else State(phase) for phase in Phase}
 
@@ -183,10 +185,11 @@ class IllegalEvent(Exception):
     """A bug, or a journal that was edited: the rules never ask for this."""
 
 
+_NEXT = {phase: row if phase is Phase.NEW else row | dict.fromkeys(NOTES, phase) for phase, row in TRANSITIONS.items()}
+
+
 def after(phase: Phase, kind: Kind) -> Phase:
-    if kind in NOTES and phase is not Phase.NEW:
-        return phase
     try:
-        return TRANSITIONS[phase][kind]
+        return _NEXT[phase][kind]
     except KeyError:
         raise IllegalEvent(f"a call that is {phase} cannot be {kind}") from None

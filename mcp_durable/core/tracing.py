@@ -1,13 +1,14 @@
 """W3C trace context."""
 
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 _HEADER_TEXT = re.compile(r"[\x20-\x7e]{1,8192}")
 
 
-class TraceContext(NamedTuple):
+class TraceContext(Struct, frozen=True):
     trace_id: str
     span_id: str
     sampled: bool = True

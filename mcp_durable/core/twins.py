@@ -6,10 +6,11 @@ from enum import Enum, auto
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import Effect, Phase
+from mcp_durable.core.states import OPEN, UNCERTAIN, Effect, Phase
 from mcp_durable.core.units import MINUTE
 
 CANCEL_WINDOW = 10 * MINUTE
+_UNFINISHED = OPEN | {Phase.UNKNOWN}
 
 
 class Action(Enum):
@@ -42,7 +43,7 @@ def matters(call: Call) -> bool:
     """Whether a later twin could be stopped by this call. The journal indexes no others."""
     if call.compensates:
         return False
-    if call.open or call.phase is Phase.UNKNOWN:
+    if call.phase in _UNFINISHED:
         return True
     if call.checkpoint.get("rule", {}).get("dedupe") == "always":
         return call.answered or call.effect is not Effect.NONE
@@ -53,7 +54,7 @@ def matters(call: Call) -> bool:
 
 def attendant(call: Call) -> str | None:
     """The worker whose request still waits for its own call. A twin on that worker is a deliberate repeat."""
-    if call.unattended or call.origin is None or call.phase in (Phase.UNKNOWN, Phase.CANCELLED):
+    if call.unattended or call.origin is None or call.phase in UNCERTAIN:
         return None
     return call.requests.get(call.origin)
 

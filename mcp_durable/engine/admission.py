@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import envelopes, jsontext, twins
@@ -22,8 +24,7 @@ from mcp_durable.engine.live import Ticket
 from mcp_durable.journal.transaction import Tx
 
 
-@dataclass
-class Draft:
+class Draft(Struct):
     """A call before it is accepted."""
 
     call: Call
@@ -31,7 +32,8 @@ class Draft:
     rule: Rule
     detached: bool = False
     upstream_up: bool = False
-    body: bytes = field(init=False)
+    body: bytes = b""
+    """The request as it is stored."""
 
     def __post_init__(self) -> None:
         self.body = jsontext.encode(self.request)
@@ -41,8 +43,7 @@ class Draft:
         return self.request.get("arguments") or {}
 
 
-@dataclass
-class Admission:
+class Admission(Struct):
     action: Action
     call: Call
     """The new call, or the earlier one that stands in its way or in its place."""
@@ -51,8 +52,7 @@ class Admission:
     conflict: bool = False
 
 
-@dataclass
-class Doubt:
+class Doubt(Struct):
     """No decision yet: these workers were pinged, and must show life first."""
 
     pings: dict[str, int]
@@ -84,7 +84,7 @@ def accept(
     tx: Tx, draft: Draft, chain: Chain, settings: Settings, seated: tuple[Ticket, str] | None = None
 ) -> tuple[Call, Permission | None]:
     """Record a new call. `seated` is its request and this worker; without one it waits for any worker."""
-    call = draft.call.copy(created_at=tx.now, checkpoint={**draft.call.checkpoint, "epoch": chain[-1].epoch})
+    call = replace(draft.call, created_at=tx.now, checkpoint={**draft.call.checkpoint, "epoch": chain[-1].epoch})
     call.seal = call.seal_with(ids.payload_digest(draft.body, tx.key), tx.key)
     if seated:
         call.owner, call.fence = seated[1], 1

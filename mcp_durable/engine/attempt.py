@@ -17,7 +17,7 @@ from mcp_durable.engine.checkpoint import Permission
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.flight import Flight
 from mcp_durable.engine.live import Live
-from mcp_durable.engine.outbound import call_params, facts_of, viewpoint_of
+from mcp_durable.engine.outbound import call_params, client_of, facts_of
 from mcp_durable.engine.outcomes import Answer
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.journal.store import JournalError
@@ -40,9 +40,10 @@ def following_tasks(client: ClientProfile) -> ClientProfile:
 
 def send(upstream: Upstream, definition: JsonObject, live: Live, permission: Permission, flight: Flight) -> Exchange:
     call, peer = live.call, upstream.peer
-    params, client = call_params(call, permission, live.relayed_meta), viewpoint_of(call).client
+    params, client = call_params(call, permission, live.relayed_meta), None
     detached = call.checkpoint["client"].get("detached")
     if peer and peer.modern:
+        client = client_of(call)
         # A modern client that waits, and does not declare tasks, gets what it would get directly.
         if (detached or not client.modern) and revisions.TASKS_EXTENSION in object_at(peer.capabilities, "extensions"):
             client = following_tasks(client)
@@ -69,7 +70,7 @@ def interpret(
     result = object_at(message, "result")
     if result.get("resultType") == "input_required":
         return lambda tx: outcomes.record_questions(tx, known, permission, result)
-    if task := _task_of(result):
+    if ("task" in result or "taskId" in result) and (task := _task_of(result)):
         return lambda tx: outcomes.record_job(tx, known, task, _TASK_TIMEOUT, 0.05)
     answer = Answer.of(message, runtime.journal.key)
     if "job" in known.checkpoint["rule"] and not answer.is_error and (job := known.rule.job):

@@ -31,15 +31,15 @@ class Caller:
     def envelope(self) -> Envelope:
         return self.chain[-1]
 
-    @property
+    @cached_property
     def principal(self) -> str:
         return self.envelope.principal
 
-    @property
+    @cached_property
     def delegated(self) -> bool:
         return len(self.chain) > 1
 
-    @property
+    @cached_property
     def local(self) -> bool:
         """This machine's user, acting with all of their own authority."""
         return not self.delegated and self.principal.startswith("local:")

@@ -1,6 +1,6 @@
 """Changing a call, with everything that must follow in the same transaction."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from mcp_durable.core import envelopes, gate
 from mcp_durable.core.calls import Call
@@ -78,9 +78,9 @@ def cancel_envelope(
             continue
         each = replace(each, epoch=each.epoch + 1)
         if each.parent_id is None:
-            each.retry_at = each.retry_at if retry_after is None else tx.now + retry_after
+            each = replace(each, retry_at=each.retry_at if retry_after is None else tx.now + retry_after)
         else:
-            each.standing, each.ended_at = Standing.CANCELLED, tx.now
+            each = replace(each, standing=Standing.CANCELLED, ended_at=tx.now)
         note_envelope(tx, each, EnvelopeEvent.CANCELLED, by=by, reason=reason, retry_after=retry_after, top=envelope.id)
     reason = reason or f"envelope {envelope.id} was cancelled"
     return _cancel_within(tx, envelope, [State.HELD, State.RUNNING, State.UNKNOWN], by, reason)
@@ -113,8 +113,10 @@ def calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
     """`None` when it is the call's turn; otherwise how many others are already held in line."""
     if _waits_for_predecessor(tx, call):
         return 0
-    top = next((each for each in chain if "max_outstanding" in each.budget), None)
-    if top is None:
+    for top in chain:
+        if "max_outstanding" in top.budget:
+            break
+    else:
         return None
     contenders = tx.calls.open_within(top.path)
     own = Contender(call.id, call.envelope_path, Phase.QUEUED, None)

@@ -1,6 +1,7 @@
 """The step that lets a call leave: the gate, and then the `sent` event, in one transaction."""
 
-from dataclasses import dataclass
+from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_durable.core import gate, jsontext
 from mcp_durable.core.calls import Call
@@ -15,8 +16,7 @@ from mcp_durable.engine.changes import end_envelope
 from mcp_durable.journal.transaction import Tx
 
 
-@dataclass
-class Permission:
+class Permission(Struct):
     """Leave to make one attempt. Only the task that committed it ever holds it."""
 
     span_id: str
@@ -55,13 +55,8 @@ def pass_gate(
     if not call.is_read:
         tx.calls.note_write(call)
         if not call.attempts:
-            chain = [each.copy(writes=each.writes + 1) for each in chain]
-    sent = event(
-        Kind.SENT,
-        tx.now,
-        span_id=permission.span_id,
-        bytes=size,
-        effect_cursor=chain[-1].writes,
-        child_envelope=permission.envelope.id if grant else None,
-    )
-    return sent, permission, chain
+            chain = [replace(each, writes=each.writes + 1) for each in chain]
+    sent = {"span_id": permission.span_id, "bytes": size, "effect_cursor": chain[-1].writes}
+    if grant:
+        sent["child_envelope"] = permission.envelope.id
+    return Event(Kind.SENT, tx.now, sent), permission, chain

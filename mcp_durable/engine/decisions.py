@@ -1,5 +1,7 @@
 """What an operator decides about a held call."""
 
+from msgspec.structs import replace
+
 from mcp_durable.core import gate, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
@@ -72,6 +74,6 @@ def resume(tx: Tx, call: Call, by: str) -> Call:
     seal = None
     if call.pause_reason is PauseReason.TOOL_CHANGED:
         body = _require_intact(tx, call)
-        accepted = call.copy(checkpoint={**call.checkpoint, **(call.changed or {})})
+        accepted = replace(call, checkpoint={**call.checkpoint, **(call.changed or {})})
         seal = accepted.seal_with(ids.payload_digest(body, tx.key), tx.key)
     return change(tx, call, event(Kind.RESUMED, tx.now, by=by, seal=seal))

@@ -1,6 +1,6 @@
 """Issuing envelopes and steering them."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
@@ -19,11 +19,13 @@ from mcp_durable.journal.transaction import Tx
 def issue(tx: Tx, chain: Chain, grant: Grant, *, by: str, for_call: Call | None = None) -> tuple[Envelope, str]:
     """A child of the chain's last envelope, and its token, which is not stored."""
     delegatee = grant.to or (for_call.label if for_call else "delegate")
-    child = envelopes.child(chain, grant, ids.new_id("e"), delegatee, tx.now)
     token = ids.new_token()
-    child.token_digest = ids.token_digest(token)
-    child.tool_call_id = for_call.id if for_call else None
-    child.trace = for_call.trace if for_call else chain[-1].trace
+    child = replace(
+        envelopes.child(chain, grant, ids.new_id("e"), delegatee, tx.now),
+        token_digest=ids.token_digest(token),
+        tool_call_id=for_call.id if for_call else None,
+        trace=for_call.trace if for_call else chain[-1].trace,
+    )
     tx.envelopes.insert(child)
     tx.append(
         child.id, event(EnvelopeEvent.ISSUED, tx.now, by=by, epoch=child.epoch, budget=child.budget, effect_cursor=0)

@@ -4,8 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import get_args
+
+from msgspec import Struct
 
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.names import assign_names
@@ -27,15 +29,14 @@ LONGEST_WAIT = 9.5
 _WAIT_WITH_A_COPY = 4.0
 
 
-@dataclass(frozen=True)
-class Viewpoint:
+class Viewpoint(Struct, frozen=True):
     """Whatever decides which upstream processes serve a request."""
 
     principal: str
     isolation: str
     client: ClientProfile
 
-    @cached_property
+    @property
     def key(self) -> tuple[object, ...]:
         return self.principal, self.isolation, self.client.modern, self.client.askable
 

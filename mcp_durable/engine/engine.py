@@ -86,52 +86,54 @@ class Engine:
     ) -> Admission:
         """Admit a call, or seat the request beside the earlier call that it repeats.
 
-        Do not cancel this: the commit would go on, and nobody would send the call. Raises `BadToken`, and
-        `JournalError` when nothing was sent because nothing could be recorded.
+        Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
-        draft = intake.draft(self.runtime, tool, params, wishes, ticket)
-        reach(CrashPoint.BEFORE_CHECKPOINT)
-        decided = await self._admit(draft, ticket, None)
-        while isinstance(decided, Doubt):
-            decided = await self._admit(draft, ticket, await self._silent_among(decided.pings))
-        if ticket.call_id is None:
-            return decided
-        live = self._attach(ticket, decided.call)
-        if decided.action is Action.RUN:
-            reach(CrashPoint.AFTER_CHECKPOINT)
-            live.relayed_meta, live.request = relayed, draft.request if draft.rule.record == "digests" else None
-            if decided.permission:
-                target = tool.shelf.upstream, tool.definition
-                self._runners.start(
-                    live, partial(attempt, self.runtime, live, decided.call, decided.permission, *target)
-                )
-            elif decided.call.due_at and decided.call.due_at <= decided.call.updated_at:
-                self._runners.start(live)
-        return decided
-
-    async def _admit(self, draft: Draft, ticket: Ticket, silent: Collection[str] | None) -> Admission | Doubt:
         runtime = self.runtime
+        draft = intake.draft(runtime, tool, params, wishes, ticket)
         made: list[Permission] = []
+        silent: Collection[str] | None = None
 
         def admit(tx: Tx) -> Admission | Doubt:
             runtime.enrol(tx)
             decided = admission.admit(tx, draft, ticket, runtime.id, runtime.settings, silent)
             if isinstance(decided, Admission):
-                made.extend(filter(None, [decided.permission]))
-                if decided.action is Action.BLOCK and ticket.call_id:
+                if decided.permission:
+                    made.append(decided.permission)
+                elif decided.action is Action.BLOCK and ticket.call_id:
                     decided.call = settling.try_again(tx, decided.call, runtime.settings.twin_window)
             return decided
 
-        try:
-            return await self.journal.write(admit, sync=not draft.call.is_read)
-        except JournalError as error:
-            if ticket.call_id:
-                undo = partial(
-                    outcomes.abandon, call_id=draft.call.id, permissions=made, why=error.message, retry=False
-                )
-                self.journal.write(undo, owed=True)
-                self.responded(ticket, error_type=error.code)
-            raise
+        start = partial(self._start, tool, draft, ticket, relayed)
+        reach(CrashPoint.BEFORE_CHECKPOINT)
+        while True:
+            try:
+                decided = await self.journal.write(admit, sync=not draft.call.is_read, then=start)
+            except JournalError as error:
+                if ticket.call_id:
+                    undo = partial(
+                        outcomes.abandon, call_id=draft.call.id, permissions=made, why=error.message, retry=False
+                    )
+                    self.journal.write(undo, owed=True)
+                    self.responded(ticket, error_type=error.code)
+                raise
+            if isinstance(decided, Admission):
+                return decided
+            silent = await self._silent_among(decided.pings)
+
+    def _start(self, tool: Tool, draft: Draft, ticket: Ticket, relayed: JsonObject, decided: Admission | Doubt) -> None:
+        """Straight from the commit, so that the upstream is at work while the request settles down to wait."""
+        if isinstance(decided, Doubt) or ticket.call_id is None:
+            return
+        call = decided.call
+        live = self._attach(ticket, call)
+        if decided.action is Action.RUN:
+            reach(CrashPoint.AFTER_CHECKPOINT)
+            live.relayed_meta, live.request = relayed, draft.request if draft.rule.record == "digests" else None
+            if decided.permission:
+                target = tool.shelf.upstream, tool.definition
+                self._runners.start(live, partial(attempt, self.runtime, live, call, decided.permission, *target))
+            elif call.due_at and call.due_at <= call.updated_at:
+                self._runners.start(live)
 
     async def _silent_among(self, pings: dict[str, int]) -> set[str]:
         def unanswered(tx: Tx) -> set[str]:

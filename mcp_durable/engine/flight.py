@@ -36,6 +36,7 @@ class Flight:
         self._known = known
         self._questions: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
         self._asked = 0
+        self._waiting: asyncio.Future[None] | None = None
         self.progress: float | None = None
 
     def notified(self, method: str, params: JsonObject) -> None:
@@ -83,10 +84,19 @@ class Flight:
 
         await self._runtime.journal.write(cancel, sync=True)
 
+    def _wait(self, timeout: float | None) -> asyncio.Future[None]:
+        """For a change of the call, or for the answer, which is no news to others until it is recorded."""
+        self._waiting = self._live.wait(timeout)
+        return self._waiting
+
+    def _wake(self, _: object) -> None:
+        if self._waiting is not None and not self._waiting.done():
+            self._waiting.set_result(None)
+
     async def answer_of(self, exchange: Exchange) -> JsonObject:
         """Wait for the answer. Raises `NotSent`, or `AnswerLost`, also when a cancel has gone unanswered."""
         live, answer = self._live, exchange.answer
-        answer.add_done_callback(live.poke)
+        answer.add_done_callback(self._wake)
         deadline, round_seen = self._known.rule.deadline, self._known.round
         # Monotonic time, so that a laptop's sleep does not count.
         ran, alone = self._known.running_time, 0.0
@@ -108,17 +118,17 @@ class Flight:
                     await self._pass_replies_on()
                     round_seen = call.round
                 elif left is None or left > 0:
-                    await live.wait(left)
+                    await self._wait(left)
                 elif call.phase is Phase.RUNNING:
                     limit = spoken_duration(UNATTENDED_DEADLINE if deadline is None else deadline)
                     await self._cancel(f"its deadline of {limit} passed")
-                    await live.wait(0.05)
+                    await self._wait(0.05)
                 else:
                     await self._runtime.journal.write(lambda tx: release.let_time_pass(tx, self._known))
-                    await live.wait(0.05)
+                    await self._wait(0.05)
             except JournalError:
-                await live.wait(1)
-            if call.phase is Phase.RUNNING:
+                await self._wait(1)
+            if not answer.done() and call.phase is Phase.RUNNING:
                 ran += time.monotonic() - began
                 alone += 0 if call.requests else time.monotonic() - began
         return answer.result()
@@ -147,4 +157,4 @@ class Flight:
             most = _LATE_WHEN_DRAINING if self._runtime.draining and not patient else seconds
             if (left := began + most - time.monotonic()) <= 0:
                 return
-            await self._live.wait(left)
+            await self._wait(left)

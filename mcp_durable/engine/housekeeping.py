@@ -57,8 +57,9 @@ class Housekeeping:
 
     def noticed(self, calls: Iterable[Call]) -> None:
         """One of this process's commits may have made work due before the next round."""
-        if any(call.due_at and call.due_at < time.time() + 2 * _ROUND for call in calls):
-            self._wake.set()
+        for call in calls:
+            if call.due_at and call.due_at < time.time() + 2 * _ROUND:
+                self._wake.set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -1,8 +1,8 @@
 """From a client's request to the draft of a call, and to the request's own span."""
 
 import time
-from dataclasses import dataclass
-from typing import Any
+
+from msgspec import Struct
 
 from mcp_durable.core import jsontext, meta, tracing
 from mcp_durable.core.calls import Call
@@ -38,8 +38,7 @@ class BadRequest(DurableError):
     code = "bad_request"
 
 
-@dataclass
-class Wishes:
+class Wishes(Struct):
     """What a request asks of the proxy itself."""
 
     key: str | None = None
@@ -49,6 +48,8 @@ class Wishes:
 
     @classmethod
     def of(cls, params: JsonObject) -> "Wishes":
+        if "_meta" not in params and "idempotencyKey" not in params:
+            return cls()
         given = object_at(params, "_meta")
         keys = (given.get(meta.IDEMPOTENCY_KEY), params.get("idempotencyKey"), given.get(meta.UNOFFICIAL_KEY))
         key, background = next((each for each in keys if each is not None), None), given.get(meta.BACKGROUND, False)
@@ -74,9 +75,7 @@ def forwarded_meta(given: JsonObject) -> JsonObject:
     }
 
 
-def request_span(
-    evidence: Evidence, caller: Caller, sent: TraceContext | None, *, link: bool, **facts: Any
-) -> JsonObject:
+def request_span(evidence: Evidence, caller: Caller, sent: TraceContext | None, *, link: bool) -> JsonObject:
     """A delegate's requests belong under the call that delegated, whatever context they bring."""
     parent, above = None if link else sent, caller.envelope.trace
     if above and (sent is None or sent.trace_id != above["trace_id"]):
@@ -84,47 +83,51 @@ def request_span(
     elif above:
         parent = sent
     trace_id = parent.trace_id if parent else ids.trace_id()
-    span = {"span_id": ids.span_id(), "trace_id": trace_id, "sampled": evidence.sampled(trace_id, parent)}
+    sampled = evidence.sampler.sampled(trace_id, parent)
+    span = {"span_id": ids.span_id(), "trace_id": trace_id, "sampled": sampled, "started_at": time.time()}
     if parent:
         span |= {"parent_span_id": parent.span_id, "tracestate": parent.tracestate}
     if sent and sent is not parent:
         span["link"] = {"trace_id": sent.trace_id, "span_id": sent.span_id}
-    return {**span, "sink": evidence.sink, "started_at": time.time(), **facts}
+    if evidence.sink:
+        span["sink"] = evidence.sink
+    return span
 
 
-def draft(runtime: Runtime, tool: Tool, params: JsonObject, wishes: Wishes, ticket: Ticket) -> Draft:
-    secret, catalog, entry, envelope = runtime.journal.key, runtime.catalog, tool.entry, ticket.caller.envelope
+def _request(tool: Tool, params: JsonObject) -> JsonObject:
+    """What is stored of the params, and sent."""
     request = {name: value for name, value in params.items() if name not in _NOT_FORWARDED}
     if request.get("arguments"):
         request["arguments"] = tool.sanitized.restore(request["arguments"])
-    if given := forwarded_meta(object_at(params, "_meta")):
+    if "_meta" in params and (given := forwarded_meta(object_at(params, "_meta"))):
         if "baggage" in given and not tracing.header_text(given["baggage"]):
             del given["baggage"]
         request["_meta"] = given
+    return request
+
+
+def draft(runtime: Runtime, tool: Tool, params: JsonObject, wishes: Wishes, ticket: Ticket) -> Draft:
+    secret, catalog, envelope = runtime.journal.key, runtime.directory.catalog, ticket.caller.envelope
+    upstream, profile, span = tool.shelf.upstream, ticket.client, ticket.span
+    entry, request = upstream.entry, _request(tool, params)
     arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
-    client = {
-        "revision": ticket.client.revision,
-        "capabilities": ticket.client.capabilities,
-        "name": ticket.client.name,
-    }
+    client: JsonObject = {"revision": profile.revision, "capabilities": profile.capabilities, "name": profile.name}
     detached = wishes.background or wishes.not_before is not None
-    checkpoint = {
-        "tool": tool.digest,
-        "entry": tool.shelf.entry_digest,
-        "rule": tool.written_rule,
-        "client": {**client, "detached": True} if detached or wishes.task else client,
-        "catalog": [str(path) for path in catalog.named_files],
-        "cwd": str(catalog.workspace),
-        "transport": entry.transport,
-        "trust": "command_line" if catalog.wrapping else catalog.trust,
-        "credentials": list(entry.credential_origin),
-        "isolation": envelope.isolation,
-    }
+    if detached or wishes.task:
+        client["detached"] = True
+    checkpoint = {**tool.checkpoint, **catalog.whereabouts, "client": client, "isolation": envelope.isolation}
     if catalog.settings.webhooks:
         checkpoint["webhooks"] = [jsontext.digest(each.url, secret) for each in catalog.settings.webhooks]
-    span = ticket.span
-    trace = {name: span[name] for name in ("trace_id", "sampled", "tracestate", "sink") if span.get(name) is not None}
-    call = Call.of(
+    trace = {
+        "trace_id": span["trace_id"],
+        "sampled": span["sampled"],
+        "span_id": ids.span_id(),
+        "parent_span_id": span["span_id"],
+    }
+    for name in ("tracestate", "sink"):
+        if span.get(name) is not None:
+            trace[name] = span[name]
+    call = Call(
         id=ids.new_id("c"),
         principal=envelope.principal,
         envelope_path=envelope.path,
@@ -135,10 +138,10 @@ def draft(runtime: Runtime, tool: Tool, params: JsonObject, wishes: Wishes, tick
         twin=jsontext.digest([envelope.principal, entry.identity, tool.name, arguments_digest], secret),
         arguments_digest=arguments_digest,
         checkpoint=checkpoint,
-        trace={**trace, "span_id": ids.span_id(), "parent_span_id": span["span_id"]},
+        trace=trace,
         created_at=0,
         key=wishes.key and jsontext.digest([envelope.id, wishes.key], secret),
         not_before=wishes.not_before,
         cost=tool.rule.cost,
     )
-    return Draft(call, request, tool.rule, detached, upstream_up=tool.shelf.fresh and tool.shelf.upstream.up)
+    return Draft(call, request, tool.rule, detached, upstream_up=tool.shelf.fresh and upstream.up)

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
@@ -41,8 +42,7 @@ class Departure(NamedTuple):
     """The cancel is only a closed stream, which a key or a rule outlasts."""
 
 
-@dataclass(eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """One request that waits for a call."""
 
     caller: Caller
@@ -60,7 +60,8 @@ class Ticket:
 class Signal:
     """Wakes everyone who waits; each then looks again at what it waits for."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = loop or asyncio.get_running_loop()
         self._waiting: list[asyncio.Future[None]] = []
 
     def poke(self, _: object = None) -> None:
@@ -69,21 +70,18 @@ class Signal:
             if not future.done():
                 future.set_result(None)
 
-    async def wait(self, timeout: float | None = None) -> None:
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[None] = loop.create_future()
+    def wait(self, timeout: float | None = None) -> asyncio.Future[None]:
+        future: asyncio.Future[None] = self._loop.create_future()
         self._waiting.append(future)
-        timer = None if timeout is None else loop.call_later(timeout, self.poke)
-        try:
-            await future
-        finally:
-            if timer:
-                timer.cancel()
+        if timeout is not None:
+            timer = self._loop.call_later(timeout, self.poke)
+            future.add_done_callback(lambda _: timer.cancel())
+        return future
 
 
 class Live(Signal):
-    def __init__(self, call: Call) -> None:
-        super().__init__()
+    def __init__(self, call: Call, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop)
         self.call = call
         self.tickets: list[Ticket] = []
         self.runner: asyncio.Task[None] | None = None
@@ -113,6 +111,7 @@ class Live(Signal):
 class Board:
     def __init__(self, worker_id: str) -> None:
         self._worker_id = worker_id
+        self.loop = asyncio.get_running_loop()
         self.lives: dict[str, Live] = {}
         self.cancelling = asyncio.Lock()
         self.unstored: dict[str, JsonObject] = {}
@@ -121,7 +120,7 @@ class Board:
     def hold(self, call: Call) -> Live:
         live = self.lives.get(call.id)
         if live is None:
-            live = self.lives[call.id] = Live(call)
+            live = self.lives[call.id] = Live(call, self.loop)
         elif call.version > live.call.version:
             live.update(call)
         return live

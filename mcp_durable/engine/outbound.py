@@ -17,10 +17,13 @@ from mcp_durable.upstream.supervisor import Upstream
 STEP_TIMEOUT = 60.0
 
 
-def viewpoint_of(call: Call) -> Viewpoint:
+def client_of(call: Call) -> ClientProfile:
     client = call.checkpoint["client"]
-    profile = ClientProfile(client["revision"], client["capabilities"], client["name"])
-    return Viewpoint(call.principal, call.checkpoint["isolation"], profile)
+    return ClientProfile(client["revision"], client["capabilities"], client["name"])
+
+
+def viewpoint_of(call: Call) -> Viewpoint:
+    return Viewpoint(call.principal, call.checkpoint["isolation"], client_of(call))
 
 
 def entry_of(runtime: Runtime, call: Call) -> ServerEntry:

@@ -1,11 +1,12 @@
 """Recording what came of an attempt. Each step is harmless to repeat, since it is owed until it is committed."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mcp_durable.core import gate, jsontext, losses
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, event, refusal
+from mcp_durable.core.events import Event, event
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import without_tokens
 from mcp_durable.core.states import TRANSITIONS, Effect, Kind, PauseReason, Phase
@@ -18,8 +19,7 @@ from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent, Re
 _SAYS_CANCELLED = re.compile(r"cancel|abort", re.IGNORECASE)
 
 
-@dataclass
-class Answer:
+class Answer(Struct):
     """`{"result": …}` or `{"error": …}`, ready to be stored."""
 
     message: JsonObject
@@ -35,15 +35,14 @@ class Answer:
 
     def event(self, now: float, progress: float | None = None) -> Event:
         error = self.message.get("error")
-        return event(
-            Kind.ANSWERED if error is None else Kind.ERRORED,
-            now,
-            digest=self.digest,
-            bytes=len(self.body),
-            is_error=self.is_error or None,
-            code=code if isinstance(code := object_at(error).get("code"), int) else None,
-            progress=progress,
-        )
+        data: JsonObject = {"digest": self.digest, "bytes": len(self.body)}
+        if self.is_error:
+            data["is_error"] = True
+            if isinstance(code := object_at(error).get("code"), int):
+                data["code"] = code
+        if progress is not None:
+            data["progress"] = progress
+        return Event(Kind.ANSWERED if error is None else Kind.ERRORED, now, data)
 
     @property
     def only_confirms_cancel(self) -> bool:
@@ -60,7 +59,7 @@ def record_answer(tx: Tx, known: Call, answer: Answer, progress: float | None = 
     """Needs no fence: whoever receives the upstream's answer has the truth about the call."""
     call = tx.calls.get(known.id, known)
     happened = answer.event(tx.now, progress)
-    if call is None or happened.kind not in TRANSITIONS[call.phase] or refusal(call, Kind(happened.kind)):
+    if call is None or happened.kind not in TRANSITIONS[call.phase] or call.answered:
         return
     if call.phase is Phase.CANCELLED and answer.only_confirms_cancel:
         if call.terminal_ack != "answered":

@@ -40,7 +40,7 @@ class Runners:
 
     def start(self, live: Live, first: Work | None = None) -> None:
         if live.runner is None:
-            live.runner = asyncio.create_task(self._drive(live, first))
+            live.runner = self._runtime.board.loop.create_task(self._drive(live, first))
             self.tasks.add(live.runner)
 
     def _is_due(self, call: Call) -> bool:
@@ -68,7 +68,7 @@ class Runners:
                 self._runtime.journal.write(partial(outcomes.record_loss, known=live.call, error=lost), owed=True)
             await asyncio.sleep(1)  # so that a fault that repeats does not spin
         finally:
-            self.tasks.discard(asyncio.current_task())
+            self.tasks.discard(live.runner)
             live.runner = None
             self._runtime.board.release(live)
             self.finished.poke()

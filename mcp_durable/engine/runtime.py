@@ -51,7 +51,7 @@ class Runtime:
 
     @property
     def settings(self) -> Settings:
-        return self.catalog.settings
+        return self.directory.catalog.settings
 
     def entry_for(self, call: Call) -> ServerEntry | None:
         entry = self.catalog.servers.get(call.server)

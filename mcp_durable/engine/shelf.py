@@ -55,8 +55,15 @@ class Tool:
         return effect_class(self.definition, self.rule, trust_annotations=self.entry.trust_annotations)
 
     @cached_property
-    def written_rule(self) -> JsonObject:
-        return self.rule.written()
+    def checkpoint(self) -> JsonObject:
+        """The part that all its calls share."""
+        return {
+            "tool": self.digest,
+            "entry": self.shelf.entry_digest,
+            "rule": self.rule.written(),
+            "transport": self.entry.transport,
+            "credentials": list(self.entry.credential_origin),
+        }
 
     def listed(self, name: str) -> JsonObject:
         listed = {**(self.sanitized.tool or {}), "name": name}

@@ -1,5 +1,7 @@
 """Settling an unknown outcome by a verdict."""
 
+from typing import Any
+
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
@@ -15,7 +17,7 @@ from mcp_durable.journal.transaction import Tx
 MOST_EVIDENCE = 4000
 
 
-def descendant(call: Call, **differences: object) -> Call:
+def descendant(call: Call, **differences: Any) -> Call:
     """A new call for the same principal and upstream, traced beneath this one."""
     kept = ("principal", "envelope_path", "server", "upstream", "tool", "effect_class", "twin", "arguments_digest")
     fields = {name: getattr(call, name) for name in (*kept, "checkpoint", "created_at")}

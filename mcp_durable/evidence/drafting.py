@@ -60,7 +60,8 @@ class Drafter:
 
     def drafts(self, batch: Sequence[LoggedEvent], steps: Sequence[Step]) -> list[Draft]:
         by_seq = {step.seq: step for step in steps}
-        for seq, subject, (kind, self._at, data) in batch:
+        for seq, subject, happened in batch:
+            kind, self._at, data = happened.kind, happened.at, happened.data
             if seq in by_seq:
                 self._call_moved(by_seq[seq])
             elif kind == "connection_ended":

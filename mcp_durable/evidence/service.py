@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
 from mcp_durable.evidence.sealing import Sealer
@@ -37,7 +36,7 @@ class Evidence:
         destination = telemetry.destination(settings.telemetry, environ)
         self._journal = journal
         # Variables that were meant for some other program must not stop a proxy that exports nothing.
-        self._sampler = telemetry.Sampler(environ if destination else {})
+        self.sampler = telemetry.Sampler(environ if destination else {})
         self._sealer = Sealer(journal, settings, home)
         self._sealing = Chore("Receipts", self._sealer.seal, longest_pause=30)
         self._senders: list[Chore] = []
@@ -63,9 +62,6 @@ class Evidence:
         self._sealer.latency.add(seconds)
         if self._exporter:
             self._exporter.note_latency(seconds, synced)
-
-    def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
-        return self._sampler.sampled(trace_id, parent)
 
     def nudge(self) -> None:
         self._nudged = True

@@ -82,7 +82,7 @@ def tell(events: Sequence[LoggedEvent]) -> list[Step]:
     connections: tuple[str, ...] = ()
     for seq, _, happened in events:
         before, call = call, apply(call, happened)
-        kind, at, data = happened
+        kind, at, data = happened.kind, happened.at, happened.data
         began = ended = newcomer = None
         if hold and hold.call.pause_reason is not call.pause_reason:
             ended, hold = hold, None

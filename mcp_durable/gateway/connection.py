@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from msgspec import Struct, field
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.hand_off import says_timeout
@@ -21,6 +22,7 @@ from mcp_durable.wire.messages import RequestId
 
 _REMEMBERED = 1024
 _CROSSING = 5.0
+_UNKNOWN_CLIENT = ClientProfile()
 
 
 class Outlet(Protocol):
@@ -35,8 +37,7 @@ class Outlet(Protocol):
         ...
 
 
-@dataclass
-class Reply:
+class Reply(Struct):
     answer: JsonObject
     """`{"result": …}` or `{"error": …}`."""
     delivers: str | None = None
@@ -139,19 +140,20 @@ class Connection:
             self.engine.connection_ended(self.id, self.client_name, reason)
 
 
-@dataclass(eq=False)
-class Request:
+class Request(Struct, eq=False):
     """Also the `Channel` by which its call reaches back to the client."""
 
     connection: Connection
     id: RequestId
     method: str
     params: JsonObject
+    meta: JsonObject
+    """The `_meta` of its params."""
     outlet: Outlet
     headers: Mapping[str, str] | None
     caller: Caller
-    client: ClientProfile = field(default_factory=ClientProfile)
-    relayed: JsonObject = field(default_factory=dict)
+    client: ClientProfile = _UNKNOWN_CLIENT
+    relayed: JsonObject = {}
     """What an outer proxy sent for the upstream."""
     related_task: str | None = None
     arrived: float = field(default_factory=time.monotonic)
@@ -163,12 +165,9 @@ class Request:
     progress_at: float = 0
 
     @property
-    def meta(self) -> JsonObject:
-        return object_at(self.params, "_meta")
-
-    @property
     def viewpoint(self) -> Viewpoint:
-        return Viewpoint(self.caller.principal, self.caller.envelope.isolation, self.client)
+        envelope = self.caller.envelope
+        return Viewpoint(envelope.principal, envelope.isolation, self.client)
 
     @property
     def declares_tasks(self) -> bool:

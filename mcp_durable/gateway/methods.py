@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.engine.engine import Engine
 from mcp_durable.gateway import calling, control, tasks
 from mcp_durable.gateway.audience import LIST_CHANGES, Audience, Hearer
@@ -68,7 +68,7 @@ class Methods:
 
     async def _call_tool(self, request: Request) -> Reply | None:
         engine, params = self._engine, request.params
-        if not isinstance(name := params.get("name"), str) or not isinstance(params.get("arguments"), dict | None):
+        if not isinstance(name := params.get("name"), str) or not isinstance(params.get("arguments"), OBJECT_OR_NULL):
             raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")
         if request.client.modern and params.get("requestState") is not None:
             return await calling.continue_call(engine, request)

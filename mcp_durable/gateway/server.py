@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from mcp_durable.core import meta
 from mcp_durable.core.errors import DurableError, Refusal
-from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, living_chain, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.intake import BadRequest
@@ -51,6 +50,7 @@ class Gateway:
         self._audience = audience
         self._methods = Methods(engine, audience)
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._loop = asyncio.get_running_loop()
         audience.on_tools_changed = engine.directory.tools_changed
         engine.directory.on_change = audience.tools_arrived
 
@@ -70,7 +70,7 @@ class Gateway:
             await asyncio.wait(self._tasks)
 
     def _spawn(self, work: Any) -> asyncio.Task[Any]:
-        self._tasks.add(task := asyncio.create_task(work))
+        self._tasks.add(task := self._loop.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
 
@@ -111,9 +111,9 @@ class Gateway:
                 return None
             if not messages.is_request_id(fields["id"]) or fields["id"] in connection.requests:
                 raise RpcError(INVALID_REQUEST, "A request's id must be a string or an integer that is not in use.")
-            if not isinstance(params, dict) or not isinstance(params.get("_meta"), dict | None):
+            if not isinstance(params, dict) or not isinstance(given := params.get("_meta"), OBJECT_OR_NULL):
                 raise RpcError(INVALID_PARAMS, "params and params._meta must be objects.")
-            request = Request(connection, fields["id"], method, params, outlet, headers, connection.caller)
+            request = Request(connection, fields["id"], method, params, given or {}, outlet, headers, connection.caller)
             self._identify(request)
         except RpcError as error:
             self.refuse(outlet, fields.get("id"), error)
@@ -183,7 +183,8 @@ class Gateway:
                     return None
                 request.interruptible = asyncio.current_task()
             handler = self._methods.handler(request)
-            await self._recognise(request)
+            if request.meta or request.caller.delegated:
+                await self._recognise(request)
             reply = await handler(request)
             return Reply(reply) if isinstance(reply, dict) else reply
         except RpcError as error:
@@ -195,16 +196,14 @@ class Gateway:
         except DurableError as error:
             code = INVALID_PARAMS if isinstance(error, Refusal | BadRequest) else INTERNAL_ERROR
             return Reply({"error": RpcError(code, error.message).error})
-        except ClientGone:
+        except (ClientGone, asyncio.CancelledError):  # the client left, or cancelled it
             return None
         except Exception:
             logger.exception("Answering %s failed unexpectedly", request.method)
             return Reply({"error": RpcError(INTERNAL_ERROR, "The proxy failed; see the worker's log.").error})
 
     async def _serve(self, request: Request) -> None:
-        reply = None
-        with suppress(asyncio.CancelledError):  # the client cancelled it
-            reply = await self._answer(request)
+        reply = await self._answer(request)
         request.interruptible = None
         if reply and reply.handed_off and request.ticket and not request.gone:
             await self.engine.hand_off(request.ticket)
@@ -224,14 +223,12 @@ class Gateway:
 
     def _note_response(self, request: Request, reply: Reply) -> None:
         if request.ticket:
-            code = object_at(reply.answer, "error").get("code")
-            failed = object_at(reply.answer, "result").get("isError") is True and not reply.handed_off
-            self.engine.responded(
-                request.ticket,
-                delivered=True if reply.delivers else None,
-                error_code=code if isinstance(code, int) else None,
-                error_type=str(code) if isinstance(code, int) else "tool_error" if failed else None,
-            )
+            how: JsonObject = {"delivered": True} if reply.delivers else {}
+            if "error" in reply.answer and isinstance(code := object_at(reply.answer, "error").get("code"), int):
+                how |= {"error_code": code, "error_type": str(code)}
+            elif object_at(reply.answer, "result").get("isError") is True and not reply.handed_off:
+                how["error_type"] = "tool_error"
+            self.engine.responded(request.ticket, **how)
         elif reply.delivers:
             self.engine.set_delivered(reply.delivers, True)
         if reply.delivers:

@@ -8,20 +8,19 @@ from mcp_durable.gateway.connection import Request
 
 
 def open_ticket(engine: Engine, request: Request, name: str) -> Ticket:
-    given, headers = request.meta, request.headers or {}
-    carrier = given if "traceparent" in given else headers
-    span = request_span(
-        engine.evidence,
-        request.caller,
-        tracing.parse(carrier.get("traceparent"), carrier.get("tracestate")),
-        link=engine.runtime.settings.telemetry.context == "link",
-        method=request.method,
-        name=name[:200],
-        request_id=str(request.id)[:200],
-        connection=request.connection.id,
-        client=request.client.name,
-        revision=request.client.revision,
-        transport=request.connection.transport,
-    )
-    request.ticket = Ticket(request.caller, request.client, request, span, request.arrived, gone=request.gone)
+    connection, client = request.connection, request.client
+    carrier = request.meta if "traceparent" in request.meta else request.headers or {}
+    sent = tracing.parse(carrier["traceparent"], carrier.get("tracestate")) if "traceparent" in carrier else None
+    link = sent is not None and engine.runtime.settings.telemetry.context == "link"
+    span = request_span(engine.evidence, request.caller, sent, link=link)
+    span |= {
+        "method": request.method,
+        "name": name[:200],
+        "request_id": str(request.id)[:200],
+        "connection": connection.id,
+        "client": client.name,
+        "revision": client.revision,
+        "transport": connection.transport,
+    }
+    request.ticket = Ticket(request.caller, client, request, span, request.arrived, gone=request.gone)
     return request.ticket

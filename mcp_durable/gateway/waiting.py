@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from mcp_durable.core import hand_off, notices
 from mcp_durable.core.calls import Call
@@ -20,8 +21,7 @@ from mcp_durable.gateway.listing import control_tools
 HEARTBEAT = 5.0
 
 
-@dataclass
-class Wait:
+class Wait(Struct):
     engine: Engine
     request: Request
     live: Live
@@ -41,8 +41,8 @@ class Wait:
             request.announce(results.stamped({}, live.call, replayed=self.role in ("twin", "key")))
         while not request.gone:
             call = live.provisional or live.call
-            prompting = call.pause_reason is PauseReason.INPUT or (
-                not self.prompted and prompts.asks_approval(request, call)
+            prompting = call.pause_reason is not None and (
+                call.pause_reason is PauseReason.INPUT or (not self.prompted and prompts.asks_approval(request, call))
             )
             if asking and not asking.done() and not self._still_asked(call, asking):
                 asking.cancel()
@@ -79,8 +79,9 @@ class Wait:
                 hand_off.patience(setting, request.client.name, call, tasks=tasks, prompted=prompting),
                 self.seconds,
             )
-        limits = [each for each in (limit, seconds) if each is not None]
-        return request.arrived + min(limits) - time.monotonic() if limits else None
+        if limit is None or (seconds is not None and seconds < limit):
+            limit = seconds
+        return None if limit is None else request.arrived + limit - time.monotonic()
 
     def _still_asked(self, call: Call, asking: asyncio.Task[None]) -> bool:
         waits = call.pause_reason in (PauseReason.INPUT, PauseReason.APPROVAL)

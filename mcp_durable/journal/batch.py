@@ -1,22 +1,11 @@
 """Group commit: several writes in one transaction, each of which can fail alone."""
 
-import asyncio
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from mcp_durable.journal.store import Sql
+from mcp_durable.journal.store import Sql, Write
 
-
-@dataclass(slots=True)
-class Write:
-    work: Callable[[Sql], Any]
-    sync: bool
-    future: asyncio.Future[Any]
-    give_up: float
-    """When to stop waiting for the lock, on the event loop's clock."""
-    result: Any = None
-    error: Exception | None = None
+logger = logging.getLogger(__name__)
 
 
 def run_each(batch: Sequence[Write], begin: Callable[[], Sql], *, fatal: type[Exception]) -> None:
@@ -25,20 +14,20 @@ def run_each(batch: Sequence[Write], begin: Callable[[], Sql], *, fatal: type[Ex
         sql = begin()
         sql.run("SAVEPOINT one_write")
         try:
-            write.result, write.error = write.work(sql), None
+            write.run(sql)
+            write.error = None
         except fatal:
             raise
         except Exception as error:
             write.error = error
+            sql.memo.clear()
             sql.run("ROLLBACK TO one_write")
         sql.run("RELEASE one_write")
 
 
 def finish(batch: Sequence[Write]) -> None:
     for write in batch:
-        if write.future.done():
-            continue
-        if write.error is None:
-            write.future.set_result(write.result)
-        else:
-            write.future.set_exception(write.error)
+        try:
+            write.finish()
+        except Exception:  # the others in the batch must still hear of theirs
+            logger.exception("Reporting a commit failed unexpectedly")

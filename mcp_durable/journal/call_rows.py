@@ -10,6 +10,7 @@ from typing import Any, Literal
 from mcp_durable.core import jsontext, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.gate import Contender
+from mcp_durable.core.states import OPEN, STATE_OF, PauseReason
 from mcp_durable.journal.store import Sql
 
 Slot = Literal["request", "answer", "input"]
@@ -48,18 +49,20 @@ def storable(text: str) -> str:
 
 
 def _derived(call: Call) -> tuple[Any, ...]:
-    workers = [*call.requests.values(), call.owner] if call.owner else call.requests.values()
-    closed = not (workers or call.due_at or call.open or call.unsettled)
+    phase, owner, workers = call.phase, call.owner, dict.fromkeys(call.requests.values())
+    if owner:
+        workers[owner] = None
+    closed = not (workers or call.due_at or phase in OPEN or call.unsettled)
     return (
-        str(call.phase),
-        str(call.state),
+        str(phase),
+        str(STATE_OF[phase]),
         str(call.effect),
         call.pause_reason and str(call.pause_reason),
         call.twin if twins.matters(call) else None,
         twins.attendant(call),
         call.key and call.live_key,
-        call.owner,
-        " ".join(dict.fromkeys(workers)) or None,
+        owner,
+        " ".join(workers) or None,
         call.due_at,
         call.ended_at if closed else None,
         call.payload_bytes if closed else 0,
@@ -100,24 +103,36 @@ def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
 class CallRows:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._memo = sql.memo
 
     def _select(self, rest: str, values: Sequence[Any] = ()) -> list[Call]:
         rows = self._sql.rows(f"SELECT record FROM calls WHERE {rest}", values)
-        return [Call.from_stored(jsontext.loads(record)) for (record,) in rows]
+        return [Call.from_stored(jsontext.loads(record)) for (record,) in rows] if rows else []
 
     def insert(self, call: Call) -> None:
         label = storable(call.label)[:_LONGEST_LABEL]
         fixed = (call.id, call.envelope_path, call.upstream, label, int(call.is_read), call.created_at)
-        self._sql.run(_INSERT, (*_derived(call), *fixed, call.version, jsontext.dumps(vars(call))))
+        values = _derived(call)
+        self._sql.run(_INSERT, (*values, *fixed, call.version, jsontext.encode(call).decode()))
+        self._remember(call, values)
 
     def update(self, before: Call, call: Call) -> None:
-        values = _derived(call)
-        changed = tuple(map(ne, _derived(before), values))
-        guard = (before.version, call.version - before.version, call.id)
-        self._sql.run(_update(changed), (*compress(values, changed), jsontext.dumps(vars(call)), *guard))
+        values, known = _derived(call), self._memo.calls.pop(call.id, None)
+        changed = tuple(map(ne, known[1] if known else _derived(before), values))
+        rest = (jsontext.encode(call).decode(), before.version, call.version - before.version, call.id)
+        self._sql.run(_update(changed), (*compress(values, changed), *rest))
+        self._remember(call, values)
+
+    def _remember(self, call: Call, values: tuple[Any, ...]) -> None:
+        if call.requests:
+            self._memo.calls[call.id] = call, values
+        if call.pause_reason and call.pause_reason is PauseReason.BACKPRESSURE:
+            self._memo.nobody_in_line = False
 
     def get(self, call_id: str, known: Call | None = None) -> Call | None:
         """`known` is a copy from an earlier commit, which saves decoding the record if it is still current."""
+        if remembered := self._memo.calls.get(call_id):
+            return remembered[0]
         if known and self._sql.rows("SELECT version FROM calls WHERE id = ?", (call_id,)) == [(known.version,)]:
             return known
         return next(iter(self._select("id = ?", (storable(call_id),))), None)
@@ -136,7 +151,8 @@ class CallRows:
     def twins(self, twin: str, since: float, *, unless_attended_by: str = "") -> list[Call]:
         """Those that are open, or ended after `since`, however long they took. Oldest first."""
         rest = "twin = ? AND (closed_at IS NULL OR closed_at >= ?) AND coalesce(attendant, '-') <> ?"
-        found = self._select(rest, (twin, since, unless_attended_by))
+        if not (found := self._select(rest, (twin, since, unless_attended_by))):
+            return found
         return sorted((call for call in found if (call.ended_at or since) >= since), key=lambda call: call.created_at)
 
     def recent_twin(self, twin: str, since: float) -> Call | None:
@@ -170,7 +186,10 @@ class CallRows:
         return int(self._sql.rows(f"SELECT count(*) FROM calls WHERE {where}", values)[0][0])
 
     def anyone_in_line(self) -> bool:
-        return bool(self._sql.rows("SELECT 1 FROM calls WHERE pause_reason = 'backpressure' LIMIT 1"))
+        if not self._memo.nobody_in_line:
+            query = "SELECT 1 FROM calls WHERE pause_reason = 'backpressure' LIMIT 1"
+            self._memo.nobody_in_line = not self._sql.rows(query)
+        return not self._memo.nobody_in_line
 
     def open_within(self, within: str) -> list[Contender]:
         """The open calls of a subtree, oldest first."""
@@ -195,6 +214,7 @@ class CallRows:
         return [call_id for (call_id,) in rows]
 
     def delete(self, call_id: str) -> None:
+        self._memo.calls.pop(call_id, None)
         self.drop_payloads(call_id)
         self._sql.run("DELETE FROM events WHERE subject = ?", (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))

@@ -5,9 +5,12 @@ import logging
 import secrets
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
@@ -53,6 +56,71 @@ def _digest_key(tx: Tx) -> str:
     return str(key)
 
 
+Work = Callable[[Tx], object]
+
+
+class _Write(Struct):
+    journal: "Journal"
+    work: Work
+    sync: bool
+    owed: bool
+    outcome: asyncio.Future[Any] | None
+    queued_at: float
+    then: Callable[[Any], None] | None = None
+    error: Exception | None = None
+    result: object = None
+    changed: Iterable[Call] = ()
+    repaid: Sequence[Work] = ()
+    repaying: Work | None = None
+
+    def run(self, sql: Sql) -> None:
+        tx = self.journal.writing(sql)
+        self.repaid = self.journal.debts
+        for debt in self.repaid:
+            self.repaying = debt
+            debt(tx)
+        self.repaying = None
+        self.result, self.changed = self.work(tx), tx.changed.values()
+
+    def finish(self) -> None:
+        if self.error is not None:
+            return self._fail(self.error)
+        journal = self.journal
+        journal.fault = None
+        if self.repaid:
+            journal.debts = [debt for debt in journal.debts if debt not in self.repaid]
+        if self.then:
+            try:
+                self.then(self.result)
+            except Exception as error:
+                self._fail(error)
+        if self.outcome is not None and not self.outcome.done():
+            self.outcome.set_result(self.result)
+        if journal.on_commit:
+            journal.on_commit(self.changed)
+        if journal.on_latency:
+            journal.on_latency(time.monotonic() - self.queued_at, self.sync)
+        return None
+
+    def _fail(self, error: Exception) -> None:
+        journal, outcome = self.journal, self.outcome
+        if self.repaying and not isinstance(error, JournalError):
+            # The fault is in that work, which would fail every write from now on.
+            logger.error("A record that was owed cannot be written, and is dropped", exc_info=error)
+            journal.debts = [debt for debt in journal.debts if debt is not self.repaying]
+            error = JournalError("The journal was busy with an earlier record that failed.")
+        if outcome is not None and not outcome.done():
+            outcome.set_exception(error)
+        if isinstance(error, JournalError):
+            journal.fault = error
+            if self.owed:
+                journal.debts = [*journal.debts, self.work]
+            if outcome is not None and not outcome.cancelled():
+                outcome.exception()  # `fault` reports it, for the writes that nobody awaits
+        elif outcome is None:
+            logger.error("A record cannot be written, and is dropped", exc_info=error)
+
+
 class Journal:
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -63,8 +131,10 @@ class Journal:
         """Told how long each write took, and whether it was synced."""
         self.fault: JournalError | None = None
         """Why the latest write failed, until one succeeds."""
-        self._debts: list[Callable[[Tx], object]] = []
-        self._soon: list[Callable[[Tx], object]] = []
+        self.debts: Sequence[Work] = ()
+        """Owed work that failed."""
+        self._soon: list[Work] = []
+        self._tx: Tx | None = None
         self._timer_set = False
         self._loop = asyncio.get_running_loop()
 
@@ -79,58 +149,36 @@ class Journal:
             raise
         return journal
 
-    def write(self, work: Callable[[Tx], T], *, sync: bool = False, owed: bool = False) -> asyncio.Future[T]:
-        """Queue `work` now, in order; see `Store.write`. The future need not be awaited.
+    def write(
+        self,
+        work: Callable[[Tx], T],
+        *,
+        sync: bool = False,
+        owed: bool = False,
+        then: Callable[[T], None] | None = None,
+    ) -> asyncio.Future[T]:
+        """Queue `work` now, in order; see `Write`. The future need not be awaited, and cancelling it stops nothing.
 
         Work that is `owed` records something that has already happened. If it fails, it is run again ahead of
         every later write until one is committed, so no decision is made without it. It must be harmless to repeat.
+
+        `then` gets the result as soon as it is committed, ahead of whoever awaits it.
         """
-        repaid: list[Callable[[Tx], object]] = []
-        repaying: list[Callable[[Tx], object]] = []
-
-        def run(sql: Sql) -> tuple[T, Iterable[Call]]:
-            tx = Tx(sql, self.store, self.key)
-            repaid[:] = self._debts
-            for debt in repaid:
-                repaying[:] = [debt]
-                debt(tx)
-            repaying.clear()
-            return work(tx), tx.changed.values()
-
-        def committed(write: asyncio.Future[tuple[T, Iterable[Call]]]) -> None:
-            if error := write.exception():
-                if repaying and not isinstance(error, JournalError):
-                    # The fault is in that work, which would fail every write from now on.
-                    logger.error("A record that was owed cannot be written, and is dropped", exc_info=error)
-                    self._debts = [debt for debt in self._debts if debt not in repaying]
-                    error = JournalError("The journal was busy with an earlier record that failed.")
-                if not outcome.done():
-                    outcome.set_exception(error)
-                if isinstance(error, JournalError):
-                    self.fault = error
-                    if owed:
-                        self._debts.append(work)
-                    if not outcome.cancelled():
-                        outcome.exception()  # `fault` reports it, for the writes that nobody awaits
-                return
-            self.fault = None
-            if repaid:
-                self._debts = [debt for debt in self._debts if debt not in repaid]
-            result, changed = write.result()
-            if not outcome.done():
-                outcome.set_result(result)
-            if self.on_commit:
-                self.on_commit(changed)
-            if self.on_latency:
-                self.on_latency(time.monotonic() - started, sync)
-
-        started = time.monotonic()
         outcome: asyncio.Future[T] = self._loop.create_future()
-        self._catch_up()
-        self.store.write(run, sync=sync or self.owes).add_done_callback(committed)
+        if self._soon:
+            self._catch_up()
+        self.store.write(_Write(self, work, sync or bool(self.debts), owed, outcome, time.monotonic(), then))
         return outcome
 
-    def owe_soon(self, work: Callable[[Tx], object]) -> None:
+    def writing(self, sql: Sql) -> Tx:
+        """For one write. They run one at a time, and so can take turns with one object."""
+        tx = self._tx
+        if tx is None or tx.sql is not sql:
+            tx = self._tx = Tx(sql, self.store, self.key)
+        tx.now, tx.key, tx.changed = sql.now, self.key, {}
+        return tx
+
+    def owe_soon(self, work: Work) -> None:
         """Owed work that waits a moment, to share the commit of the next write. It still comes before that write."""
         self._soon.append(work)
         if not self._timer_set:
@@ -142,14 +190,13 @@ class Journal:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        if self._soon:
-            waiting, self._soon = self._soon, []
-            for work in waiting:
-                self.write(work, owed=True)
+        waiting, self._soon = self._soon, []
+        for work in waiting:
+            self.store.write(_Write(self, work, bool(self.debts), True, None, time.monotonic()))
 
     @property
     def owes(self) -> bool:
-        return bool(self._debts)
+        return bool(self.debts)
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self.store.read(lambda sql: work(Tx(sql, self.store, self.key)))

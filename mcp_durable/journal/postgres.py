@@ -18,13 +18,14 @@ import psycopg
 from psycopg.errors import LockNotAvailable
 
 from mcp_durable.journal import postgres_schema
-from mcp_durable.journal.batch import Write, finish
+from mcp_durable.journal.batch import finish
+from mcp_durable.journal.memo import Memo
 from mcp_durable.journal.postgres_address import Address, is_outage
 from mcp_durable.journal.postgres_leases import Leases
 from mcp_durable.journal.postgres_link import Link
 from mcp_durable.journal.postgres_listener import Listener
 from mcp_durable.journal.postgres_writer import Writer
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
 
 _MOST_IN_A_BATCH = 60  # each is a subtransaction, and PostgreSQL slows down past 64 of them
 _READERS = 3
@@ -36,6 +37,7 @@ class _Snapshot:
     def __init__(self, link: Link, now: float) -> None:
         self._link = link
         self.now = now
+        self.memo = Memo()
 
     def run(self, query: str, values: Sequence[Any] = (), /) -> None:
         self.rows(query, values)
@@ -130,13 +132,11 @@ class PostgresStore:
             raise address.explained(error) from None
         return cls(address)
 
-    def write(self, work: Callable[[Sql], T], *, sync: bool) -> asyncio.Future[T]:
-        write = Write(work, sync, self._loop.create_future(), self._loop.time() + LOCK_WAIT)
+    def write(self, write: Write) -> None:
         self._queue.append(write)
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
-        return write.future
 
     def _flush(self) -> None:
         if not self._writer.in_doubt:
@@ -159,7 +159,7 @@ class PostgresStore:
         self._done(self._batch)
 
     def _failed(self, error: Exception) -> None:
-        now, pause = self._loop.time(), 0.0
+        now, pause = time.monotonic(), 0.0
         if isinstance(error, LockNotAvailable):
             self._down_since = None
             hopeless = self._out_of_time(now)
@@ -181,8 +181,8 @@ class PostgresStore:
 
     def _out_of_time(self, now: float) -> list[Write]:
         if self._writer.in_doubt:  # the truth is worth a longer wait
-            return self._batch if self._batch[0].give_up + LOCK_WAIT < now else []
-        return [*takewhile(lambda write: write.give_up < now, self._queue)]
+            return self._batch if self._batch[0].queued_at + 2 * LOCK_WAIT < now else []
+        return [*takewhile(lambda write: write.queued_at + LOCK_WAIT < now, self._queue)]
 
     def _explained(self, error: Exception) -> Exception:
         if not isinstance(error, psycopg.Error):
@@ -194,12 +194,12 @@ class PostgresStore:
 
     def _done(self, writes: list[Write], pause: float = 0) -> None:
         del self._queue[: len(writes)]
-        finish(writes)
         if not self._writer.in_doubt:
             self._batch = []
         self._busy = bool(self._queue)
         if self._busy:
             self._loop.call_later(pause, self._flush)
+        finish(writes)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._loop.run_in_executor(self._reading, self._readers.read, work, time.monotonic())

@@ -8,12 +8,13 @@ from typing import Any
 import psycopg
 from psycopg.errors import LockNotAvailable
 
-from mcp_durable.journal.batch import Write, run_each
+from mcp_durable.journal.batch import run_each
+from mcp_durable.journal.memo import Memo
 from mcp_durable.journal.postgres_address import APPLICATION, Address, is_outage
 from mcp_durable.journal.postgres_leases import Leases
 from mcp_durable.journal.postgres_link import Link
 from mcp_durable.journal.postgres_schema import ALWAYS_SYNC, LOCK_CLASS
-from mcp_durable.journal.store import LOCK_WAIT, Row
+from mcp_durable.journal.store import LOCK_WAIT, Row, Write
 
 STALL = LOCK_WAIT / 2
 """A process that holds the lock and is silent this long is cut off, in time for those that wait behind it."""
@@ -56,6 +57,7 @@ class _Transaction:
 
     def __init__(self, link: Link, now: float, *, careful: bool) -> None:
         self.now = now
+        self.memo = Memo()
         self.wrote = False
         self.failure: psycopg.Error | None = None
         self._link = link

@@ -16,30 +16,33 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from mcp_durable.journal import sqlite_file
-from mcp_durable.journal.batch import Write, finish, run_each
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
+from mcp_durable.journal.batch import finish, run_each
+from mcp_durable.journal.memo import Memo
+from mcp_durable.journal.store import LOCK_WAIT, Row, Sql, T, Write
 
 FILE_NAME = "journal.db"
 _POLL = 0.05
 _MOST_IN_A_BATCH = 256
 _QUICK_SYNC = 0.002
 _FEW = 4
+_IS_SYNCED = attrgetter("sync")
 
 
 class _Transaction:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._execute = database.execute
-        self.now = time.time()
+    """Serves one transaction after another, on one cursor."""
 
-    def run(self, query: str, values: Sequence[Any] = (), /) -> None:
-        self._execute(query, values)
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self.run = database.cursor().execute
+        self.now = time.time()
+        self.memo = Memo()
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
-        return self._execute(query, values).fetchall()
+        return self.run(query, values).fetchall()
 
 
 class SqliteStore:
@@ -63,33 +66,40 @@ class SqliteStore:
         self._loop = asyncio.get_running_loop()
         self._syncing = ThreadPoolExecutor(1, "journal-sync")
         self._reading = ThreadPoolExecutor(1, "journal-read")
+        self._sql = _Transaction(self._writer)
         self._queue: list[Write] = []
         self._busy = False  # a flush is scheduled or under way
         self._committing = False
         self._sync_time = 0.0  # a running average
         self._synchronous: bool | None = None
-        self._data_version = -1
+        self._data_version = -1  # it moves with each commit of another connection
+        self._others_wrote = False
         self._presence: tuple[str, int] | None = None
 
-    def write(self, work: Callable[[Sql], T], *, sync: bool) -> asyncio.Future[T]:
-        write = Write(work, sync, self._loop.create_future(), self._loop.time() + LOCK_WAIT)
+    def write(self, write: Write) -> None:
         self._queue.append(write)
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
-        return write.future
 
     def _begin(self, sync: bool) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if sync is not self._synchronous:
             self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._synchronous = sync
-        self._writer.execute("BEGIN IMMEDIATE")
+        self._sql.run("BEGIN IMMEDIATE")
+        self._notice_others()
+
+    def _notice_others(self) -> None:
+        [(version,)] = self._sql.run("PRAGMA data_version")
+        if version != self._data_version:
+            self._data_version, self._others_wrote = version, True
+            self._sql.memo.clear()
 
     def _end(self, statement: str) -> None:
         try:
             if self._writer.in_transaction:
-                self._writer.execute(statement)
+                self._sql.run(statement)
         finally:
             if self._writer.in_transaction:
                 with suppress(sqlite3.Error):
@@ -98,7 +108,7 @@ class SqliteStore:
 
     def _flush(self) -> None:
         batch = self._queue[:_MOST_IN_A_BATCH]
-        sync = any(write.sync for write in batch)
+        sync = any(map(_IS_SYNCED, batch))
         try:
             self._begin(sync)
             self._run(batch)
@@ -110,10 +120,12 @@ class SqliteStore:
         except (sqlite3.Error, OSError) as error:
             with suppress(sqlite3.Error):
                 self._end("ROLLBACK")
+            self._sql.memo.clear()
             if sqlite_file.is_busy(error):
-                batch = [write for write in batch if write.give_up < self._loop.time()]
+                now = time.monotonic()
+                batch = [write for write in batch if write.queued_at + LOCK_WAIT < now]
                 if not batch:
-                    waited = self._loop.time() - (self._queue[0].give_up - LOCK_WAIT)
+                    waited = now - self._queue[0].queued_at
                     self._loop.call_later(min(waited / 10, 0.005), self._flush)
                     return
             self._done(batch, error)
@@ -124,13 +136,19 @@ class SqliteStore:
         """Work seldom fails, and savepoints cost a copy of every page, so they are for the second try."""
         try:
             for write in batch:
-                write.result, write.error = write.work(_Transaction(self._writer)), None
+                write.run(self._at_present())
+                write.error = None
         except sqlite3.OperationalError:
             raise
         except Exception:
             self._writer.execute("ROLLBACK")
             self._writer.execute("BEGIN IMMEDIATE")
-            run_each(batch, lambda: _Transaction(self._writer), fatal=sqlite3.OperationalError)
+            self._sql.memo.clear()
+            run_each(batch, self._at_present, fatal=sqlite3.OperationalError)
+
+    def _at_present(self) -> Sql:
+        self._sql.now = time.time()
+        return self._sql
 
     def _commit(self, sync: bool) -> None:
         began = time.monotonic()
@@ -144,6 +162,7 @@ class SqliteStore:
             self._commit(True)
         except sqlite3.Error as error:
             failure = error
+            self._sql.memo.clear()
         self._loop.call_soon_threadsafe(self._done, batch, failure)
 
     def _done(self, batch: list[Write], error: sqlite3.Error | OSError | None) -> None:
@@ -154,10 +173,10 @@ class SqliteStore:
                 write.error = sqlite_file.explained(error, self._path)
             elif isinstance(write.error, sqlite3.Error):
                 write.error = sqlite_file.explained(write.error, self._path)
-        finish(batch)
         self._busy = bool(self._queue)
         if self._busy:
             self._loop.call_soon(self._flush)
+        finish(batch)
 
     def _read(self, work: Callable[[Sql], T]) -> T:
         try:
@@ -176,19 +195,13 @@ class SqliteStore:
         give_up = self._loop.time() + timeout
         while self._loop.time() < give_up:
             await asyncio.sleep(_POLL)
-            if self._committing:  # the connection is on the other thread; queue up behind it
-                with suppress(JournalError):
-                    if await self.write(lambda sql: self._others_wrote(), sync=False):
-                        return True
-            elif self._others_wrote():
+            if not self._committing:  # the connection is then on the other thread, and has just looked
+                with suppress(sqlite3.Error):
+                    self._notice_others()
+            if self._others_wrote:
+                self._others_wrote = False
                 return True
         return False
-
-    def _others_wrote(self) -> bool:
-        seen = self._data_version
-        with suppress(sqlite3.Error):
-            self._data_version = self._writer.execute("PRAGMA data_version").fetchone()[0]
-        return seen != self._data_version
 
     def enter(self, worker_id: str) -> None:
         try:
@@ -215,7 +228,7 @@ class SqliteStore:
 
     async def close(self) -> None:
         while self._busy:
-            await asyncio.wait([write.future for write in self._queue], timeout=0.01)
+            await asyncio.sleep(0.001)
         self._syncing.shutdown()
         self._reading.shutdown()
         self._reader.close()

@@ -1,10 +1,10 @@
 """What a database must offer the journal."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from mcp_durable.core.errors import DurableError
+from mcp_durable.journal.memo import Memo
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -28,9 +28,33 @@ class Sql(Protocol):
         """The time on the journal's clock."""
         ...
 
-    def run(self, query: str, values: Sequence[Any] = (), /) -> None: ...
+    @property
+    def memo(self) -> Memo:
+        """The store empties it whenever it may no longer be true."""
+        ...
+
+    def run(self, query: str, values: Sequence[Any] = (), /) -> object: ...
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]: ...
+
+
+class Write(Protocol):
+    """Work that waits for its commit."""
+
+    sync: bool
+    """The commit must be on disk before `finish`."""
+    queued_at: float
+    """On the monotonic clock."""
+    error: Exception | None
+    """Set by the store: why the work, or its commit, failed."""
+
+    def run(self, sql: Sql) -> None:
+        """An exception undoes this work alone. It may run on another thread, and again if it was not committed."""
+        ...
+
+    def finish(self) -> None:
+        """Called once, on the event loop, before any later batch runs."""
+        ...
 
 
 class Store(Protocol):
@@ -44,13 +68,8 @@ class Store(Protocol):
         """Whether a worker must renew a lease to count as alive."""
         ...
 
-    def write(self, work: Callable[[Sql], T], *, sync: bool) -> asyncio.Future[T]:
-        """Queue `work` now. Queued work runs in order, alone among all processes, and may share a commit.
-
-        An exception from `work` undoes that work alone. It may run on another thread, and again if its commit is
-        known to have failed. With `sync` the commit is on disk before the future is done. Cancelling the future
-        does not stop the work.
-        """
+    def write(self, write: Write) -> None:
+        """Queue it now. Queued work runs in order, alone among all processes, and may share a commit."""
         ...
 
     async def read(self, work: Callable[[Sql], T]) -> T:

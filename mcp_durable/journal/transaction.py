@@ -1,5 +1,6 @@
 """A transaction, as the layers above see it."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from mcp_durable.core import jsontext
@@ -15,6 +16,11 @@ class LoggedEvent(NamedTuple):
     seq: int
     subject: str
     event: Event
+
+
+@cache
+def _insert_events(count: int) -> str:
+    return f"INSERT INTO events (subject, kind, at, data) VALUES {', '.join(['(?, ?, ?, ?)'] * count)}"
 
 
 class Tx:
@@ -43,9 +49,10 @@ class Tx:
         return call
 
     def append(self, subject: str, *events: Event) -> None:
-        values = [part for each in events for part in (subject, str(each.kind), each.at, jsontext.dumps(each.data))]
-        rows = ", ".join(["(?, ?, ?, ?)"] * len(events))
-        self.sql.run(f"INSERT INTO events (subject, kind, at, data) VALUES {rows}", values)
+        values: list[object] = []
+        for each in events:
+            values += subject, str(each.kind), each.at, jsontext.encode(each.data).decode()
+        self.sql.run(_insert_events(len(events)), values)
 
     def _events(self, rest: str, *values: Any) -> list[LoggedEvent]:
         rows = self.sql.rows(f"SELECT seq, subject, kind, at, data FROM events WHERE {rest}", values)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from mcp_durable.core.errors import DurableError
@@ -44,22 +45,20 @@ class AnswerLost(DurableError):
         """Whatever took the request is known to be gone: its process group was killed."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ClientProfile:
-    """The client on whose behalf an upstream is spoken to."""
+    """The client on whose behalf an upstream is spoken to. Treated as immutable."""
 
     revision: str = revisions.LEGACY[0]
     capabilities: JsonObject = field(default_factory=dict)
     name: str = ""
+    modern: bool = field(init=False)
+    askable: frozenset[str] = field(init=False)
+    """Which of roots, sampling and elicitation it declares."""
 
-    @property
-    def modern(self) -> bool:
-        return self.revision == revisions.MODERN
-
-    @property
-    def askable(self) -> frozenset[str]:
-        """Which of roots, sampling and elicitation it declares."""
-        return _ASKABLE.intersection(self.capabilities)
+    def __post_init__(self) -> None:
+        self.modern = self.revision == revisions.MODERN
+        self.askable = _ASKABLE.intersection(self.capabilities)
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Peer:
     info: JsonObject
     instructions: str | None
 
-    @property
+    @cached_property
     def modern(self) -> bool:
         return self.revision == revisions.MODERN
 

@@ -42,7 +42,10 @@ class Limits:
 
 
 def request(request_id: RequestId, method: str, params: JsonObject | None = None) -> JsonObject:
-    return {"jsonrpc": "2.0", "id": request_id, **notification(method, params)}
+    message: JsonObject = {"jsonrpc": "2.0", "id": request_id, "method": method}
+    if params is not None:
+        message["params"] = params
+    return message
 
 
 def notification(method: str, params: JsonObject | None = None) -> JsonObject:
@@ -58,7 +61,7 @@ def response(request_id: RequestId | None, answer: JsonObject) -> JsonObject:
 
 
 def is_request_id(value: object) -> bool:
-    return isinstance(value, str | int) and not isinstance(value, bool)
+    return type(value) is int or type(value) is str
 
 
 def too_large(size: int, limits: Limits) -> RpcError:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-_CHUNK = 256 * 1024
+_CHUNK = 64 * 1024  # what a pipe holds; a larger buffer would be mapped anew for each read
 
 
 class ClientPipes:
@@ -52,7 +52,7 @@ class ClientPipes:
 
     def read_what_is_left(self) -> None:
         """A cancel that was sent just before a kill still counts."""
-        for _ in range(64):
+        for _ in range(256):
             if not self.open or not _ready(self._input, select.POLLIN) or not self._read():
                 return
 

@@ -1,7 +1,8 @@
 """Calls and histories for the tests of the pure rules."""
 
 import random
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from mcp_durable.core import gate
 from mcp_durable.core.calls import Call

@@ -1,11 +1,11 @@
 """What stops a queued call, how holds end, and whose turn it is."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mcp_durable.core import envelopes, gate
 from mcp_durable.core.events import apply

@@ -6,7 +6,7 @@ import math
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mcp_durable.core import jsontext, tracing, units
@@ -78,7 +78,7 @@ TRACE, SPAN = "a1" * 16, "b2" * 8
 def test_trace_context():
     for flags, sampled in (("00", False), ("01", True)):
         context = tracing.parse(header := f"00-{TRACE}-{SPAN}-{flags}", "a=b")
-        assert (context, context.traceparent) == ((TRACE, SPAN, sampled, "a=b"), header)
+        assert (context, context.traceparent) == (tracing.TraceContext(TRACE, SPAN, sampled, "a=b"), header)
     assert tracing.parse(f"01-{TRACE}-{SPAN}-03-more").traceparent == f"00-{TRACE}-{SPAN}-01"
     for tracestate in ("a=b\r\nx: y", "a=b\n", "é", "", "a" * 8193, 5):
         assert tracing.parse(f"00-{TRACE}-{SPAN}-01", tracestate).tracestate is None
@@ -98,6 +98,18 @@ def test_trace_context():
 )
 def test_a_malformed_traceparent_starts_a_new_trace(traceparent):
     assert tracing.parse(traceparent) is None
+
+
+ASCII = st.text(st.characters(max_codepoint=127), max_size=8)
+PLAIN = st.recursive(LEAVES | ASCII, lambda inner: st.lists(inner) | st.dictionaries(ASCII, inner), max_leaves=4)
+
+
+@given(VALUES | PLAIN)
+@example(["\x7f", "".join(map(chr, range(127)))])
+@example([1e-7, 1e22])
+def test_the_canonical_form_is_the_standard_librarys_whichever_encoder_writes_it(value):
+    whole = json.loads(json.dumps(value), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x)
+    assert jsontext.canonical(value) == json.dumps(whole, separators=(",", ":"), sort_keys=True).encode()
 
 
 def test_the_digest_that_journals_hold_never_changes():

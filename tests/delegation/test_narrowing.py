@@ -1,11 +1,11 @@
 """Whatever a child may do, its parent may."""
 
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mcp_durable.core import envelopes, gate, patterns
 from mcp_durable.core.errors import Refusal

@@ -26,8 +26,8 @@ CREATE TABLE calls (
     CHECK (state <> 'running' OR owner IS NOT NULL),
     -- A held call that is never due would wait for ever.
     CHECK (state <> 'held' OR due_at IS NOT NULL),
-    -- Nothing open or unknown is pruned.
-    CHECK (state NOT IN ('held', 'running', 'unknown') OR closed_at IS NULL)
+    -- Nothing open or unknown is pruned. With NOT IN, each write would build a table of the three.
+    CHECK (closed_at IS NULL OR (state <> 'held' AND state <> 'running' AND state <> 'unknown'))
 );
 -- Two calls never hold one key, whatever races.
 CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
