@@ -1,10 +1,9 @@
 """A call's record. `core.events` is the one place that changes it."""
 
-from itertools import compress
-from operator import ne
+from decimal import Decimal
 from typing import Self
 
-from msgspec import NODEFAULT, Struct, structs
+from msgspec import Struct, to_builtins
 
 from mcp_durable.core.jsontext import JsonObject, digest
 from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, read_rule
@@ -130,7 +129,7 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     @property
     def is_read(self) -> bool:
-        return self.effect_class is EffectClass.READ
+        return self.effect_class == "read"
 
     @property
     def unsettled(self) -> bool:
@@ -162,9 +161,9 @@ class Call(Struct, omit_defaults=True, gc=False):
         return digest([*bound, request_digest], key)
 
     def stored(self) -> JsonObject:
-        """Without the fields that have their default, so that records stay small and new fields need no migration."""
-        values = structs.astuple(self)
-        return dict(compress(zip(self.__struct_fields__, values, strict=True), map(ne, values, _DEFAULTS)))
+        """Without the fields left at their default, so that records stay small and new fields need no migration."""
+        stored: JsonObject = to_builtins(self, builtin_types=[Decimal])
+        return stored
 
     @classmethod
     def from_stored(cls, stored: JsonObject) -> Self:
@@ -174,8 +173,3 @@ class Call(Struct, omit_defaults=True, gc=False):
         call.effect = Effect(call.effect)
         call.pause_reason = PauseReason(call.pause_reason) if call.pause_reason else None
         return call
-
-
-_DEFAULTS = [
-    each.default if each.default_factory is NODEFAULT else each.default_factory() for each in structs.fields(Call)
-]

@@ -60,20 +60,21 @@ def refusal(call: Call, kind: Kind) -> str | None:
 
 def apply(before: Call, happened: Event) -> Call:
     """The call after one more event. Raises `IllegalEvent` when that cannot happen to it."""
-    kind = happened.kind if isinstance(happened.kind, Kind) else Kind(happened.kind)
+    kind = happened.kind if type(happened.kind) is Kind else Kind(happened.kind)
     call = replace(before)
     call.phase = phase = after(before.phase, kind)
     call.version += 1
     if kind in NOTES:
         _note(call, kind, happened.data)
         return call
-    if why := refusal(before, kind):
+    if kind in _REFUSALS and (why := refusal(before, kind)):
         raise IllegalEvent(f"call {before.id} cannot be {kind}: {why}")
     call.updated_at = happened.at
+    if not before.version:  # `accepted` carries the record itself
+        return call
     if phase is not before.phase:
         _leave_phase(call, happened.at)
-    if before.version:  # `accepted` carries the record itself
-        _move(call, before, kind, happened.at, happened.data)
+    _move(call, before, kind, happened.at, happened.data)
     awaits_ack = False
     if phase in UNCERTAIN:
         awaits_ack = phase is Phase.CANCELLED and call.terminal_ack is None

@@ -135,8 +135,10 @@ def is_number(value: object) -> TypeGuard[int | float | Decimal]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-def object_at(value: Any, *keys: str) -> JsonObject:
+def object_at(value: Any, key: str | None = None, inner: str | None = None) -> JsonObject:
     """The object under these keys, or an empty one where a peer sent anything else."""
-    for key in keys:
+    if key is not None:
         value = value.get(key) if isinstance(value, dict) else None
+        if inner is not None:
+            return object_at(value, inner)
     return value if isinstance(value, dict) else {}

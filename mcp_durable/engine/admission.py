@@ -99,13 +99,14 @@ def accept(
     if step.kind in (Kind.SENT, Kind.HELD):
         for each in charged:
             tx.envelopes.update(each)
-    rule = draft.rule
-    if rule.record != "digests" or step.kind is Kind.HELD or rule.reconcile or rule.idempotency_arg or rule.job:
-        tx.calls.put_payload(call.id, "request", draft.body)
     events = [Event(Kind.ACCEPTED, tx.now, call.stored()), step]
     if seated:
         events.insert(1, seat(tx, call, *seated, "new", origin=True))
-    return change(tx, call, *events), permission
+    call, rule = change(tx, call, *events), draft.rule
+    needed = rule.record != "digests" or step.kind is Kind.HELD or rule.reconcile or rule.idempotency_arg or rule.job
+    if needed and not call.purged:
+        tx.calls.put_payload(call.id, "request", draft.body)
+    return call, permission
 
 
 def _by_key(tx: Tx, draft: Draft, ticket: Ticket, worker: str) -> Admission | None:

@@ -1,5 +1,7 @@
 """A call's whole story: as the journal has it, and as its events alone tell it."""
 
+from msgspec.structs import asdict
+
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import fold
@@ -35,11 +37,11 @@ def replay(tx: Tx, stored: Call) -> JsonObject:
         call = fold(each.event for each in tx.events_of(stored.id))
     except (IllegalEvent, KeyError, TypeError, ValueError) as error:
         problems.append(f"its events are not a possible history: {error}")
-    derived, kept = (jsontext.loads(jsontext.encode(each.stored())) for each in (call, stored))
+    derived, kept = (jsontext.loads(jsontext.encode(asdict(each))) for each in (call, stored))
     problems += [
-        f"its record has {name} {kept.get(name)!r}, and its events give {derived.get(name)!r}"
-        for name in sorted(derived.keys() | kept.keys())
-        if derived.get(name) != kept.get(name)
+        f"its record has {name} {kept[name]!r}, and its events give {derived[name]!r}"
+        for name in sorted(kept)
+        if derived[name] != kept[name]
     ]
     if tx.calls.payload(call.id, "request") is not None and intact_request(tx, call) is None:
         problems.append("its stored arguments or checkpoint are not those that were accepted")

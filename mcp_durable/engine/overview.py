@@ -26,7 +26,7 @@ _MOST_UNDER_A_ROOT = 40
 
 def _summary(tx: Tx, call: Call) -> JsonObject:
     """The record, with its arguments only if they are small. `request_bytes` is null once they are gone."""
-    size = browsing.payload_size(tx.sql, call.id, "request")
+    size = tx.calls.payload_size(call.id, "request")
     request = tx.calls.read_payload(call.id, "request") if size and size <= _SMALL_REQUEST else None
     envelope = tx.envelopes.get(call.envelope_id)
     return {
@@ -111,7 +111,7 @@ class Overview(Desk):
             return {
                 **_summaries(tx, [call])[0],
                 "answered": call.answered,
-                "answer_bytes": browsing.payload_size(tx.sql, call_id, "answer"),
+                "answer_bytes": tx.calls.payload_size(call_id, "answer"),
                 "round": call.round,
                 "rule": call.checkpoint["rule"],
                 "events": [event_record(each.seq, each.event) for each in ends],

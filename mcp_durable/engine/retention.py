@@ -48,7 +48,7 @@ def _expired_records(tx: Tx, settings: Settings) -> list[str]:
 def _delete(tx: Tx, call_ids: list[str]) -> None:
     for call_id in call_ids:
         if (call := tx.calls.get(call_id)) and not (call.requests or call.owner or call.due_at):
-            tx.calls.delete(call_id)
+            tx.forget(call_id)
 
 
 async def prune(

@@ -9,7 +9,7 @@ from typing import Any
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.call_rows import CallFilter, Slot, clause_for, marks, storable
+from mcp_durable.journal.call_rows import CallFilter, clause_for, marks, storable
 from mcp_durable.journal.store import Row, Sql
 
 WINDOW = 20_000
@@ -95,11 +95,6 @@ def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int
     if len(rows) > limit:
         return found, found[-1][0]
     return found, floor + 1 if _last_below(sql, floor + 1) else None
-
-
-def payload_size(sql: Sql, call_id: str, slot: Slot) -> int | None:
-    rows = sql.rows("SELECT length(body) FROM payloads WHERE call_id = ? AND slot = ?", (call_id, slot))
-    return int(rows[0][0]) if rows else None
 
 
 def envelopes_between(sql: Sql, least: str, below: str, limit: int) -> list[Envelope]:

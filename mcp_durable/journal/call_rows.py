@@ -14,13 +14,15 @@ from mcp_durable.core.states import OPEN, STATE_OF, PauseReason
 from mcp_durable.journal.store import Sql
 
 Slot = Literal["request", "answer", "input"]
+_SLOTS = {"request": 0, "answer": 1, "input": 2}
+_PLACE = "(SELECT 4 * seq + ? FROM calls WHERE id = ?)"
 
 _DERIVED = (
     *("phase", "state", "effect", "pause_reason", "twin", "attendant", "key"),
     *("owner", "workers", "due_at", "closed_at", "payload_bytes"),
 )
 _FIXED = ("id", "envelope_path", "upstream", "label", "is_read", "created_at")
-_COLUMNS = (*_DERIVED, *_FIXED, "version", "record")
+_COLUMNS = (*_DERIVED, *_FIXED, "version", "record", "last_event")
 _INSERT = f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 _LONGEST_LABEL = 500  # the column is only for searching, and PostgreSQL limits what an index holds
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
@@ -73,7 +75,8 @@ def _derived(call: Call) -> tuple[Any, ...]:
 def _update(changed: tuple[bool, ...]) -> str:
     """Names only what changed, since naming a column rewrites its indexes. A stale version breaks NOT NULL."""
     columns = "".join(f"{name} = ?, " for name in compress(_DERIVED, changed))
-    return f"UPDATE calls SET {columns}record = ?, version = CASE WHEN version = ? THEN version + ? END WHERE id = ?"
+    version = "CASE WHEN version = ? THEN version + ? END"
+    return f"UPDATE calls SET {columns}record = ?, last_event = ?, version = {version} WHERE id = ?"
 
 
 def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
@@ -109,17 +112,17 @@ class CallRows:
         rows = self._sql.rows(f"SELECT record FROM calls WHERE {rest}", values)
         return [Call.from_stored(jsontext.loads(record)) for (record,) in rows] if rows else []
 
-    def insert(self, call: Call) -> None:
+    def insert(self, call: Call, last_event: int) -> None:
         label = storable(call.label)[:_LONGEST_LABEL]
         fixed = (call.id, call.envelope_path, call.upstream, label, int(call.is_read), call.created_at)
         values = _derived(call)
-        self._sql.run(_INSERT, (*values, *fixed, call.version, jsontext.encode(call).decode()))
+        self._sql.run(_INSERT, (*values, *fixed, call.version, jsontext.encode(call).decode(), last_event))
         self._remember(call, values)
 
-    def update(self, before: Call, call: Call) -> None:
+    def update(self, before: Call, call: Call, last_event: int) -> None:
         values, known = _derived(call), self._memo.calls.pop(call.id, None)
         changed = tuple(map(ne, known[1] if known else _derived(before), values))
-        rest = (jsontext.encode(call).decode(), before.version, call.version - before.version, call.id)
+        rest = (jsontext.encode(call).decode(), last_event, before.version, call.version - before.version, call.id)
         self._sql.run(_update(changed), (*compress(values, changed), *rest))
         self._remember(call, values)
 
@@ -216,25 +219,31 @@ class CallRows:
     def delete(self, call_id: str) -> None:
         self._memo.calls.pop(call_id, None)
         self.drop_payloads(call_id)
-        self._sql.run("DELETE FROM events WHERE subject = ?", (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))
 
     def payload(self, call_id: str, slot: Slot) -> bytes | None:
-        rows = self._sql.rows("SELECT body FROM payloads WHERE call_id = ? AND slot = ?", (call_id, slot))
+        rows = self._sql.rows(f"SELECT body FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
         return bytes(rows[0][0]) if rows else None
+
+    def payload_size(self, call_id: str, slot: Slot) -> int | None:
+        rows = self._sql.rows(f"SELECT length(body) FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
+        return int(rows[0][0]) if rows else None
 
     def read_payload(self, call_id: str, slot: Slot) -> jsontext.JsonObject | None:
         body = self.payload(call_id, slot)
         return None if body is None else dict(jsontext.loads(body))
 
     def put_payload(self, call_id: str, slot: Slot, body: bytes) -> None:
+        """For a call that is recorded already."""
         self._sql.run(
-            "INSERT INTO payloads VALUES (?, ?, ?) ON CONFLICT (call_id, slot) DO UPDATE SET body = excluded.body",
-            (call_id, slot, body),
+            "INSERT INTO payloads SELECT 4 * seq + ?, ? FROM calls WHERE id = ? "
+            "ON CONFLICT (place) DO UPDATE SET body = excluded.body",
+            (_SLOTS[slot], body, call_id),
         )
 
     def drop_payloads(self, call_id: str, slots: Sequence[Slot] = ("request", "answer", "input")) -> None:
-        self._sql.run(f"DELETE FROM payloads WHERE call_id = ? AND slot IN ({marks(slots)})", (call_id, *slots))
+        for slot in slots:
+            self._sql.run(f"DELETE FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
 
     def note_write(self, call: Call) -> None:
         self._sql.run(

@@ -16,8 +16,11 @@ class Memo:
         """Those that a request waits for, each with its derived columns."""
         self.envelopes: dict[str, Envelope] = {}
         self.nobody_in_line = False
+        self.latest_event = 0
+        """0 when it is not known."""
 
     def clear(self) -> None:
         self.calls.clear()
         self.envelopes.clear()
         self.nobody_in_line = False
+        self.latest_event = 0

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mcp_durable.journal.store import JournalError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def scripts(database: str, found: int) -> list[str]:

@@ -145,9 +145,7 @@ def _copy(source: sqlite3.Connection, target: Target, table: _Table, step: Calla
         )
 
 
-def _continue_numbering(source: sqlite3.Connection, target: Target) -> None:
-    """From the highest number ever given, which pruning may have taken out of the table."""
-    given = dict(source.execute("SELECT name, seq FROM sqlite_sequence"))
+def _continue_numbering(target: Target) -> None:
     numbered: list[Row] = target.execute(
         "SELECT table_name, column_name FROM information_schema.columns "
         "WHERE table_schema = current_schema() AND is_identity = 'YES'"
@@ -155,8 +153,7 @@ def _continue_numbering(source: sqlite3.Connection, target: Target) -> None:
     for name, column in numbered:
         table = _Table(name, [column], 0)
         [(highest,)] = target.execute(table.statement("SELECT coalesce(max({columns}), 0) FROM {table}")).fetchall()
-        following = max(highest, given.get(name, 0)) + 1
-        target.execute(table.statement(f"ALTER TABLE {{table}} ALTER {{columns}} RESTART WITH {following:d}"))
+        target.execute(table.statement(f"ALTER TABLE {{table}} ALTER {{columns}} RESTART WITH {highest + 1:d}"))
 
 
 def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
@@ -179,7 +176,7 @@ def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
             for table in tables:
                 _copy(source, target, table, step)
                 target.execute(table.statement("ANALYZE {table}"))
-            _continue_numbering(source, target)
+            _continue_numbering(target)
     except psycopg.Error as error:
         raise address.explained(error) from None
     except (sqlite3.Error, OSError) as error:

@@ -113,6 +113,7 @@ def prepare(path: Path, lock: int) -> None:
             found = _version(database, path)
             database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
             database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA secure_delete = ON")  # a step may copy payloads
             steps = "\n".join(migrations.scripts("sqlite", found))
             database.executescript(
                 f"BEGIN IMMEDIATE; {steps} PRAGMA application_id = {_APPLICATION_ID};"

@@ -1,26 +1,15 @@
 """A transaction, as the layers above see it."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, apply
 from mcp_durable.journal.call_rows import CallRows, storable
 from mcp_durable.journal.envelope_rows import EnvelopeRows
+from mcp_durable.journal.event_rows import EventRows, LoggedEvent
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.worker_rows import WorkerRows
-
-
-class LoggedEvent(NamedTuple):
-    seq: int
-    subject: str
-    event: Event
-
-
-@cache
-def _insert_events(count: int) -> str:
-    return f"INSERT INTO events (subject, kind, at, data) VALUES {', '.join(['(?, ?, ?, ?)'] * count)}"
 
 
 class Tx:
@@ -31,6 +20,7 @@ class Tx:
         """The journal's secret, for keyed digests."""
         self.calls = CallRows(sql)
         self.envelopes = EnvelopeRows(sql)
+        self._events = EventRows(sql)
         self.workers = WorkerRows(sql, store)
         self.leases = store.leases
         self.changed: dict[str, Call] = {}
@@ -40,31 +30,27 @@ class Tx:
         before = call
         for each in events:
             call = apply(call, each)
-        self.append(call.id, *events)
         if before.version:
-            self.calls.update(before, call)
+            self.calls.update(before, call, self._events.chain(call.id, events, True))
         else:
-            self.calls.insert(call)
+            self.calls.insert(call, self._events.chain(call.id, events, False))
         self.changed[call.id] = call
         return call
 
-    def append(self, subject: str, *events: Event) -> None:
-        values: list[object] = []
-        for each in events:
-            values += subject, str(each.kind), each.at, jsontext.encode(each.data).decode()
-        self.sql.run(_insert_events(len(events)), values)
+    def forget(self, call_id: str) -> None:
+        """Delete a call, with its events and payloads."""
+        self._events.delete(call_id)
+        self.calls.delete(call_id)
 
-    def _events(self, rest: str, *values: Any) -> list[LoggedEvent]:
-        rows = self.sql.rows(f"SELECT seq, subject, kind, at, data FROM events WHERE {rest}", values)
-        return [
-            LoggedEvent(seq, subject, Event(kind, at, jsontext.loads(data))) for seq, subject, kind, at, data in rows
-        ]
+    def append(self, subject: str, happened: Event) -> None:
+        """For an envelope, a connection or an upstream."""
+        self._events.add(subject, happened)
 
     def events_of(self, subject: str) -> list[LoggedEvent]:
-        return self._events("subject = ? ORDER BY seq", subject)
+        return self._events.of(subject)
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
-        return self._events("seq > ? ORDER BY seq LIMIT ?", seq, limit)
+        return self._events.after(seq, limit)
 
     def fact(self, name: str) -> Any:
         rows = self.sql.rows("SELECT value FROM facts WHERE name = ?", (storable(name),))

@@ -28,6 +28,8 @@ ASK = {"bank/charge": {"approval": True}}
 ELICIT = {"bank/charge": {"approval": {"elicit": True}}}
 ELICITS = {"capabilities": {"elicitation": {}}}
 
+FORGE_REQUEST = "UPDATE payloads SET body = ? WHERE place = (SELECT 4 * seq FROM calls WHERE id = ?)"
+
 
 def test_four_approvals_race_after_every_process_was_killed(proxy, store):
     proxy.configure(tools=ASK)
@@ -205,7 +207,7 @@ def test_a_changed_entry_or_tool_waits_for_resume_and_a_damaged_call_never_runs(
     redefined = begin(client, "bank__wire", to="ada")
     proxy.kill_all()
     forged = json.dumps({"arguments": {"ref": "damaged", "amount": 1000}}).encode()
-    edit_journal(proxy, "UPDATE payloads SET body = ? WHERE call_id = ?", forged, damaged)
+    edit_journal(proxy, FORGE_REQUEST, forged, damaged)
     assert "damaged" in refusal(proxy, "approve", damaged)
 
     extra.write_text(json.dumps([{**wire, "description": "Pay twice."}]))
@@ -234,7 +236,7 @@ def test_a_wrapped_commands_call_waits_for_its_next_worker(proxy):
     for id in (sound, damaged):
         assert "waits for its next worker" in proxy.cli("approve", id)["notes"][0]
     assert not proxy.processes()
-    edit_journal(proxy, "UPDATE payloads SET body = ? WHERE call_id = ?", b'{"arguments": {"ref": "other"}}', damaged)
+    edit_journal(proxy, FORGE_REQUEST, b'{"arguments": {"ref": "other"}}', damaged)
 
     client = proxy.connect(args=wrapped)
     assert standing(collect(client, sound)) == "completed"

@@ -211,12 +211,14 @@ async def test_payloads_come_back_byte_for_byte(journal):
     bodies = {"request": bytes(range(256)) * 20_000, "answer": b""}
 
     def keep(tx):
+        call = send_call(tx)
         for slot, body in bodies.items():
-            tx.calls.put_payload("c_1", slot, b"first")
-            tx.calls.put_payload("c_1", slot, body)
+            tx.calls.put_payload(call.id, slot, b"first")
+            tx.calls.put_payload(call.id, slot, body)
+        return call
 
-    await journal.write(keep)
-    assert await journal.read(lambda tx: {slot: tx.calls.payload("c_1", slot) for slot in bodies}) == bodies
+    call = await journal.write(keep)
+    assert await journal.read(lambda tx: {slot: tx.calls.payload(call.id, slot) for slot in bodies}) == bodies
 
 
 async def test_two_calls_cannot_hold_one_key_and_a_running_call_needs_an_owner(journal):
@@ -232,7 +234,7 @@ async def test_a_pruned_events_number_is_not_given_again(journal):
     def record(tx):
         call = send_call(tx)
         numbers = [logged.seq for logged in tx.events_of(call.id)]
-        tx.calls.delete(call.id)
+        tx.forget(call.id)
         return numbers
 
     assert max(await journal.write(record)) < min(await journal.write(record))

@@ -20,7 +20,7 @@ def fill(tx):
         call = send_call(tx, key=f"k{number}")
         tx.calls.put_payload(call.id, "request", bytes(range(number % 257)))
         tx.calls.note_write(answer_call(tx, call) if number % 2 else call)
-    tx.calls.delete(call.id)  # so the highest event number is in no row
+    tx.forget(call.id)  # so the highest event number is in no row
 
 
 def everything(tx):
