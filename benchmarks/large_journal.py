@@ -12,29 +12,38 @@ from pathlib import Path
 _AT_ONCE = 50_000
 
 
-def _copies(table, columns, link, changes):
-    """A statement that gives each id in `copies` the rows that its model has in `table`."""
-    values = ", ".join(changes.get(column, f"{table}.{column}") for column in columns)
-    source = f"copies CROSS JOIN {table} ON {table}.{link} = copies.model"
-    return f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {source} ORDER BY copies.id"
+_COPY_EVENTS = """
+    INSERT INTO events SELECT events.seq + shift, id, kind, at, replace(data, model, id),
+        CASE WHEN previous > 0 THEN previous + shift ELSE 0 END
+    FROM copies CROSS JOIN model_events AS events ON subject = model
+"""
+_COPY_PAYLOADS = """
+    INSERT INTO payloads SELECT 4 * copy.seq + place % 4, body
+    FROM copies CROSS JOIN calls AS copy ON copy.id = copies.id CROSS JOIN calls AS model ON model.id = copies.model
+    CROSS JOIN payloads ON place BETWEEN 4 * model.seq AND 4 * model.seq + 3
+"""
+
+
+def _copy_calls(database):
+    """A statement that gives each id in `copies` the row that its model has."""
+    columns = [row[1] for row in database.execute("PRAGMA table_info(calls)") if row[1] != "seq"]
+    changes = {"id": "copies.id", "record": "replace(record, model, copies.id)", "last_event": "last_event + shift"}
+    values = ", ".join(changes.get(column, column) for column in columns)
+    source = "copies CROSS JOIN calls ON calls.id = model"
+    return f"INSERT INTO calls ({', '.join(columns)}) SELECT {values} FROM {source} ORDER BY copies.id"
 
 
 def grow(home, count):
     """The journal must have some delivered calls, and no worker. Each copy has its events and payloads."""
     with contextlib.closing(sqlite3.connect(Path(home) / "journal.db", isolation_level=None)) as database:
-        database.executescript("PRAGMA synchronous = OFF; CREATE TEMP TABLE copies (id TEXT PRIMARY KEY, model TEXT)")
-
-        def columns(table):
-            return [row[1] for row in database.execute(f"PRAGMA table_info({table})") if row[1] != "seq"]
-
-        def renamed(column):
-            return f"replace({column}, copies.model, copies.id)"
-
-        statements = [
-            _copies("calls", columns("calls"), "id", {"id": "copies.id", "record": renamed("record")}),
-            _copies("events", columns("events"), "subject", {"subject": "copies.id", "data": renamed("data")}),
-            _copies("payloads", columns("payloads"), "call_id", {"call_id": "copies.id"}),
-        ]
+        database.executescript("""
+            PRAGMA synchronous = OFF;
+            CREATE TEMP TABLE copies (id TEXT PRIMARY KEY, model TEXT, shift INTEGER);
+            CREATE TEMP TABLE model_events AS SELECT * FROM events;
+            CREATE INDEX model_events_by_subject ON model_events (subject, seq);
+        """)
+        statements = [_copy_calls(database), _COPY_EVENTS, _COPY_PAYLOADS]
+        (stride,) = database.execute("SELECT max(seq) FROM events").fetchone()
         plain = "SELECT id FROM calls WHERE closed_at IS NOT NULL AND key IS NULL AND twin IS NULL ORDER BY id"
         models = [call_id for (call_id,) in database.execute(plain)]
         (have,) = database.execute("SELECT count(*) FROM calls").fetchone()
@@ -42,8 +51,12 @@ def grow(home, count):
             numbers = range(start, min(start + _AT_ONCE, count))
             database.execute("BEGIN")
             database.execute("DELETE FROM copies")
-            rows = ((f"{models[-1][:13]}{number:024x}", models[number % len(models)]) for number in numbers)
-            database.executemany("INSERT INTO copies VALUES (?, ?)", rows)
+            # Each pass over the models gets a stretch of event numbers of its own.
+            rows = (
+                (f"{models[-1][:13]}{number:024x}", models[number % len(models)], stride * (1 + number // len(models)))
+                for number in numbers
+            )
+            database.executemany("INSERT INTO copies VALUES (?, ?, ?)", rows)
             for statement in statements:
                 database.execute(statement)
             database.execute("COMMIT")

@@ -126,7 +126,7 @@ def _growth(run, title, sizes, measure):
         used[size].append(memory / MB)
         return [1000 * seconds]
 
-    times = run.interleave(sizes, sample, rounds=1 if run.quick else 3)
+    times = run.interleave(sizes, sample, rounds=1 if run.quick else None)
     memories = {label: statistics.median(used[size]) for label, size in sizes.items()}
     yield Row(f"{title}, time", "ms", times, small, at_most=10, subject=large)
     yield Row(f"{title}, memory", "MB", memories, small, at_most=10, subject=large)

@@ -51,6 +51,7 @@ _decode_strictly = json.JSONDecoder(parse_float=_parse_float, parse_constant=_re
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
 _refuse_fractions = msgspec.json.Decoder(float_hook=int).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
+_fast_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
 _fast_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
@@ -78,6 +79,14 @@ def encode(value: Any) -> bytes:
         return _fast_encode(value)
     except (UnicodeEncodeError, TypeError):
         return _unmark(_compact(value)).encode("utf-8", "backslashreplace")
+
+
+def line(value: Any) -> bytes:
+    """`encode` and a newline, without copying a large value for the sake of one byte."""
+    try:
+        return _fast_lines([value])
+    except (UnicodeEncodeError, TypeError):
+        return encode(value) + b"\n"
 
 
 def dumps(value: Any, *, indent: int | None = None) -> str:
@@ -135,10 +144,8 @@ def is_number(value: object) -> TypeGuard[int | float | Decimal]:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-def object_at(value: Any, key: str | None = None, inner: str | None = None) -> JsonObject:
+def object_at(value: Any, *keys: str) -> JsonObject:
     """The object under these keys, or an empty one where a peer sent anything else."""
-    if key is not None:
+    for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
-        if inner is not None:
-            return object_at(value, inner)
     return value if isinstance(value, dict) else {}

@@ -37,10 +37,10 @@ class StdioServer:
         self._gateway.refuse(self, salvage_id(head, tail), messages.too_large(size, self._limits))
 
     def emit(self, message: Any) -> bool:
-        return self._pipes.write(jsontext.encode(message) + b"\n") is not False
+        return self._pipes.write(jsontext.line(message)) is not False
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
-        written = response is not None and self._pipes.write(jsontext.encode(response) + b"\n")
+        written = response is not None and self._pipes.write(jsontext.line(response))
         return written if isinstance(written, bool) else await written
 
     def end(self, reason: str) -> None:

@@ -20,10 +20,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from mcp_durable.journal import sqlite_file
+from mcp_durable.journal import migrations, sqlite_file
 from mcp_durable.journal.batch import finish, run_each
 from mcp_durable.journal.memo import Memo
-from mcp_durable.journal.store import LOCK_WAIT, Row, Sql, T, Write
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
 
 FILE_NAME = "journal.db"
 _POLL = 0.05
@@ -74,6 +74,7 @@ class SqliteStore:
         self._synchronous: bool | None = None
         self._data_version = -1  # it moves with each commit of another connection
         self._others_wrote = False
+        self._format_unchecked = False  # a newer release may have upgraded the journal
         self._presence: tuple[str, int] | None = None
 
     def write(self, write: Write) -> None:
@@ -89,11 +90,14 @@ class SqliteStore:
             self._synchronous = sync
         self._sql.run("BEGIN IMMEDIATE")
         self._notice_others()
+        if self._format_unchecked:
+            migrations.refuse_newer(self._sql.rows("PRAGMA user_version")[0][0], self.description)
+            self._format_unchecked = False
 
     def _notice_others(self) -> None:
         [(version,)] = self._sql.run("PRAGMA data_version")
         if version != self._data_version:
-            self._data_version, self._others_wrote = version, True
+            self._data_version, self._others_wrote, self._format_unchecked = version, True, True
             self._sql.memo.clear()
 
     def _end(self, statement: str) -> None:
@@ -117,7 +121,7 @@ class SqliteStore:
                 self._syncing.submit(self._commit_on_thread, batch)
                 return
             self._commit(sync)
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, JournalError) as error:
             with suppress(sqlite3.Error):
                 self._end("ROLLBACK")
             self._sql.memo.clear()
@@ -165,7 +169,7 @@ class SqliteStore:
             self._sql.memo.clear()
         self._loop.call_soon_threadsafe(self._done, batch, failure)
 
-    def _done(self, batch: list[Write], error: sqlite3.Error | OSError | None) -> None:
+    def _done(self, batch: list[Write], error: sqlite3.Error | OSError | JournalError | None) -> None:
         self._committing = False
         del self._queue[: len(batch)]
         for write in batch:

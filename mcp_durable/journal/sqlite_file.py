@@ -40,7 +40,9 @@ _CAUSES = {
 _OS_CAUSES = {errno.EAGAIN: _LOCKED, errno.ENOSPC: _FULL, errno.EDQUOT: _FULL}
 
 
-def explained(error: sqlite3.Error | OSError, path: Path) -> JournalError:
+def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> JournalError:
+    if isinstance(error, JournalError):
+        return JournalError(error.message, code=error.code)
     if isinstance(error, OSError):
         code, words = _OS_CAUSES.get(error.errno or 0, _READ_ONLY)
     else:
@@ -48,7 +50,7 @@ def explained(error: sqlite3.Error | OSError, path: Path) -> JournalError:
     return JournalError(f"The journal {path} {words} ({error}).", code=code)
 
 
-def is_busy(error: sqlite3.Error | OSError) -> bool:
+def is_busy(error: Exception) -> bool:
     return isinstance(error, BlockingIOError) or getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from io import BytesIO
 
 from mcp_durable.core import jsontext
 from mcp_durable.wire.messages import Limits, RequestId, is_request_id
@@ -28,12 +29,13 @@ class LineReader:
         self._on_line = on_line
         self._on_oversized = on_oversized
         self._keep_blank = keep_blank
-        self._buffer = bytearray()
+        self._buffer = BytesIO()  # it gives its bytes up without a copy
         self._size = 0
-        self._head: bytes | None = None  # set while discarding, when the buffer holds only the tail
+        self._tail = b""
+        self._head: bytes | None = None  # set while discarding
 
     def feed(self, data: bytes) -> None:
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.split(b"\n") if 0x0A in data else (data,)
         for line in lines:
             if self._size or len(line) > self._limit:
                 self._keep(line)
@@ -50,20 +52,21 @@ class LineReader:
 
     def _keep(self, part: bytes) -> None:
         self._size += len(part)
+        self._tail = (self._tail + part[-EDGE:])[-EDGE:]
         # The carriage return of a CRLF is not part of the line.
-        if self._head is None and self._size - (part or self._buffer).endswith(b"\r") <= self._limit:
-            self._buffer += part
+        if self._head is None and self._size - self._tail.endswith(b"\r") <= self._limit:
+            self._buffer.write(part)
             return
-        self._head = ((self._head or bytes(self._buffer[:EDGE])) + part[:EDGE])[:EDGE]
-        self._buffer = (self._buffer[-EDGE:] + part[-EDGE:])[-EDGE:]
+        self._head = ((self._head or self._buffer.getvalue()[:EDGE]) + part[:EDGE])[:EDGE]
+        self._buffer = BytesIO()
 
     def _flush(self) -> None:
-        size, head, kept = self._size, self._head, bytes(self._buffer)
-        self._size, self._head, self._buffer = 0, None, bytearray()
+        size, head, tail, line = self._size, self._head, self._tail, self._buffer.getvalue()
+        self._size, self._head, self._tail, self._buffer = 0, None, b"", BytesIO()
         if head is None:
-            self._emit(kept)
+            self._emit(line)
         else:
-            self._on_oversized(size - kept.endswith(b"\r"), head, kept.removesuffix(b"\r"))
+            self._on_oversized(size - tail.endswith(b"\r"), head, tail.removesuffix(b"\r"))
 
     def _emit(self, line: bytes) -> None:
         if self._keep_blank or (line and not line.isspace()):

@@ -19,6 +19,8 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+_COUNTED = 64 * 1024  # a larger frame with few brackets has few values, which are quicker to walk
+
 
 class RpcError(Exception):
     """Raised by a handler to answer with a JSON-RPC error."""
@@ -77,7 +79,7 @@ def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> 
         raise too_large(len(frame), limits)
     try:
         value = jsontext.loads(frame.removeprefix(b"\xef\xbb\xbf"), strict=strict)
-        few_brackets = frame.count(b"{") + frame.count(b"[") <= limits.depth
+        few_brackets = len(frame) < _COUNTED and frame.count(b"{") + frame.count(b"[") <= limits.depth
         if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
             return value
         found = str(levels)

@@ -15,6 +15,7 @@ from mcp_durable.core.states import Kind
 from mcp_durable.engine import ids
 from mcp_durable.journal.journal import Journal
 from mcp_durable.journal.postgres_schema import LOCK_CLASS
+from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
 
 CUT_ALL = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'mcp-durable'"
@@ -86,6 +87,11 @@ async def quiet(journal):
     assert await journal.store.changed(TIMEOUT)
     while await journal.store.changed(0.3):
         pass
+
+
+def run_on(proxy, on_file, on_server=None):
+    """A statement on whichever store the test has, from outside."""
+    return query(proxy.store, on_server or on_file) if proxy.store else on_sqlite(proxy.home, on_file)
 
 
 def send_call(tx, *, tool="charge", path="/e_root/", **fields):

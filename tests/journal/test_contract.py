@@ -12,7 +12,7 @@ from mcp_durable.core.events import event, fold
 from mcp_durable.core.states import Kind
 from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.store import JournalError
-from tests.journal.kit import answer_call, count_up, facts, printed, put, quiet, send_call, soon
+from tests.journal.kit import answer_call, count_up, facts, printed, put, quiet, run_on, send_call, soon
 from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.anyio
@@ -230,14 +230,14 @@ async def test_two_calls_cannot_hold_one_key_and_a_running_call_needs_an_owner(j
     assert len(await journal.read(lambda tx: tx.events_after(0, 100))) == 2
 
 
-async def test_a_pruned_events_number_is_not_given_again(journal):
+async def test_a_pruned_events_number_is_not_given_again(journal, journals):
     def record(tx):
         call = send_call(tx)
         numbers = [logged.seq for logged in tx.events_of(call.id)]
         tx.forget(call.id)
         return numbers
 
-    assert max(await journal.write(record)) < min(await journal.write(record))
+    assert max(await journal.write(record)) < min(await (await journals.open()).write(record))
 
 
 async def test_ranges_of_paths_and_names_go_by_bytes(journal):
@@ -287,3 +287,23 @@ async def test_queries_on_calls(journal):
         return tx.sql.rows("SELECT sum(version), avg(version), count(*), '?' FROM calls WHERE version = ?", (3,))
 
     assert repr(await journal.read(check)) == "[(6, 3.0, 2, '?')]"
+
+
+async def test_a_calls_events_and_payloads_go_with_it_and_leave_the_others(proxy, journal):
+    def fill(tx):
+        calls = [send_call(tx) for _ in range(3)]
+        for call in calls:
+            tx.calls.put_payload(answer_call(tx, call).id, "answer", call.id.encode())
+        return [call.id for call in calls]
+
+    first, *others = await journal.write(fill)
+    await journal.write(lambda tx: [tx.forget(call_id) for call_id in others])
+    assert {each.subject for each in await journal.read(lambda tx: tx.events_after(0, 100))} == {first}
+    assert len(await journal.read(lambda tx: tx.events_of(first))) == 3
+    assert run_on(proxy, "SELECT body FROM payloads") == [(first.encode(),)]
+
+
+async def test_a_commit_is_reported_to_the_rest_of_its_batch_when_one_listener_fails(journal):
+    writes = journal.write(count_up, then=lambda count: 1 / 0), journal.write(count_up)
+    first, second = await asyncio.gather(*writes, return_exceptions=True)
+    assert (type(first), second) == (ZeroDivisionError, 2)

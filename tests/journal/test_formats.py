@@ -7,7 +7,7 @@ import pytest
 from mcp_durable.journal import migrations
 from mcp_durable.journal.postgres_schema import OWN_TABLES
 from mcp_durable.journal.store import JournalError
-from tests.journal.kit import Journals, count_up, facts, on_sqlite
+from tests.journal.kit import Journals, count_up, facts, on_sqlite, run_on
 from tests.support import tools
 from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
@@ -82,24 +82,22 @@ async def test_an_upgraded_journal_equals_a_fresh_one_and_keeps_its_rows(store, 
 
 
 async def test_a_newer_journal_is_refused_untouched(store, proxy, journals):
-    def run(on_file, on_server):
-        return query(proxy.store, on_server) if proxy.store else on_sqlite(proxy.home, on_file)
-
     await journals.open()
     await journals.close()
-    run("PRAGMA user_version = 99", "UPDATE journal_format SET version = 99")
+    run_on(proxy, "PRAGMA user_version = 99", "UPDATE journal_format SET version = 99")
     with pytest.raises(JournalError, match="format version 99") as refused:
         await journals.open()
     assert refused.value.code == "journal_too_new"
-    assert run("PRAGMA user_version", "SELECT version FROM journal_format") == [(99,)]
+    assert run_on(proxy, "PRAGMA user_version", "SELECT version FROM journal_format") == [(99,)]
 
 
-async def test_a_replica_stops_when_a_newer_one_upgrades_the_journal(journals, database):
-    journal = await journals.open(database)
-    query(database, "UPDATE journal_format SET version = 99")
-    with pytest.raises(JournalError, match="format version 99"):
-        await journal.write(count_up)
-    assert query(database, "SELECT name FROM facts") == [("digest_key",)]
+async def test_a_worker_stops_writing_when_a_newer_one_upgrades_the_journal(proxy, journal):
+    await journal.write(count_up)
+    run_on(proxy, "PRAGMA user_version = 99", "UPDATE journal_format SET version = 99")
+    for _ in range(2):
+        with pytest.raises(JournalError, match="format version 99"):
+            await journal.write(count_up)
+    assert run_on(proxy, "SELECT value FROM facts WHERE name = 'test/count'") == [("1",)]
 
 
 async def test_someone_elses_tables_are_left_alone(journals, database):
