@@ -49,6 +49,7 @@ def _encoder(**options: Any) -> json.JSONEncoder:
 _decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
 _decode_strictly = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_constant).decode
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
+# `int` raises for the text of a fraction or an exponent.
 _refuse_fractions = msgspec.json.Decoder(float_hook=int).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
 _fast_lines = msgspec.json.Encoder(decimal_format="number").encode_lines

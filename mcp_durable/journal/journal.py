@@ -1,24 +1,19 @@
 """Opening the journal, and running work on it."""
 
 import asyncio
-import logging
 import secrets
 import stat
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-from msgspec import Struct
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.journal.queued_write import QueuedWrite, Work
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
-
-logger = logging.getLogger(__name__)
 
 _SOON = 0.002
 
@@ -54,71 +49,6 @@ def _digest_key(tx: Tx) -> str:
     if (key := tx.fact("digest_key")) is None:
         tx.set_fact("digest_key", key := secrets.token_hex(32))
     return str(key)
-
-
-Work = Callable[[Tx], object]
-
-
-class _Write(Struct):
-    journal: "Journal"
-    work: Work
-    sync: bool
-    owed: bool
-    outcome: asyncio.Future[Any] | None
-    queued_at: float
-    then: Callable[[Any], None] | None = None
-    error: Exception | None = None
-    result: object = None
-    changed: Iterable[Call] = ()
-    repaid: Sequence[Work] = ()
-    repaying: Work | None = None
-
-    def run(self, sql: Sql) -> None:
-        tx = self.journal.writing(sql)
-        self.repaid = self.journal.debts
-        for debt in self.repaid:
-            self.repaying = debt
-            debt(tx)
-        self.repaying = None
-        self.result, self.changed = self.work(tx), tx.changed.values()
-
-    def finish(self) -> None:
-        if self.error is not None:
-            return self._fail(self.error)
-        journal = self.journal
-        journal.fault = None
-        if self.repaid:
-            journal.debts = [debt for debt in journal.debts if debt not in self.repaid]
-        if self.then:
-            try:
-                self.then(self.result)
-            except Exception as error:
-                self._fail(error)
-        if self.outcome is not None and not self.outcome.done():
-            self.outcome.set_result(self.result)
-        if journal.on_commit:
-            journal.on_commit(self.changed)
-        if journal.on_latency:
-            journal.on_latency(time.monotonic() - self.queued_at, self.sync)
-        return None
-
-    def _fail(self, error: Exception) -> None:
-        journal, outcome = self.journal, self.outcome
-        if self.repaying and not isinstance(error, JournalError):
-            # The fault is in that work, which would fail every write from now on.
-            logger.error("A record that was owed cannot be written, and is dropped", exc_info=error)
-            journal.debts = [debt for debt in journal.debts if debt is not self.repaying]
-            error = JournalError("The journal was busy with an earlier record that failed.")
-        if outcome is not None and not outcome.done():
-            outcome.set_exception(error)
-        if isinstance(error, JournalError):
-            journal.fault = error
-            if self.owed:
-                journal.debts = [*journal.debts, self.work]
-            if outcome is not None and not outcome.cancelled():
-                outcome.exception()  # `fault` reports it, for the writes that nobody awaits
-        elif outcome is None:
-            logger.error("A record cannot be written, and is dropped", exc_info=error)
 
 
 class Journal:
@@ -167,7 +97,7 @@ class Journal:
         outcome: asyncio.Future[T] = self._loop.create_future()
         if self._soon:
             self._catch_up()
-        self.store.write(_Write(self, work, sync or bool(self.debts), owed, outcome, time.monotonic(), then))
+        self.store.write(QueuedWrite(self, work, sync or bool(self.debts), owed, outcome, time.monotonic(), then))
         return outcome
 
     def writing(self, sql: Sql) -> Tx:
@@ -192,7 +122,7 @@ class Journal:
     def _catch_up(self) -> None:
         waiting, self._soon = self._soon, []
         for work in waiting:
-            self.store.write(_Write(self, work, bool(self.debts), True, None, time.monotonic()))
+            self.store.write(QueuedWrite(self, work, bool(self.debts), True, None, time.monotonic()))
 
     @property
     def owes(self) -> bool:
