@@ -76,9 +76,10 @@ class Run:
             if contender.transport == "http":
                 contender.client.reconnect()
             contender.client.round_trip(tool)
-            return [1000 * contender.client.round_trip(tool) for _ in range(25 if self.quick else 150)]
+            return [1000 * contender.client.round_trip(tool) for _ in range(30)]
 
-        return self.interleave(contenders, sample)
+        # Short turns, since a shared machine's speed changes from one second to the next.
+        return self.interleave(contenders, sample, 2 if self.quick else 60)
 
 
 def stdio(run):
