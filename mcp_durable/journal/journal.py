@@ -15,8 +15,6 @@ from mcp_durable.journal.queued_write import QueuedWrite, Work
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
 
-_SOON = 0.002
-
 
 def make_home(home: Path) -> None:
     """Payloads are private, so the home is."""
@@ -63,9 +61,7 @@ class Journal:
         """Why the latest write failed, until one succeeds."""
         self.debts: Sequence[Work] = ()
         """Owed work that failed."""
-        self._soon: list[Work] = []
         self._tx: Tx | None = None
-        self._timer_set = False
         self._loop = asyncio.get_running_loop()
 
     @classmethod
@@ -95,8 +91,6 @@ class Journal:
         `then` gets the result as soon as it is committed, ahead of whoever awaits it.
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
-        if self._soon:
-            self._catch_up()
         self.store.write(QueuedWrite(self, work, sync or bool(self.debts), owed, outcome, time.monotonic(), then))
         return outcome
 
@@ -108,22 +102,6 @@ class Journal:
         tx.now, tx.key, tx.changed = sql.now, self.key, {}
         return tx
 
-    def owe_soon(self, work: Work) -> None:
-        """Owed work that waits a moment, to share the commit of the next write. It still comes before that write."""
-        self._soon.append(work)
-        if not self._timer_set:
-            self._timer_set = True
-            self._loop.call_later(_SOON, self._time_is_up)
-
-    def _time_is_up(self) -> None:
-        self._timer_set = False
-        self._catch_up()
-
-    def _catch_up(self) -> None:
-        waiting, self._soon = self._soon, []
-        for work in waiting:
-            self.store.write(QueuedWrite(self, work, bool(self.debts), True, None, time.monotonic()))
-
     @property
     def owes(self) -> bool:
         return bool(self.debts)
@@ -132,5 +110,4 @@ class Journal:
         return await self.store.read(lambda sql: work(Tx(sql, self.store, self.key)))
 
     async def close(self) -> None:
-        self._catch_up()
         await self.store.close()

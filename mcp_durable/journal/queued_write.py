@@ -27,7 +27,7 @@ class QueuedWrite(Struct):
     work: Work
     sync: bool
     owed: bool
-    outcome: asyncio.Future[Any] | None
+    outcome: asyncio.Future[Any]
     queued_at: float
     then: Callable[[Any], None] | None = None
     error: Exception | None = None
@@ -58,7 +58,7 @@ class QueuedWrite(Struct):
                 self.then(self.result)
             except Exception as error:
                 self._fail(error)
-        if self.outcome is not None and not self.outcome.done():
+        if not self.outcome.done():
             self.outcome.set_result(self.result)
         if journal.on_commit:
             journal.on_commit(self.changed)
@@ -72,13 +72,11 @@ class QueuedWrite(Struct):
             logger.error("A record that was owed cannot be written, and is dropped", exc_info=error)
             journal.debts = [debt for debt in journal.debts if debt is not self.repaying]
             error = JournalError("The journal was busy with an earlier record that failed.")
-        if outcome is not None and not outcome.done():
+        if not outcome.done():
             outcome.set_exception(error)
         if isinstance(error, JournalError):
             journal.fault = error
             if self.owed:
                 journal.debts = [*journal.debts, self.work]
-            if outcome is not None and not outcome.cancelled():
+            if not outcome.cancelled():
                 outcome.exception()  # `fault` reports it, for the writes that nobody awaits
-        elif outcome is None:
-            logger.error("A record cannot be written, and is dropped", exc_info=error)
