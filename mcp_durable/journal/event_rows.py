@@ -12,7 +12,7 @@ _ISSUED = "events/issued"
 _NUMBERS_OF = """
     WITH RECURSIVE chain (seq) AS (
         SELECT last_event FROM calls WHERE id = ?
-        UNION ALL SELECT previous FROM chain JOIN events USING (seq) WHERE previous < seq
+        UNION ALL SELECT (SELECT previous FROM events WHERE seq = chain.seq AND previous < seq) FROM chain WHERE seq > 0
     )
     SELECT seq FROM chain UNION ALL SELECT seq FROM events WHERE subject = ? AND previous IS NULL
 """

@@ -27,6 +27,8 @@ _MOST_VALUES_PREPARED = 32  # longer ones are lists, of a different length each 
 _SETTINGS = {
     # Every query has its index. A plan made while a table was small would go on scanning it as it grows.
     "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
     "jit": "off",
     "client_min_messages": "error",
 }
