@@ -188,7 +188,7 @@ class Engine:
         """The request was answered: `delivered`, `error_type`, `error_code`."""
         reach(CrashPoint.AFTER_RESPONSE)
         if ticket.call_id:
-            self.journal.write(_response(ticket, how), owed=True)
+            self.journal.write(_response(ticket, how), owed=True, patient=True)
 
     def set_delivered(self, call_id: str, delivered: bool) -> None:
         """For an answer that a task's poll carried, or that a cancel crossed on the wire."""

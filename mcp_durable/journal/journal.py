@@ -81,6 +81,7 @@ class Journal:
         *,
         sync: bool = False,
         owed: bool = False,
+        patient: bool = False,
         then: Callable[[T], None] | None = None,
     ) -> asyncio.Future[T]:
         """Queue `work` now, in order; see `Write`. The future need not be awaited, and cancelling it stops nothing.
@@ -91,7 +92,9 @@ class Journal:
         `then` gets the result as soon as it is committed, ahead of whoever awaits it.
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
-        self.store.write(QueuedWrite(self, work, sync or bool(self.debts), owed, outcome, time.monotonic(), then))
+        self.store.write(
+            QueuedWrite(self, work, sync or bool(self.debts), owed, patient, outcome, time.monotonic(), then)
+        )
         return outcome
 
     def writing(self, sql: Sql) -> Tx:

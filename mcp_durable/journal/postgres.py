@@ -28,6 +28,7 @@ from mcp_durable.journal.postgres_writer import Writer
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
 
 _MOST_IN_A_BATCH = 60  # each is a subtransaction, and PostgreSQL slows down past 64 of them
+_MOMENT = 0.002
 _READERS = 3
 _READ_PATIENCE = 30.0
 _READ_SETTINGS = {"statement_timeout": "5min", "idle_in_transaction_session_timeout": "5min"}
@@ -134,7 +135,13 @@ class PostgresStore:
 
     def write(self, write: Write) -> None:
         self._queue.append(write)
-        if not self._busy:
+        if write.patient and not self._busy:  # every commit here is synced, and holds up the other replicas
+            self._loop.call_later(_MOMENT, self._start)
+        else:
+            self._start()
+
+    def _start(self) -> None:
+        if self._queue and not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
 
@@ -230,7 +237,7 @@ class PostgresStore:
     async def close(self) -> None:
         if self._listener:
             self._listener.stop()
-        while self._busy:
+        while self._queue:
             await asyncio.sleep(0.005)
         self._writing.shutdown()
         self._reading.shutdown(cancel_futures=True)

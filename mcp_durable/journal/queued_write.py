@@ -27,6 +27,7 @@ class QueuedWrite(Struct):
     work: Work
     sync: bool
     owed: bool
+    patient: bool
     outcome: asyncio.Future[Any]
     queued_at: float
     then: Callable[[Any], None] | None = None

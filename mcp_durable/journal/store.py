@@ -43,6 +43,8 @@ class Write(Protocol):
 
     sync: bool
     """The commit must be on disk before `finish`."""
+    patient: bool
+    """Nobody waits for it, so it may wait a moment to share the commit of the next write."""
     queued_at: float
     """On the monotonic clock."""
     error: Exception | None

@@ -58,6 +58,15 @@ async def test_closing_finishes_what_is_queued(store, journals):
     assert (await facts(second), second.key) == ({"count": 100}, first.key)
 
 
+async def test_a_patient_write_keeps_its_place_and_needs_no_other_to_follow(store, journals):
+    first = await journals.open()
+    assert await asyncio.gather(first.write(count_up, patient=True), first.write(count_up)) == [1, 2]
+    assert await asyncio.wait_for(first.write(count_up, patient=True), TIMEOUT) == 3
+    first.write(count_up, patient=True)
+    await journals.close()
+    assert await facts(await journals.open()) == {"count": 4}
+
+
 async def test_owed_work_is_done_before_any_later_write(journal):
     broken = True
 
