@@ -19,7 +19,7 @@ from tests.support.proxy import Proxy, call_meta
 MOST_MEGABYTES = 20
 MOST_PERCENT = 1
 _AT_ONCE = 100
-_SETTLING = 2
+_SETTLING = 4  # longer than sealing waits to begin
 
 
 def hold(client, numbers):

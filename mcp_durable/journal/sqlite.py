@@ -196,16 +196,23 @@ class SqliteStore:
         return await self._loop.run_in_executor(self._reading, self._read, work)
 
     async def changed(self, timeout: float) -> bool:
-        give_up = self._loop.time() + timeout
-        while self._loop.time() < give_up:
-            await asyncio.sleep(_POLL)
+        give_up = time.monotonic() + timeout
+        outcome: asyncio.Future[bool] = self._loop.create_future()
+
+        def look() -> None:  # a callback, since this is most of what an idle worker does
+            if outcome.done():
+                return
             if not self._committing:  # the connection is then on the other thread, and has just looked
                 with suppress(sqlite3.Error):
                     self._notice_others()
-            if self._others_wrote:
+            if self._others_wrote or time.monotonic() >= give_up:
+                outcome.set_result(self._others_wrote)
                 self._others_wrote = False
-                return True
-        return False
+            else:
+                self._loop.call_later(_POLL, look)
+
+        self._loop.call_later(_POLL, look)
+        return await outcome
 
     def enter(self, worker_id: str) -> None:
         try:
