@@ -17,7 +17,7 @@ from mcp_durable.journal.transaction import Tx
 
 
 class Permission(Struct):
-    """Leave to make one attempt. Only the task that committed it ever holds it."""
+    """Leave to make one attempt. One task holds it, and no other ever does."""
 
     span_id: str
     request: JsonObject

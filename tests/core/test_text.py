@@ -23,6 +23,7 @@ VALUES = st.recursive(LEAVES | TEXT, lambda inner: st.lists(inner) | st.dictiona
 def test_a_value_comes_back_as_it_was_from_one_line_of_utf8(value):
     line = jsontext.encode(value)
     assert "\n" not in line.decode("utf-8")
+    assert jsontext.line(value) == line + b"\n"
     for back in (jsontext.loads(line), json.loads(line), jsontext.loads(jsontext.dumps(value, indent=1))):
         assert repr(back) == repr(value)
 

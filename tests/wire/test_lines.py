@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_durable.wire.lines import EDGE, LineReader, salvage_id
-from mcp_durable.wire.messages import Limits
+from mcp_durable.wire.messages import Limits, RpcError, parse
 
 
 def read(chunks, limit):
@@ -73,3 +73,13 @@ def test_a_salvaged_id_is_never_another(value, order, head, tail):
     frame = json.dumps({key: members[key] for key in order}).encode()
     assert salvage_id(frame[:head], frame[-tail:]) in (None, 1234)
     assert salvage_id(frame[:head]) in (None, 1234)
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_nesting_is_limited_in_a_frame_of_any_size(padding):
+    def nested(levels):
+        return b"[" * levels + b'"' + b"x" * padding + b'"' + b"]" * levels
+
+    assert parse(nested(5), Limits(depth=5)) == [[[[["x" * padding]]]]]
+    with pytest.raises(RpcError, match="nested 6 levels deep; the limit is 5"):
+        parse(nested(6), Limits(depth=5))
