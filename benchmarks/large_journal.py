@@ -18,9 +18,9 @@ _COPY_EVENTS = """
     FROM copies CROSS JOIN model_events AS events ON subject = model
 """
 _COPY_PAYLOADS = """
-    INSERT INTO payloads SELECT 4 * copy.seq + place % 4, body
+    INSERT INTO payloads SELECT 262144 * copy.seq + place % 262144, body
     FROM copies CROSS JOIN calls AS copy ON copy.id = copies.id CROSS JOIN calls AS model ON model.id = copies.model
-    CROSS JOIN payloads ON place BETWEEN 4 * model.seq AND 4 * model.seq + 3
+    CROSS JOIN payloads ON place BETWEEN 262144 * model.seq AND 262144 * model.seq + 262143
 """
 
 

@@ -15,7 +15,9 @@ from mcp_durable.journal.store import Sql
 
 Slot = Literal["request", "answer", "input"]
 _SLOTS = {"request": 0, "answer": 1, "input": 2}
-_PLACE = "(SELECT 4 * seq + ? FROM calls WHERE id = ?)"
+_PIECE = 2**20  # a database copies a value twice on its way in, which for a large one takes fresh memory
+_PLACE = "(SELECT 65536 * (4 * seq + ?) FROM calls WHERE id = ?)"
+_PIECES = f"FROM payloads WHERE place BETWEEN {_PLACE} AND {_PLACE} + 65535"
 
 _DERIVED = (
     *("phase", "state", "effect", "pause_reason", "twin", "attendant", "key"),
@@ -222,28 +224,31 @@ class CallRows:
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))
 
     def payload(self, call_id: str, slot: Slot) -> bytes | None:
-        rows = self._sql.rows(f"SELECT body FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
-        return bytes(rows[0][0]) if rows else None
+        rows = self._sql.rows(f"SELECT body {_PIECES} ORDER BY place", (_SLOTS[slot], call_id) * 2)
+        return b"".join(piece for (piece,) in rows) if rows else None
 
     def payload_size(self, call_id: str, slot: Slot) -> int | None:
-        rows = self._sql.rows(f"SELECT length(body) FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
-        return int(rows[0][0]) if rows else None
+        [(size,)] = self._sql.rows(f"SELECT sum(length(body)) {_PIECES}", (_SLOTS[slot], call_id) * 2)
+        return None if size is None else int(size)
 
     def read_payload(self, call_id: str, slot: Slot) -> jsontext.JsonObject | None:
         body = self.payload(call_id, slot)
         return None if body is None else dict(jsontext.loads(body))
 
     def put_payload(self, call_id: str, slot: Slot, body: bytes) -> None:
-        """For a call that is recorded already."""
-        self._sql.run(
-            "INSERT INTO payloads SELECT 4 * seq + ?, ? FROM calls WHERE id = ? "
-            "ON CONFLICT (place) DO UPDATE SET body = excluded.body",
-            (_SLOTS[slot], body, call_id),
-        )
+        """For a call that is recorded already. Its request and its answer never change."""
+        if slot == "input":
+            self.drop_payloads(call_id, [slot])
+        for number, start in enumerate(range(0, len(body) or 1, _PIECE)):
+            self._sql.run(
+                "INSERT INTO payloads SELECT 65536 * (4 * seq + ?) + ?, ? FROM calls WHERE id = ? "
+                "ON CONFLICT (place) DO UPDATE SET body = excluded.body",
+                (_SLOTS[slot], number, body[start : start + _PIECE], call_id),
+            )
 
     def drop_payloads(self, call_id: str, slots: Sequence[Slot] = ("request", "answer", "input")) -> None:
         for slot in slots:
-            self._sql.run(f"DELETE FROM payloads WHERE place = {_PLACE}", (_SLOTS[slot], call_id))
+            self._sql.run(f"DELETE {_PIECES}", (_SLOTS[slot], call_id) * 2)
 
     def note_write(self, call: Call) -> None:
         self._sql.run(

@@ -1,6 +1,7 @@
 """What both stores promise."""
 
 import asyncio
+import random
 import threading
 import time
 
@@ -217,17 +218,23 @@ async def test_a_record_is_the_fold_of_its_events(journal):
 
 
 async def test_payloads_come_back_byte_for_byte(journal):
-    bodies = {"request": bytes(range(256)) * 20_000, "answer": b""}
+    large = random.Random(1).randbytes(5_000_000)
+    bodies = {"request": large, "answer": b"", "input": large[: 2**20]}
 
     def keep(tx):
         call = send_call(tx)
+        tx.calls.put_payload(call.id, "input", large[::-1])
         for slot, body in bodies.items():
-            tx.calls.put_payload(call.id, slot, b"first")
             tx.calls.put_payload(call.id, slot, body)
         return call
 
+    def look(tx):
+        return {slot: (tx.calls.payload(call.id, slot), tx.calls.payload_size(call.id, slot)) for slot in bodies}
+
     call = await journal.write(keep)
-    assert await journal.read(lambda tx: {slot: tx.calls.payload(call.id, slot) for slot in bodies}) == bodies
+    assert await journal.read(look) == {slot: (body, len(body)) for slot, body in bodies.items()}
+    await journal.write(lambda tx: tx.calls.drop_payloads(call.id))
+    assert await journal.read(look) == dict.fromkeys(bodies, (None, None))
 
 
 async def test_two_calls_cannot_hold_one_key_and_a_running_call_needs_an_owner(journal):

@@ -15,13 +15,14 @@ WHERE subject IN (SELECT id FROM calls);
 DROP INDEX events_by_subject;
 CREATE INDEX events_by_subject ON events (subject, seq) WHERE previous IS NULL;
 
--- A payload's place is four times its call's number, plus 0 for the request, 1 for the answer or 2 for questions.
+-- A payload is kept in pieces, from place 65536 * (4 * its call's number + its slot) on. The slot is 0 for the
+-- request, 1 for the answer and 2 for questions.
 ALTER TABLE payloads DROP CONSTRAINT payloads_pkey;
 ALTER TABLE payloads RENAME TO old_payloads;
 CREATE TABLE payloads (
     place BIGINT PRIMARY KEY,
     body  BYTEA NOT NULL
 );
-INSERT INTO payloads SELECT 4 * seq + CASE slot WHEN 'request' THEN 0 WHEN 'answer' THEN 1 ELSE 2 END, body
+INSERT INTO payloads SELECT 65536 * (4 * seq + CASE slot WHEN 'request' THEN 0 WHEN 'answer' THEN 1 ELSE 2 END), body
 FROM calls JOIN old_payloads ON call_id = id;
 DROP TABLE old_payloads;
