@@ -105,7 +105,7 @@ def accept(
     call, rule = change(tx, call, *events), draft.rule
     needed = rule.record != "digests" or step.kind is Kind.HELD or rule.reconcile or rule.idempotency_arg or rule.job
     if needed and not call.purged:
-        tx.calls.put_payload(call.id, "request", draft.body)
+        tx.calls.add_payload(call.id, "request", draft.body)
     return call, permission
 
 

@@ -66,7 +66,7 @@ def record_answer(tx: Tx, known: Call, answer: Answer, progress: float | None = 
             change(tx, call, event(Kind.ACKNOWLEDGED, tx.now, ack="answered", progress=progress))
         return
     if call.checkpoint["rule"].get("record") != "digests":
-        tx.calls.put_payload(call.id, "answer", answer.body)
+        tx.calls.add_payload(call.id, "answer", answer.body)
     change(tx, call, happened)
 
 

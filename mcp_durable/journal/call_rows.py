@@ -236,9 +236,12 @@ class CallRows:
         return None if body is None else dict(jsontext.loads(body))
 
     def put_payload(self, call_id: str, slot: Slot, body: bytes) -> None:
-        """For a call that is recorded already. Its request and its answer never change."""
-        if slot == "input":
-            self.drop_payloads(call_id, [slot])
+        """Replace what the slot held, which may have had more pieces."""
+        self.drop_payloads(call_id, [slot])
+        self.add_payload(call_id, slot, body)
+
+    def add_payload(self, call_id: str, slot: Slot, body: bytes) -> None:
+        """For an empty slot of a call that is recorded already."""
         for number, start in enumerate(range(0, len(body) or 1, _PIECE)):
             self._sql.run(
                 "INSERT INTO payloads SELECT 65536 * (4 * seq + ?) + ?, ? FROM calls WHERE id = ? "

@@ -223,8 +223,8 @@ async def test_payloads_come_back_byte_for_byte(journal):
 
     def keep(tx):
         call = send_call(tx)
-        tx.calls.put_payload(call.id, "input", large[::-1])
         for slot, body in bodies.items():
+            tx.calls.put_payload(call.id, slot, large[::-1])
             tx.calls.put_payload(call.id, slot, body)
         return call
 
