@@ -190,9 +190,9 @@ async def serve_background(plan: Plan, tether: socket.socket | None) -> None:
 
 async def serve_http(plan: Plan, host: str, port: int) -> None:
     from mcp_durable.console.mounting import mounted
-    from mcp_durable.gateway import listener
-    from mcp_durable.gateway.access import Access, require_auth_off_loopback
-    from mcp_durable.gateway.http import HttpApp
+    from mcp_durable.gateway.http import listener
+    from mcp_durable.gateway.http.access import Access, require_auth_off_loopback
+    from mcp_durable.gateway.http.app import HttpApp
 
     catalog = plan.load()
     require_auth_off_loopback(host, catalog.settings)

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from mcp_durable.catalog import credentials, variables
-from mcp_durable.catalog.entry_form import templates
+from mcp_durable.catalog.clients.entry_form import templates
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import jsontext

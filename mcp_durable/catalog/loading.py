@@ -9,10 +9,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from mcp_durable.catalog import dialects, documents, entries, entry_form, proxies, sections
+from mcp_durable.catalog import entries, proxies, sections
 from mcp_durable.catalog import workspace as workspaces
-from mcp_durable.catalog.dialects import Listed
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog.clients.dialects import Listed
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.model import Catalog, ServerEntry, Skipped
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.catalog.variables import Scope, Unusable

@@ -4,14 +4,14 @@ import sys
 
 from pydantic import ConfigDict, Field
 
-from mcp_durable.catalog.dialects import URL_KEYS
+from mcp_durable.catalog.clients.dialects import URL_KEYS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model
 
 
-class Login(Model):
+class ServerLogin(Model):
     """How to log in to a remote server. All optional."""
 
     model_config = ConfigDict(extra="allow")
@@ -54,7 +54,7 @@ class Server(Model):
     """The address of a remote server."""
     headers: dict[str, str] = {}
     """Sent with every request. One whose value is empty is left out."""
-    oauth: Login | bool = True
+    oauth: ServerLogin | bool = True
     """How to log in. `false` turns OAuth off."""
     era: str = Field(default="auto", alias="protocolEra", pattern="^(auto|modern|legacy)$")
     """Which protocol revisions to try: `auto`, `modern` or `legacy`."""

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from mcp_durable.catalog.documents import Document, nearest
-from mcp_durable.catalog.jsonc import KeyPath
+from mcp_durable.catalog.formats.documents import Document, nearest
+from mcp_durable.catalog.formats.jsonc import KeyPath
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import patterns

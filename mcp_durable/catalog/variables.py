@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcp_durable.catalog import documents
-from mcp_durable.catalog.dialects import Syntax
+from mcp_durable.catalog.clients.dialects import Syntax
+from mcp_durable.catalog.formats import documents
 from mcp_durable.core.errors import ConfigError
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")

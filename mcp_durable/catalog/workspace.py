@@ -11,12 +11,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_durable.catalog import dialects, documents, files
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog.clients import dialects
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.model import Skipped
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import files
 
 # Later files win, so ours is last.
 CATALOG_NAMES = (

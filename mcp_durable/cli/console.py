@@ -39,7 +39,7 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
     from mcp_durable.console.app import console_app
     from mcp_durable.console.doors import TokenDoor
     from mcp_durable.engine.overview import Overview
-    from mcp_durable.gateway import listener
+    from mcp_durable.gateway.http import listener
 
     if options.token is not None:
         raise Refusal(

@@ -13,18 +13,22 @@ from typing import Any
 
 import click
 
-from mcp_durable.catalog import clients, credentials, dialects, documents, entry_form, files, installing, own
-from mcp_durable.catalog.backups import Backups
-from mcp_durable.catalog.documents import Document
-from mcp_durable.catalog.installing import Plan
+from mcp_durable.catalog import credentials
+from mcp_durable.catalog.clients import dialects, entry_form, places
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
+from mcp_durable.catalog.install import own, plans
+from mcp_durable.catalog.install.backups import Backups
+from mcp_durable.catalog.install.plans import Rewrite
+from mcp_durable.catalog.install.wrappers import Proxy
 from mcp_durable.catalog.loading import user_catalog
 from mcp_durable.catalog.variables import Unusable
-from mcp_durable.catalog.wrappers import Proxy
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import printable, redacted
+from mcp_durable.platform import files
 
 
 def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,7 +42,7 @@ def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _project_files(client: str) -> list[Path]:
-    return [Path.cwd() / name for name in clients.PROJECT_FILES.get(client, ()) if os.path.isfile(name)]
+    return [Path.cwd() / name for name in places.PROJECT_FILES.get(client, ()) if os.path.isfile(name)]
 
 
 def _file(options: Options, client: str, file: str | None) -> Path:
@@ -49,7 +53,7 @@ def _file(options: Options, client: str, file: str | None) -> Path:
         if len(options.configs) > 1:
             raise ConfigError("Several --config files were given. Name the client's file with --file.")
         return options.configs[0]
-    usual = clients.default_file(client, platform=sys.platform, user_home=Path.home(), environ=os.environ)
+    usual = places.default_file(client, platform=sys.platform, user_home=Path.home(), environ=os.environ)
     found = [path for path in (usual, *_project_files(client)) if path.exists()]
     if not found:
         raise ConfigError(f"{usual} does not exist. Add a server in {client} first, or name its file with --file.")
@@ -85,7 +89,7 @@ def _report(
     options: Options,
     client: str,
     before: Document,
-    plan: Plan,
+    plan: Rewrite,
     backup: Path | None,
     verb: str,
     notes: list[str],
@@ -117,7 +121,7 @@ def _report(
         say(f"Note: {note}")
 
 
-def _install_notes(plan: Plan, proxy: Proxy) -> list[str]:
+def _install_notes(plan: Rewrite, proxy: Proxy) -> list[str]:
     catalog = shlex.quote(str(next(iter(plan.catalogs), plan.document.path)))
     home = f" --home {shlex.quote(proxy.home)}" if proxy.home else ""
     notes = [
@@ -151,9 +155,9 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
         dialects.check_top_keys(document)
         dialect = dialects.recognise(document, client)
         if merge:
-            plan = installing.merge(document, dialect, proxy, user_catalog(options.home))
+            plan = plans.merge(document, dialect, proxy, user_catalog(options.home))
         else:
-            plan = installing.wrap_each(document, dialect, proxy)
+            plan = plans.wrap_each(document, dialect, proxy)
         if plan.changed and not dry_run:
             if plan.catalogs and not user_catalog(options.home).exists():
                 own.save(own.opened(user_catalog(options.home)), {})
@@ -174,10 +178,10 @@ def uninstall(options: Options, client: str, file: str | None, dry_run: bool) ->
     path, backup = _file(options, client, file), None
     with contextlib.nullcontext() if dry_run else files.editing(options.home):
         document, backups = documents.read(path), Backups(options.home, path)
-        plan = installing.unwrap(document, dialects.recognise(document, client), backups.installs())
+        plan = plans.unwrap(document, dialects.recognise(document, client), backups.installs())
         if plan.document.text != document.text and not dry_run:
             backup = backups.replace(document, plan.document, installing=False)
-    merged = filter(None, (installing.merged_catalog(each.body) for each in dialects.listed(document)))
+    merged = filter(None, (plans.merged_catalog(each.body) for each in dialects.listed(document)))
     notes = [f"{each} is kept. What you changed there is not copied back." for each in merged if plan.changed]
     _report(options, client, document, plan, backup, "restored", notes)
     return int(any(each.fault for each in plan.skipped))

@@ -8,19 +8,11 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog import (
-    credentials,
-    dialects,
-    documents,
-    entries,
-    entry_form,
-    files,
-    own,
-    registry,
-    variables,
-    wrappers,
-)
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog import credentials, entries, variables
+from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
+from mcp_durable.catalog.install import own, registry, wrappers
 from mcp_durable.catalog.loading import in_workspace, user_catalog
 from mcp_durable.catalog.model import ServerEntry, Skipped
 from mcp_durable.catalog.variables import Unusable
@@ -30,6 +22,7 @@ from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.errors import ConfigError, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
+from mcp_durable.platform import files
 
 _catalog_option = click.option(
     "--catalog",

@@ -5,18 +5,10 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog import (
-    credentials,
-    dialects,
-    documents,
-    entries,
-    entry_form,
-    files,
-    sections,
-    variables,
-    workspace,
-)
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog import credentials, entries, sections, variables, workspace
+from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.loading import scope_of
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.cli.options import Options, with_options
@@ -25,6 +17,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
+from mcp_durable.platform import files
 
 
 def _places(target: Path) -> tuple[Path, list[Path]]:

@@ -15,7 +15,7 @@ from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.overview import Overview
-from mcp_durable.gateway.responses import HttpError
+from mcp_durable.gateway.http.responses import HttpError
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from mcp_durable.engine.desk import Actor
-from mcp_durable.gateway.access import Access
-from mcp_durable.gateway.responses import HttpError
+from mcp_durable.gateway.http.access import Access
+from mcp_durable.gateway.http.responses import HttpError
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port: it may be forwarded
 _TICKET_LIFE = 120

@@ -4,8 +4,8 @@ from functools import cache
 
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.gateway.access import Access
-from mcp_durable.gateway.responses import App, Receive, Scope, Send
+from mcp_durable.gateway.http.access import Access
+from mcp_durable.gateway.http.responses import App, Receive, Scope, Send
 
 
 def mounted(runtime: Runtime, access: Access) -> App:

@@ -1,6 +1,5 @@
 """Who is calling: a principal, under an envelope."""
 
-import getpass
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
 from mcp_durable.engine import ids
 from mcp_durable.journal.transaction import Tx
+from mcp_durable.platform.files import user_name
 
 
 class BadToken(Refusal):
@@ -43,15 +43,6 @@ class Caller:
     def local(self) -> bool:
         """This machine's user, acting with all of their own authority."""
         return not self.delegated and self.principal.startswith("local:")
-
-
-def user_name() -> str:
-    try:
-        import pwd
-
-        return pwd.getpwuid(os.getuid()).pw_name  # not $USER, which editors strip
-    except (ImportError, KeyError):
-        return os.environ.get("USER") or (str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser())
 
 
 def root_caller(principal: str) -> Caller:

@@ -22,7 +22,7 @@ from mcp_durable.core.records import envelope_record
 from mcp_durable.core.states import VERDICTS, Kind
 from mcp_durable.core.units import iso
 from mcp_durable.engine import compensation, decisions, delegation, history, pins, recovery, retention, summoning
-from mcp_durable.engine.callers import Caller, current_chain, living_chain, user_name
+from mcp_durable.engine.callers import Caller, current_chain, living_chain
 from mcp_durable.engine.changes import cancel_envelope
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.verdicts import give_verdict
@@ -30,6 +30,7 @@ from mcp_durable.journal.call_rows import CallFilter
 from mcp_durable.journal.journal import Journal
 from mcp_durable.journal.store import JournalError
 from mcp_durable.journal.transaction import Tx
+from mcp_durable.platform.files import user_name
 
 T = TypeVar("T")
 

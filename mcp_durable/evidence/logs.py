@@ -8,11 +8,11 @@ from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from mcp_durable.catalog.files import private_directory
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import iso
+from mcp_durable.platform.files import private_directory
 
 LOG_SIZE = 4 * 2**20
 """A log past this size becomes `worker.log.1`, replacing the one before."""

@@ -4,9 +4,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mcp_durable.catalog import files
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.errors import ConfigError, Refusal
+from mcp_durable.platform import files
 
 if TYPE_CHECKING:
     from receipts.keys import Signer

@@ -11,6 +11,7 @@ from pathlib import Path
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import files
 
 LOCAL = "local:"
 """Begins the principal of this OS user in any workspace. All of those share the user's tokens."""
@@ -62,17 +63,7 @@ class TokenFile:
 
     def write(self, login: Login) -> None:
         """Synced, because a refresh token that has rotated exists nowhere else."""
-        draft = self.path.with_suffix(".draft")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(jsontext.encode({"tokens": login.tokens, "revoked": login.revoked}))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.path)
-        directory = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        files.write_atomically(self.path, jsontext.encode({"tokens": login.tokens, "revoked": login.revoked}))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_durable.catalog import documents
+from mcp_durable.catalog.formats import documents
 from mcp_durable.core.errors import ConfigError
 
 URL = "http://127.0.0.1:8811/mcp"

@@ -1,13 +1,27 @@
-"""Writing files so that a crash or a second writer loses nothing."""
+"""This user's files: private from the moment that they exist, and replaced whole or not at all.
+
+It knows modes, owners and syncing, and nothing of what a file holds.
+"""
 
 import contextlib
+import getpass
 import os
 import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcp_durable.core.errors import ConfigError
+
+def user_name() -> str:
+    """The OS user. `$USER` is only the last resort, because editors strip it."""
+    try:
+        import pwd
+
+        return pwd.getpwuid(os.getuid()).pw_name
+    except ImportError:  # Windows
+        return os.environ.get("USER") or getpass.getuser()
+    except KeyError:  # a container's user often has no name
+        return os.environ.get("USER") or str(os.getuid())
 
 
 def private_directory(path: Path) -> None:
@@ -17,14 +31,18 @@ def private_directory(path: Path) -> None:
         path.mkdir(mode=0o700, exist_ok=True)
 
 
+def open_private(path: Path, flags: int) -> int:
+    """A descriptor for this file. If it or its directory is missing, that is made for this user alone."""
+    private_directory(path.parent)
+    return os.open(path, flags | os.O_CREAT, 0o600)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """A link stays a link, and a file keeps its mode and owner. A new file is private."""
     import tempfile
 
     target = Path(os.path.realpath(path))
     existing = target.stat() if target.exists() else None
-    if existing and not os.access(target, os.W_OK):
-        raise ConfigError(f"{path} is read-only, so it was not changed. Make it writable and try again.")
     private_directory(target.parent)
     descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
     try:
@@ -52,8 +70,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextlib.contextmanager
 def editing(home: Path) -> Iterator[None]:
     """Held from reading a file to writing it back, so that two commands at once both take effect."""
-    private_directory(home)
-    descriptor = os.open(home / "edit.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = open_private(home / "edit.lock", os.O_RDWR)
     try:
         if sys.platform == "win32":
             import msvcrt

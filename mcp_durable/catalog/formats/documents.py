@@ -3,6 +3,7 @@
 import codecs
 import json
 import math
+import os
 import re
 import stat
 from collections.abc import Sequence
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mcp_durable.catalog import jsonc
+from mcp_durable.catalog.formats import jsonc
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import files
 
 MAX_BYTES = 32 * 2**20  # Claude Code keeps its history in the file that holds its servers
 MAX_DEPTH = 100
@@ -175,6 +177,14 @@ def parse(path: Path, raw: bytes) -> Document:
 
 def read(path: Path) -> Document:
     return parse(path, read_bytes(path))
+
+
+def write(document: Document) -> None:
+    """Replace the file with this text. Renaming over it would succeed even where its owner made it read-only."""
+    path = document.path
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ConfigError(f"{path} is read-only, so it was not changed. Make it writable and try again.")
+    files.write_atomically(path, document.encoded(document.text))
 
 
 def nearest(word: str, choices: Sequence[str], cutoff: float = 0.6) -> str | None:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from mcp_durable.catalog import credentials, entries, entry_form, proxies
-from mcp_durable.catalog.dialects import URL_KEYS, Dialect
+from mcp_durable.catalog import credentials, entries, proxies
+from mcp_durable.catalog.clients import entry_form
+from mcp_durable.catalog.clients.dialects import URL_KEYS, Dialect
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, object_at
 

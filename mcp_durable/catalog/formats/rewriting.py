@@ -5,8 +5,8 @@ import json
 import re
 from typing import Any
 
-from mcp_durable.catalog import jsonc
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog.formats import jsonc
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject

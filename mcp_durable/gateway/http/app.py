@@ -9,11 +9,11 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.live import Departure
 from mcp_durable.gateway import eras
-from mcp_durable.gateway.access import Access
 from mcp_durable.gateway.connection import Connection
-from mcp_durable.gateway.responses import App, HttpError, HttpOutlet, Receive, Scope, Send, hung_up, respond
+from mcp_durable.gateway.http.access import Access
+from mcp_durable.gateway.http.responses import App, HttpError, HttpOutlet, Receive, Scope, Send, hung_up, respond
+from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.server import Gateway
-from mcp_durable.gateway.sessions import Sessions
 from mcp_durable.wire import headers as mirrored
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.lines import salvage_id

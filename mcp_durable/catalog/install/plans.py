@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcp_durable.catalog import dialects, entry_form, rewriting, variables, wrappers
-from mcp_durable.catalog.dialects import Dialect, Listed
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog import variables
+from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog.clients.dialects import Dialect, Listed
+from mcp_durable.catalog.formats import rewriting
+from mcp_durable.catalog.formats.documents import Document
+from mcp_durable.catalog.install import wrappers
+from mcp_durable.catalog.install.wrappers import Proxy
 from mcp_durable.catalog.model import Skipped
 from mcp_durable.catalog.variables import Unusable
-from mcp_durable.catalog.wrappers import Proxy
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -23,7 +26,7 @@ _FOLDER = "MCP_DURABLE_FOLDER"
 
 
 @dataclass
-class Plan:
+class Rewrite:
     document: Document
     """The file as it will be."""
     changed: list[str] = field(default_factory=list)
@@ -35,7 +38,7 @@ class Plan:
     """The merged catalogs that the client did not use before."""
 
 
-def _movable(entry: Listed, dialect: Dialect, plan: Plan) -> JsonObject:
+def _movable(entry: Listed, dialect: Dialect, plan: Rewrite) -> JsonObject:
     """The entry in our form, if the proxy can reach the server as the client did."""
     form = entry_form.translate(entry, dialect)
     if held := next(filter(None, map(variables.editor_held, entry_form.templates(form))), None):
@@ -47,8 +50,8 @@ def _movable(entry: Listed, dialect: Dialect, plan: Plan) -> JsonObject:
     return form
 
 
-def wrap_each(document: Document, dialect: Dialect, proxy: Proxy) -> Plan:
-    plan, data = Plan(document), copy.deepcopy(document.data)
+def wrap_each(document: Document, dialect: Dialect, proxy: Proxy) -> Rewrite:
+    plan, data = Rewrite(document), copy.deepcopy(document.data)
     for entry in dialects.listed(document):
         serve = wrappers.serve_in(entry.body)
         try:
@@ -83,7 +86,7 @@ def _merge_section(
     dialect: Dialect,
     proxy: Proxy,
     files: Sequence[Path],
-    plan: Plan,
+    plan: Rewrite,
 ) -> None:
     forms, source = {}, plan.document.path
     name = next((each.name for each in members if merged_catalog(each.body)), None)
@@ -123,13 +126,13 @@ def _merge_section(
     plan.changed += forms
 
 
-def merge(document: Document, dialect: Dialect, proxy: Proxy, user_catalog: Path) -> Plan:
+def merge(document: Document, dialect: Dialect, proxy: Proxy, user_catalog: Path) -> Rewrite:
     """The entries move to a catalog of their own, which is served after the user's."""
     if object_at(document.data, "mcp").get("allowed") or document.data.get("allowMCPServers"):
         raise ConfigError(
             f"{document.path} allows servers by name, so it would not start a merged entry. Install without --merge."
         )
-    plan, data = Plan(document), copy.deepcopy(document.data)
+    plan, data = Rewrite(document), copy.deepcopy(document.data)
     for section in dialects.sections(document):
         members = [each for each in dialects.listed(document) if each.section == section]
         mark = jsontext.digest([os.path.realpath(document.path), section])[:8]
@@ -172,12 +175,12 @@ def _undo(current: Document, before: Document, after: Document) -> Document:
     return rewriting.rewritten(current, data)
 
 
-def unwrap(document: Document, dialect: Dialect, installs: Sequence[tuple[Document, Document]]) -> Plan:
+def unwrap(document: Document, dialect: Dialect, installs: Sequence[tuple[Document, Document]]) -> Rewrite:
     """`installs` is the file before and after each install. A wrapper is undone without it too."""
     current = document
     for before, after in reversed(installs):
         current = _undo(current, before, after)
-    plan, data = Plan(current), copy.deepcopy(current.data)
+    plan, data = Rewrite(current), copy.deepcopy(current.data)
     for entry in dialects.listed(current):
         serve = wrappers.serve_in(entry.body)
         if serve is None:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from mcp_durable.catalog import variables
-from mcp_durable.catalog.dialects import URL_KEYS, Dialect, Listed
-from mcp_durable.catalog.documents import nearest
+from mcp_durable.catalog.clients.dialects import URL_KEYS, Dialect, Listed
+from mcp_durable.catalog.formats.documents import nearest
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.plain import printable

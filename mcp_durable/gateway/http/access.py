@@ -14,11 +14,11 @@ from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
-from mcp_durable.gateway.responses import HttpError
+from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.journal.journal import Journal
 
 if TYPE_CHECKING:
-    from mcp_durable.gateway.issuer import Issuer
+    from mcp_durable.gateway.http.issuer import Issuer
 
 _MOST_BUCKETS = 10_000
 
@@ -66,7 +66,7 @@ class Access:
         self._buckets: dict[str, tuple[float, float]] = {}
         self.issuer: Issuer | None = None
         if settings.auth and settings.auth.oauth:
-            from mcp_durable.gateway import issuer
+            from mcp_durable.gateway.http import issuer
 
             self.issuer = issuer.Issuer(settings.auth.oauth)
 

@@ -4,12 +4,14 @@ An install also keeps the file as it left it. That pair is what lets `uninstall`
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from mcp_durable.catalog import documents, files
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, Refusal
+from mcp_durable.platform import files
 
 
 class Backups:
@@ -39,7 +41,7 @@ class Backups:
         try:
             if documents.read_bytes(self._file) != old:
                 raise Refusal(f"{self._file} changed just now, so it was left alone. Close the client and try again.")
-            files.write_atomically(self._file, new)
+            documents.write(replace(after, path=self._file))
         except BaseException:
             backup.with_suffix(".installed").unlink(missing_ok=True)
             raise

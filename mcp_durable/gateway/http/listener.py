@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.gateway.responses import App
+from mcp_durable.gateway.http.responses import App
 
 
 class _Server(uvicorn.Server):

@@ -8,7 +8,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller
-from mcp_durable.gateway.responses import HttpError, HttpOutlet
+from mcp_durable.gateway.http.responses import HttpError, HttpOutlet
 from mcp_durable.gateway.server import Gateway
 
 _IDLE = DAY

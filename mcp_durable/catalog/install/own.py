@@ -5,9 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from mcp_durable.catalog import dialects, documents, entries, entry_form, files, rewriting, variables
-from mcp_durable.catalog.dialects import Listed
-from mcp_durable.catalog.documents import Document
+from mcp_durable.catalog import entries, variables
+from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog.clients.dialects import Listed
+from mcp_durable.catalog.formats import documents, rewriting
+from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject, object_at
 
@@ -39,7 +41,7 @@ def save(document: Document, servers: Mapping[str, JsonObject], *, alone: bool =
     """With `alone`, these replace all the servers that it had. Its settings stay."""
     kept = {} if alone else object_at(document.data, "mcpServers")
     result = rewriting.rewritten(document, document.data | {"mcpServers": kept | dict(servers)})
-    files.write_atomically(document.path, result.encoded(result.text))
+    documents.write(result)
 
 
 def remove(path: Path, name: str) -> None:
@@ -55,4 +57,4 @@ def remove(path: Path, name: str) -> None:
         if each.name == name:
             del object_at(data, *each.section)[name]
     result = rewriting.rewritten(document, data)
-    files.write_atomically(path, result.encoded(result.text))
+    documents.write(result)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mcp_durable.catalog.documents import Document, nearest
+from mcp_durable.catalog.formats.documents import Document, nearest
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
 

@@ -1,0 +1,1 @@
+"""The commands that write catalogs: `install`, `uninstall` and `servers`. Serving imports none of this."""
