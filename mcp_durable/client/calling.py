@@ -16,7 +16,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from mcp_durable import __version__
-from mcp_durable.client.link import Dropped, Link, Refused
+from mcp_durable.client.link import Dropped, ProxyLink, Refused
 from mcp_durable.client.outcomes import (
     CallError,
     Cancelled,
@@ -32,6 +32,7 @@ from mcp_durable.client.outcomes import (
 )
 from mcp_durable.client.stdio import StdioLink
 from mcp_durable.core import meta
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.wire import messages, revisions
 
@@ -82,7 +83,7 @@ class AsyncClient:
         workspace: StrPath | None = None,
         reconnect_for: float = 60.0,
     ) -> None:
-        self._link: Link
+        self._link: ProxyLink
         if url is None:
             configs = [config] if isinstance(config, str | os.PathLike) else config
             paths = [*(("config", each) for each in configs), *([("home", home)] if home else [])]
@@ -224,7 +225,7 @@ class AsyncClient:
     async def _ask(self, known: _Known, method: str, params: JsonObject) -> JsonObject:
         """The response, across reconnections. It is empty if a `tools/call` was lost after its call was named."""
         of_task = method != "tools/call"
-        give_up, pause = None, _SHORTEST_PAUSE
+        give_up, tries = None, 0
         while not self._closed:
             number = next(self._numbers)
             given = {
@@ -251,8 +252,8 @@ class AsyncClient:
                 give_up = give_up or time.monotonic() + self._reconnect_for
                 if time.monotonic() >= give_up:
                     raise known.refusal(f"{loss} Gave up after {self._reconnect_for:g}s.") from None
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            await asyncio.sleep(backoff(tries, _SHORTEST_PAUSE, _LONGEST_PAUSE))
+            tries += 1
         raise known.refusal("The client is closed.")
 
 

@@ -24,7 +24,7 @@ class Refused(Exception):
     """The request was not taken, and trying again would not help."""
 
 
-class Link(Protocol):
+class ProxyLink(Protocol):
     async def exchange(self, request: JsonObject, hear: Hear) -> JsonObject:
         """The response. `hear` gets the params of its progress notifications. Cancelling leaves the call running."""
         ...

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from mcp_durable.core import envelopes
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.events import Event, event
@@ -58,10 +59,6 @@ def hold(reason: PauseReason, now: float, why: str, /, *, kind: Kind = Kind.HELD
     if "expires_at" not in data:
         data["expires_at"] = now + PATIENCE[reason]
     return event(kind, now, pause_reason=reason, reason=why, **data)
-
-
-def backoff(tries: int, first: float, most: float) -> float:
-    return float(min(first * 2 ** min(tries, 30), max(most, first)))
 
 
 def _next_reminder(approval: Approval, held_at: float, now: float) -> float:

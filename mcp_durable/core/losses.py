@@ -1,6 +1,7 @@
 """What becomes of a call when its answer is lost, or its worker dies."""
 
 from mcp_durable.core import gate
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, apply, event
 from mcp_durable.core.rules import EffectClass
@@ -29,7 +30,7 @@ def answer_lost(call: Call, now: float, why: str, *, stopped: bool, written_sinc
     wanted = bool(call.requests) or call.parks
     safe = call.is_read or not written_since
     if wanted and safe and call.tries < MOST_RETRIES:
-        then = gate.hold(PauseReason.UPSTREAM_UNAVAILABLE, now, why, due_at=now + gate.backoff(call.tries, 0.2, 5))
+        then = gate.hold(PauseReason.UPSTREAM_UNAVAILABLE, now, why, due_at=now + backoff(call.tries, 0.2, 5))
     else:
         then = event(Kind.FAILED, now, reason=why, code="interrupted", truncated=truncated)
     return [event(Kind.INTERRUPTED, now, reason=why, truncated=truncated), then]
@@ -43,7 +44,7 @@ def unsettled(call: Call, now: float, found: str, twin_window: float) -> Event:
     soon = call.settling and call.tries + 1 < TRIES_WORTH_WAITING_FOR
     pause = max(reconcile.after if reconcile else 0, 0.5)
     return event(
-        Kind.PROBED, now, found=found, settling=soon, due_at=now + gate.backoff(0 if soon else call.tries, pause, 3600)
+        Kind.PROBED, now, found=found, settling=soon, due_at=now + backoff(0 if soon else call.tries, pause, 3600)
     )
 
 

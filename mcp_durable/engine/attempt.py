@@ -22,7 +22,7 @@ from mcp_durable.engine.outcomes import Answer
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.journal.store import JournalError
 from mcp_durable.journal.transaction import Tx
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Exchange, NotSent
+from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Exchange, NotTaken
 from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire import revisions
 
@@ -129,13 +129,13 @@ async def attempt(
         if level and known.checkpoint["client"]["revision"] == revisions.MODERN:
             await upstream.set_log_level(level)
         if live.call.phase is Phase.CANCELLED:
-            raise NotSent("it was cancelled first")
+            raise NotTaken("it was cancelled first")
         exchange = send(upstream, definition, live, permission, flight)
         reach(CrashPoint.AFTER_SEND)
         message = await flight.answer_of(exchange)
         live.notice = upstream.take_restart_notice() if live.tickets else None
         step = interpret(runtime, live, known, permission, message, flight.progress)
-    except NotSent as error:
+    except NotTaken as error:
         step = partial(outcomes.record_unsent, known=known, permission=permission, error=error)
     except AnswerLost as error:
         step = partial(outcomes.record_loss, known=known, error=error, progress=flight.progress)

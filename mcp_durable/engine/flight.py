@@ -94,7 +94,7 @@ class Flight:
             self._waiting.set_result(None)
 
     async def answer_of(self, exchange: Exchange) -> JsonObject:
-        """Wait for the answer. Raises `NotSent`, or `AnswerLost`, also when a cancel has gone unanswered."""
+        """Wait for the answer. Raises `NotTaken`, or `AnswerLost`, also when a cancel has gone unanswered."""
         live, answer = self._live, exchange.answer
         answer.add_done_callback(self._wake)
         deadline, round_seen = self._known.rule.deadline, self._known.round

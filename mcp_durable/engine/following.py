@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from mcp_durable.core import gate, jsontext, losses, paths
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.calls import Call
 from mcp_durable.core.conditions import evaluate
 from mcp_durable.core.errors import DurableError
@@ -48,7 +49,7 @@ def _keep_waiting(
             cancel_call(tx, call, by="timeout", reason=why)
         return
     tries = call.tries + 1 if failure else 0
-    due_at = min(tx.now + gate.backoff(tries, delay, 60), until)
+    due_at = min(tx.now + backoff(tries, delay, 60), until)
     events = [event(Kind.POLLED, tx.now, due_at=due_at, tries=tries, progress=progress, reason=failure)]
     if call.pause_reason is None:
         events.insert(0, gate.hold(PauseReason.JOB, tx.now, f"its {call.job['kind']} is running", expires_at=until))
@@ -192,7 +193,7 @@ def _try_later(tx: Tx, known: Call, why: str) -> None:
         if tx.now - (call.ended_at or tx.now) > DAY:
             _acknowledge(tx, call, "unconfirmed", why)
         else:
-            due_at = tx.now + gate.backoff(call.tries, 0.5, 300)
+            due_at = tx.now + backoff(call.tries, 0.5, 300)
             change(tx, call, event(Kind.POLLED, tx.now, due_at=due_at, tries=call.tries + 1, reason=why))
 
 

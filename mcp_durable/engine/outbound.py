@@ -11,7 +11,7 @@ from mcp_durable.engine import delegation
 from mcp_durable.engine.checkpoint import Permission
 from mcp_durable.engine.directory import Viewpoint
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.upstream.contract import ClientProfile, NotSent
+from mcp_durable.upstream.contract import ClientProfile, NotTaken
 from mcp_durable.upstream.supervisor import Upstream
 
 STEP_TIMEOUT = 60.0
@@ -28,7 +28,7 @@ def viewpoint_of(call: Call) -> Viewpoint:
 
 def entry_of(runtime: Runtime, call: Call) -> ServerEntry:
     if (entry := runtime.entry_for(call)) is None:
-        raise NotSent(f"the server {call.server} is no longer in the catalog")
+        raise NotTaken(f"the server {call.server} is no longer in the catalog")
     return entry
 
 
@@ -36,7 +36,7 @@ def same_upstream(runtime: Runtime, call: Call) -> Upstream:
     """For asking about work that is already sent: another server's word on it would mean nothing."""
     entry = entry_of(runtime, call)
     if entry.digest(runtime.journal.key) != call.checkpoint["entry"]:
-        raise NotSent(f"the entry of {call.server} changed after the call was accepted", code="entry_changed")
+        raise NotTaken(f"the entry of {call.server} changed after the call was accepted", code="entry_changed")
     return runtime.directory.upstream(entry, viewpoint_of(call))
 
 

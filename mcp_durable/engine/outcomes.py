@@ -14,7 +14,7 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.changes import change, written_since
 from mcp_durable.engine.checkpoint import Permission
 from mcp_durable.journal.transaction import Tx
-from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent, Refused
+from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotTaken, RefusedByStatus
 
 _SAYS_CANCELLED = re.compile(r"cancel|abort", re.IGNORECASE)
 
@@ -50,7 +50,7 @@ class Answer(Struct):
         return self.is_error and len(self.body) < 1000 and _SAYS_CANCELLED.search(self.body.decode()) is not None
 
 
-def outage_of(error: NotSent) -> gate.Outage:
+def outage_of(error: NotTaken) -> gate.Outage:
     reason = PauseReason.REAUTH_REQUIRED if isinstance(error, LoginRequired) else PauseReason.UPSTREAM_UNAVAILABLE
     return gate.Outage(reason, error.message)
 
@@ -79,7 +79,7 @@ def in_flight(tx: Tx, known: Call) -> Call | None:
     return call if unacknowledged or call.phase in (Phase.RUNNING, Phase.PARKED) else None
 
 
-def record_unsent(tx: Tx, known: Call, permission: Permission, error: NotSent) -> None:
+def record_unsent(tx: Tx, known: Call, permission: Permission, error: NotTaken) -> None:
     if (call := in_flight(tx, known)) is None or call.phase is Phase.PARKED:
         return
     effect, outage = permission.effect_before, outage_of(error)
@@ -88,7 +88,7 @@ def record_unsent(tx: Tx, known: Call, permission: Permission, error: NotSent) -
         change(tx, call, event(Kind.ACKNOWLEDGED, tx.now, ack=ack, effect=effect))
         return
     # A renewed token, or a process that died just now: there is no reason yet to trouble the caller.
-    if not call.tries and not isinstance(error, Refused | LoginRequired):
+    if not call.tries and not isinstance(error, RefusedByStatus | LoginRequired):
         then = gate.hold(outage.reason, tx.now, outage.message, due_at=tx.now, brief=True)
     else:
         then = gate.after_outage(call, outage, tx.now)

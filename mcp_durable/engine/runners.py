@@ -24,7 +24,7 @@ from mcp_durable.engine.shelf import rule_of
 from mcp_durable.evidence.logs import current_call
 from mcp_durable.journal.store import JournalError
 from mcp_durable.journal.transaction import Tx
-from mcp_durable.upstream.contract import AnswerLost, NotSent
+from mcp_durable.upstream.contract import AnswerLost, NotTaken
 from mcp_durable.upstream.supervisor import Upstream
 
 logger = logging.getLogger(__name__)
@@ -97,14 +97,14 @@ class Runners:
             await following.pass_cancel_on(runtime, live)
 
     async def _look(self, call: Call, found: Findings) -> tuple[Upstream, JsonObject]:
-        """Fills in `found`. Raises `NotSent` when the upstream or the tool is not to be had."""
+        """Fills in `found`. Raises `NotTaken` when the upstream or the tool is not to be had."""
         runtime, at = self._runtime, viewpoint_of(call)
         entry = entry_of(runtime, call)
         found.digests["entry"] = entry.digest(runtime.journal.key)
         await runtime.directory.upstream(entry, at).ready()
         shelf = await runtime.directory.fresh_shelf(entry, at)
         if not shelf.fresh:
-            raise NotSent(shelf.problem or f"Server {call.server} did not list its tools.")
+            raise NotTaken(shelf.problem or f"Server {call.server} did not list its tools.")
         definition, digest = (shelf.definitions or {}).get(call.tool, ({}, "absent"))
         if call.tool in shelf.pending or not (entry.offers(call.tool) or call.compensates):
             digest = "withheld"
@@ -126,7 +126,7 @@ class Runners:
                     return
                 await live.wait()
             target = looking.result()
-        except NotSent as error:
+        except NotTaken as error:
             target, found.outage = None, outcomes.outage_of(error)
         finally:
             looking.cancel()

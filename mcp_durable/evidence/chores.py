@@ -6,8 +6,8 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.gate import backoff
 
 logger = logging.getLogger(__name__)
 

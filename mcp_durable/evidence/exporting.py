@@ -39,7 +39,7 @@ _LONGEST_PAUSE = 300.0
 
 
 @dataclass
-class _Batch:
+class _SpanBatch:
     after: int
     last: int
     events: int
@@ -118,14 +118,14 @@ class Exporter:
         self._outbox.store(tx, replace(place, after=place.after + count, dropped=place.dropped + count))
         return count
 
-    def _read(self, tx: Tx) -> _Batch | float | None:
+    def _read(self, tx: Tx) -> _SpanBatch | float | None:
         """The next batch, or how long to wait for one."""
         place = self._outbox.place(tx)
         if not (events := tx.events_after(place.after, self._size)):
             return None
         if self._outbox.taken(tx, place):
             return outbox.LOOK_AGAIN
-        batch = _Batch(place.after, events[-1].seq, len(events))
+        batch = _SpanBatch(place.after, events[-1].seq, len(events))
         for steps in stories(tx, events):
             call = steps[-1].call
             spans = spans_from(steps, tx.envelopes.chain(call.envelope_path))
@@ -142,7 +142,7 @@ class Exporter:
         while (pause := self._not_before - time.monotonic()) <= 0:
             if await journal.read(self._overflow) > 0 and (count := await journal.write(self._drop_oldest)):
                 logger.warning("The span outbox is full (telemetry.outbox_limit): dropped its %d oldest events.", count)
-            if not isinstance(batch := await journal.read(self._read), _Batch):
+            if not isinstance(batch := await journal.read(self._read), _SpanBatch):
                 return batch
             if await journal.write(partial(self._outbox.claim, after=batch.after)) and await self._send(encoder, batch):
                 if self._metrics:
@@ -152,7 +152,7 @@ class Exporter:
                 self._size = min(self._size + 1, _BATCH)
         return pause
 
-    async def _send(self, encoder: "Encoder", batch: _Batch) -> bool:
+    async def _send(self, encoder: "Encoder", batch: _SpanBatch) -> bool:
         """Whether the outbox moved. Raises `Unreachable`."""
         sampled = [span for span in batch.spans if span.context.get("sampled", True)] if self._traces else []
         release = self._outbox.release

@@ -19,7 +19,7 @@ def origin(url: str) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class OutboxPlace:
     kind: str
     target: str
     after: int
@@ -44,14 +44,14 @@ class Outbox:
         if tx.fact(f"outbox/{self.name}") is None:
             self.store(tx, self.place(tx))
 
-    def place(self, tx: Tx) -> Place:
+    def place(self, tx: Tx) -> OutboxPlace:
         stored = tx.fact(f"outbox/{self.name}")
-        return Place(**stored) if stored else Place(self._kind, self.target, latest_event(tx.sql))
+        return OutboxPlace(**stored) if stored else OutboxPlace(self._kind, self.target, latest_event(tx.sql))
 
-    def store(self, tx: Tx, place: Place) -> None:
+    def store(self, tx: Tx, place: OutboxPlace) -> None:
         tx.set_fact(f"outbox/{self.name}", vars(place))
 
-    def taken(self, tx: Tx, place: Place) -> bool:
+    def taken(self, tx: Tx, place: OutboxPlace) -> bool:
         """Whether another worker is sending from it."""
         if place.claimant in (None, self._worker) or place.claimed_until < tx.now:
             return False

@@ -1,15 +1,14 @@
 """Posting to a URL that the user configured, and to no other."""
 
 import asyncio
-import ipaddress
 import ssl
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from mcp_durable import __version__
 from mcp_durable.core.errors import DurableError
+from mcp_durable.core.hosts import is_loopback
 from mcp_durable.evidence.outbox import origin
 
 if TYPE_CHECKING:
@@ -22,16 +21,10 @@ class Unreachable(DurableError):
     code = "unreachable"
 
 
-class Reply(NamedTuple):
+class PostReply(NamedTuple):
     status: int
     body: bytes
     retry_after: float
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class Poster:
@@ -50,7 +43,7 @@ class Poster:
         return httpx2.AsyncClient(
             # Loading the trusted roots is slow, and plain HTTP has no use for them. An empty context trusts nobody.
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else self._tls() or True,
-            trust_env=not _is_loopback(parts.hostname or ""),
+            trust_env=not is_loopback(parts.hostname or ""),
             timeout=None,
             follow_redirects=False,
             headers={"user-agent": f"mcp-durable/{__version__}", "accept-encoding": "identity"},
@@ -62,7 +55,7 @@ class Poster:
                 self._client = await asyncio.to_thread(self._new_client)
             return self._client
 
-    async def post(self, body: bytes, headers: Mapping[str, str]) -> Reply:
+    async def post(self, body: bytes, headers: Mapping[str, str]) -> PostReply:
         """Raises `Unreachable`, with no more of the URL than its origin."""
         try:
             client = await self.open()
@@ -86,7 +79,7 @@ class Poster:
             why = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
             raise Unreachable(f"{origin(self._url)} cannot be reached ({why})") from None
         wait = response.headers.get("retry-after", "")
-        return Reply(response.status_code, reply, float(wait) if wait.isascii() and wait.isdigit() else 0)
+        return PostReply(response.status_code, reply, float(wait) if wait.isascii() and wait.isdigit() else 0)
 
     async def close(self) -> None:
         if self._client:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Webhook
 from mcp_durable.core import jsontext
-from mcp_durable.core.gate import backoff
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.units import DAY, HOUR, MINUTE
 from mcp_durable.evidence import notices, outbox
 from mcp_durable.evidence.posting import Poster, Unreachable

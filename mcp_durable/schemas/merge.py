@@ -15,7 +15,7 @@ _TOGETHER = (("prefixItems", "items"), CONDITIONAL, ("contains", "minContains", 
 _GROUP = {key: group for group in _TOGETHER for key in group}
 
 
-class Budget:
+class CopyBudget:
     """Bounds copying, since a few references can stand for billions of nodes."""
 
     def __init__(self, defs: JsonObject) -> None:

@@ -15,7 +15,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.-]+")
 _INDEX = re.compile(r"[0-9]{1,9}")
 
 
-class Place(NamedTuple):
+class Referent(NamedTuple):
     node: Any
     path: str
     base: str
@@ -24,8 +24,8 @@ class Place(NamedTuple):
 
 @dataclass
 class _Index:
-    by_uri: dict[str, Place] = field(default_factory=dict)
-    by_name: dict[str, list[Place]] = field(default_factory=dict)
+    by_uri: dict[str, Referent] = field(default_factory=dict)
+    by_name: dict[str, list[Referent]] = field(default_factory=dict)
     keywords: set[str] = field(default_factory=set)
 
 
@@ -43,14 +43,14 @@ def _join(base: str, ref: str) -> str:
 
 class References:
     def __init__(self, root: JsonObject, path: str) -> None:
-        self._root = Place(root, path, "")
+        self._root = Referent(root, path, "")
         self._taken = set(object_at(root, "$defs"))
         self.names: dict[str, str] = {}
         """The name in `$defs` of each target, by its path."""
-        self.pending: deque[tuple[str, Place, int]] = deque()
+        self.pending: deque[tuple[str, Referent, int]] = deque()
         """Targets yet to be mended, each with the number of references that lead to it."""
 
-    def find(self, ref: str, base: str) -> Place | None:
+    def find(self, ref: str, base: str) -> Referent | None:
         uri, _, fragment = _join(base, ref).partition("#")
         fragment = unquote(fragment)
         if fragment and not fragment.startswith("/"):
@@ -58,7 +58,7 @@ class References:
         start = self._root if uri == rebase("", self._root.node) else self._index.by_uri.get(uri)
         return _follow(start, fragment) if start else None
 
-    def guess(self, ref: str) -> Place | None:
+    def guess(self, ref: str) -> Referent | None:
         """Generators paste one schema into another and leave its pointers as they were."""
         if ref.startswith("#") or "/" not in ref:
             places = self._index.by_name.get(unquote(ref).rpartition("/")[2], [])
@@ -66,7 +66,7 @@ class References:
                 return places[0]
         return None
 
-    def name(self, place: Place, distance: int) -> str:
+    def name(self, place: Referent, distance: int) -> str:
         if place.path not in self.names:
             last = "root" if place.path == self._root.path else place.path.rpartition("/")[2]
             name = _UNSAFE.sub("_", last) or "_"
@@ -96,12 +96,12 @@ class References:
                     index.by_uri.setdefault(f"{base}#{node[key]}", place)
             for key in DEFINITIONS:
                 for name, sub in object_at(node, key).items():
-                    index.by_name.setdefault(name, []).append(Place(sub, below(f"{path}/{key}", name), base))
-            pending.extend(Place(sub, where, base) for sub, where in children(node, path))
+                    index.by_name.setdefault(name, []).append(Referent(sub, below(f"{path}/{key}", name), base))
+            pending.extend(Referent(sub, where, base) for sub, where in children(node, path))
         return index
 
 
-def _follow(place: Place, pointer: str) -> Place | None:
+def _follow(place: Referent, pointer: str) -> Referent | None:
     node, path, base = place
     for token in pointer.split("/")[1:]:
         step = token.replace("~1", "/").replace("~0", "~")
@@ -112,4 +112,4 @@ def _follow(place: Place, pointer: str) -> Place | None:
             node = node[int(step)]
         else:
             return None
-    return Place(node, path, base)
+    return Referent(node, path, base)

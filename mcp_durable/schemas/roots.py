@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.schemas.merge import Budget, distinct, merge
+from mcp_durable.schemas.merge import CopyBudget, distinct, merge
 from mcp_durable.schemas.report import Log, Unrepairable, brief
 from mcp_durable.schemas.tree import COMBINATORS, UNEVALUATED, demote, note, target, types_of
 
@@ -54,7 +54,7 @@ def shape_legacy_output(root: JsonObject, log: Log) -> tuple[JsonObject | None, 
 class _Flattener:
     def __init__(self, defs: JsonObject, path: str, log: Log, closing: bool) -> None:
         self.defs, self.path, self.log, self.closing = defs, path, log, closing
-        self.budget = Budget(defs)
+        self.budget = CopyBudget(defs)
 
     def flatten_root(self, root: JsonObject) -> JsonObject:
         before = self.log.widenings

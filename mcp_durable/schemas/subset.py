@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.schemas.merge import Budget, merge
+from mcp_durable.schemas.merge import CopyBudget, merge
 from mcp_durable.schemas.report import Log, below
 from mcp_durable.schemas.tree import BY_TYPE, CONSTRAINTS, TYPED, demote, note, target, types_of
 
@@ -48,7 +48,7 @@ class Subset(ABC):
     def __init__(self, root: JsonObject, log: Log) -> None:
         self.defs: JsonObject = root.get("$defs", {})
         self.log = log
-        self.budget = Budget(self.defs)
+        self.budget = CopyBudget(self.defs)
 
     @abstractmethod
     def anything(self, spot: Spot) -> JsonObject: ...

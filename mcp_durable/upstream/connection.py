@@ -1,7 +1,7 @@
 """One JSON-RPC conversation with an upstream, whatever carries it.
 
 This layer matches answers to requests and routes everything else. A transport moves the bytes, and says
-of each request whether any of it has `left`: that alone separates `NotSent` from `AnswerLost`.
+of each request whether any of it has `left`: that alone separates `NotTaken` from `AnswerLost`.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable, redacted
-from mcp_durable.upstream.contract import AnswerLost, Listener, NotSent, Peer
+from mcp_durable.upstream.contract import AnswerLost, Listener, NotTaken, Peer
 from mcp_durable.wire import lines, messages, revisions
 from mcp_durable.wire.messages import Limits, RequestId, RpcError
 
@@ -44,7 +44,7 @@ def tell(listener: Listener, method: str, params: JsonObject) -> None:
 class Unsent:
     """The exchange of a request that had nowhere to go."""
 
-    def __init__(self, error: NotSent) -> None:
+    def __init__(self, error: NotTaken) -> None:
         self.answer: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
         failed(error, self.answer)
 
@@ -55,10 +55,12 @@ class Unsent:
         """It holds nothing."""
 
 
-class Request:
+class UpstreamRequest:
     """The exchange of a request on a connection."""
 
-    def __init__(self, connection: "Connection", request_id: int, method: str, listener: Listener | None) -> None:
+    def __init__(
+        self, connection: "UpstreamConnection", request_id: int, method: str, listener: Listener | None
+    ) -> None:
         self.answer: asyncio.Future[JsonObject] = connection.loop.create_future()
         self.id = request_id
         self.method = method
@@ -88,7 +90,7 @@ class Request:
             self._connection.lose(self, "had not answered when the request was given up")
 
 
-class Connection(ABC):
+class UpstreamConnection(ABC):
     def __init__(self, entry: ServerEntry, limits: Limits) -> None:
         self.entry = entry
         self.limits = limits
@@ -96,7 +98,7 @@ class Connection(ABC):
         self.listener: Listener | None = None
         """Hears what belongs to no request."""
         self.peer: Peer | None = None
-        self.pending: dict[int, Request] = {}
+        self.pending: dict[int, UpstreamRequest] = {}
         self.usable = True
         self.ended: asyncio.Future[str] = self.loop.create_future()
         """Says why, once every request has its outcome."""
@@ -109,7 +111,7 @@ class Connection(ABC):
     # What a transport provides
 
     @abstractmethod
-    def transmit(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         """Put a request on its way, and set `request.left` before its first byte goes."""
 
     @abstractmethod
@@ -129,10 +131,10 @@ class Connection(ABC):
         if not peer.modern:
             self.post(messages.notification("notifications/initialized"))
 
-    def withdraw(self, request: Request, reason: str) -> None:
+    def withdraw(self, request: UpstreamRequest, reason: str) -> None:
         self.post(messages.notification("notifications/cancelled", {"requestId": request.id, "reason": reason}))
 
-    def released(self, request: Request) -> None:  # noqa: B027
+    def released(self, request: UpstreamRequest) -> None:  # noqa: B027
         """The request has its outcome."""
 
     def noise(self, frame: bytes) -> None:
@@ -150,8 +152,8 @@ class Connection(ABC):
         params: JsonObject,
         listener: Listener | None = None,
         input_schema: JsonObject | None = None,
-    ) -> Request:
-        request = Request(self, next(self._ids), method, listener)
+    ) -> UpstreamRequest:
+        request = UpstreamRequest(self, next(self._ids), method, listener)
         self.pending[request.id] = request
         meta = params.get("_meta")
         if isinstance(meta, dict) and meta.get("progressToken") is not None:
@@ -159,7 +161,7 @@ class Connection(ABC):
             params = {**params, "_meta": {**meta, "progressToken": request.id}}
         request.task_id = _task_of(params)
         if not self.usable:
-            self.fail(request, NotSent(self.ended.result() if self.ended.done() else self.sentence("ended")))
+            self.fail(request, NotTaken(self.ended.result() if self.ended.done() else self.sentence("ended")))
             return request
         try:
             frame = jsontext.encode(messages.request(request.id, method, params))
@@ -176,18 +178,18 @@ class Connection(ABC):
     def sentence(self, predicate: str) -> str:
         return f"Server {printable(self.entry.name)} {printable(redacted(predicate, self.entry.secrets))}."
 
-    def lose(self, request: Request, predicate: str) -> None:
+    def lose(self, request: UpstreamRequest, predicate: str) -> None:
         why = self.sentence(predicate)
-        self.fail(request, AnswerLost(why) if request.left else NotSent(why))
+        self.fail(request, AnswerLost(why) if request.left else NotTaken(why))
 
-    def fail(self, request: Request, error: DurableError) -> None:
+    def fail(self, request: UpstreamRequest, error: DurableError) -> None:
         if self.pending.pop(request.id, None):
             failed(error, request.answer)
             if request.id in self._suspects:
                 self._unclaimed -= 1  # the unreadable answer may have been this one's
             self._release(request)
 
-    def _release(self, request: Request) -> None:
+    def _release(self, request: UpstreamRequest) -> None:
         self.released(request)
         if self._suspects:
             self._suspects.discard(request.id)
@@ -198,7 +200,7 @@ class Connection(ABC):
         self.usable = False
         self._suspects.clear()
         for request in list(self.pending.values()):
-            self.fail(request, AnswerLost(why, stopped=stopped) if request.left else NotSent(why))
+            self.fail(request, AnswerLost(why, stopped=stopped) if request.left else NotTaken(why))
         self._questions.clear()
         for task in self._tasks:
             task.cancel()
@@ -218,7 +220,7 @@ class Connection(ABC):
 
     # What the upstream says
 
-    def receive(self, frame: bytes, origin: Request | None = None) -> None:
+    def receive(self, frame: bytes, origin: UpstreamRequest | None = None) -> None:
         """`origin` is the request on whose own stream the frame arrived."""
         try:
             value = messages.parse(frame, self.limits)
@@ -237,12 +239,12 @@ class Connection(ABC):
             else:
                 self._notified(method, object_at(message, "params"), origin)
 
-    def oversized(self, size: int, head: bytes, tail: bytes, origin: Request | None = None) -> None:
+    def oversized(self, size: int, head: bytes, tail: bytes, origin: UpstreamRequest | None = None) -> None:
         error = messages.too_large(size, self.limits)
         logger.warning("%s", self.sentence(f"sent a message that was dropped. {error}".rstrip(".")))
         self._unreadable(error, lines.salvage(head, tail), b"", origin)
 
-    def find(self, request_id: object) -> Request | None:
+    def find(self, request_id: object) -> UpstreamRequest | None:
         if type(request_id) is int:
             return self.pending.get(request_id)
         # Some servers give a number back as text.
@@ -250,7 +252,7 @@ class Connection(ABC):
             return self.pending.get(int(request_id))
         return None
 
-    def _answered(self, message: JsonObject, frame: bytes, origin: Request | None) -> None:
+    def _answered(self, message: JsonObject, frame: bytes, origin: UpstreamRequest | None) -> None:
         request, error = self.find(message.get("id")), message.get("error")
         if request is None or not request.left:
             if message.get("id") is None and object_at(error).get("code") == messages.PARSE_ERROR:
@@ -267,7 +269,7 @@ class Connection(ABC):
         else:
             self.noise(frame)
 
-    def _unreadable(self, error: RpcError, seen: JsonObject, frame: bytes, origin: Request | None) -> None:
+    def _unreadable(self, error: RpcError, seen: JsonObject, frame: bytes, origin: UpstreamRequest | None) -> None:
         answers = "result" in seen or "error" in seen
         predicate = f"sent an answer that cannot be read. {error}".rstrip(".")
         if "method" in seen:
@@ -280,7 +282,7 @@ class Connection(ABC):
         elif frame:
             self.noise(frame)
 
-    def _suspect(self, origin: Request | None) -> None:
+    def _suspect(self, origin: UpstreamRequest | None) -> None:
         """An answer came that names no request. It belongs to whichever is left when the rest have theirs."""
         if origin is not None:
             self.lose(origin, "sent an answer that cannot be read")
@@ -297,7 +299,7 @@ class Connection(ABC):
         for request in guilty:
             self.lose(request, "sent an answer that cannot be read")
 
-    def _owner(self, params: JsonObject, origin: Request | None) -> Request | None:
+    def _owner(self, params: JsonObject, origin: UpstreamRequest | None) -> UpstreamRequest | None:
         """The request that a message with no request id most plausibly belongs to."""
         if origin is not None:
             return origin if origin.listener and origin.open and origin.method != LISTEN else None
@@ -308,7 +310,7 @@ class Connection(ABC):
             return heard[0]
         return next((each for each in reversed(heard) if not each.questions and not each.cancelled), None)
 
-    def _notified(self, method: str, params: JsonObject, origin: Request | None) -> None:
+    def _notified(self, method: str, params: JsonObject, origin: UpstreamRequest | None) -> None:
         listener = None
         if method == "notifications/progress":
             request = self.find(params.get("progressToken"))
@@ -333,7 +335,7 @@ class Connection(ABC):
         elif (request := self.find(request_id)) and request.method == LISTEN:
             self.lose(request, "ended the subscription")
 
-    def _asked(self, question_id: RequestId, method: str, params: JsonObject, origin: Request | None) -> None:
+    def _asked(self, question_id: RequestId, method: str, params: JsonObject, origin: UpstreamRequest | None) -> None:
         if method == "ping":
             self.post(messages.response(question_id, {"result": {}}))
             return

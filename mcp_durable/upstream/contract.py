@@ -12,21 +12,21 @@ from mcp_durable.wire import revisions
 _ASKABLE = frozenset(revisions.QUESTIONS.values())
 
 
-class NotSent(DurableError):
+class NotTaken(DurableError):
     """The upstream is certain not to have taken the request."""
 
     code = "upstream_unavailable"
 
 
-class LoginRequired(NotSent):
+class LoginRequired(NotTaken):
     code = "reauth_required"
 
 
-class TokenRenewed(NotSent):
+class TokenRenewed(NotTaken):
     """The upstream refused an access token, and a new one is at hand: the request can be made again now."""
 
 
-class Refused(NotSent):
+class RefusedByStatus(NotTaken):
     """An HTTP status turned the request away."""
 
     def __init__(self, message: str, status: int) -> None:
@@ -93,7 +93,7 @@ class Exchange(Protocol):
 
     @property
     def answer(self) -> asyncio.Future[JsonObject]:
-        """`{"result": …}` or `{"error": …}` as the upstream wrote it, or `NotSent`, or `AnswerLost`."""
+        """`{"result": …}` or `{"error": …}` as the upstream wrote it, or `NotTaken`, or `AnswerLost`."""
         ...
 
     def cancel(self, reason: str) -> None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from mcp_durable.catalog.entries import wrapped_identity
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable
-from mcp_durable.upstream.contract import LoginRequired, NotSent, TokenRenewed
-from mcp_durable.upstream.tokens import LOCAL, Login, TokenFile
+from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
+from mcp_durable.upstream.tokens import LOCAL, StoredLogin, TokenFile
 
 _CALLER_PATIENCE = 10.0
 _PAUSE_AFTER_FAULT = 1.0
@@ -33,14 +33,14 @@ class Credentials:
         self._name = printable(entry.name)
         self._principal = principal
         self._file = TokenFile(home, entry, principal) if uses_oauth(entry) else None
-        self._refresh: asyncio.Future[NotSent | None] | None = None
-        self._fault: tuple[float, str, NotSent] | None = None
+        self._refresh: asyncio.Future[NotTaken | None] | None = None
+        self._fault: tuple[float, str, NotTaken] | None = None
         """When the refresh of which token last failed, and how."""
         self._unproven: str | None = None
         """A token that we got after a refusal, and that the upstream has not yet accepted."""
 
     async def token(self) -> str | None:
-        """`None` when nobody has logged in. Raises `LoginRequired`, or `NotSent` for a passing fault."""
+        """`None` when nobody has logged in. Raises `LoginRequired`, or `NotTaken` for a passing fault."""
         login = self._read()
         if login is not None and login.expired(nearly=True):
             fault = await self._renew(login)
@@ -54,7 +54,7 @@ class Credentials:
         if token == self._unproven:
             self._unproven = None
 
-    async def refused(self, token: str | None, status: int, challenge: str) -> NotSent:
+    async def refused(self, token: str | None, status: int, challenge: str) -> NotTaken:
         """What to make of a 401, or of a 403 for a missing scope."""
         if self._file is None:
             return LoginRequired(
@@ -78,11 +78,11 @@ class Credentials:
             f"Server {self._name} refused an access token, which has now been replaced. Make the request again."
         )
 
-    def _read(self) -> Login | None:
+    def _read(self) -> StoredLogin | None:
         try:
             login = self._file.read() if self._file else None
         except OSError as error:
-            raise NotSent(f"The login for server {self._name} cannot be read: {error}.") from None
+            raise NotTaken(f"The login for server {self._name} cannot be read: {error}.") from None
         if login is not None and login.access_token not in self.secrets:
             self.secrets = (*self.secrets[-1:], login.access_token)
         return login
@@ -97,7 +97,7 @@ class Credentials:
         command = printable(shlex.join(words))
         return LoginRequired(f"Server {self._name} {predicate}. In a terminal, run mcp-durable login {command}")
 
-    async def _renew(self, stale: Login) -> NotSent | None:
+    async def _renew(self, stale: StoredLogin) -> NotTaken | None:
         if not stale.renewable:
             return self._log_in("needs a new login, because the last one has expired")
         if self._fault is not None:
@@ -110,17 +110,17 @@ class Credentials:
         done, _ = await asyncio.wait([self._refresh], timeout=_CALLER_PATIENCE)
         return done.pop().result() if done else self._passing("it is taking too long")
 
-    def _passing(self, cause: object) -> NotSent:
-        return NotSent(
+    def _passing(self, cause: object) -> NotTaken:
+        return NotTaken(
             f"The login for server {self._name} could not be refreshed just now: {cause}. Try again shortly; "
             "no new login is needed."
         )
 
-    def _exchange(self, stale: Login) -> NotSent | None:
+    def _exchange(self, stale: StoredLogin) -> NotTaken | None:
         from mcp_durable.wire import sdk
 
         assert self._file is not None
-        fault: NotSent
+        fault: NotTaken
         try:
             with self._file.locked():
                 login = self._file.read()
@@ -131,10 +131,10 @@ class Credentials:
                 # Proves that the file can be written, before the only refresh token is spent.
                 self._file.write(login)
                 try:
-                    self._file.write(Login(asyncio.run(sdk.refresh(self.entry, login.tokens))))
+                    self._file.write(StoredLogin(asyncio.run(sdk.refresh(self.entry, login.tokens))))
                 except sdk.OAuthFault as error:
                     if error.reason == "invalid_grant" and not error.passing:
-                        self._file.write(Login(login.tokens, revoked=True))
+                        self._file.write(StoredLogin(login.tokens, revoked=True))
                     raise
                 return None
         except sdk.OAuthFault as error:

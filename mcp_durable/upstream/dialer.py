@@ -8,14 +8,14 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.upstream import handshake
-from mcp_durable.upstream.connection import Connection
+from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
     Listener,
-    NotSent,
+    NotTaken,
     Peer,
-    Refused,
+    RefusedByStatus,
     TokenRenewed,
 )
 from mcp_durable.upstream.credentials import Credentials
@@ -33,8 +33,8 @@ class Dialer:
         principal: str,
         client: ClientProfile | None,
         site: Site,
-        renew: Callable[[Connection], Awaitable[None]],
-        spare: Connection | None,
+        renew: Callable[[UpstreamConnection], Awaitable[None]],
+        spare: UpstreamConnection | None,
     ) -> None:
         self._entry = entry
         self._client = client
@@ -44,11 +44,11 @@ class Dialer:
         self._modern: bool | None = None
         self.spare = spare
         """A process that was started ahead of need."""
-        self.connection: Connection | None = None
+        self.connection: UpstreamConnection | None = None
         """The latest, whether or not its handshake succeeded. Whoever dials must close it."""
 
-    async def dial(self, listener: Listener) -> tuple[Connection, Peer]:
-        """Raises `NotSent`, and nothing else."""
+    async def dial(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
+        """Raises `NotTaken`, and nothing else."""
         try:
             async with asyncio.timeout(self._entry.startup_timeout):
                 try:
@@ -58,13 +58,13 @@ class Dialer:
         except TimeoutError:
             error = self._mute()
         except AnswerLost as lost:
-            error = NotSent(lost.message)
-        except NotSent as unsent:
+            error = NotTaken(lost.message)
+        except NotTaken as unsent:
             error = unsent
         self._modern = None
         raise error
 
-    async def new_session(self, connection: Connection) -> Peer:
+    async def new_session(self, connection: UpstreamConnection) -> Peer:
         try:
             async with asyncio.timeout(self._entry.startup_timeout):
                 peer = await handshake.initialize(connection, self._client)
@@ -78,27 +78,27 @@ class Dialer:
             await self.connection.close()
             self.connection = None
 
-    def _mute(self) -> NotSent:
+    def _mute(self) -> NotTaken:
         limit = spoken_duration(self._entry.startup_timeout)
         clues = self.connection.clues() if self.connection else ""
-        return NotSent(
+        return NotTaken(
             f"Server {printable(self._entry.name)} did not answer the handshake within {limit}. Check that "
             f"it is an MCP server; if it is only slow, raise its startup_timeout_sec.{clues}"
         )
 
-    async def _either_transport(self, listener: Listener) -> tuple[Connection, Peer]:
+    async def _either_transport(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
         transport = self._entry.transport
         try:
             return await self._over(transport, listener)
-        except Refused as refusal:
+        except RefusedByStatus as refusal:
             if refusal.status not in _WRONG_TRANSPORT:
                 raise
             try:
                 return await self._over("sse" if transport == "http" else "http", listener)
-            except Refused:
+            except RefusedByStatus:
                 raise refusal from None
 
-    async def _over(self, transport: str, listener: Listener) -> tuple[Connection, Peer]:
+    async def _over(self, transport: str, listener: Listener) -> tuple[UpstreamConnection, Peer]:
         while True:
             await self.hang_up()
             connection = self.connection = await self._open(transport)
@@ -113,7 +113,7 @@ class Dialer:
             self._modern = peer.modern
             return connection, peer
 
-    def _greet(self, connection: Connection, transport: str) -> Awaitable[Peer]:
+    def _greet(self, connection: UpstreamConnection, transport: str) -> Awaitable[Peer]:
         era, client = self._entry.era, self._client
         if era == "legacy":
             return handshake.initialize(connection, client)
@@ -125,7 +125,7 @@ class Dialer:
             return handshake.modern_first(connection, client)
         return handshake.in_turn(connection, client, handshake.initialize, handshake.discover)
 
-    async def _open(self, transport: str) -> Connection:
+    async def _open(self, transport: str) -> UpstreamConnection:
         if transport == "stdio":
             spare, self.spare = self.spare, None
             return spare or StdioConnection(self._entry, self._site)
@@ -133,9 +133,9 @@ class Dialer:
             return await self._open_web(transport)
         except Exception as error:
             cause = printable(redacted(str(error), (self._entry.url, *self._entry.secrets)))
-            raise NotSent(f"Server {printable(self._entry.name)} cannot be reached: {cause}.") from None
+            raise NotTaken(f"Server {printable(self._entry.name)} cannot be reached: {cause}.") from None
 
-    async def _open_web(self, transport: str) -> Connection:
+    async def _open_web(self, transport: str) -> UpstreamConnection:
         # The import and the trust store take long enough to stall every other upstream.
         web = await asyncio.to_thread(import_module, "mcp_durable.upstream.web")
         client = await asyncio.to_thread(web.new_client, self._entry.url)

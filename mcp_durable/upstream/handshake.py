@@ -5,11 +5,19 @@ from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import Connection, Request
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, LoginRequired, NotSent, Peer, Refused, TokenRenewed
+from mcp_durable.upstream.connection import UpstreamConnection, UpstreamRequest
+from mcp_durable.upstream.contract import (
+    AnswerLost,
+    ClientProfile,
+    LoginRequired,
+    NotTaken,
+    Peer,
+    RefusedByStatus,
+    TokenRenewed,
+)
 from mcp_durable.wire import revisions
 
-Greeting = Callable[[Connection, ClientProfile | None], Awaitable[Peer]]
+Greeting = Callable[[UpstreamConnection, ClientProfile | None], Awaitable[Peer]]
 
 PROBE_PATIENCE = 1.0
 """Some legacy servers never answer a method that they do not know."""
@@ -22,7 +30,7 @@ class StartOver(Exception):
         self.modern = modern
 
 
-class Declined(NotSent):
+class Declined(NotTaken):
     """The upstream answered, and will not speak that era."""
 
 
@@ -52,7 +60,9 @@ def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
     return declared
 
 
-def _send_initialize(connection: Connection, client: ClientProfile | None, revision: str = "") -> Request:
+def _send_initialize(
+    connection: UpstreamConnection, client: ClientProfile | None, revision: str = ""
+) -> UpstreamRequest:
     if not revision:
         revision = client.revision if client and client.revision in revisions.LEGACY else revisions.LEGACY[0]
     capabilities = _legacy_capabilities(client)
@@ -60,11 +70,11 @@ def _send_initialize(connection: Connection, client: ClientProfile | None, revis
     return connection.send("initialize", params)
 
 
-def _send_discover(connection: Connection, client: ClientProfile | None) -> Request:
+def _send_discover(connection: UpstreamConnection, client: ClientProfile | None) -> UpstreamRequest:
     return connection.send("server/discover", dressed({}, client, modern=True))
 
 
-async def _peer(connection: Connection, request: Request) -> Peer:
+async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Peer:
     try:
         answer = await request.answer
     finally:
@@ -89,7 +99,9 @@ async def _peer(connection: Connection, request: Request) -> Peer:
     return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None)
 
 
-async def initialize(connection: Connection, client: ClientProfile | None, sent: Request | None = None) -> Peer:
+async def initialize(
+    connection: UpstreamConnection, client: ClientProfile | None, sent: UpstreamRequest | None = None
+) -> Peer:
     request = sent or _send_initialize(connection, client)
     try:
         return await _peer(connection, request)
@@ -102,14 +114,16 @@ async def initialize(connection: Connection, client: ClientProfile | None, sent:
         return await _peer(connection, _send_initialize(connection, client, shared[0]))
 
 
-async def discover(connection: Connection, client: ClientProfile | None) -> Peer:
+async def discover(connection: UpstreamConnection, client: ClientProfile | None) -> Peer:
     return await _peer(connection, _send_discover(connection, client))
 
 
-async def in_turn(connection: Connection, client: ClientProfile | None, first: Greeting, then: Greeting) -> Peer:
+async def in_turn(
+    connection: UpstreamConnection, client: ClientProfile | None, first: Greeting, then: Greeting
+) -> Peer:
     try:
         return await first(connection, client)
-    except (Declined, Refused) as refusal:
+    except (Declined, RefusedByStatus) as refusal:
         try:
             return await then(connection, client)
         except (LoginRequired, TokenRenewed):
@@ -118,7 +132,7 @@ async def in_turn(connection: Connection, client: ClientProfile | None, first: G
             raise refusal from None
 
 
-async def modern_first(connection: Connection, client: ClientProfile | None) -> Peer:
+async def modern_first(connection: UpstreamConnection, client: ClientProfile | None) -> Peer:
     probe, hello = _send_discover(connection, client), None
     await asyncio.wait([probe.answer], timeout=PROBE_PATIENCE)
     if not probe.answer.done():
@@ -129,7 +143,7 @@ async def modern_first(connection: Connection, client: ClientProfile | None) -> 
     if probe.answer.done() or not _succeeded(hello):
         try:
             peer = await _peer(connection, probe)
-        except (Declined, Refused, AnswerLost):
+        except (Declined, RefusedByStatus, AnswerLost):
             pass
         else:
             if hello is not None:
@@ -147,7 +161,7 @@ async def modern_first(connection: Connection, client: ClientProfile | None) -> 
         raise
 
 
-def _succeeded(request: Request | None) -> bool:
+def _succeeded(request: UpstreamRequest | None) -> bool:
     if request is None or not request.answer.done() or request.answer.exception():
         return False
     return "result" in request.answer.result()

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.units import spoken_duration
-from mcp_durable.upstream.tokens import Login, TokenFile
+from mcp_durable.upstream.tokens import StoredLogin, TokenFile
 from mcp_durable.wire import sdk
 
 _PAGE = (
@@ -76,7 +76,7 @@ async def log_in(
     show: Callable[[str], None],
     more_scopes: Sequence[str],
     patience: float,
-) -> Login:
+) -> StoredLogin:
     """`show` gets the URL that the user must open. An earlier login stays until this one has succeeded."""
     file = TokenFile(home, entry, principal)
     earlier = file.read()
@@ -99,8 +99,8 @@ async def log_in(
             kind = Refusal if fault.reason == "access_denied" else DurableError
             raise kind(f"The login to server {entry.name} failed: {fault}.", code=fault.code) from None
     with file.locked():
-        file.write(Login(tokens))
-    return Login(tokens)
+        file.write(StoredLogin(tokens))
+    return StoredLogin(tokens)
 
 
 async def log_out(home: Path, entry: ServerEntry, principal: str) -> bool | None:

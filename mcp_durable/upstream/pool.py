@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable
-from mcp_durable.upstream.connection import Connection
-from mcp_durable.upstream.contract import ClientProfile, Listener, NotSent
+from mcp_durable.upstream.connection import UpstreamConnection
+from mcp_durable.upstream.contract import ClientProfile, Listener, NotTaken
 from mcp_durable.upstream.stdio import Site, StdioConnection
 from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire.messages import Limits
@@ -48,7 +48,7 @@ class Pool:
         self._upstreams: list[Upstream] = []
         self._chosen: dict[tuple[object, ...], Upstream] = {}
         """A client stays with the upstream that it first got, whose memory it may depend on."""
-        self._spares: list[tuple[str, Connection]] = []
+        self._spares: list[tuple[str, UpstreamConnection]] = []
         self._retired: set[Upstream] = set()
         self._released: set[Upstream] = set()
         self._stopping: set[asyncio.Task[None]] = set()
@@ -141,13 +141,13 @@ class Pool:
             return
         idle = [each for each in running if each.up and not each.busy]
         if not idle:
-            raise NotSent(
+            raise NotTaken(
                 f"Server {printable(newcomer.entry.name)} was not started: the limit of {self._most} "
                 "upstream processes is reached, and all are busy. Try again shortly."
             )
         self._track(min(idle, key=lambda each: (each.subscribed, each.last_used)).stop())
 
-    def _take_spares(self, wanted: Callable[[str, ServerEntry], bool]) -> list[Connection]:
+    def _take_spares(self, wanted: Callable[[str, ServerEntry], bool]) -> list[UpstreamConnection]:
         taken = [spare for owner, spare in self._spares if wanted(owner, spare.entry)]
         self._spares = [(owner, spare) for owner, spare in self._spares if spare not in taken]
         return taken

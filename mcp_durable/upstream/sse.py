@@ -8,8 +8,8 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.upstream import web
-from mcp_durable.upstream.connection import Request
-from mcp_durable.upstream.contract import NotSent, Peer, Refused
+from mcp_durable.upstream.connection import UpstreamRequest
+from mcp_durable.upstream.contract import NotTaken, Peer, RefusedByStatus
 from mcp_durable.wire import messages
 from mcp_durable.wire.events import EventReader
 
@@ -30,7 +30,7 @@ class SseConnection(web.WebConnection):
             elif kind == "endpoint":
                 endpoint = self.url.join(data.decode().strip())
                 if not web.same_origin(endpoint, self.url):
-                    raise NotSent(self.sentence("named an endpoint on another origin, which is not used"))
+                    raise NotTaken(self.sentence("named an endpoint on another origin, which is not used"))
                 self._endpoint = endpoint
                 if not opened.done():
                     opened.set_result(None)
@@ -40,9 +40,9 @@ class SseConnection(web.WebConnection):
                 if not response.is_success:
                     raise self.status_error(response, await web.read_refusal(response))
                 if not web.is_stream(response):
-                    raise Refused(self.sentence('does not speak MCP at its "url"'), 404)
+                    raise RefusedByStatus(self.sentence('does not speak MCP at its "url"'), 404)
                 await web.pump(response, EventReader(self.limits, on_event, self.oversized))
-            error: DurableError = NotSent(self.sentence("closed its event stream"))
+            error: DurableError = NotTaken(self.sentence("closed its event stream"))
         except Exception as fault:
             error = self.fault_error(fault, left=opened.done())
         if not opened.done():
@@ -54,7 +54,9 @@ class SseConnection(web.WebConnection):
         if not peer.modern:
             await self.attempt(messages.notification("notifications/initialized"))
 
-    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    async def carry(
+        self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
+    ) -> None:
         async with self.fetch("POST", self._endpoint, web.trace_headers(params), frame, request) as response:
             body = await web.read_refusal(response)
         if not response.is_success:

@@ -23,7 +23,7 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.upstream import groups
-from mcp_durable.upstream.connection import Connection, Request
+from mcp_durable.upstream.connection import UpstreamConnection, UpstreamRequest
 from mcp_durable.upstream.logfile import ServerLog
 from mcp_durable.wire import lines
 from mcp_durable.wire.messages import Limits
@@ -65,7 +65,7 @@ def _exit_words(status: int) -> str:
         return f"was killed by signal {-status}"
 
 
-class StdioConnection(Connection):
+class StdioConnection(UpstreamConnection):
     """Spawns the process at once. One that cannot be spawned is a connection that has ended."""
 
     def __init__(self, entry: ServerEntry, site: Site) -> None:
@@ -73,7 +73,7 @@ class StdioConnection(Connection):
         self._guard = site.guard
         self._log = ServerLog(site.home, entry, site.copy_stderr)
         self._lines = lines.LineReader(site.limits, self.receive, self.oversized)
-        self._queue: deque[tuple[memoryview, Request | None]] = deque()
+        self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
         self._offsets: dict[int, int] = {}
         self._exited: asyncio.Future[int] = self.loop.create_future()
@@ -118,17 +118,17 @@ class StdioConnection(Connection):
 
     # Writing
 
-    def transmit(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         self._write(frame, request)
 
     def post(self, message: JsonObject) -> None:
         if self.usable:
             self._write(jsontext.encode(message), None)
 
-    def released(self, request: Request) -> None:
+    def released(self, request: UpstreamRequest) -> None:
         self._offsets.pop(request.id, None)
 
-    def _write(self, frame: bytes, request: Request | None) -> None:
+    def _write(self, frame: bytes, request: UpstreamRequest | None) -> None:
         self._queue.append((memoryview(frame + b"\n"), request))
         if len(self._queue) == 1 and not self._flush():
             self.loop.add_writer(self._stdin.fileno(), self._writable)
@@ -200,7 +200,7 @@ class StdioConnection(Connection):
             if request is not None and request.left and ("result" in seen or "error" in seen):
                 self.spawn(self._give_up(request))
 
-    async def _give_up(self, request: Request) -> None:
+    async def _give_up(self, request: UpstreamRequest) -> None:
         await asyncio.wait([request.answer], timeout=2)
         self.lose(request, f"printed other text on the line of its answer; see {self._log.path}")
 

@@ -9,11 +9,12 @@ from functools import partial
 import httpx2
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream import web
-from mcp_durable.upstream.connection import LISTEN, Request
-from mcp_durable.upstream.contract import NotSent, Peer
+from mcp_durable.upstream.connection import LISTEN, UpstreamRequest
+from mcp_durable.upstream.contract import NotTaken, Peer
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.wire import headers, messages, revisions
 from mcp_durable.wire.events import EventReader
@@ -57,7 +58,7 @@ class StreamableConnection(web.WebConnection):
         self._renewal: asyncio.Task[DurableError | None] | None = None
         self._part_of_renewal: set[int] = set()
         self._standing: asyncio.Task[None] | None = None
-        self._accepted: dict[int, Request] = {}
+        self._accepted: dict[int, UpstreamRequest] = {}
         """Requests that got a 202, whose answers can come only on the GET stream."""
 
     def _context(self) -> dict[str, str | bytes]:
@@ -89,25 +90,27 @@ class StreamableConnection(web.WebConnection):
             async with self.fetch("DELETE", self.url, self._context() | {"mcp-session-id": self._session}):
                 pass
 
-    def withdraw(self, request: Request, reason: str) -> None:
+    def withdraw(self, request: UpstreamRequest, reason: str) -> None:
         if self.peer and self.peer.modern:
             self.lose(request, "had not answered when the request was cancelled")
         else:
             super().withdraw(request, reason)
 
-    def released(self, request: Request) -> None:
+    def released(self, request: UpstreamRequest) -> None:
         self._accepted.pop(request.id, None)
         self._part_of_renewal.discard(request.id)
         super().released(request)
 
     # Requests
 
-    def transmit(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         if self._renewal is not None and asyncio.current_task() is self._renewal:
             self._part_of_renewal.add(request.id)
         super().transmit(request, frame, params, schema)
 
-    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    async def carry(
+        self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
+    ) -> None:
         fields = _ACCEPT | web.trace_headers(params)
         if revisions.VERSION in object_at(params, "_meta"):
             fields |= headers.mirrored(request.method, params, schema)
@@ -125,9 +128,11 @@ class StreamableConnection(web.WebConnection):
             if request.cancelled or not may_renew:
                 break
             self._lost_session(context["mcp-session-id"])
-        raise NotSent(self.sentence("did not take the request, because it no longer knows the session"))
+        raise NotTaken(self.sentence("did not take the request, because it no longer knows the session"))
 
-    async def _post(self, request: Request, frame: bytes, fields: Mapping[str, str | bytes], *, legacy: bool) -> bool:
+    async def _post(
+        self, request: UpstreamRequest, frame: bytes, fields: Mapping[str, str | bytes], *, legacy: bool
+    ) -> bool:
         """False when the request was turned away for its session."""
         events = self._events(request)
         try:
@@ -170,14 +175,14 @@ class StreamableConnection(web.WebConnection):
         if not any(each.left and each.method != LISTEN for each in self.pending.values()):
             self.end(why)
 
-    def _events(self, origin: Request | None) -> EventReader:
+    def _events(self, origin: UpstreamRequest | None) -> EventReader:
         def on_event(kind: str, data: bytes) -> None:
             if kind == "message":
                 self.receive(data, origin)
 
         return EventReader(self.limits, on_event, partial(self.oversized, origin=origin))
 
-    async def _read_json(self, response: httpx2.Response, request: Request) -> None:
+    async def _read_json(self, response: httpx2.Response, request: UpstreamRequest) -> None:
         body = bytearray()
         async for chunk in response.aiter_bytes():
             body += chunk
@@ -189,11 +194,11 @@ class StreamableConnection(web.WebConnection):
         if body:
             self.receive(bytes(body), request)
 
-    async def _resume(self, request: Request, events: EventReader, session: object) -> None:
+    async def _resume(self, request: UpstreamRequest, events: EventReader, session: object) -> None:
         """Ask for the rest of a stream. The request itself is not sent again."""
         tries = 0
         while request.open and tries < _RESUME_TRIES:
-            await asyncio.sleep(0.1 * 2**tries if events.retry is None else max(events.retry, 0.01))
+            await asyncio.sleep(backoff(tries, 0.1, 15) if events.retry is None else max(events.retry, 0.01))
             if session != self._session:
                 return
             tries, before = tries + 1, events.last_id
@@ -226,7 +231,7 @@ class StreamableConnection(web.WebConnection):
         except DurableError as error:
             self._session = stale
             self.loop.call_soon(self._end_if_idle, error.message)
-            return error if isinstance(error, NotSent) else NotSent(error.message)
+            return error if isinstance(error, NotTaken) else NotTaken(error.message)
         finally:
             self._renewal = None
         return None
@@ -258,7 +263,7 @@ class StreamableConnection(web.WebConnection):
                 failures = 0 if streamed and self.loop.time() - began > 1 else failures + 1
                 if not events.last_id or failures >= _RESUME_TRIES:
                     self._give_up_accepted()
-                await asyncio.sleep(max(events.retry or 0, min(0.1 * 2 ** min(failures, 10), 15)))
+                await asyncio.sleep(max(events.retry or 0, backoff(failures, 0.1, 15)))
         finally:
             opened.set()
             self._give_up_accepted()

@@ -4,9 +4,10 @@ import asyncio
 from collections import Counter
 from contextlib import suppress
 
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import LIST_CHANGES, LISTEN, Connection, tell
+from mcp_durable.upstream.connection import LIST_CHANGES, LISTEN, UpstreamConnection, tell
 from mcp_durable.upstream.contract import AnswerLost, Peer
 from mcp_durable.upstream.handshake import dressed
 from mcp_durable.wire import messages
@@ -18,7 +19,7 @@ _PATIENCE = 10.0
 class _Watch:
     """One `subscriptions/listen`, opened again whenever it ends."""
 
-    def __init__(self, connection: Connection, wanted: JsonObject) -> None:
+    def __init__(self, connection: UpstreamConnection, wanted: JsonObject) -> None:
         self.opened: asyncio.Future[JsonObject | DurableError] = connection.loop.create_future()
         """The first outcome: an answer for whoever subscribed, or why there is none."""
         self._connection = connection
@@ -26,7 +27,7 @@ class _Watch:
         self.task = connection.spawn(self._keep())
 
     async def _keep(self) -> None:
-        loop, pause = self._connection.loop, 0.1
+        loop, failures = self._connection.loop, 0
         while True:
             began = loop.time()
             params = dressed({"notifications": self._wanted}, None, modern=True)
@@ -44,8 +45,8 @@ class _Watch:
             finally:
                 request.cancel("unsubscribed")
                 request.close()
-            pause = 0.1 if loop.time() - began > 5 else min(pause * 2, 15)
-            await asyncio.sleep(pause)
+            failures = 0 if loop.time() - began > 5 else failures + 1
+            await asyncio.sleep(backoff(failures, 0.1, 15))
 
     def _settle(self, outcome: JsonObject | DurableError) -> None:
         if not self.opened.done():
@@ -68,7 +69,7 @@ class _Watch:
         raise RpcError(messages.METHOD_NOT_FOUND, "A subscription takes no requests.")
 
 
-async def _ask(connection: Connection, method: str, params: JsonObject) -> JsonObject:
+async def _ask(connection: UpstreamConnection, method: str, params: JsonObject) -> JsonObject:
     request = connection.send(method, params)
     try:
         await asyncio.wait([request.answer], timeout=_PATIENCE)
@@ -85,7 +86,7 @@ class Subscriptions:
         self._watches: dict[str, _Watch] = {}
         self._turn = asyncio.Lock()
 
-    async def restore(self, connection: Connection, peer: Peer) -> None:
+    async def restore(self, connection: UpstreamConnection, peer: Peer) -> None:
         """Ask a new process or session for everything, and give it a moment to take that in."""
         waits: list[asyncio.Future[JsonObject] | asyncio.Future[JsonObject | DurableError]] = []
         if peer.modern:
@@ -105,7 +106,7 @@ class Subscriptions:
         if waits:
             await asyncio.wait(waits, timeout=0.5)
 
-    async def add(self, connection: Connection, peer: Peer, uri: str) -> JsonObject:
+    async def add(self, connection: UpstreamConnection, peer: Peer, uri: str) -> JsonObject:
         async with self._turn:
             answer: JsonObject = {"result": {}}
             if uri not in self.uris and peer.modern:
@@ -116,7 +117,7 @@ class Subscriptions:
                 self.uris[uri] += 1
             return answer
 
-    async def _watch(self, connection: Connection, uri: str) -> JsonObject:
+    async def _watch(self, connection: UpstreamConnection, uri: str) -> JsonObject:
         watch = _Watch(connection, {"resourceSubscriptions": [uri]})
         try:
             await asyncio.wait([watch.opened, watch.task], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
@@ -132,7 +133,7 @@ class Subscriptions:
             if self._watches.get(uri) is not watch:
                 watch.task.cancel()
 
-    async def remove(self, connection: Connection | None, uri: str) -> JsonObject:
+    async def remove(self, connection: UpstreamConnection | None, uri: str) -> JsonObject:
         async with self._turn:
             if self.uris[uri] > 1:
                 self.uris[uri] -= 1
@@ -144,7 +145,7 @@ class Subscriptions:
                         return await _ask(connection, "resources/unsubscribe", {"uri": uri})
             return {"result": {}}
 
-    async def set_level(self, connection: Connection | None, level: str) -> None:
+    async def set_level(self, connection: UpstreamConnection | None, level: str) -> None:
         if level == self._level:
             return
         self._level = level

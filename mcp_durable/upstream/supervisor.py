@@ -6,18 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
-from mcp_durable.upstream.connection import LIST_CHANGES, Connection, Unsent, tell
+from mcp_durable.upstream.connection import LIST_CHANGES, Unsent, UpstreamConnection, tell
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
     Exchange,
     Listener,
     LoginRequired,
-    NotSent,
+    NotTaken,
     Peer,
     TokenRenewed,
 )
@@ -51,10 +52,10 @@ class Upstream:
         listener_for: Callable[["Upstream"], Listener],
         client: ClientProfile | None = None,
         isolation: str = "",
-        spare: Connection | None = None,
+        spare: UpstreamConnection | None = None,
         make_room: Callable[["Upstream"], None] | None = None,
     ) -> None:
-        """`make_room` runs before each start, and may raise `NotSent`."""
+        """`make_room` runs before each start, and may raise `NotTaken`."""
         self.entry = entry
         self.principal = principal
         self.client = client
@@ -72,12 +73,12 @@ class Upstream:
         self._make_room = make_room
         self._dialer = Dialer(entry, principal, client, site, self._renew, spare)
         self._subscriptions = Subscriptions()
-        self._connection: Connection | None = None
+        self._connection: UpstreamConnection | None = None
         self._task: asyncio.Task[None] | None = None
         self._stopping: asyncio.Task[None] | None = None
         self._closed = False
         self._holds = 0
-        self._failure: NotSent | None = None
+        self._failure: NotTaken | None = None
         """Why the latest start failed, until one succeeds."""
         self._starting_since: float | None = None
         self._outcome: asyncio.Future[None] = self._loop.create_future()
@@ -119,7 +120,7 @@ class Upstream:
     # Requests
 
     async def ready(self, timeout: float | None = None) -> Peer:
-        """Wait for a start that is under way or due. Raises `NotSent` or `LoginRequired`."""
+        """Wait for a start that is under way or due. Raises `NotTaken` or `LoginRequired`."""
         now = self._loop.time()
         deadline = now + (self.entry.startup_timeout if timeout is None else timeout)
         if self._failure is not None:
@@ -140,10 +141,10 @@ class Upstream:
             outdated = False
         return self.peer
 
-    def _why_down(self) -> NotSent:
+    def _why_down(self) -> NotTaken:
         if self._closed:
-            return NotSent(f"Server {self._name} was stopped.")
-        kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotSent
+            return NotTaken(f"Server {self._name} was stopped.")
+        kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotTaken
         state = "is still starting" if self.supervised else "is not running"
         return kind(self.problem or f"Server {self._name} {state}.")
 
@@ -290,16 +291,20 @@ class Upstream:
     async def _supervise(self, predecessor: asyncio.Task[None] | None) -> None:
         if predecessor is not None:
             await asyncio.wait([predecessor])
-        backoff = 0.0
+        failures = 0
         while True:
             lived = await self._run_once()
             await self._dialer.hang_up()
             longest = _LOGIN_BACKOFF if isinstance(self._failure, LoginRequired) else _LONGEST_BACKOFF
-            backoff = 0 if lived > _STABLE_AFTER else min(max(backoff * 2, _SHORTEST_BACKOFF), longest)
+            if lived > _STABLE_AFTER:
+                failures = 0
+                continue
+            pause = backoff(failures, _SHORTEST_BACKOFF, longest)
+            failures += 1
             # A caller's need cuts the wait short, but never below the shortest.
-            await asyncio.sleep(min(backoff, _SHORTEST_BACKOFF))
+            await asyncio.sleep(_SHORTEST_BACKOFF)
             with suppress(TimeoutError):
-                async with asyncio.timeout(backoff - _SHORTEST_BACKOFF):
+                async with asyncio.timeout(pause - _SHORTEST_BACKOFF):
                     await self._needed.wait()
 
     async def _run_once(self) -> float:
@@ -311,11 +316,11 @@ class Upstream:
             connection, peer = await self._dialer.dial(self._listener_for(self))
             await self._subscriptions.restore(connection, peer)
             if not connection.usable:
-                raise NotSent(await asyncio.shield(connection.ended))
+                raise NotTaken(await asyncio.shield(connection.ended))
         except Exception as error:
-            if not isinstance(error, NotSent):
+            if not isinstance(error, NotTaken):
                 logger.exception("Starting %s failed unexpectedly", self._name)
-            failure = error if isinstance(error, NotSent) else NotSent(f"Server {self._name} did not start.")
+            failure = error if isinstance(error, NotTaken) else NotTaken(f"Server {self._name} did not start.")
             self._report(failure.message)
             self._failure, self._starting_since = failure, None
             self._needed.clear()
@@ -337,7 +342,7 @@ class Upstream:
             logger.warning("%s", problem)
         self.problem = problem
 
-    def _met(self, connection: Connection, peer: Peer) -> None:
+    def _met(self, connection: UpstreamConnection, peer: Peer) -> None:
         again, missed = self.peer is not None, self._failure is not None
         self.peer, self.problem, self._failure = peer, None, None
         self.generation += 1
@@ -346,7 +351,7 @@ class Upstream:
             for notice in LIST_CHANGES:
                 tell(connection.listener, notice, {})
 
-    async def _renew(self, connection: Connection) -> None:
+    async def _renew(self, connection: UpstreamConnection) -> None:
         peer = await self._dialer.new_session(connection)
         await self._subscriptions.restore(connection, peer)
         self._met(connection, peer)

@@ -21,7 +21,7 @@ _MARGIN = 30.0
 
 
 @dataclass(frozen=True, repr=False)
-class Login:
+class StoredLogin:
     tokens: JsonObject
     """As the SDK wrote them."""
     revoked: bool = False
@@ -50,7 +50,7 @@ class TokenFile:
         name = jsontext.digest([owner, entry.url, (entry.oauth or {}).get("client_id")])
         self.path = home / "tokens" / f"{name}.json"
 
-    def read(self) -> Login | None:
+    def read(self) -> StoredLogin | None:
         """`None` for a damaged file too, which the next login replaces."""
         try:
             stored = jsontext.loads(self.path.read_bytes())
@@ -59,9 +59,9 @@ class TokenFile:
         tokens = jsontext.object_at(stored, "tokens")
         if not isinstance(tokens.get("access_token"), str):
             return None
-        return Login(tokens, stored.get("revoked") is True)
+        return StoredLogin(tokens, stored.get("revoked") is True)
 
-    def write(self, login: Login) -> None:
+    def write(self, login: StoredLogin) -> None:
         """Synced, because a refresh token that has rotated exists nowhere else."""
         files.write_atomically(self.path, jsontext.encode({"tokens": login.tokens, "revoked": login.revoked}))
 

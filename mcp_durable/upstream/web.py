@@ -4,7 +4,6 @@ Importing this module imports `httpx2`. No message here shows a URL's path or qu
 """
 
 import asyncio
-import ipaddress
 import logging
 import socket
 from abc import abstractmethod
@@ -17,10 +16,11 @@ import httpx2
 from mcp_durable import __version__
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
+from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import redacted
-from mcp_durable.upstream.connection import Connection, Request
-from mcp_durable.upstream.contract import AnswerLost, NotSent, Refused, TokenRenewed
+from mcp_durable.upstream.connection import UpstreamConnection, UpstreamRequest
+from mcp_durable.upstream.contract import AnswerLost, NotTaken, RefusedByStatus, TokenRenewed
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.wire import headers as wire_headers
 from mcp_durable.wire.events import EventReader
@@ -40,13 +40,6 @@ _CONNECT_TIMEOUT = 5.0
 _MAY_HAVE_RUN = frozenset({302, 303, 408, 499})
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def new_client(url: str) -> httpx2.AsyncClient:
     """Blocks while it loads the trust store."""
     target = httpx2.URL(url)
@@ -54,7 +47,7 @@ def new_client(url: str) -> httpx2.AsyncClient:
         headers={"User-Agent": f"mcp-durable/{__version__}"},
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_EXPIRY),
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
-        trust_env=not (target.scheme == "http" and _is_loopback(target.host)),
+        trust_env=not (target.scheme == "http" and is_loopback(target.host)),
     )
 
 
@@ -113,7 +106,7 @@ async def _keep_alive(event: str, info: Mapping[str, Any]) -> None:
                     sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-class WebConnection(Connection):
+class WebConnection(UpstreamConnection):
     """What Streamable HTTP and the older SSE transport have in common."""
 
     def __init__(self, credentials: Credentials, limits: Limits, client: httpx2.AsyncClient) -> None:
@@ -132,14 +125,14 @@ class WebConnection(Connection):
         url: httpx2.URL,
         headers: Mapping[str, str | bytes],
         body: bytes | None = None,
-        request: Request | None = None,
+        request: UpstreamRequest | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """One HTTP request. It follows only 307 and 308, which decline it, and only within its origin."""
 
         async def content(body: bytes) -> AsyncIterator[bytes]:
             if request is not None:
                 if request.cancelled or not request.open:
-                    raise NotSent(self.sentence("was not sent the request, which was cancelled first"))
+                    raise NotTaken(self.sentence("was not sent the request, which was cancelled first"))
                 request.left = True
             yield body
 
@@ -188,10 +181,10 @@ class WebConnection(Connection):
             said = redacted(said, (*self.entry.secrets, *self._credentials.secrets))
             predicate += f": {said.strip()[:300].rstrip('.')}"
         if 300 <= status < 500 and status not in _MAY_HAVE_RUN:
-            return Refused(self.sentence(predicate), status)
+            return RefusedByStatus(self.sentence(predicate), status)
         return AnswerLost(self.sentence(predicate))
 
-    def refusal(self, request: Request, response: httpx2.Response, body: bytes) -> None:
+    def refusal(self, request: UpstreamRequest, response: httpx2.Response, body: bytes) -> None:
         """Conclude a request whose status is not a success. Below 500, the body may be its answer."""
         error = self.status_error(response, body)
         if 400 <= response.status_code < 500 and self.find(parsed(body).get("id")) is request:
@@ -201,7 +194,7 @@ class WebConnection(Connection):
 
     def fault_error(self, fault: Exception, *, left: bool) -> DurableError:
         if isinstance(fault, DurableError):
-            return AnswerLost(fault.message) if left and isinstance(fault, NotSent) else fault
+            return AnswerLost(fault.message) if left and isinstance(fault, NotTaken) else fault
         cause = str(fault).rstrip(".") or type(fault).__name__
         if isinstance(fault, httpx2.LocalProtocolError):
             cause = "one of its headers holds characters that HTTP forbids"  # the fault quotes the value
@@ -209,12 +202,14 @@ class WebConnection(Connection):
             logger.error("An HTTP request failed unexpectedly", exc_info=fault)
         if left:
             return AnswerLost(self.sentence(f"broke the connection before it answered ({cause})"))
-        return NotSent(self.sentence(f"could not be reached at {self.url.netloc.decode()} ({cause})"))
+        return NotTaken(self.sentence(f"could not be reached at {self.url.netloc.decode()} ({cause})"))
 
-    def transmit(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         self._carriers[request.id] = self.spawn(self._guarded(request, frame, params, schema))
 
-    async def _guarded(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    async def _guarded(
+        self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
+    ) -> None:
         try:
             await self.carry(request, frame, params, schema)
         except Exception as fault:
@@ -223,7 +218,9 @@ class WebConnection(Connection):
                 self.fail(request, self.fault_error(fault, left=request.left))
 
     @abstractmethod
-    async def carry(self, request: Request, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
+    async def carry(
+        self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
+    ) -> None:
         """Take one request to the upstream. What this raises becomes the request's outcome."""
 
     @abstractmethod
@@ -251,7 +248,7 @@ class WebConnection(Connection):
             except (DurableError, *FAULTS) as fault:
                 logger.info("A message was not delivered. %s", self.fault_error(fault, left=False))
 
-    def released(self, request: Request) -> None:
+    def released(self, request: UpstreamRequest) -> None:
         task = self._carriers.pop(request.id, None)
         if task is None or task.done():
             return

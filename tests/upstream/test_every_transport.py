@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotSent
+from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.support.proxy import http_status
@@ -97,7 +97,7 @@ async def test_a_death_after_the_effect_is_a_lost_answer_and_nothing_is_resent(w
     assert lost.stopped is (transport == "stdio")
     if transport != "stdio":
         await until(lambda: http_status(upstream.entry.url, "/") is None)
-    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    assert isinstance(await outcome(call(upstream, "charge")), NotTaken)
     assert len(world.ledger.entries("received")) == 1
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotSent
+from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotTaken
 from tests.support.proxy import free_port, http_status
 from tests.upstream.kit import MODERN, answer, call, http, outcome, stream, until
 
@@ -25,9 +25,9 @@ def error(request_id, message, code=-32000):
 
 RESPONSES = {
     "401": (lambda _: http(401), LoginRequired),
-    "403": (lambda _: http(403), NotSent),
-    "429": (lambda _: http(429, error(None, "Slow down")), NotSent),
-    "413": (lambda _: http(413, b"Too large"), NotSent),
+    "403": (lambda _: http(403), NotTaken),
+    "429": (lambda _: http(429, error(None, "Slow down")), NotTaken),
+    "413": (lambda _: http(413, b"Too large"), NotTaken),
     "400 with our id": (lambda id: http(400, error(id, "The checkout session has expired")), dict),
     "404 with our id": (lambda id: http(404, error(id, "Method not found", -32601)), dict),
     "408": (lambda _: http(408), AnswerLost),
@@ -59,10 +59,10 @@ async def test_a_response_is_an_answer_a_refusal_or_a_loss(world, case):
 async def test_an_unreachable_server_is_named_without_its_secrets(world, caplog):
     caplog.set_level(logging.DEBUG)
     port = free_port()
-    with pytest.raises(NotSent, match=f"could not be reached at 127.0.0.1:{port}") as raised:
+    with pytest.raises(NotTaken, match=f"could not be reached at 127.0.0.1:{port}") as raised:
         await world.ready(world.entry(transport="http", url=f"http://me:hunter2@127.0.0.1:{port}/hunter2"))
     _, entry = await world.scripted(lambda *_: None, headers={"X-Key": "hunter2\nX-More: 1"})
-    with pytest.raises(NotSent, match="characters that HTTP forbids") as also:
+    with pytest.raises(NotTaken, match="characters that HTTP forbids") as also:
         await world.ready(entry)
     assert "hunter2" not in f"{raised.value}{also.value}{caplog.text}"
 
@@ -92,7 +92,7 @@ async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refus
 
 async def test_a_second_stale_session_ends_the_request(world):
     server, entry = await world.scripted(on_call(lambda _: http(404)))
-    assert isinstance(await outcome(call(await world.ready(entry), "charge")), NotSent)
+    assert isinstance(await outcome(call(await world.ready(entry), "charge")), NotTaken)
     assert len(server.calls()) == 2
 
 
@@ -101,7 +101,7 @@ async def test_a_failed_renewal_is_not_sent_and_the_server_is_found_again(world)
     _, entry = await world.scripted(lambda seen, _: http(404) if seen.message.get("method") in broken else None)
     upstream = await world.ready(entry)
     broken |= {"tools/call", "initialize"}
-    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    assert isinstance(await outcome(call(upstream, "charge")), NotTaken)
     broken.clear()
     await until(lambda: upstream.generation == 2)
     assert "result" in await outcome(call(upstream, "charge"))
@@ -164,14 +164,14 @@ async def test_a_redirect_is_followed_only_within_the_origin(world):
     upstream = await world.ready(entry)
     assert "result" in await outcome(call(upstream, "charge"))
     target = other.url
-    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    assert isinstance(await outcome(call(upstream, "charge")), NotTaken)
     assert not other.seen
 
 
 async def test_an_sse_endpoint_on_another_origin_is_not_used(world):
     other, _ = await world.scripted(lambda *_: None)
     _, entry = await world.scripted(lambda *_: stream(f"event: endpoint\ndata: {other.url}\n\n"), transport="sse")
-    with pytest.raises(NotSent, match="another origin"):
+    with pytest.raises(NotTaken, match="another origin"):
         await world.ready(entry)
     assert not other.seen
 
@@ -184,7 +184,7 @@ async def test_a_request_cancelled_before_it_left_never_leaves(world):
         for _ in range(turns):
             await asyncio.sleep(0)
         exchange.cancel("never mind")
-        unsent = isinstance(await outcome(exchange), NotSent)
+        unsent = isinstance(await outcome(exchange), NotTaken)
         await upstream.ask("ping", {})
         assert unsent is not any(each.message["params"]["arguments"]["turns"] == turns for each in server.calls())
 

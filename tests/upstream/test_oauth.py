@@ -11,9 +11,9 @@ import pytest
 
 from mcp_durable.catalog.loading import wrap
 from mcp_durable.core.errors import DurableError
-from mcp_durable.upstream.contract import LoginRequired, NotSent, TokenRenewed
+from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
 from mcp_durable.upstream.login import log_in
-from mcp_durable.upstream.tokens import Login, TokenFile
+from mcp_durable.upstream.tokens import StoredLogin, TokenFile
 from tests.support.authorization_server import AuthorizationServer
 from tests.support.proxy import free_port
 from tests.upstream.kit import call, outcome, until
@@ -51,7 +51,7 @@ async def login(world, entry, principal="local:", scopes=()):
 
 def let_time_pass(world, entry):
     file = TokenFile(world.proxy.home, entry, "local:")
-    file.write(Login(file.read().tokens | {"issued_at": 1, "expires_at": 2}))
+    file.write(StoredLogin(file.read().tokens | {"issued_at": 1, "expires_at": 2}))
 
 
 async def test_a_running_worker_picks_up_a_login_and_a_logout(world, issuer, wiki, browser):
@@ -141,7 +141,7 @@ async def test_a_cancel_during_a_refresh_does_not_lose_the_rotated_token(world, 
     exchange = call(upstream, "whoami")
     await until(lambda: issuer.refreshes)
     exchange.cancel("never mind")
-    assert isinstance(await outcome(exchange), NotSent)
+    assert isinstance(await outcome(exchange), NotTaken)
     assert "result" in await outcome(call(upstream, "whoami"))
     assert (issuer.calls, issuer.refreshes, issuer.reuses) == (["ada"], 1, 0)
 
@@ -167,10 +167,10 @@ async def test_an_outage_passes_and_an_ended_grant_needs_a_login(world, issuer, 
     upstream = await world.ready(wiki)
     let_time_pass(world, wiki)
     issuer.outage = True
-    assert type(await outcome(call(upstream, "whoami"))) is NotSent
+    assert type(await outcome(call(upstream, "whoami"))) is NotTaken
     issuer.outage = False
     async with asyncio.timeout(30):
-        while type(await outcome(call(upstream, "whoami"))) is NotSent:
+        while type(await outcome(call(upstream, "whoami"))) is NotTaken:
             await asyncio.sleep(0.1)
     assert issuer.calls == ["ada"]
 

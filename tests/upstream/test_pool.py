@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from mcp_durable.upstream.contract import ClientProfile, NotSent
+from mcp_durable.upstream.contract import ClientProfile, NotTaken
 from mcp_durable.wire import revisions
 from tests.upstream.kit import LEGACY, MODERN, alive, call, outcome, until
 
@@ -84,7 +84,7 @@ async def test_the_cap_evicts_the_idle_and_never_the_busy(world):
     await first.ready()
     with first.hold():
         second = pool.get(entry, principal="b")
-        with pytest.raises(NotSent, match="limit of 1"):
+        with pytest.raises(NotTaken, match="limit of 1"):
             await second.ready()
     await until(lambda: second.up)
     assert pool.all() == [second]

@@ -11,7 +11,7 @@ import pytest
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.upstream import logfile
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotSent
+from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.upstream.kit import MODERN, Ear, alive, call, outcome, until
@@ -61,18 +61,18 @@ async def test_a_slow_server_of_both_eras_is_spoken_to_in_the_clients(world):
 async def test_a_fixed_era_is_not_probed(world):
     assert (await world.ready(world.bank("--era", "both", era="modern"))).peer.modern
     assert not world.ledger.entries("initialize")
-    with pytest.raises(NotSent, match="refused initialize"):
+    with pytest.raises(NotTaken, match="refused initialize"):
         await world.ready(world.bank("--era", "modern", era="legacy"))
 
 
 async def test_a_failure_to_start_says_why(world):
-    with pytest.raises(NotSent, match="the command no-such-program was not found"):
+    with pytest.raises(NotTaken, match="the command no-such-program was not found"):
         await world.ready(world.entry("no-such-program"), MODERN)
-    with pytest.raises(NotSent, match=r"working directory .*nowhere does not exist"):
+    with pytest.raises(NotTaken, match=r"working directory .*nowhere does not exist"):
         await world.ready(world.bank(cwd="nowhere"))
     crash = 'os.write(2, b"bad key hun"); time.sleep(0.05); os.write(2, b"ter2\\x1b[31m"); sys.exit(3)'
     copied = []
-    with pytest.raises(NotSent, match=r"status 3.*bad key \*\*\*\\u001b.*logs/bank.log"):
+    with pytest.raises(NotTaken, match=r"status 3.*bad key \*\*\*\\u001b.*logs/bank.log"):
         await world.ready(world.script(before=crash, secrets=("hunter2",)), copy_stderr=copied.append)
     log = world.proxy.home / "logs" / "bank.log"
     assert log.read_bytes().startswith(b"bad key ***")
@@ -81,7 +81,7 @@ async def test_a_failure_to_start_says_why(world):
 
 
 async def test_a_mute_server_is_killed(world):
-    with pytest.raises(NotSent, match="did not answer the handshake within 1s"):
+    with pytest.raises(NotTaken, match="did not answer the handshake within 1s"):
         await world.ready(world.bank("--mute", startup_timeout=1))
     first = (await world.logged("started"))[0]["pid"]
     await until(lambda: not alive(first))
@@ -90,7 +90,7 @@ async def test_a_mute_server_is_killed(world):
 async def test_a_server_that_was_down_is_announced_when_it_comes_up(world):
     entry = world.script(before='os.path.exists("mended") or sys.exit(1)')
     upstream = world.pool().get(entry, principal="p")
-    with pytest.raises(NotSent):
+    with pytest.raises(NotTaken):
         await upstream.ready()
     assert "status 1" in (await outcome(call(upstream, "any"))).message
     (world.proxy.workspace / "mended").touch()
@@ -153,12 +153,12 @@ async def test_only_what_the_server_may_have_read_is_lost(world):
     await until(lambda: all(psutil.Process(t.id).status() == "stopped" for t in psutil.Process(pid).threads()))
     in_pipe, queued, cancelled = (call(upstream, "charge", {"pad": "x" * 2**21}) for _ in range(3))
     cancelled.cancel("never mind")
-    assert isinstance(cancelled.answer.exception(), NotSent)
+    assert isinstance(cancelled.answer.exception(), NotTaken)
     os.kill(pid, signal.SIGKILL)
     assert "killed by SIGKILL" in (await outcome(taken)).message
     assert isinstance(await outcome(taken), AnswerLost)
-    assert isinstance(await outcome(in_pipe), NotSent if sys.platform == "linux" else AnswerLost)
-    assert isinstance(await outcome(queued), NotSent)
+    assert isinstance(await outcome(in_pipe), NotTaken if sys.platform == "linux" else AnswerLost)
+    assert isinstance(await outcome(queued), NotTaken)
 
 
 async def test_a_write_to_a_process_that_died_unnoticed_is_not_sent(world):
@@ -166,7 +166,7 @@ async def test_a_write_to_a_process_that_died_unnoticed_is_not_sent(world):
     os.kill(pid := await pids_of(upstream), signal.SIGKILL)
     while alive(pid):  # with no await, so that the supervisor cannot know yet
         pass
-    assert isinstance(await outcome(call(upstream, "charge")), NotSent)
+    assert isinstance(await outcome(call(upstream, "charge")), NotTaken)
     await upstream.ready()
     assert upstream.generation == 2
 
@@ -223,7 +223,7 @@ async def test_close_leaves_no_process_or_descriptor(world):
     # What earlier tests left may go meanwhile.
     assert me.num_fds() <= descriptors
     assert set(me.children()) <= children
-    with pytest.raises(NotSent, match="was stopped"):
+    with pytest.raises(NotTaken, match="was stopped"):
         await upstream.ready()
 
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
 from mcp_durable.gateway.http.responses import HttpError
@@ -24,13 +25,6 @@ _MOST_BUCKETS = 10_000
 
 
 @lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 @lru_cache(maxsize=256)
 def _host_of(url: str) -> str:
     try:
