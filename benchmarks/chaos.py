@@ -25,8 +25,7 @@ if __name__ == "__main__":
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.engine import history, recovery
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import CallFilter, Journal
 from tests.support.proxy import BANK, COMMAND, Proxy, eventually
 
 EDITORS = 3

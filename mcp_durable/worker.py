@@ -24,7 +24,7 @@ from mcp_durable.evidence.service import Evidence
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import Limits
 from mcp_durable.wire.pipes import ClientPipes

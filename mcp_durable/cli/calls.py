@@ -15,7 +15,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import State
 from mcp_durable.core.units import parse_moment, spoken_duration
 from mcp_durable.engine.desk import Desk
-from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal import CallFilter
 
 
 def standing(record: JsonObject) -> str:
@@ -56,7 +56,7 @@ async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -
             click.echo("\x1b[?7l\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J\x1b[?7h", nl=False)
         for record in [] if redraw else news:
             say(jsontext.dumps(record) if as_json else click.unstyle(calls_table([record])).split("\n")[1])
-        await desk.journal.store.changed(1.0)
+        await desk.journal.changed(1.0)
         await asyncio.sleep(0.1)
 
 

@@ -22,7 +22,7 @@ _PATIENCE = 1.0
 
 async def _candidates(options: Options, action: str | None, *, calls: bool, envelopes: bool) -> dict[str, str]:
     from mcp_durable.cli.desk import open_desk
-    from mcp_durable.journal.call_rows import CallFilter
+    from mcp_durable.journal import CallFilter
 
     states = {None: (), "compensate": ("completed", "cancelled"), "resolve": ("unknown", "cancelled")}
     async with open_desk(options) as desk:

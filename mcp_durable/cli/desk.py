@@ -11,7 +11,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.engine.callers import token_caller
 from mcp_durable.engine.desk import Actor, Desk
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 
 
 @asynccontextmanager

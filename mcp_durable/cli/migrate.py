@@ -36,7 +36,7 @@ def migrate(options: Options, url: str | None) -> None:
     if url is None or url == "sqlite":
         raise ConfigError("There is nowhere to migrate to. Set durable.store to a postgresql:// URL, or give --to URL.")
     try:
-        from mcp_durable.journal.moving import move
+        from mcp_durable.journal.postgres.moving import move
     except ImportError:
         raise ConfigError("Migrating to PostgreSQL needs the extra: mcp-durable[postgres].") from None
 

@@ -19,8 +19,7 @@ from receipts import verify as verifier
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.settings import Settings
-    from mcp_durable.journal.journal import Journal
-    from mcp_durable.journal.transaction import Tx
+    from mcp_durable.journal import Journal, Tx
 
 _PAGE = 1000
 _LARGEST_KEY_FILE = 2**20
@@ -36,7 +35,7 @@ def receipts() -> None:
 async def _opened(options: Options) -> AsyncIterator[tuple["Journal", "Settings"]]:
     """Imports here, so that `verify` runs with none of the journal's code."""
     from mcp_durable.catalog.loading import load_settings
-    from mcp_durable.journal.journal import Journal
+    from mcp_durable.journal import Journal
 
     settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
     journal = await Journal.open(options.home, settings)
@@ -52,7 +51,6 @@ async def export(options: Options) -> None:
     """Print the whole chain as JSON Lines, with a signed head last."""
     from mcp_durable.engine.recovery import tidy
     from mcp_durable.evidence import sealing, signing_key
-    from mcp_durable.journal.evidence_rows import ReceiptRows
 
     def vouch(tx: "Tx") -> tuple[chain.Tip, float]:
         sealing.enrol(tx, signer)
@@ -60,7 +58,7 @@ async def export(options: Options) -> None:
         return sealing.place(tx).tip, tx.now
 
     def page(tx: "Tx", after: int) -> bytes:
-        rows = ReceiptRows(tx.sql).between(after, min(after + _PAGE, tip.seq))
+        rows = tx.receipts.between(after, min(after + _PAGE, tip.seq))
         return b"".join(chain.line(row.payload.encode(), row.key_id, row.signature) for row in rows)
 
     async with _opened(options) as (journal, settings):

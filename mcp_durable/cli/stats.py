@@ -13,8 +13,7 @@ from mcp_durable.core.units import spoken_duration
 from mcp_durable.engine.recovery import tidy
 from mcp_durable.evidence.measures import COUNTS, TIMES
 from mcp_durable.evidence.stats import figures
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import Journal, JournalError
 
 _SUMMARY = ("mean", "p50", "p95", "max")
 

@@ -11,7 +11,7 @@ from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core.errors import NotFound, Refusal
 from mcp_durable.core.plain import counted
 from mcp_durable.core.states import State
-from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal import CallFilter
 
 
 @click.command()
@@ -24,7 +24,7 @@ async def status(options: Options) -> None:
         counts = await desk.journal.read(
             lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states}
         )
-        where = desk.journal.store.description
+        where = desk.journal.description
     if options.json:
         print_json({"journal": where, "calls": counts, "workers": workers})
         return

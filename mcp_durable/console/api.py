@@ -13,8 +13,7 @@ from mcp_durable.core.model import Model, checked
 from mcp_durable.core.states import Effect, PauseReason, State
 from mcp_durable.engine.overview import MOST_COUNTED, Overview
 from mcp_durable.evidence.measures import COUNTS, TIMES
-from mcp_durable.journal.browsing import WINDOW, Stretch
-from mcp_durable.journal.call_rows import CallFilter, Slot
+from mcp_durable.journal import WINDOW, CallFilter, Slot, Stretch
 
 Query = Mapping[str, str]
 

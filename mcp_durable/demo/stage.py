@@ -18,8 +18,7 @@ from mcp_durable.demo import bank
 from mcp_durable.demo.agent import Agent, Mishap
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.engine.desk import Actor, Desk
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import CallFilter, Journal
 
 APPROVAL_ABOVE = 500
 _BANK = [sys.executable, "-I", "-S", bank.__file__]

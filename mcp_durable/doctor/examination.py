@@ -13,7 +13,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.doctor import servers, system
 from mcp_durable.doctor.checks import Check
 from mcp_durable.doctor.journal import check_home, check_journal
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 
 _AREAS = ("catalog", "server", "rule", "journal", "system")
 

@@ -13,10 +13,7 @@ from mcp_durable.core.states import State
 from mcp_durable.core.units import spoken_duration, spoken_size
 from mcp_durable.doctor.checks import Check
 from mcp_durable.engine import recovery
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
 
 _NETWORK = re.compile(
     r"nfs\d?|cifs|smb\w*|9p|afs|ceph|lustre|davfs|vboxsf|drvfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|glusterfs)"
@@ -70,7 +67,7 @@ async def _write(journal: Journal) -> Check:
 
 
 async def _integrity(journal: Journal) -> Check:
-    if journal.store.leases:
+    if journal.leases:
         return Check("journal", "integrity", "skipped", "PostgreSQL looks after its own")
     rows = await journal.read(lambda tx: tx.sql.rows("PRAGMA quick_check(3)"))
     if (said := " ".join(" ".join(str(row[0]).split()) for row in rows)) == "ok":
@@ -81,7 +78,7 @@ async def _integrity(journal: Journal) -> Check:
 
 async def _size(journal: Journal) -> Check:
     embedded = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    query = "SELECT pg_database_size(current_database())" if journal.store.leases else embedded
+    query = "SELECT pg_database_size(current_database())" if journal.leases else embedded
 
     def measure(tx: Tx) -> tuple[int, int]:
         return int(tx.sql.rows(query)[0][0]), tx.calls.count(CallFilter())
@@ -103,7 +100,7 @@ async def _unknown(journal: Journal) -> Check:
 
 
 async def check_journal(journal: Journal) -> list[Check]:
-    checks = [Check("journal", "open", "ok", journal.store.description)]
+    checks = [Check("journal", "open", "ok", journal.description)]
     for name, check in {"write": _write, "integrity": _integrity, "size": _size, "outcomes": _unknown}.items():
         try:
             checks.append(await check(journal))

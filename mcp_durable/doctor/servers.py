@@ -17,7 +17,7 @@ from mcp_durable.engine.callers import local_caller
 from mcp_durable.engine.directory import Viewpoint
 from mcp_durable.engine.shelf import Shelf, rule_of
 from mcp_durable.engine.survey import findings, surveying
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 from mcp_durable.upstream.contract import ClientProfile
 
 _DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))

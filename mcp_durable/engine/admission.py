@@ -21,7 +21,7 @@ from mcp_durable.engine.callers import current_chain
 from mcp_durable.engine.changes import calls_ahead, cancel_call, change
 from mcp_durable.engine.checkpoint import Permission, pass_gate
 from mcp_durable.engine.live import Ticket
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 class Draft(Struct):

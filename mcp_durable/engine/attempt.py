@@ -20,8 +20,7 @@ from mcp_durable.engine.live import Live
 from mcp_durable.engine.outbound import call_params, client_of, facts_of
 from mcp_durable.engine.outcomes import Answer
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Exchange, NotTaken
 from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire import revisions

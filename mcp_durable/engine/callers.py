@@ -10,7 +10,7 @@ from mcp_durable.core.envelopes import Envelope, EnvelopeEvent
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
 from mcp_durable.engine import ids
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 from mcp_durable.platform.files import user_name
 
 

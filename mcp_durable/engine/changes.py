@@ -8,8 +8,7 @@ from mcp_durable.core.envelopes import Chain, Envelope, EnvelopeEvent, Standing
 from mcp_durable.core.events import Event, event
 from mcp_durable.core.gate import Contender
 from mcp_durable.core.states import Effect, Kind, PauseReason, Phase, State
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Tx
 
 
 def change(tx: Tx, before: Call, *events: Event) -> Call:

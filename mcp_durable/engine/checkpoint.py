@@ -13,7 +13,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Effect, Kind
 from mcp_durable.engine import delegation, ids
 from mcp_durable.engine.changes import end_envelope
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 class Permission(Struct):

@@ -15,8 +15,7 @@ from mcp_durable.engine.admission import Draft, accept
 from mcp_durable.engine.checkpoint import intact_request
 from mcp_durable.engine.outbound import facts_of
 from mcp_durable.engine.verdicts import descendant
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Tx
 
 _WHY_NOT = {
     "undone": "it was already undone ",

@@ -12,7 +12,7 @@ from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
 from mcp_durable.engine.changes import cancel_call, change
 from mcp_durable.engine.checkpoint import intact_request
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 MOST_REASON = 2000
 _APPROVAL_LIFE = DAY  # how long an approved call waits for a worker

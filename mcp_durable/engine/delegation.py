@@ -12,8 +12,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind, PauseReason
 from mcp_durable.engine import ids
 from mcp_durable.engine.changes import change, note_envelope, wake_line
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Tx
 
 
 def issue(tx: Tx, chain: Chain, grant: Grant, *, by: str, for_call: Call | None = None) -> tuple[Envelope, str]:

@@ -26,10 +26,7 @@ from mcp_durable.engine.callers import Caller, current_chain, living_chain
 from mcp_durable.engine.changes import cancel_envelope
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.verdicts import give_verdict
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
 from mcp_durable.platform.files import user_name
 
 T = TypeVar("T")

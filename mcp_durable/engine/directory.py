@@ -16,7 +16,7 @@ from mcp_durable.core import patterns
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine import pins
 from mcp_durable.engine.shelf import Shelf, Tool
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 from mcp_durable.upstream.contract import ClientProfile
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.supervisor import Upstream

@@ -31,9 +31,7 @@ from mcp_durable.engine.runners import Runners
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.engine.shelf import Tool
 from mcp_durable.evidence.service import Evidence
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.upstream.pool import Pool
 
 logger = logging.getLogger(__name__)
@@ -69,7 +67,7 @@ class Engine:
         self._runners = Runners(self.runtime)
         self.housekeeping = Housekeeping(self.runtime, self._runners, self.stop_asked.set)
         journal.on_commit = self._committed
-        journal.store.enter(worker_id)
+        journal.enter(worker_id)
 
     def _committed(self, calls: Iterable[Call]) -> None:
         self.runtime.board.publish(calls)

@@ -15,8 +15,7 @@ from mcp_durable.engine.changes import cancel_call
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.live import ClientGone, Live
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, Exchange
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import METHOD_NOT_FOUND

@@ -24,8 +24,7 @@ from mcp_durable.engine.outbound import STEP_TIMEOUT, facts_of, run_step, same_u
 from mcp_durable.engine.outcomes import Answer
 from mcp_durable.engine.release import owned
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND
 

@@ -10,7 +10,7 @@ from mcp_durable.core.records import call_record, event_record
 from mcp_durable.core.states import IllegalEvent
 from mcp_durable.engine import ids
 from mcp_durable.engine.checkpoint import intact_request
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 def record_of(tx: Tx, call: Call) -> JsonObject:

@@ -18,9 +18,7 @@ from mcp_durable.engine import ids, recovery, retention
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.runners import Runners
 from mcp_durable.engine.runtime import Runtime, can_serve
-from mcp_durable.journal.store import LEASE, JournalError
-from mcp_durable.journal.transaction import Tx
-from mcp_durable.journal.worker_rows import WorkerRow
+from mcp_durable.journal import LEASE, JournalError, Tx, WorkerRow
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +81,7 @@ class Housekeeping:
 
     async def _listen(self) -> None:
         while True:
-            if await self._runtime.journal.store.changed(MINUTE):
+            if await self._runtime.journal.changed(MINUTE):
                 self._wake.set()
 
     async def _prune(self) -> None:
@@ -118,7 +116,7 @@ class Housekeeping:
         seen = await runtime.journal.read(look)
         runtime.board.publish(seen.newer)
         runtime.roots |= seen.roots
-        runtime.enrolled = seen.own is not None and not runtime.journal.store.leases
+        runtime.enrolled = seen.own is not None and not runtime.journal.leases
         for isolation in seen.dead_isolations:
             runtime.directory.release(isolation)
         if seen.own and seen.own.stop:
@@ -141,7 +139,7 @@ class Housekeeping:
     async def _show_life(self, own: WorkerRow | None, record: JsonObject) -> None:
         """Being a write, this comes after all that the worker knew when it was pinged, and repays what is owed."""
         journal, (at, last) = self._runtime.journal, self._announced
-        lease_due = journal.store.leases and time.monotonic() - at > LEASE / 5
+        lease_due = journal.leases and time.monotonic() - at > LEASE / 5
         if own is None or own.pings > own.pongs or record != last or lease_due or journal.owes or journal.fault:
             await journal.write(lambda tx: tx.workers.announce(self._runtime.id, record))
             self._announced = time.monotonic(), record

@@ -6,7 +6,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine import pins
 from mcp_durable.engine.shelf import rule_of
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 from mcp_durable.schemas import sanitize
 
 _MOST_CHANGES = 20

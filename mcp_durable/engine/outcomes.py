@@ -13,7 +13,7 @@ from mcp_durable.core.states import TRANSITIONS, Effect, Kind, PauseReason, Phas
 from mcp_durable.engine import ids
 from mcp_durable.engine.changes import change, written_since
 from mcp_durable.engine.checkpoint import Permission
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotTaken, RefusedByStatus
 
 _SAYS_CANCELLED = re.compile(r"cancel|abort", re.IGNORECASE)

@@ -11,10 +11,7 @@ from mcp_durable.core.records import call_record, envelope_record, event_record
 from mcp_durable.engine import inventory, recovery
 from mcp_durable.engine.desk import Desk
 from mcp_durable.evidence import lookup, stats
-from mcp_durable.journal import browsing
-from mcp_durable.journal.call_rows import CallFilter, Slot
-from mcp_durable.journal.evidence_rows import latest_event
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Slot, Stretch, Tx
 
 MOST_COUNTED = 1000
 _MOST_IN_A_QUEUE = 20
@@ -52,7 +49,7 @@ def _envelope(envelope: Envelope) -> JsonObject:
 
 
 def _tree(tx: Tx, root_path: str, below: str, limit: int) -> JsonObject:
-    found = browsing.envelopes_between(tx.sql, root_path, below, limit + 1)
+    found = tx.browse.envelopes_between(root_path, below, limit + 1)
     shown = {each.id: each for each in found[:limit]}
     for envelope in found[:limit]:
         if envelope.parent_id and envelope.parent_id not in shown:
@@ -70,9 +67,9 @@ class Overview(Desk):
         """`version` moves whenever a call or an envelope does."""
 
         def look(tx: Tx) -> JsonObject:
-            waiting = {name: len(ids) for name, ids in browsing.queues(tx.sql, MOST_COUNTED).items()}
+            waiting = {name: len(ids) for name, ids in tx.browse.queues(MOST_COUNTED).items()}
             workers = sum(each.alive for each in tx.workers.all())
-            return {"version": latest_event(tx.sql), "now": tx.now, "waiting": waiting, "workers": workers}
+            return {"version": tx.latest_event(), "now": tx.now, "waiting": waiting, "workers": workers}
 
         return await self._look(look)
 
@@ -80,19 +77,19 @@ class Overview(Desk):
         """The head of each queue of calls that wait for a person."""
 
         def look(tx: Tx) -> JsonObject:
-            queues = browsing.queues(tx.sql, _MOST_IN_A_QUEUE)
+            queues = tx.browse.queues(_MOST_IN_A_QUEUE)
             return {name: _summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
 
         return await self._look(look)
 
-    async def page(self, wanted: CallFilter, stretch: browsing.Stretch, envelope_id: str | None = None) -> JsonObject:
-        """See `browsing.page`."""
+    async def page(self, wanted: CallFilter, stretch: Stretch, envelope_id: str | None = None) -> JsonObject:
+        """See `Browsing.page`."""
 
         def look(tx: Tx) -> JsonObject:
             within = self._envelope_in(tx, envelope_id).path if envelope_id else None
             named = tx.calls.get(wanted.search) if wanted.search else None
             part = replace(stretch, window=0, also=[named.id]) if named else stretch
-            found, after = browsing.page(tx.sql, replace(wanted, within=within), part)
+            found, after = tx.browse.page(replace(wanted, within=within), part)
             records = _summaries(tx, [call for _, call in found])
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
             return {"calls": calls, "next": None if named else after}
@@ -138,7 +135,7 @@ class Overview(Desk):
                 return {"trees": [_tree(tx, path, min(below or end, end), _MOST_ENVELOPES)], "next": None}
             trees: list[JsonObject] = []
             cursor = below or "0"
-            while last := browsing.envelopes_between(tx.sql, "/", cursor, 1):
+            while last := tx.browse.envelopes_between("/", cursor, 1):
                 if sum(len(each["envelopes"]) for each in trees) >= _MOST_ENVELOPES:
                     return {"trees": trees, "next": cursor}
                 root_path = f"/{last[0].ids[0]}/"

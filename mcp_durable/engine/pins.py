@@ -8,7 +8,7 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext, patterns
 from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 TOOL_CHANGED = "tool_changed"
 TOOL_ACCEPTED = "tool_accepted"

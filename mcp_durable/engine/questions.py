@@ -12,7 +12,7 @@ from mcp_durable.core.events import event
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind, PauseReason, Phase
 from mcp_durable.engine.changes import change
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 def request_state(call: Call, envelope_id: str, key: bytes, round_number: int | None = None) -> str:

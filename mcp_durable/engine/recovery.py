@@ -5,9 +5,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, apply, event
 from mcp_durable.engine.changes import change, end_envelope, written_since
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
-from mcp_durable.journal.worker_rows import WorkerRow
+from mcp_durable.journal import Journal, Tx, WorkerRow
 
 CONNECTION_ENDED = "connection_ended"
 

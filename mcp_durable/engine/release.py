@@ -11,7 +11,7 @@ from mcp_durable.core.rules import Rule
 from mcp_durable.core.states import Kind, PauseReason, Phase
 from mcp_durable.engine.changes import calls_ahead, change, written_since
 from mcp_durable.engine.checkpoint import Permission, intact_request, pass_gate
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 @dataclass

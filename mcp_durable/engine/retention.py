@@ -10,8 +10,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, Tx
 
 KEY_LIFE = 7 * DAY
 _BATCH = 50

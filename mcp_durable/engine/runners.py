@@ -22,8 +22,7 @@ from mcp_durable.engine.release import Findings
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.engine.shelf import rule_of
 from mcp_durable.evidence.logs import current_call
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, NotTaken
 from mcp_durable.upstream.supervisor import Upstream
 

@@ -14,8 +14,7 @@ from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.directory import Directory
 from mcp_durable.engine.live import Board
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, Tx
 from mcp_durable.upstream.pool import Pool
 
 

@@ -22,8 +22,7 @@ from mcp_durable.engine.live import Live
 from mcp_durable.engine.outbound import facts_of, run_step, same_upstream, viewpoint_of
 from mcp_durable.engine.release import owned
 from mcp_durable.engine.runtime import Runtime
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost
 
 

@@ -14,9 +14,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import EffectClass, Rule, effect_class, rule_for
 from mcp_durable.engine import pins
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.schemas import Sanitized, sanitize
 from mcp_durable.upstream.contract import ClientProfile, Peer
 from mcp_durable.upstream.supervisor import Upstream

@@ -14,8 +14,7 @@ from mcp_durable.core import gate
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import ConfigError, DurableError
 from mcp_durable.engine.runtime import can_serve
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, Tx
 
 _LIFE_SIGN_WAIT = 2.0
 
@@ -29,7 +28,7 @@ async def stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
         workers = [each.record for each in tx.workers.all() if each.alive and each.pongs >= pings.get(each.id, 0)]
         return [call for call in needy if not any(can_serve(worker, call) for worker in workers)]
 
-    if journal.store.leases:  # a lease outlasts its worker, so only one that answers counts
+    if journal.leases:  # a lease outlasts its worker, so only one that answers counts
         pings |= await journal.write(lambda tx: {each.id: tx.workers.ping(each.id) for each in tx.workers.all()})
     give_up = time.monotonic() + (_LIFE_SIGN_WAIT if pings else 0)
     while (found := await journal.read(look)) and time.monotonic() < give_up:

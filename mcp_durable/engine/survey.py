@@ -8,7 +8,7 @@ from pathlib import Path
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.directory import Directory, View
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import METHOD_NOT_FOUND, Limits
 

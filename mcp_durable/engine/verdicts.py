@@ -12,7 +12,7 @@ from mcp_durable.engine.admission import Draft, accept
 from mcp_durable.engine.callers import living_chain
 from mcp_durable.engine.changes import change
 from mcp_durable.engine.checkpoint import intact_request
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 MOST_EVIDENCE = 4000
 

@@ -17,7 +17,7 @@ from mcp_durable.evidence import call_receipts
 from mcp_durable.evidence.call_receipts import Setting
 from mcp_durable.evidence.story import Step, is_call
 from mcp_durable.evidence.tallies import Share, Tallies, Tally, include, share_of
-from mcp_durable.journal.event_rows import LoggedEvent
+from mcp_durable.journal import LoggedEvent
 from receipts import chain
 
 _SURFACE = (

@@ -23,10 +23,7 @@ from mcp_durable.evidence.posting import Unreachable
 from mcp_durable.evidence.spans import Span, spans_from
 from mcp_durable.evidence.story import stories
 from mcp_durable.evidence.telemetry import Destination
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.evidence_rows import calls_by_pause_reason, latest_event
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Journal, Tx
 
 if TYPE_CHECKING:
     from mcp_durable.evidence.encoding import Encoder
@@ -61,7 +58,7 @@ def _add_payloads(tx: Tx, call: Call, span: Span) -> None:
 
 
 def _levels(tx: Tx) -> list[Measure]:
-    held = {**dict.fromkeys(("ready", *map(str, PauseReason)), 0), **calls_by_pause_reason(tx.sql)}
+    held = {**dict.fromkeys(("ready", *map(str, PauseReason)), 0), **tx.calls.by_pause_reason()}
     levels = [Measure("calls.held", count, {"pause_reason": reason}) for reason, count in held.items()]
     levels.append(Measure("calls.unknown", tx.calls.count(CallFilter(states=[State.UNKNOWN])), {}))
     for each in outbox.standing(tx):
@@ -109,7 +106,7 @@ class Exporter:
             self._latencies.append((seconds, synced))
 
     def _overflow(self, tx: Tx) -> int:
-        return latest_event(tx.sql) - self._outbox.place(tx).after - self._destination.outbox_limit
+        return tx.latest_event() - self._outbox.place(tx).after - self._destination.outbox_limit
 
     def _drop_oldest(self, tx: Tx) -> int:
         place = self._outbox.place(tx)

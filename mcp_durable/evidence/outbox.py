@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.journal.evidence_rows import NoticeRows, latest_event
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 CLAIM = 60.0
 """A dead claimant's work is taken over at once. This is for one that lives, and is stuck."""
@@ -46,7 +45,7 @@ class Outbox:
 
     def place(self, tx: Tx) -> OutboxPlace:
         stored = tx.fact(f"outbox/{self.name}")
-        return OutboxPlace(**stored) if stored else OutboxPlace(self._kind, self.target, latest_event(tx.sql))
+        return OutboxPlace(**stored) if stored else OutboxPlace(self._kind, self.target, tx.latest_event())
 
     def store(self, tx: Tx, place: OutboxPlace) -> None:
         tx.set_fact(f"outbox/{self.name}", vars(place))
@@ -74,13 +73,13 @@ class Outbox:
 
 
 def standing(tx: Tx) -> list[JsonObject]:
-    latest = latest_event(tx.sql)
+    latest = tx.latest_event()
     return [
         {
             "kind": place["kind"],
             "target": place["target"],
             "waiting_events": max(latest - place["after"], 0),
-            "waiting_notices": NoticeRows(tx.sql, name).count() if place["kind"] == "webhook" else None,
+            "waiting_notices": tx.notices(name).count() if place["kind"] == "webhook" else None,
             "sent": place["sent"],
             "dropped": place["dropped"],
             "problem": place["problem"],

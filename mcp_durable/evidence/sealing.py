@@ -19,9 +19,7 @@ from mcp_durable.evidence.drafting import Draft, Drafter
 from mcp_durable.evidence.measures import Histogram, Totals
 from mcp_durable.evidence.story import steps_in
 from mcp_durable.evidence.tallies import Tallies
-from mcp_durable.journal.evidence_rows import ReceiptRow, ReceiptRows, latest_event
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, ReceiptRow, Tx
 from receipts.chain import Tip, digest
 
 if TYPE_CHECKING:
@@ -93,7 +91,7 @@ def _commit(tx: Tx, sealed: _Sealed, latency: Histogram) -> bool:
     if place(tx) != sealed.start:
         return False
     for row in sealed.rows:
-        ReceiptRows(tx.sql).insert(row)
+        tx.receipts.insert(row)
     if sealed.signer:
         enrol(tx, sealed.signer)
     for name, tally in sealed.tallies.items():
@@ -117,7 +115,7 @@ class Sealer:
 
     async def seal(self, report: Callable[[int, int], None] | None = None) -> None:
         """Up to the latest event as of now, however many more arrive meanwhile."""
-        first, goal = await self._journal.read(lambda tx: (place(tx).event, latest_event(tx.sql)))
+        first, goal = await self._journal.read(lambda tx: (place(tx).event, tx.latest_event()))
         reached = first
         while reached < goal and (sealed := await self._journal.read(self._prepare)):
             latency, self.latency = self.latency, Histogram()

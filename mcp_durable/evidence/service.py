@@ -14,9 +14,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
 from mcp_durable.evidence.sealing import Sealer
-from mcp_durable.journal.evidence_rows import latest_event
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import Journal, JournalError
 
 if TYPE_CHECKING:
     from mcp_durable.evidence.exporting import Exporter
@@ -76,7 +74,7 @@ class Evidence:
             if self._nudged or now - looked >= _LOOK_EVERY:
                 self._nudged, looked, known = False, now, latest
                 with suppress(JournalError):  # the engine reports it
-                    latest = await self._journal.read(lambda tx: latest_event(tx.sql))
+                    latest = await self._journal.read(lambda tx: tx.latest_event())
                 moved = moved if latest == known else now
             for sender in self._senders:
                 sender.offer(latest, now)

@@ -5,8 +5,7 @@ from mcp_durable.core.states import State
 from mcp_durable.evidence import outbox, sealing
 from mcp_durable.evidence.measures import Totals
 from mcp_durable.evidence.story import steps_in
-from mcp_durable.journal import evidence_rows
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 _MOST_UNSEALED = 5000
 """Events past the chain's end are counted on the spot, up to this many."""
@@ -14,14 +13,14 @@ _MOST_UNSEALED = 5000
 
 def figures(tx: Tx) -> JsonObject:
     """`calls`, `states` and `held` are as of now; counts and times cover the journal's life. Times are in seconds."""
-    sealed, latest = sealing.place(tx), evidence_rows.latest_event(tx.sql)
+    sealed, latest = sealing.place(tx), tx.latest_event()
     totals = Totals(tx.fact(sealing.TOTALS))
     totals.add(steps_in(tx, tx.events_after(sealed.event, _MOST_UNSEALED)))
-    states = evidence_rows.calls_by_state(tx.sql)
+    states = tx.calls.by_state()
     return {
         "calls": sum(states.values()),
         "states": {str(state): states.get(state, 0) for state in State},
-        "held": evidence_rows.calls_by_pause_reason(tx.sql),
+        "held": tx.calls.by_pause_reason(),
         **totals.counts,
         **{name: histogram.summary() for name, histogram in totals.times.items()},
         "receipts": sealed.tip.seq,

@@ -11,8 +11,7 @@ from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.events import apply
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import IllegalEvent, Kind, Phase
-from mcp_durable.journal.event_rows import LoggedEvent
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import LoggedEvent, Tx
 from receipts import chain
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.evidence.story import over
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Tx
 
 
 class Share(NamedTuple):

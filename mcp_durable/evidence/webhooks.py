@@ -19,9 +19,7 @@ from mcp_durable.evidence import notices, outbox
 from mcp_durable.evidence.posting import Poster, Unreachable
 from mcp_durable.evidence.story import steps_in
 from mcp_durable.evidence.telemetry import check_url
-from mcp_durable.journal.evidence_rows import NoticeRow, NoticeRows
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import Journal, NoticeRow, NoticeRows, Tx
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +65,7 @@ class Receiver:
         journal.write(self._outbox.open, owed=True)  # queued now, so ahead of this worker's first call
 
     def _rows(self, tx: Tx) -> NoticeRows:
-        return NoticeRows(tx.sql, self._outbox.name)
+        return tx.notices(self._outbox.name)
 
     def _gather(self, tx: Tx) -> _Gathered | None:
         after = self._outbox.place(tx).after

@@ -18,8 +18,7 @@ from mcp_durable.gateway.connection import Reply, Request
 from mcp_durable.gateway.listing import control_tools
 from mcp_durable.gateway.tickets import open_ticket
 from mcp_durable.gateway.waiting import Wait
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.wire import headers, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 

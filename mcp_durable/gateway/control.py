@@ -19,8 +19,7 @@ from mcp_durable.gateway.connection import Reply, Request
 from mcp_durable.gateway.listing import CONTROL_TOOLS
 from mcp_durable.gateway.tickets import open_ticket
 from mcp_durable.gateway.waiting import Wait
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Tx
 from mcp_durable.schemas import sanitize
 
 _MOST_CALLS = 20

@@ -15,8 +15,7 @@ from mcp_durable.engine import decisions, questions
 from mcp_durable.engine.changes import cancel_call, change
 from mcp_durable.engine.live import ClientGone
 from mcp_durable.gateway.connection import Request
-from mcp_durable.journal.store import JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import JournalError, Tx
 from mcp_durable.wire.messages import METHOD_NOT_FOUND
 
 _APPROVAL = "approval"

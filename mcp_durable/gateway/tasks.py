@@ -13,8 +13,7 @@ from mcp_durable.gateway.eras import modern_questions
 from mcp_durable.gateway.listing import control_tools
 from mcp_durable.gateway.tickets import open_ticket
 from mcp_durable.gateway.waiting import Wait
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal import CallFilter, Tx
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, MISSING_CAPABILITY, RpcError
 

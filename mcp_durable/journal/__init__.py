@@ -1,5 +1,30 @@
-"""The journal: one interface over SQLite and PostgreSQL.
+"""The journal: one interface over SQLite and PostgreSQL. No SQL is written outside this package.
 
 Work on it is a plain function of a transaction, written once for both stores. Writes are serialized across
 processes, so such a function sees no concurrent change, and events are numbered in the order of their commits.
 """
+
+from mcp_durable.journal.browsing import WINDOW, Stretch
+from mcp_durable.journal.calls import CallFilter, Slot
+from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
+from mcp_durable.journal.history import LoggedEvent
+from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.store import LEASE, JournalError
+from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal.workers import WorkerRow
+
+__all__ = [
+    "LEASE",
+    "WINDOW",
+    "CallFilter",
+    "Journal",
+    "JournalError",
+    "LoggedEvent",
+    "NoticeRow",
+    "NoticeRows",
+    "ReceiptRow",
+    "Slot",
+    "Stretch",
+    "Tx",
+    "WorkerRow",
+]

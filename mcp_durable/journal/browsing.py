@@ -4,12 +4,13 @@ import heapq
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.call_rows import CallFilter, clause_for, marks, storable
+from mcp_durable.journal.calls import CallFilter, clause_for, marks, storable
 from mcp_durable.journal.store import Row, Sql
 
 WINDOW = 20_000
@@ -101,3 +102,10 @@ def envelopes_between(sql: Sql, least: str, below: str, limit: int) -> list[Enve
     """By path, backwards. Ids begin with their time, so that is each parent's newest children first."""
     query = "SELECT record FROM envelopes WHERE path >= ? AND path < ? ORDER BY path DESC LIMIT ?"
     return [Envelope(**jsontext.loads(record)) for (record,) in sql.rows(query, (least, storable(below), limit))]
+
+
+class Browsing:
+    def __init__(self, sql: Sql) -> None:
+        self.queues = partial(queues, sql)
+        self.page = partial(page, sql)
+        self.envelopes_between = partial(envelopes_between, sql)

@@ -31,13 +31,13 @@ def make_home(home: Path) -> None:
 async def open_store(home: Path, url: str | None) -> Store:
     make_home(home)
     if url is None or url == "sqlite":
-        from mcp_durable.journal.sqlite import SqliteStore
+        from mcp_durable.journal.sqlite.store import SqliteStore
 
         return SqliteStore(home)
     if not url.startswith(("postgresql://", "postgres://")):
         raise ConfigError("durable.store must be a postgresql:// URL. Leave it out to use the embedded journal.")
     try:
-        from mcp_durable.journal.postgres import PostgresStore
+        from mcp_durable.journal.postgres.store import PostgresStore
     except ImportError:
         raise ConfigError("durable.store names PostgreSQL, which needs the extra: mcp-durable[postgres].") from None
     return await PostgresStore.open(url)
@@ -53,6 +53,8 @@ class Journal:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.key = b""
+        self.leases, self.description = store.leases, store.description
+        self.enter, self.changed = store.enter, store.changed
         self.on_commit: Callable[[Iterable[Call]], None] | None = None
         """Told of the calls that each of this process's commits changed."""
         self.on_latency: Callable[[float, bool], None] | None = None

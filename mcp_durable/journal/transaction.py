@@ -5,11 +5,13 @@ from typing import Any
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, apply
-from mcp_durable.journal.call_rows import CallRows, storable
-from mcp_durable.journal.envelope_rows import EnvelopeRows
-from mcp_durable.journal.event_rows import EventRows, LoggedEvent
+from mcp_durable.journal.browsing import Browsing
+from mcp_durable.journal.calls import CallRows, storable
+from mcp_durable.journal.envelopes import EnvelopeRows
+from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
+from mcp_durable.journal.history import EventRows, LoggedEvent
 from mcp_durable.journal.store import Sql, Store
-from mcp_durable.journal.worker_rows import WorkerRows
+from mcp_durable.journal.workers import WorkerRows
 
 
 class Tx:
@@ -24,6 +26,20 @@ class Tx:
         self.workers = WorkerRows(sql, store)
         self.leases = store.leases
         self.changed: dict[str, Call] = {}
+
+    @property
+    def receipts(self) -> ReceiptRows:
+        return ReceiptRows(self.sql)
+
+    def notices(self, receiver: str) -> NoticeRows:
+        return NoticeRows(self.sql, receiver)
+
+    @property
+    def browse(self) -> Browsing:
+        return Browsing(self.sql)
+
+    def latest_event(self) -> int:
+        return int(self.sql.rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
     def record(self, call: Call, *events: Event) -> Call:
         """Append events to a call that was read in this transaction, and store what they make of it."""
@@ -47,7 +63,7 @@ class Tx:
         self._events.add(subject, happened)
 
     def events_of(self, subject: str) -> list[LoggedEvent]:
-        return self._events.of(subject)
+        return self._events.of(storable(subject))
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
         return self._events.after(seq, limit)

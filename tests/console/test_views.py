@@ -8,9 +8,7 @@ from mcp_durable.core.grants import Grant
 from mcp_durable.engine.callers import root_caller
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.overview import Overview
-from mcp_durable.journal.browsing import Stretch
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import CallFilter, Journal, Stretch
 from tests.console.kit import RULES, Console, awaiting_approval, running
 from tests.support.proxy import call_id, eventually
 

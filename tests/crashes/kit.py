@@ -6,7 +6,7 @@ from collections import Counter
 import psutil
 
 from benchmarks.chaos import replayed_records
-from mcp_durable.journal.store import LEASE
+from mcp_durable.journal import LEASE
 from tests.support.postgres import query
 from tests.support.proxy import eventually
 

@@ -259,7 +259,7 @@ def test_with_default_settings_nothing_heavy_is_imported(proxy):
 import asyncio, json, pathlib, sys
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.evidence.service import Evidence
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 
 async def main(home=pathlib.Path("home").absolute()):
     journal = await Journal.open(home, Settings())

@@ -15,7 +15,7 @@ from mcp_durable.evidence import sealing
 from mcp_durable.evidence.lookup import receipts_of, spans_of
 from mcp_durable.evidence.stats import figures
 from mcp_durable.evidence.story import over
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 from receipts import models
 
 DIGEST = "ab" * 16

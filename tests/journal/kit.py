@@ -13,8 +13,8 @@ from mcp_durable.core.events import Event, event
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import Kind
 from mcp_durable.engine import ids
-from mcp_durable.journal.journal import Journal
-from mcp_durable.journal.postgres_schema import LOCK_CLASS
+from mcp_durable.journal import Journal
+from mcp_durable.journal.postgres.schema import LOCK_CLASS
 from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
 
@@ -24,7 +24,7 @@ TAKE_LOCK = f"SELECT pg_advisory_lock({LOCK_CLASS}, 'public'::regnamespace::oid:
 _PROGRAM = """
 import asyncio, os, pathlib, signal, sys, time
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 
 async def main():
     journal = await Journal.open(pathlib.Path({home!r}), Settings(store={url!r}))
@@ -84,8 +84,8 @@ async def soon(check):
 
 async def quiet(journal):
     """Use up the change notices so far."""
-    assert await journal.store.changed(TIMEOUT)
-    while await journal.store.changed(0.3):
+    assert await journal.changed(TIMEOUT)
+    while await journal.changed(0.3):
         pass
 
 

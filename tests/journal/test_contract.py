@@ -11,8 +11,7 @@ from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event, fold
 from mcp_durable.core.states import Kind
-from mcp_durable.journal.call_rows import CallFilter
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import CallFilter, JournalError
 from tests.journal.kit import answer_call, count_up, facts, printed, put, quiet, run_on, send_call, soon
 from tests.support.waiting import TIMEOUT, eventually
 
@@ -132,10 +131,10 @@ async def test_others_commits_are_noticed_and_ones_own_are_not(journal, journals
     await quiet(journal)
     await journal.write(count_up)
     await other.write(lambda tx: tx.fact("only looks"))
-    assert not await journal.store.changed(0.3)
+    assert not await journal.changed(0.3)
     await other.write(count_up)  # while nobody waits
-    assert await journal.store.changed(TIMEOUT)
-    waiting = asyncio.create_task(journal.store.changed(TIMEOUT))
+    assert await journal.changed(TIMEOUT)
+    waiting = asyncio.create_task(journal.changed(TIMEOUT))
     journals.spawn("await journal.write(lambda tx: tx.set_fact('test/far', True))")
     assert await waiting
     assert (await facts(journal))["far"]
@@ -181,7 +180,7 @@ async def test_a_worker_lives_until_it_is_killed(journal, journals):
         return [worker.alive for worker in await journal.read(lambda tx: tx.workers.all())]
 
     process, log = journals.spawn("""
-        journal.store.enter("w_1")
+        journal.enter("w_1")
         await journal.write(lambda tx: tx.workers.announce("w_1", {}))
         print("in", flush=True)
         await asyncio.sleep(600)

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from mcp_durable.journal import migrations
-from mcp_durable.journal.postgres_schema import OWN_TABLES
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import JournalError, migrations
+from mcp_durable.journal.postgres.schema import OWN_TABLES
 from tests.journal.kit import Journals, count_up, facts, on_sqlite, run_on
 from tests.support import tools
 from tests.support.postgres import query

@@ -9,7 +9,7 @@ from mcp_durable.core import envelopes, gate
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import event
 from mcp_durable.core.states import Kind, PauseReason
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import JournalError
 from tests.journal.kit import answer_call, run_on, send_call
 
 pytestmark = pytest.mark.anyio

@@ -3,7 +3,7 @@
 import pytest
 
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal import CallFilter
 from tests.journal.kit import answer_call, on_sqlite, put, send_call
 from tests.support.postgres import query
 
@@ -72,7 +72,7 @@ async def test_a_target_in_use_is_refused_and_keeps_its_key(proxy, journals, dat
 
 
 async def test_a_journal_with_a_live_worker_is_refused(proxy, journals, database, original):
-    (await journals.open()).store.enter("w_2")
+    (await journals.open()).enter("w_2")
     assert proxy.cli("migrate", "--to", database, status=1)["error"]["code"] == "workers_alive"
     assert query(database, TABLES) == []
 

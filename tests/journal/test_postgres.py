@@ -10,8 +10,8 @@ import psycopg
 import pytest
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.journal import postgres_leases
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal import JournalError
+from mcp_durable.journal.postgres import leases as postgres_leases
 from tests.journal.kit import CUT_ALL, TAKE_LOCK, count_up, facts, put, quiet, soon
 from tests.journal.relay import Relay
 from tests.support.postgres import query
@@ -88,12 +88,12 @@ async def test_connections_that_died_while_idle_are_replaced_unnoticed(journals,
     journal, other = await journals.open(database), await journals.open(database)
     await quiet(journal)
     query(database, CUT_ALL)
-    assert await journal.store.changed(TIMEOUT)
+    assert await journal.changed(TIMEOUT)
     assert (await journal.write(count_up), await facts(journal)) == (1, {"count": 1})
-    while await journal.store.changed(1):
+    while await journal.changed(1):
         pass
     await other.write(count_up)
-    assert await journal.store.changed(TIMEOUT)
+    assert await journal.changed(TIMEOUT)
 
 
 async def test_with_the_database_down_writes_fail_and_what_is_owed_is_kept(journals, postgres, database):
@@ -167,7 +167,7 @@ async def test_journals_in_two_schemas_share_nothing(journals, database):
     with psycopg.connect(database, autocommit=True) as holder:
         holder.execute(TAKE_LOCK)
         await second.write(put("second"))
-    assert not await second.store.changed(0.3)
+    assert not await second.changed(0.3)
     assert (await facts(first), await facts(second)) == ({"first": True}, {"second": True})
     assert first.key != second.key
 
@@ -186,7 +186,7 @@ async def test_after_an_outage_the_others_get_a_lease_in_which_to_return(
         return not await alive()
 
     journal = await journals.open(database)
-    journal.store.enter("w_self")
+    journal.enter("w_self")
     query(database, "INSERT INTO workers (id, lease_until, record) VALUES ('w_other', 0, '{}')")
     await soon(dead)
     if outage == "restart":

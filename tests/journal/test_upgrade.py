@@ -9,8 +9,7 @@ import psycopg
 import pytest
 
 from mcp_durable.core.events import fold
-from mcp_durable.journal import migrations
-from mcp_durable.journal.call_rows import CallFilter
+from mcp_durable.journal import CallFilter, migrations
 from tests.journal.kit import answer_call, run_on
 from tests.support.postgres import query
 

@@ -16,7 +16,7 @@ from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
 from mcp_durable.gateway.http.responses import HttpError
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal import Journal
 
 if TYPE_CHECKING:
     from mcp_durable.gateway.http.issuer import Issuer

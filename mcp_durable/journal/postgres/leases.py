@@ -5,7 +5,7 @@ in which to come back.
 """
 
 from mcp_durable.journal import migrations
-from mcp_durable.journal.postgres_link import Link
+from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.store import LEASE
 
 _CLOCK = """

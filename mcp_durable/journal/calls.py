@@ -266,3 +266,11 @@ class CallRows:
         query = f"SELECT call_id, at FROM last_writes WHERE upstream = ? {by} ORDER BY at DESC LIMIT 1"
         rows = self._sql.rows(query, (upstream, *values))
         return (rows[0][0], rows[0][1]) if rows else None
+
+    def by_state(self) -> dict[str, int]:
+        return dict(self._sql.rows("SELECT state, count(*) FROM calls GROUP BY state"))
+
+    def by_pause_reason(self) -> dict[str, int]:
+        """A held call with no reason is ready, and waits for a worker."""
+        rows = self._sql.rows("SELECT pause_reason, count(*) FROM calls WHERE state = 'held' GROUP BY pause_reason")
+        return {reason or "ready": int(count) for reason, count in rows}

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 
 import psycopg
 
-from mcp_durable.journal.postgres_address import Address
-from mcp_durable.journal.postgres_link import Link
-from mcp_durable.journal.postgres_writer import channel
+from mcp_durable.journal.postgres.address import Address
+from mcp_durable.journal.postgres.pipeline import Link
+from mcp_durable.journal.postgres.writer import channel
 from mcp_durable.journal.store import JournalError
 
 _LOOK_UP = 0.2

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.journal.call_rows import storable
+from mcp_durable.journal.calls import storable
 from mcp_durable.journal.store import Sql
 
 
@@ -75,17 +75,3 @@ class NoticeRows:
 
     def count(self) -> int:
         return int(self._sql.rows("SELECT count(*) FROM notices WHERE receiver = ?", (self._receiver,))[0][0])
-
-
-def latest_event(sql: Sql) -> int:
-    return int(sql.rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
-
-
-def calls_by_state(sql: Sql) -> dict[str, int]:
-    return {state: int(count) for state, count in sql.rows("SELECT state, count(*) FROM calls GROUP BY state")}
-
-
-def calls_by_pause_reason(sql: Sql) -> dict[str, int]:
-    """A held call with no reason is ready, and waits for a worker."""
-    rows = sql.rows("SELECT pause_reason, count(*) FROM calls WHERE state = 'held' GROUP BY pause_reason")
-    return {reason or "ready": int(count) for reason, count in rows}

@@ -14,9 +14,10 @@ import psycopg
 from psycopg.sql import SQL, Composed, Identifier
 
 from mcp_durable.core.errors import Refusal
-from mcp_durable.journal import postgres_schema, sqlite_file
-from mcp_durable.journal.postgres_address import APPLICATION, Address
-from mcp_durable.journal.sqlite import FILE_NAME
+from mcp_durable.journal.postgres import schema as postgres_schema
+from mcp_durable.journal.postgres.address import APPLICATION, Address
+from mcp_durable.journal.sqlite import file as sqlite_file
+from mcp_durable.journal.sqlite.store import FILE_NAME
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
 
 Target = psycopg.Connection[Any]

@@ -16,8 +16,8 @@ from psycopg import errors, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
-from mcp_durable.journal.postgres_address import Address
-from mcp_durable.journal.postgres_schema import PIN_SCHEMA, pinned
+from mcp_durable.journal.postgres.address import Address
+from mcp_durable.journal.postgres.schema import PIN_SCHEMA, pinned
 from mcp_durable.journal.store import LOCK_WAIT, Row
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")

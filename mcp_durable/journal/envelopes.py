@@ -5,7 +5,7 @@ from typing import Any
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.call_rows import marks, storable
+from mcp_durable.journal.calls import marks, storable
 from mcp_durable.journal.memo import MOST_ENVELOPES
 from mcp_durable.journal.store import Sql
 

@@ -5,7 +5,7 @@ from typing import Any
 import psycopg
 
 from mcp_durable.journal import migrations
-from mcp_durable.journal.postgres_address import Address
+from mcp_durable.journal.postgres.address import Address
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
 
 LOCK_CLASS = 0x4D435044

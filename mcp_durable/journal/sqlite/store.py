@@ -20,9 +20,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from mcp_durable.journal import migrations, sqlite_file
+from mcp_durable.journal import migrations
 from mcp_durable.journal.batch import finish, run_each
 from mcp_durable.journal.memo import Memo
+from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
 
 FILE_NAME = "journal.db"

@@ -10,10 +10,10 @@ from psycopg.errors import LockNotAvailable
 
 from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.memo import Memo
-from mcp_durable.journal.postgres_address import APPLICATION, Address, is_outage
-from mcp_durable.journal.postgres_leases import Leases
-from mcp_durable.journal.postgres_link import Link
-from mcp_durable.journal.postgres_schema import ALWAYS_SYNC, LOCK_CLASS
+from mcp_durable.journal.postgres.address import APPLICATION, Address, is_outage
+from mcp_durable.journal.postgres.leases import Leases
+from mcp_durable.journal.postgres.pipeline import Link
+from mcp_durable.journal.postgres.schema import ALWAYS_SYNC, LOCK_CLASS
 from mcp_durable.journal.store import LOCK_WAIT, Row, Write
 
 STALL = LOCK_WAIT / 2

@@ -17,14 +17,14 @@ from typing import Any
 import psycopg
 from psycopg.errors import LockNotAvailable
 
-from mcp_durable.journal import postgres_schema
 from mcp_durable.journal.batch import finish
 from mcp_durable.journal.memo import Memo
-from mcp_durable.journal.postgres_address import Address, is_outage
-from mcp_durable.journal.postgres_leases import Leases
-from mcp_durable.journal.postgres_link import Link
-from mcp_durable.journal.postgres_listener import Listener
-from mcp_durable.journal.postgres_writer import Writer
+from mcp_durable.journal.postgres import schema as postgres_schema
+from mcp_durable.journal.postgres.address import Address, is_outage
+from mcp_durable.journal.postgres.leases import Leases
+from mcp_durable.journal.postgres.notifications import Listener
+from mcp_durable.journal.postgres.pipeline import Link
+from mcp_durable.journal.postgres.writer import Writer
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
 
 _MOST_IN_A_BATCH = 60  # each is a subtransaction, and PostgreSQL slows down past 64 of them
