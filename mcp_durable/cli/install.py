@@ -28,7 +28,7 @@ from mcp_durable.cli.output import print_json, say
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import printable, redacted
-from mcp_durable.platform import files
+from mcp_durable.platform import locks
 
 
 def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,7 +150,7 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
     Names, toggles and permission rules stay as they are. It is safe to run again.
     """
     path, proxy, backup = _file(options, client, file), _proxy(options), None
-    with contextlib.nullcontext() if dry_run else files.editing(options.home):
+    with contextlib.nullcontext() if dry_run else locks.editing(options.home):
         document = documents.read(path)
         dialects.check_top_keys(document)
         dialect = dialects.recognise(document, client)
@@ -176,7 +176,7 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
 def uninstall(options: Options, client: str, file: str | None, dry_run: bool) -> int:
     """Undo `install`, keeping whatever else has changed in the client's file."""
     path, backup = _file(options, client, file), None
-    with contextlib.nullcontext() if dry_run else files.editing(options.home):
+    with contextlib.nullcontext() if dry_run else locks.editing(options.home):
         document, backups = documents.read(path), Backups(options.home, path)
         plan = plans.unwrap(document, dialects.recognise(document, client), backups.installs())
         if plan.document.text != document.text and not dry_run:

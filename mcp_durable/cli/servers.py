@@ -22,7 +22,7 @@ from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.errors import ConfigError, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
-from mcp_durable.platform import files
+from mcp_durable.platform import locks
 
 _catalog_option = click.option(
     "--catalog",
@@ -130,7 +130,7 @@ def add(
     except Unusable as error:
         raise ConfigError(f"The server was not added: {error}.") from None
     path = _target(options, catalog)
-    with files.editing(options.home):
+    with locks.editing(options.home):
         document = own.opened(path)
         if object_at(document.data, "mcpServers").get(name, form) != form and not force:
             raise Refusal(f'{path} already has a server "{name}". Pick another name, or use --force.', code="exists")
@@ -148,7 +148,7 @@ def add(
 def remove(options: Options, name: str, catalog: str | None) -> None:
     """Remove a server."""
     path = _target(options, catalog)
-    with files.editing(options.home):
+    with locks.editing(options.home):
         own.remove(path, name)
     if options.json:
         print_json({"catalog": str(path), "removed": [name]})
@@ -230,7 +230,7 @@ def import_servers(
     if saving and not yes and sys.stdin.isatty() and not click.confirm(f"Save to {path}?", err=True):
         raise Refusal("Nothing was saved.")
     if saving:
-        with files.editing(options.home):
+        with locks.editing(options.home):
             own.save(own.opened(path), forms)
     if options.json:
         print_json(

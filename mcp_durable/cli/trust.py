@@ -17,7 +17,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
-from mcp_durable.platform import files
+from mcp_durable.platform import locks
 
 
 def _places(target: Path) -> tuple[Path, list[Path]]:
@@ -77,7 +77,7 @@ def _show(report: JsonObject) -> None:
 
 
 def _revoke(options: Options, places: list[Path]) -> None:
-    with files.editing(options.home):
+    with locks.editing(options.home):
         pins = workspace.read_pins(options.home)
         revoked = [str(place) for place in places if pins.pop(str(place), None) is not None]
         if revoked:
@@ -108,7 +108,7 @@ def trust(options: Options, path: str | None, revoke: bool) -> None:
         raise NotFound(f"There is no catalog in {target}. Looked for: {', '.join(workspace.CATALOG_NAMES)}.")
     # Once trusted, settings that do not load would stop every command in this workspace.
     sections.settings_of([(each, scope_of(workspace.Source(each), root, os.environ)) for each in found])
-    with files.editing(options.home):
+    with locks.editing(options.home):
         pins = workspace.read_pins(options.home) | {report["file"]: pin for report, pin in reviews}
         workspace.write_pins(options.home, pins)
     if options.json:

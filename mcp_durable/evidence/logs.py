@@ -1,6 +1,5 @@
 """The worker's log: JSON lines in the home, with warnings copied to the client's stderr."""
 
-import fcntl
 import logging
 import os
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import iso
+from mcp_durable.platform import locks
 from mcp_durable.platform.files import private_directory
 
 LOG_SIZE = 4 * 2**20
@@ -27,7 +27,7 @@ def _append(path: Path, data: bytes) -> None:
     try:
         os.write(descriptor, data)
         if (ours := os.fstat(descriptor)).st_size > LOG_SIZE:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locks.take(descriptor)
             if os.path.samestat(ours, path.stat()):  # or another worker has just done it
                 os.replace(path, f"{path}.1")
     finally:

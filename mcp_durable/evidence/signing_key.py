@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.errors import ConfigError, Refusal
-from mcp_durable.platform import files
+from mcp_durable.platform import files, locks
 
 if TYPE_CHECKING:
     from receipts.keys import Signer
@@ -28,7 +28,7 @@ def signer(settings: Settings, home: Path) -> "Signer":
     path = Path(settings.receipts_key).expanduser() if settings.receipts_key else home / FILE_NAME
     try:
         if not settings.receipts_key and not path.exists():
-            with files.editing(home):
+            with locks.editing(home):
                 if not path.exists():
                     files.write_atomically(path, new_private_key())
         return _parsed(path.read_bytes())
@@ -50,6 +50,6 @@ def rotate(settings: Settings, home: Path) -> "Signer":
             f"{settings.receipts_key} with a new Ed25519 key: running workers take that up by themselves.",
             code="supplied_key",
         )
-    with files.editing(home):
+    with locks.editing(home):
         files.write_atomically(home / FILE_NAME, pem := new_private_key())
     return _parsed(pem)

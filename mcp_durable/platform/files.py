@@ -8,7 +8,6 @@ import getpass
 import os
 import stat
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -65,21 +64,3 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(directory)
         finally:
             os.close(directory)
-
-
-@contextlib.contextmanager
-def editing(home: Path) -> Iterator[None]:
-    """Held from reading a file to writing it back, so that two commands at once both take effect."""
-    descriptor = open_private(home / "edit.lock", os.O_RDWR)
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,17 +1,14 @@
 """One principal's OAuth tokens for one server, in a private file that every worker shares."""
 
-import fcntl
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.platform import files
+from mcp_durable.platform import files, locks
 
 LOCAL = "local:"
 """Begins the principal of this OS user in any workspace. All of those share the user's tokens."""
@@ -65,19 +62,6 @@ class TokenFile:
         """Synced, because a refresh token that has rotated exists nowhere else."""
         files.write_atomically(self.path, jsontext.encode({"tokens": login.tokens, "revoked": login.revoked}))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Blocks. The kernel frees the lock of a process that dies."""
-        self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        with open(os.open(self.path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() > deadline:
-                        raise TimeoutError(f"another process has locked {self.path} for too long") from None
-                    time.sleep(0.02)
-            yield
+        return locks.locked(self.path.with_suffix(".lock"), _LOCK_PATIENCE)
