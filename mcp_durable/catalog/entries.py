@@ -1,5 +1,6 @@
 """From an entry in our form to a `ServerEntry`: variables expanded, files read, the result checked."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -62,13 +63,14 @@ def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     env = {name: scope.expand(f"${{env:{name}}}") for name in form.get("env_vars", ()) if name in scope.environ}
     if "envFile" in form:
         path = scope.path(form["envFile"])
-        env |= (from_file := variables.parse_env_file(path, scope.text_of(path)))
+        from_file = scope.variables_in(path)
+        env |= from_file
         scope.used |= {f"envFile:{name}": value for name, value in from_file.items()}
     env |= {name: scope.expand(value) for name, value in form.get("env", {}).items()}
     command = (scope.with_home(scope.expand(form["command"])), *map(scope.expand, form.get("args", ())))
     cwd = str(scope.path(form["cwd"])) if "cwd" in form else None
     check_process((*command, cwd or ""), env)
-    return replace(entry, command=command, env=env, cwd=cwd)
+    return replace(entry, command=command, env=env, cwd=cwd, folder=os.path.realpath(cwd) if cwd else entry.folder)
 
 
 def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
@@ -86,11 +88,11 @@ def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     )
 
 
-def resolve(name: str, identity: str, form: JsonObject, scope: Scope) -> ServerEntry:
-    """Raises `Unusable`."""
+def resolve(name: str, form: JsonObject, scope: Scope) -> ServerEntry:
+    """An entry that still lacks its identity, which depends on where it was found. Raises `Unusable`."""
     entry = ServerEntry(
         name=name,
-        identity=identity,
+        identity="",
         transport=form.get("type", "stdio"),
         inherit_env=form.get("inherit_env", False),
         era=form.get("protocolEra", "auto"),
@@ -99,6 +101,8 @@ def resolve(name: str, identity: str, form: JsonObject, scope: Scope) -> ServerE
         pin=form.get("pin", False),
         enabled_tools=frozenset(form["enabled_tools"]) if "enabled_tools" in form else None,
         disabled_tools=frozenset(form.get("disabled_tools", ())),
+        environ=dict(scope.environ),
+        folder=os.path.realpath(scope.workspace),
     )
     entry = (_local if entry.transport == "stdio" else _remote)(entry, form, scope)
     secrets, origins = credentials.gather(

@@ -31,7 +31,7 @@ def user_catalog(home: Path) -> Path:
 
 def scope_of(source: Source, workspace: Path, environ: Mapping[str, str]) -> Scope:
     path = source.document.path
-    scope = Scope(environ, workspace, path.parent, source.read)
+    scope = Scope(environ, workspace, workspace, path.parent, source.read)
     return replace(scope, folder=workspaces.folder_of(path, workspace, scope.user_home))
 
 
@@ -120,7 +120,9 @@ def in_workspace(document: Document, workspace: Path) -> tuple[list[Listed], lis
 def _would_load(serve: proxies.Serve, entry: ServerEntry, reading: _Reading) -> Iterator[str]:
     """The catalogs that another proxy would read."""
     env = {**(reading.environ if entry.inherit_env else {}), **entry.env, **serve.assignments}
-    scope = Scope({**reading.environ, **env}, Path(entry.cwd or reading.workspace), reading.workspace)
+    scope = Scope(
+        {**reading.environ, **env}, reading.workspace, Path(entry.cwd or reading.workspace), reading.workspace
+    )
     named = serve.options.get("--config") or env.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
     paths = [scope.folder / scope.with_home(each) for each in named if each]
     if not paths and not serve.wraps:
@@ -145,11 +147,16 @@ def _without_proxy(entry: ServerEntry, reading: _Reading) -> ServerEntry:
         return entry
     transport: Literal["http", "sse"] = "sse" if "--sse" in serve.options else "http"
     form = entries.command_line_form(serve.command, serve.option("--url"), serve.options.get("--header", ()), transport)
-    scope = Scope({**reading.environ, **entry.env}, reading.workspace, reading.workspace)
-    inner = entries.resolve(entry.name, entry.identity, form, scope)
+    scope = Scope({**reading.environ, **entry.env}, reading.workspace, reading.workspace, reading.workspace)
+    inner = entries.resolve(entry.name, form, scope)
+    identity = entries.wrapped_identity(name, inner)  # the same server as the editor reaches
     unwrapped = replace(
         entry,
-        identity=entries.wrapped_identity(name, inner),  # the same server as the editor reaches
+        identity=identity,
+        resolved_identity=identity,
+        # As behind the wrapper, the server inherits what the wrapper would have been given.
+        inherit_env=inner.inherit_env,
+        environ=entry.environment(),
         transport=inner.transport,
         command=inner.command,
         env=entry.env if inner.command else {},
@@ -175,8 +182,13 @@ def _entries(source: Source, reading: _Reading) -> Iterator[ServerEntry | Skippe
         try:
             form, scope = entry_form.translate(each, dialect), reading.scope(source)
             reading.watched += entries.included_files(form, scope)
-            identity = jsontext.digest([real_path, each.name, each.project])
-            yield _without_proxy(entries.resolve(each.name, identity, form, scope), reading)
+            entry = replace(
+                entries.resolve(each.name, form, scope),
+                # By the path as named, so that pointing a link at a new copy changes nothing.
+                identity=jsontext.digest([os.path.abspath(document.path), each.name, each.project]),
+                resolved_identity=jsontext.digest([real_path, each.name, each.project]),
+            )
+            yield _without_proxy(entry, reading)
         except Unusable as error:
             # Finding a line reads the file again, which a file of nothing but faults must not multiply.
             few = len(here) * len(document.text) < 2**22
@@ -228,13 +240,17 @@ def wrap(
         raise ConfigError("--name is empty or holds a control character.")
     try:
         form = entries.command_line_form(command, url, headers, transport)
-        entry = entries.resolve("", "", form, Scope(reading.environ, reading.workspace, reading.workspace))
+        entry = entries.resolve(
+            "", form, Scope(reading.environ, reading.workspace, reading.workspace, reading.workspace)
+        )
     except Unusable as error:
         raise ConfigError(f"The server cannot be wrapped: {error}.") from None
+    identity = entries.wrapped_identity(name, entry)
     entry = replace(
         entry,
         name=name or entries.derived_name(entry),
-        identity=entries.wrapped_identity(name, entry),
+        identity=identity,
+        resolved_identity=identity,
         credential_origin=tuple(each.replace("catalog:", "command_line:") for each in entry.credential_origin),
     )
     return Catalog(

@@ -1,13 +1,24 @@
-"""A catalog once it is read: no dialect and no variable is left in it."""
+"""A catalog once it is read: no dialect and no variable is left in it.
 
+An entry holds all that is needed to reach its server, the environment and folder that it was loaded with included.
+It answers three questions about that server: which one it is (`identity`), where its calls go (`target`), and on
+whose authority (`credential`).
+"""
+
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from mcp_durable.catalog import targets
+from mcp_durable.catalog.proxies import ANCESTORS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+
+_ALWAYS_PASSED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
+_OURS_TO_PASS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")  # our other variables may hold tokens
 
 
 @dataclass(frozen=True)
@@ -16,7 +27,7 @@ class ServerEntry:
 
     name: str
     identity: str
-    """The same for every worker that means this server: its catalog and name, or its command line."""
+    """The same for every worker that means this server: its catalog as named and its name, or its command line."""
     transport: Literal["stdio", "http", "sse"]
     """`http` is Streamable HTTP, falling back to SSE where the server speaks only that."""
     command: tuple[str, ...] = field(default=(), repr=False)
@@ -37,9 +48,49 @@ class ServerEntry:
     """Where its credentials come from, such as `env:BANK_TOKEN`. Never their values."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Values to blank out of any text that is logged or shown."""
+    resolved_identity: str = field(default="", compare=False)
+    """`identity` with the catalog's links followed, as journals of formats 1 and 2 have it."""
+    environ: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    """The proxy's own environment when the entry was loaded."""
+    folder: str = field(default_factory=os.getcwd)
+    """Where its process starts: the real path of `cwd`, or else of the workspace."""
 
-    def digest(self, key: bytes) -> str:
-        """Changes with whatever decides who receives a call, and on whose authority."""
+    def environment(self, ancestry: str = "") -> dict[str, str]:
+        """All the variables that its process gets. An envelope token is never among them."""
+        if self.inherit_env:
+            names = [name for name in self.environ if not name.startswith("MCP_DURABLE_") or name in _OURS_TO_PASS]
+        else:
+            names = [name for name in _ALWAYS_PASSED if name in self.environ]
+        variables = {name: self.environ[name] for name in names} | self.env
+        variables.pop("MCP_DURABLE_ENVELOPE", None)
+        if ancestry:
+            variables[ANCESTORS] = ancestry
+        return variables
+
+    @cached_property
+    def _separated(self) -> tuple[JsonObject, list[tuple[str, str]]]:
+        """Where its calls go, and the credentials that were taken out of that."""
+        separator = targets.Separator()
+        if self.transport == "stdio":
+            given = self.environment() if self.inherit_env else self.env
+            lasting = targets.lasting_variables(given, self.environ, inherits=self.inherit_env)
+            target = {"command": separator.command(self.command), "env": separator.named(lasting)}
+            return {**target, "folder": self.folder}, separator.credentials
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        remote = {"url": separator.text("url", self.url), "headers": separator.named(headers)}
+        client = [(name, value) for name, value in sorted((self.oauth or {}).items()) if name.startswith("client_")]
+        return remote, [*separator.credentials, *client]
+
+    def target(self, key: bytes) -> str:
+        """Changes with whatever decides who receives a call. A new credential, login or window leaves it alone."""
+        return jsontext.digest(["target", self._separated[0]], key)
+
+    def credential(self, key: bytes) -> str:
+        """Changes with the credentials that `target` leaves out, and with nothing else."""
+        return jsontext.digest(["credential", self._separated[1]], key)
+
+    def format_2_digest(self, key: bytes) -> str:
+        """What journals of formats 1 and 2 hold in place of those two. It must never change."""
         return jsontext.digest([self.command, self.env, self.cwd, self.url, self.headers], key)
 
     def offers(self, tool: str) -> bool:

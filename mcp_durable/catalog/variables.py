@@ -6,12 +6,13 @@ and `${userHome}`. `$${` is a literal `${`. A value is never expanded a second t
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mcp_durable.catalog.clients.dialects import Syntax
-from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats import documents, envfile
 from mcp_durable.core.errors import ConfigError
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
@@ -20,17 +21,19 @@ _BARE = re.compile(r"\$\{[^{}]*\}|\$([A-Za-z_]\w*)")
 _OPENCODE = re.compile(r"\$?\{((?:env|file):[^{}]*)\}|\$\{")
 _PLACES = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "userHome", "pathSeparator", "/")
 _EDITOR_ONLY = ("input:", "command:", "config:", "secret:", "secrets.", "user_config.", "workspaceFolder:")
-_ENV_LINE = re.compile(
-    r"""[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*"""
-    r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(?!["'])([^\n]*?))(?:[ \t]++\#[^\n]*)?[ \t]*+(?:\n|\Z)"""
-    r"""|[ \t]*(?:\#[^\n]*)?(?:\n|\Z)""",
-    re.DOTALL,
-)
-_ESCAPES = {"n": "\n", "r": "\r", '"': '"', "\\": "\\"}
 
 
 class Unusable(Exception):
     """Why one entry cannot be used. The text holds no secret."""
+
+
+@contextmanager
+def _costs_only_the_entry() -> Iterator[None]:
+    """A fault in a file that an entry names is no fault of the catalog."""
+    try:
+        yield
+    except ConfigError as error:
+        raise Unusable(error.message.removesuffix(".")) from None
 
 
 def literal(text: str) -> str:
@@ -84,8 +87,9 @@ class Scope:
     """What references mean for one entry. It remembers the values that it gave out."""
 
     environ: Mapping[str, str]
+    workspace: Path
     folder: Path
-    """The workspace, as `${workspaceFolder}` means it."""
+    """What `${workspaceFolder}` means: the workspace, or the project that holds the file."""
     beside: Path
     """The directory of the file that holds the entry."""
     read: Callable[[Path], bytes] = documents.read_bytes
@@ -106,10 +110,12 @@ class Scope:
         return Path(os.path.normpath((base or self.folder) / self.with_home(self.expand(template))))
 
     def text_of(self, path: Path) -> str:
-        try:
+        with _costs_only_the_entry():
             return documents.decode(path, self.read(path))[0]
-        except ConfigError as error:
-            raise Unusable(error.message.removesuffix(".")) from None
+
+    def variables_in(self, env_file: Path) -> dict[str, str]:
+        with _costs_only_the_entry():
+            return envfile.parse(env_file, self.text_of(env_file))
 
     def _value(self, found: re.Match[str]) -> str:
         inside = found[1]
@@ -134,21 +140,3 @@ class Scope:
             raise Unusable(f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}")
         self.used[f"env:{name}"] = value
         return value
-
-
-def parse_env_file(path: Path, text: str) -> dict[str, str]:
-    """`NAME=value` lines, with quotes, comments and `export`. Values are not expanded."""
-    text = re.sub(r"\r\n?", "\n", text)
-    values, at = {}, 0
-    while at < len(text):
-        found = _ENV_LINE.match(text, at)
-        if found is None:
-            line = text.count("\n", 0, at) + 1
-            raise Unusable(f"{path}, line {line} is not NAME=value, or lacks its closing quote")
-        name, double, single, bare = found.groups()
-        if double is not None:
-            values[name] = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), double)
-        elif name:
-            values[name] = single or bare or ""
-        at = found.end()
-    return values

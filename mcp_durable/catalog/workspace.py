@@ -90,7 +90,7 @@ def _digest(content: bytes | None) -> str | None:
 
 def pin_of(document: Document, included: Iterable[Path]) -> JsonObject:
     pin = {str(path): _digest(_content(path)) for path in included}
-    return pin | {str(document.path): _digest(document.encoded(document.text))}
+    return pin | {str(document.path): _digest(document.raw)}
 
 
 def _untrusted(path: Path, content: bytes | None, why: str) -> Skipped | None:

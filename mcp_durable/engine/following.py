@@ -166,7 +166,9 @@ async def _poll_task(runtime: Runtime, live: Live, call: Call) -> float:
 async def follow(runtime: Runtime, live: Live) -> None:
     """One poll of a parked call."""
     call = live.call
-    if (entry := runtime.entry_for(call)) and (now := entry.digest(runtime.journal.key)) != call.checkpoint["entry"]:
+    if (entry := runtime.entry_for(call)) and (now := entry.format_2_digest(runtime.journal.key)) != call.checkpoint[
+        "entry"
+    ]:
         await runtime.journal.write(partial(_hold_changed, known=call, entry_digest=now))
         return
     job = call.rule.job if (call.job or {})["kind"] == "job" else None

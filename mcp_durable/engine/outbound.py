@@ -35,7 +35,7 @@ def entry_of(runtime: Runtime, call: Call) -> ServerEntry:
 def same_upstream(runtime: Runtime, call: Call) -> Upstream:
     """For asking about work that is already sent: another server's word on it would mean nothing."""
     entry = entry_of(runtime, call)
-    if entry.digest(runtime.journal.key) != call.checkpoint["entry"]:
+    if entry.format_2_digest(runtime.journal.key) != call.checkpoint["entry"]:
         raise NotTaken(f"the entry of {call.server} changed after the call was accepted", code="entry_changed")
     return runtime.directory.upstream(entry, viewpoint_of(call))
 

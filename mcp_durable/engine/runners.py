@@ -99,7 +99,7 @@ class Runners:
         """Fills in `found`. Raises `NotTaken` when the upstream or the tool is not to be had."""
         runtime, at = self._runtime, viewpoint_of(call)
         entry = entry_of(runtime, call)
-        found.digests["entry"] = entry.digest(runtime.journal.key)
+        found.digests["entry"] = entry.format_2_digest(runtime.journal.key)
         await runtime.directory.upstream(entry, at).ready()
         shelf = await runtime.directory.fresh_shelf(entry, at)
         if not shelf.fresh:

@@ -77,7 +77,7 @@ class Tool:
 class Shelf:
     def __init__(self, upstream: Upstream, journal: Journal, settings: Settings, on_change: Callable[[], None]) -> None:
         self.upstream = upstream
-        self.entry_digest = upstream.entry.digest(journal.key)
+        self.entry_digest = upstream.entry.format_2_digest(journal.key)
         self.definitions: dict[str, tuple[JsonObject, str]] | None = None
         """With their digests, by name."""
         self.nameless = 0

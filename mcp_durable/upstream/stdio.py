@@ -14,7 +14,7 @@ import sys
 import termios
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,8 +28,6 @@ from mcp_durable.upstream.logfile import ServerLog
 from mcp_durable.wire import lines
 from mcp_durable.wire.messages import Limits
 
-_BASICS = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
-_HARMLESS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")
 _READ = 64 * 1024
 _AFTER_EOF, _AFTER_SIGTERM = 0.6, 0.4
 
@@ -44,16 +42,6 @@ class Site:
     ancestry: str = ""
     copy_stderr: Callable[[bytes], None] | None = None
     guard: groups.Guard = field(default_factory=groups.Guard)
-
-
-def environment(entry: ServerEntry, ours: Mapping[str, str], ancestry: str) -> dict[str, str]:
-    if entry.inherit_env:
-        names = [name for name in ours if not name.startswith("MCP_DURABLE_") or name in _HARMLESS]
-    else:
-        names = [name for name in _BASICS if name in ours]
-    lineage = {"MCP_DURABLE_ANCESTORS": ancestry} if ancestry else {}
-    own = {name: value for name, value in entry.env.items() if name != "MCP_DURABLE_ENVELOPE"}
-    return {name: ours[name] for name in names} | own | lineage
 
 
 def _exit_words(status: int) -> str:
@@ -79,7 +67,7 @@ class StdioConnection(UpstreamConnection):
         self._exited: asyncio.Future[int] = self.loop.create_future()
         self._stop: asyncio.Future[str] = self.loop.create_future()
         self._life: asyncio.Task[None] | None = None
-        directory = site.workspace / (entry.cwd or "")
+        directory = Path(entry.folder)
         try:
             self._guard.prepare()
             self._process = process = subprocess.Popen(
@@ -89,7 +77,7 @@ class StdioConnection(UpstreamConnection):
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=directory,
-                env=environment(entry, os.environ, site.ancestry),
+                env=entry.environment(site.ancestry),
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:

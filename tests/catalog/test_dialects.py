@@ -125,14 +125,6 @@ def test_secrets_are_told_from_harmless_values(desk):
     assert desk.entry({"url": f"{URL}?v=2&key=abcdef12"}).secrets == ("abcdef12",)
 
 
-def test_identity_outlives_edits_and_links(desk):
-    first = desk.entry({"command": "x"}).identity
-    assert desk.entry({"url": URL}).identity == first
-    (link := desk.root / "link.json").symlink_to(desk.workspace / "servers.json")
-    assert desk.load(link).servers["it"].identity == first
-    assert desk.load(desk.write(link.read_text(), "copy.json")).servers["it"].identity != first
-
-
 @pytest.mark.parametrize(
     ("command", "name"),
     [

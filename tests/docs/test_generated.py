@@ -44,7 +44,7 @@ def test_the_variables_are_those_of_the_source(generator):
 
 
 def test_the_routes_are_those_of_the_source(generator):
-    source = (ROOT / "mcp_durable" / "gateway" / "http.py").read_text()
+    source = (ROOT / "mcp_durable" / "gateway" / "http" / "app.py").read_text()
     assert set(re.findall(r'"(/[\w./-]*\w)/?"', source)) == set(generator["ROUTES"])
 
 

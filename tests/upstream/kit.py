@@ -163,6 +163,7 @@ class World:
         return self._pools[-1]
 
     def entry(self, *command, name="bank", transport="stdio", **fields):
+        fields.setdefault("folder", str(self.proxy.workspace / fields.get("cwd", "")))
         return ServerEntry(name, name, transport, tuple(map(str, command)), **fields)
 
     def bank(self, *flags, transport="stdio", **fields):

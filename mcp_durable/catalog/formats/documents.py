@@ -20,13 +20,6 @@ from mcp_durable.platform import files
 MAX_BYTES = 32 * 2**20  # Claude Code keeps its history in the file that holds its servers
 MAX_DEPTH = 100
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _TOML_START = re.compile(r"""(?:\s++|#[^\r\n]*+)*+(?:\[+ *+[A-Za-z_]|[\w."'-]++[ \t]*+=)""")
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 
@@ -34,18 +27,17 @@ _LONE_RETURN = re.compile(r"\r(?!\n)")
 @dataclass(frozen=True)
 class Document:
     path: Path
+    raw: bytes
     text: str
     data: JsonObject
-    is_toml: bool = False
-    encoding: str = "utf-8"
-    mark: bytes = b""
-
-    def encoded(self, text: str) -> bytes:
-        """Other text, saved the way that this file was."""
-        return self.mark + text.encode(self.encoding)
+    is_toml: bool
+    encoding: str
 
     def with_text(self, text: str) -> "Document":
-        return parse(self.path, self.encoded(text))
+        """Other text, saved the way that this file was."""
+        if self.raw.startswith(codecs.BOM_UTF16_BE):  # "utf-16" would write this machine's byte order
+            return parse(self.path, codecs.BOM_UTF16_BE + text.encode("utf-16-be"))
+        return parse(self.path, text.encode(self.encoding))
 
     def where(self, *path: str | int) -> str:
         """The file and line of the value at this path. It costs a second reading, so it is for errors."""
@@ -86,19 +78,16 @@ def read_bytes(path: Path) -> bytes:
         raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
 
 
-def decode(path: Path, raw: bytes) -> tuple[str, str, bytes]:
-    """The text, its encoding and its byte order mark."""
-    mark, encoding = next((each for each in _MARKS if raw.startswith(each[0])), (b"", ""))
-    encoding = encoding or json.detect_encoding(raw)
-    while mark and raw.startswith(mark + mark):  # one tool adds a mark to another's
-        mark += mark
-    body = raw[len(mark) :]
+def decode(path: Path, raw: bytes) -> tuple[str, str]:
+    """The text, and its encoding."""
+    encoding = json.detect_encoding(raw)
     try:
-        return body.decode(encoding), encoding, mark
+        return raw.decode(encoding), encoding
     except UnicodeDecodeError as error:
-        before = body[: error.start].decode(encoding, "replace")
+        before = error.object[: error.start].decode(error.encoding, "replace")
         raise ConfigError(
-            f"{path}, line {_line(before, len(before))}: this is not {encoding.upper()} text. Save the file as UTF-8."
+            f"{path}, line {_line(before, len(before))}: this is not {error.encoding.upper()} text. "
+            "Save the file as UTF-8."
         ) from None
 
 
@@ -158,7 +147,7 @@ def _parse_toml(path: Path, text: str) -> Any:
 
 def parse(path: Path, raw: bytes) -> Document:
     """The content says which format it is. The name decides only where the content cannot."""
-    text, encoding, mark = decode(path, raw)
+    text, encoding = decode(path, raw)
     if not text.strip():
         raise ConfigError(f"{path}, line 1: the file is empty. Restore it, or write your servers in it.")
     if text.lstrip().startswith("```"):
@@ -172,7 +161,7 @@ def parse(path: Path, raw: bytes) -> Document:
         raise ConfigError(f'{path}, line 1: a catalog is an object, such as {{"mcpServers": {{}}}}.')
     if (depth := jsontext.depth(data)) > MAX_DEPTH:
         raise ConfigError(f"{path} is nested too deeply: {depth} levels, and the limit is {MAX_DEPTH}.")
-    return Document(path, text, data, is_toml, encoding, mark)
+    return Document(path, raw, text, data, is_toml, encoding)
 
 
 def read(path: Path) -> Document:
@@ -184,7 +173,7 @@ def write(document: Document) -> None:
     path = document.path
     if path.exists() and not os.access(path, os.W_OK):
         raise ConfigError(f"{path} is read-only, so it was not changed. Make it writable and try again.")
-    files.write_atomically(path, document.encoded(document.text))
+    files.write_atomically(path, document.raw)
 
 
 def nearest(word: str, choices: Sequence[str], cutoff: float = 0.6) -> str | None:

@@ -4,7 +4,6 @@ An install also keeps the file as it left it. That pair is what lets `uninstall`
 """
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from mcp_durable.catalog.formats import documents
@@ -17,7 +16,12 @@ from mcp_durable.platform import files
 class Backups:
     def __init__(self, home: Path, file: Path) -> None:
         self._file = file
+        # The copies are filed under the file's real path. Where the file is a link, its own name leads to them too,
+        # so that they are still found once the link points at a new copy.
+        self._alias = home / "backups" / jsontext.digest(str(file))[:12]
         self._directory = home / "backups" / jsontext.digest(os.path.realpath(file))[:12]
+        if self._alias.exists() and not self._directory.exists():
+            self._directory = self._alias.resolve()
 
     def installs(self) -> list[tuple[Document, Document]]:
         """The file before and after each install that has not been undone, oldest first."""
@@ -31,17 +35,19 @@ class Backups:
 
     def replace(self, before: Document, after: Document, *, installing: bool) -> Path:
         """Write the file, and return its backup."""
-        old, new = before.encoded(before.text), after.encoded(after.text)
         numbers = (each.name.partition("-")[0] for each in self._directory.glob("*.bak"))
         number = max((int(each) for each in numbers if each.isdigit()), default=0) + 1
         backup = self._directory / f"{number:04}-{self._file.name[:100]}.bak"
-        files.write_atomically(backup, old)
+        files.write_atomically(backup, before.raw)
+        if not self._alias.exists() or self._alias.is_symlink():
+            self._alias.unlink(missing_ok=True)
+            self._alias.symlink_to(self._directory.name)
         if installing:
-            files.write_atomically(backup.with_suffix(".installed"), new)
+            files.write_atomically(backup.with_suffix(".installed"), after.raw)
         try:
-            if documents.read_bytes(self._file) != old:
+            if documents.read_bytes(self._file) != before.raw:
                 raise Refusal(f"{self._file} changed just now, so it was left alone. Close the client and try again.")
-            documents.write(replace(after, path=self._file))
+            documents.write(after)
         except BaseException:
             backup.with_suffix(".installed").unlink(missing_ok=True)
             raise
