@@ -190,6 +190,7 @@ async def serve_background(plan: Plan, tether: socket.socket | None) -> None:
 
 async def serve_http(plan: Plan, host: str, port: int) -> None:
     from mcp_durable.console.mounting import mounted
+    from mcp_durable.engine.overview import Overview
     from mcp_durable.gateway.http import listener
     from mcp_durable.gateway.http.access import Access, require_auth_off_loopback
     from mcp_durable.gateway.http.app import HttpApp
@@ -199,8 +200,11 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
     async with running(plan, catalog, "http") as worker:
         worker.to_stderr = _write_stderr
         worker.report_catalog()
-        access = Access(worker.engine.journal, catalog.settings, host, worker.caller)
-        console = None if catalog.settings.auth is None else mounted(worker.engine.runtime, access)
+        access = Access(worker.gateway, catalog.settings, host, worker.caller)
+        runtime, console = worker.engine.runtime, None
+        if catalog.settings.auth is not None:
+            operations = lambda settings, actor: Overview(runtime.journal, settings, plan.home, actor)  # noqa: E731
+            console = mounted(operations, lambda: runtime.settings, access)
         app, listening = (
             HttpApp(worker.gateway, access, Limits.of(catalog.settings), console),
             listener.bind(host, port),

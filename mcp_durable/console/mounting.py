@@ -1,24 +1,30 @@
-"""The console beside `/mcp`. It is loaded by its first request, so a server where nobody opens it pays nothing."""
+"""The console beside `/mcp`, for the operators of a team's server.
 
+It is loaded by its first request, so a server where nobody opens it pays nothing.
+"""
+
+from collections.abc import Callable
 from functools import cache
 
+from mcp_durable.catalog.settings import Settings
 from mcp_durable.engine.desk import Actor
-from mcp_durable.engine.runtime import Runtime
+from mcp_durable.engine.overview import Overview
 from mcp_durable.gateway.http.access import Access
 from mcp_durable.gateway.http.responses import App, Receive, Scope, Send
 
 
-def mounted(runtime: Runtime, access: Access) -> App:
+def mounted(operations: Callable[[Settings, Actor], Overview], settings: Callable[[], Settings], access: Access) -> App:
+    """Each request gets the `operations` of its own operator, under the `settings` as they are then."""
+
+    async def operations_for(actor: Actor) -> Overview:
+        return operations(settings(), actor)
+
     @cache
     def load() -> App:
         from mcp_durable.console.app import console_app
         from mcp_durable.console.doors import OperatorDoor
-        from mcp_durable.engine.overview import Overview
 
-        async def desk_for(actor: Actor) -> Overview:
-            return Overview(runtime.journal, runtime.settings, runtime.home, actor)
-
-        return console_app(OperatorDoor(access), desk_for, "/console")
+        return console_app(OperatorDoor(access), operations_for, "/console")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         await load()(scope, receive, send)

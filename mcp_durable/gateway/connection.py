@@ -189,6 +189,14 @@ class Request(Struct, eq=False):
         elif self.interruptible:
             self.interruptible.cancel(departure.reason)
 
+    def stream_closed(self) -> None:
+        """Its HTTP response was closed before it was complete."""
+        # That is a modern client's only way to cancel. A legacy one has merely left.
+        if self.client.modern and not self.connection.engine.runtime.stopping:
+            self.abandon(Departure("the client closed its stream", cancel=True, disconnect=True))
+        else:
+            self.abandon(Departure("its stream was dropped"))
+
     def notified(self, method: str, params: JsonObject) -> None:
         if self.gone or (method == "notifications/message" and not passes(params.get("level"), self.log_level)):
             return

@@ -9,7 +9,8 @@ from typing import Any
 from mcp_durable.core import meta
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
-from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, living_chain, token_caller
+from mcp_durable.engine import ids
+from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, living_chain, root_caller, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.intake import BadRequest
 from mcp_durable.engine.live import ClientGone, Departure
@@ -55,9 +56,24 @@ class Gateway:
         engine.directory.on_change = audience.tools_arrived
 
     def connect(
-        self, caller: Caller, send: Callable[[JsonObject], bool], connection_id: str | None, transport: str
+        self, caller: Caller, send: Callable[[JsonObject], bool], transport: str, *, stateless: bool = False
     ) -> Connection:
-        return Connection(self.engine, caller, send, connection_id, transport)
+        """A stateless connection carries one request and ends with it: `disconnect` is not called for it."""
+        return Connection(self.engine, caller, send, None if stateless else ids.new_id("n"), transport)
+
+    async def caller_for(self, *, token: str = "", principal: str | None = None) -> Caller:
+        """The holder of an envelope token, or a principal that an OAuth issuer vouched for. Raises `BadToken`."""
+        if principal is not None:
+            return root_caller(principal)
+        return await self.engine.journal.read(partial(token_caller, token=token))
+
+    @property
+    def draining(self) -> bool:
+        return self.engine.runtime.draining
+
+    async def not_ready(self) -> str | None:
+        """Why a balancer should send no calls here."""
+        return "draining" if self.draining else self.engine.housekeeping.trouble
 
     def disconnect(self, connection: Connection, reason: str) -> None:
         self._audience.remove(self._audience.of(connection))

@@ -4,7 +4,6 @@ import asyncio
 from typing import Any
 
 from mcp_durable.core import jsontext
-from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
@@ -20,7 +19,7 @@ class StdioServer:
         self._gateway = gateway
         self._pipes = pipes
         self._limits = limits
-        self._connection = gateway.connect(caller, self.emit, ids.new_id("n"), "pipe")
+        self._connection = gateway.connect(caller, self.emit, "pipe")
         self._lines = LineReader(limits, self._line, self._oversized)
         self.ended = asyncio.Event()
         pipes.listen(self._lines.feed, self.end)

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -14,9 +14,9 @@ from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.plain import TOKEN_PREFIX
-from mcp_durable.engine.callers import BadToken, Caller, root_caller, token_caller
+from mcp_durable.engine.callers import BadToken, Caller
 from mcp_durable.gateway.http.responses import HttpError
-from mcp_durable.journal import Journal
+from mcp_durable.gateway.server import Gateway
 
 if TYPE_CHECKING:
     from mcp_durable.gateway.http.issuer import Issuer
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 _MOST_BUCKETS = 10_000
 
 
-@lru_cache(maxsize=256)
 @lru_cache(maxsize=256)
 def _host_of(url: str) -> str:
     try:
@@ -52,8 +51,8 @@ class Identity:
 class Access:
     """Keeps the settings that the server started with: an edit must not open a running server."""
 
-    def __init__(self, journal: Journal, settings: Settings, host: str, anonymous: Caller) -> None:
-        self._journal = journal
+    def __init__(self, gateway: Gateway, settings: Settings, host: str, anonymous: Caller) -> None:
+        self._gateway = gateway
         self._settings = settings
         self._host = host
         self._anonymous = Identity(anonymous)
@@ -97,8 +96,8 @@ class Access:
                 raise BadToken("Authorization must be a bearer token.")
             if self.issuer and not token.strip().startswith(TOKEN_PREFIX):
                 principal, operator = await self.issuer.verify(token.strip())
-                return Identity(root_caller(principal), operator)
-            return Identity(await self._journal.read(partial(token_caller, token=token.strip())))
+                return Identity(await self._gateway.caller_for(principal=principal), operator)
+            return Identity(await self._gateway.caller_for(token=token.strip()))
         except BadToken as error:
             raise self._unauthorized(error.message, presented=True) from None
 

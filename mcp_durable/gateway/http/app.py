@@ -7,7 +7,6 @@ from urllib.parse import parse_qs
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.live import Departure
 from mcp_durable.gateway import eras
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.http.access import Access
@@ -21,7 +20,6 @@ from mcp_durable.wire.messages import HEADER_MISMATCH, INTERNAL_ERROR, Limits, R
 
 _VERSION = "mcp-protocol-version"
 _SESSION = "mcp-session-id"
-_CLOSED_STREAM = Departure("the client closed its stream", cancel=True, disconnect=True)
 
 
 def _check_modern_headers(headers: Mapping[str, str], message: JsonObject) -> None:
@@ -61,7 +59,7 @@ class HttpApp:
     async def _route(self, scope: Scope, headers: dict[str, str], receive: Receive, send: Send) -> None:
         path, method = scope["path"].rstrip("/"), scope["method"]
         if path in ("/healthz", "/readyz"):  # a balancer's probes come by any name, and learn nothing else
-            why = self._not_ready() if path == "/readyz" else None
+            why = await self._gateway.not_ready() if path == "/readyz" else None
             return await respond(send, 503 if why else 200, {"status": why or "ok"})
         self._access.check_site(headers)
         if (issuer := self._access.issuer) and path.startswith("/.well-known/oauth-protected-resource"):
@@ -88,10 +86,6 @@ class HttpApp:
             return None
         raise HttpError(405, "Use POST, or for a session's stream GET with Mcp-Session-Id.", [(b"allow", b"POST")])
 
-    def _not_ready(self) -> str | None:
-        engine = self._gateway.engine
-        return "draining" if engine.runtime.draining else engine.housekeeping.trouble
-
     async def _message(self, caller: Caller, headers: Mapping[str, str], receive: Receive, send: Send) -> Any:
         """The body's JSON; `None` when the request is already dealt with."""
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
@@ -115,7 +109,7 @@ class HttpApp:
         each = message if isinstance(message, list) else [message]
         if requests := sum(isinstance(one, dict) and "id" in one and "method" in one for one in each):
             self._access.spend(caller.principal, requests)
-            if self._gateway.engine.runtime.draining:
+            if self._gateway.draining:
                 raise HttpError(503, "This server is draining. Nothing was sent; try again.", [(b"retry-after", b"1")])
         return {} if message is None else message
 
@@ -146,7 +140,7 @@ class HttpApp:
             request_id = fields.get("id") if messages.is_request_id(fields.get("id")) else None
             await respond(send, 400, messages.response(request_id, {"error": error.error}))
             return
-        connection = self._gateway.connect(caller, lambda message: False, None, "tcp")
+        connection = self._gateway.connect(caller, lambda message: False, "tcp", stateless=True)
         await self._exchange(
             connection, message, headers, HttpOutlet(send, modern=True, streams=streams), receive, send
         )
@@ -166,9 +160,7 @@ class HttpApp:
         finally:
             outlet.close()
             for request in requests or [] if outlet.lost else []:
-                # Closing its stream is a modern client's only way to cancel. A legacy one has merely left.
-                cancels = request.client.modern and not self._gateway.engine.runtime.stopping
-                request.abandon(_CLOSED_STREAM if cancels else Departure("its stream was dropped"))
+                request.stream_closed()
 
     async def _stream(self, caller: Caller, session_id: str | None, receive: Receive, send: Send) -> None:
         """A session's own stream. With no id this is the 2024-11-05 transport, whose stream is the session."""

@@ -6,7 +6,6 @@ from collections import deque
 
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
-from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.http.responses import HttpError, HttpOutlet
 from mcp_durable.gateway.server import Gateway
@@ -22,7 +21,7 @@ class Session:
         self.used_at = time.monotonic()
         self.stream: HttpOutlet | None = None
         self._unsent: deque[JsonObject] = deque(maxlen=_KEPT_FOR_THE_STREAM)
-        self.connection = gateway.connect(caller, self.emit, ids.new_id("n"), "tcp")
+        self.connection = gateway.connect(caller, self.emit, "tcp")
 
     def emit(self, message: JsonObject) -> bool:
         """What belongs to no request goes on the GET stream, which a client opens a moment after its handshake."""
