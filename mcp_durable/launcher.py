@@ -2,13 +2,15 @@
 
 Editors end their servers by pid, by process group and by process tree. So the worker is forked twice into a session
 of its own, with the client's pipes, and learns of the launcher's end from a socket between them. This module runs
-before any heavy import, which keeps the launcher small.
+before any heavy import, which keeps the launcher small: it needs only the standard library.
 """
 
 import os
 import signal
 import socket
 from contextlib import suppress
+
+from mcp_durable.platform import detaching
 
 NO_DETACH = "MCP_DURABLE_NO_DETACH"
 
@@ -17,9 +19,7 @@ def obstacle() -> str | None:
     """Why a worker here would not outlive its editor, if it would not."""
     if os.environ.get(NO_DETACH):
         return f"{NO_DETACH} is set"
-    if not hasattr(os, "fork"):
-        return "this platform has no fork"
-    return "this is a container's first process, whose end is the container's" if os.getpid() == 1 else None
+    return detaching.obstacle()
 
 
 def detach() -> socket.socket | None:
@@ -31,24 +31,16 @@ def detach() -> socket.socket | None:
         return None
     ours, theirs = socket.socketpair()
     try:
-        middle = os.fork()
+        is_worker = detaching.fork_detached(keep=theirs)
     except OSError:
         return None
-    if middle == 0:
-        os.setsid()
-        if os.fork():
-            os._exit(0)
-        ours.close()
-        # Whatever else the editor leaked to us, it may be waiting to see closed.
-        os.closerange(3, theirs.fileno())
-        os.closerange(theirs.fileno() + 1, 4096)
+    if is_worker:
+        ours.detach()  # its descriptor is closed already
         return theirs
     theirs.close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.close(0)
     os.close(1)
-    with suppress(ChildProcessError):
-        os.waitpid(middle, 0)
     status = 1  # a worker that dies says nothing
     with suppress(OSError):
         while said := ours.recv(16):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import uvloop
+from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.errors import ConfigError
@@ -25,6 +26,8 @@ from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
 from mcp_durable.journal import Journal
+from mcp_durable.platform.processes import forget_servers
+from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import Limits
 from mcp_durable.wire.pipes import ClientPipes
@@ -52,13 +55,17 @@ def _stamps(catalog: Catalog) -> list[object]:
 
 
 class Worker:
-    def __init__(self, plan: Plan, catalog: Catalog, mode: str, journal: Journal, caller: Caller) -> None:
+    def __init__(
+        self, tasks: TaskGroup, plan: Plan, catalog: Catalog, mode: str, journal: Journal, caller: Caller
+    ) -> None:
         settings, worker_id, audience = catalog.settings, ids.new_id("w"), Audience()
         self.caller = caller
         self.to_stderr: Callable[[bytes], object] = lambda data: None
         self._plan = plan
         self._stamps = _stamps(catalog)
         pool = Pool(
+            tasks,
+            worker_id=worker_id,
             home=plan.home,
             workspace=catalog.workspace,
             limits=Limits.of(catalog.settings),
@@ -133,12 +140,14 @@ async def running(plan: Plan, catalog: Catalog, mode: str) -> AsyncIterator[Work
         caller = local_caller(catalog.workspace)
         if (token := plan.token) is not None:
             caller = await journal.read(lambda tx: token_caller(tx, token))
-        worker = Worker(plan, catalog, mode, journal, caller)
+        tasks = await stack.enter_async_context(owned_tasks())
+        worker = Worker(tasks, plan, catalog, mode, journal, caller)
+        stack.callback(forget_servers, plan.home, worker.engine.runtime.id)
         stack.push_async_callback(worker.engine.close)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, worker.engine.stop_asked.set)
-        for work in (worker.engine.housekeeping.run(), worker.engine.evidence.run()):
-            stack.callback(asyncio.create_task(work).cancel)
+        tasks.start_soon(worker.engine.evidence.run)
+        stack.callback(asyncio.create_task(worker.engine.housekeeping.run()).cancel)
         yield worker
 
 

@@ -8,7 +8,7 @@ import httpx2
 from mcp_durable.client.link import LIMITS, Dropped, Hear, Refused
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream import web
+from mcp_durable.upstream import http_client
 from mcp_durable.wire import headers, messages, revisions
 from mcp_durable.wire.events import EventReader
 
@@ -25,7 +25,7 @@ def _message(data: bytes) -> JsonObject:
 
 
 async def _messages(response: httpx2.Response) -> AsyncIterator[JsonObject]:
-    if not web.is_stream(response):
+    if not http_client.is_stream(response):
         yield _message(await response.aread())
         return
     events: list[bytes] = []
@@ -43,7 +43,7 @@ class HttpLink:
         if token is not None and not headers.is_plain(token):
             raise ValueError("The token holds a line break or another character that HTTP forbids.")
         self._url = url
-        self._http = web.new_client(url)
+        self._http = http_client.new_client(url)
         self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
         self._http.headers.update({"Authorization": f"Bearer {token}"} if token is not None else {})
         self._schemas: dict[object, JsonObject] = {}

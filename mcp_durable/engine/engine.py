@@ -295,7 +295,7 @@ class Engine:
             await asyncio.wait([closing, *self._runners.tasks], timeout=1)
             for task in self._runners.tasks:
                 task.cancel()
-        await asyncio.gather(closing, self.evidence.close(1.0))
+        await asyncio.gather(closing, self.evidence.stop(1.0))
 
         def sign_off(tx: Tx) -> None:
             for worker in tx.workers.all():

@@ -9,6 +9,7 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.directory import Directory, View
 from mcp_durable.journal import Journal
+from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import METHOD_NOT_FOUND, Limits
 
@@ -24,19 +25,21 @@ class _Nobody:
 @asynccontextmanager
 async def surveying(catalog: Catalog, journal: Journal, home: Path) -> AsyncIterator[Directory]:
     limits = Limits.of(catalog.settings)
-    pool = Pool(
-        home=home,
-        workspace=catalog.workspace,
-        limits=limits,
-        listener_for=lambda _: _Nobody(),
-        ancestry=catalog.ancestry,
-    )
-    directory = Directory(catalog, journal, pool)
-    try:
-        yield directory
-    finally:
-        directory.close()
-        await pool.close()
+    async with owned_tasks() as tasks:
+        pool = Pool(
+            tasks,
+            home=home,
+            workspace=catalog.workspace,
+            limits=limits,
+            listener_for=lambda _: _Nobody(),
+            ancestry=catalog.ancestry,
+        )
+        directory = Directory(catalog, journal, pool)
+        try:
+            yield directory
+        finally:
+            directory.close()
+            await pool.close()
 
 
 def findings(directory: Directory, view: View) -> JsonObject:

@@ -1,6 +1,8 @@
-"""Background work that follows the journal's events, and outlasts any fault."""
+"""Background work that follows the journal's events, and outlasts any fault.
 
-import asyncio
+A chore knows when to run again, and nothing of what its work is. It runs once at a time, and raises no error.
+"""
+
 import logging
 import math
 import time
@@ -8,6 +10,7 @@ from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
+from mcp_durable.platform.tasks import Subtasks, Task
 
 logger = logging.getLogger(__name__)
 
@@ -20,37 +23,45 @@ class Chore:
         self._name = name
         self._work = work
         self._longest_pause = longest_pause
-        self._task: asyncio.Task[None] | None = None
+        self._task: Task | None = None
         self._failures = 0
         self._again = 0.0
         self.seen = -1
         """The latest event as of its last start."""
 
-    def offer(self, latest: int, now: float) -> None:
+    def offer(self, tasks: Subtasks, latest: int, now: float) -> None:
         """Start it, if it is idle and has reason to run."""
-        if self._task and not self._task.done():
-            return
-        if now >= self._again or (latest != self.seen and not self._failures):
+        has_news = latest != self.seen and not self._failures
+        if self._task is None and (has_news or now >= self._again):
             self.seen = latest
-            self._task = asyncio.create_task(self._run())
+            self._task = tasks.start(self._run)
 
     async def _run(self) -> None:
         try:
             pause = await self._work()
         except Exception as error:
-            if not self._failures:  # once for each outage
-                said = error.message if isinstance(error, DurableError) else type(error).__name__
-                logger.warning("%s must wait: %s", self._name, said, exc_info=not isinstance(error, DurableError))
+            self._report(error)
             pause = backoff(self._failures, 0.5, self._longest_pause)
             self._failures += 1
         else:
             if self._failures:
                 logger.info("%s work again.", self._name)
             self._failures = 0
+        finally:
+            self._task = None
         self._again = math.inf if pause is None else time.monotonic() + pause
+
+    def _report(self, error: Exception) -> None:
+        """Once for each outage."""
+        if self._failures:
+            return
+        if isinstance(error, DurableError):
+            logger.warning("%s must wait: %s", self._name, error.message)
+        else:
+            logger.warning("%s must wait: %s", self._name, type(error).__name__, exc_info=error)
 
     async def finish(self) -> None:
         """Let a run that is under way end, since cutting it short would send its batch twice. Then run once more."""
-        if self._task and not self._task.done():
-            await self._task
+        if self._task is not None:
+            await self._task.wait()
         await self._run()

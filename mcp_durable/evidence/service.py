@@ -1,23 +1,30 @@
 """A worker's evidence: the chores that seal receipts, export telemetry and post webhooks.
 
+It knows when each chore should run, and leaves the work to them. No chore outlives `run`, and none can fail it.
 Importing and constructing this is light. Whatever signs, encodes or speaks HTTP is imported when it is first needed.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
 from mcp_durable.evidence.sealing import Sealer
 from mcp_durable.journal import Journal, JournalError
+from mcp_durable.platform.tasks import Subtasks, owned_tasks
 
 if TYPE_CHECKING:
     from mcp_durable.evidence.exporting import Exporter
+
+logger = logging.getLogger(__name__)
 
 _TICK = 0.25
 _LOOK_EVERY = 1.0
@@ -41,6 +48,8 @@ class Evidence:
         self._closers: list[Callable[[], Awaitable[None]]] = []
         self._exporter: Exporter | None = None
         self._nudged = True
+        self._stopping = False
+        self._flushed = asyncio.Event()
         self.sink = destination.sink(journal.key) if destination else None
         if destination:
             from mcp_durable.evidence import exporting
@@ -65,34 +74,58 @@ class Evidence:
         self._nudged = True
 
     async def run(self) -> None:
-        """Until cancelled. Chores that are under way then go on, for `close` to finish."""
-        latest, looked = 0, 0.0
-        moved = sealed = time.monotonic()
+        """Until `stop`."""
+        try:
+            async with owned_tasks() as group:
+                tasks = Subtasks(group, _log_failure)
+                tasks.start(self._offer_chores, tasks)
+                await self._flushed.wait()
+        finally:
+            with anyio.move_on_after(0.1, shield=True):
+                await _run_all(self._closers)
+
+    async def _offer_chores(self, tasks: Subtasks) -> None:
+        latest, looked_at = 0, 0.0
+        changed_at = sealed_at = time.monotonic()
         while True:
             await asyncio.sleep(_TICK if self._senders else _LOOK_EVERY)
             now = time.monotonic()
-            if self._nudged or now - looked >= _LOOK_EVERY:
-                self._nudged, looked, known = False, now, latest
+            if self._nudged or now - looked_at >= _LOOK_EVERY:
+                self._nudged, looked_at = False, now
                 with suppress(JournalError):  # the engine reports it
-                    latest = await self._journal.read(lambda tx: tx.latest_event())
-                moved = moved if latest == known else now
+                    newest = await self._journal.read(lambda tx: tx.latest_event())
+                    if newest != latest:
+                        latest, changed_at = newest, now
+            if self._stopping:
+                return
             for sender in self._senders:
-                sender.offer(latest, now)
-            if latest == self._sealing.seen or now - moved >= _QUIET or now - sealed >= _MOST_UNSEALED:
-                self._sealing.offer(latest, now)
-                sealed = now
+                sender.offer(tasks, latest, now)
+            if latest == self._sealing.seen or now - changed_at >= _QUIET or now - sealed_at >= _MOST_UNSEALED:
+                self._sealing.offer(tasks, latest, now)
+                sealed_at = now
 
-    async def close(self, timeout: float) -> None:
-        """A last flush. What is left stays in the journal for the next worker."""
-        give_up = asyncio.get_running_loop().time() + timeout
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(give_up):
-                await asyncio.gather(*(chore.finish() for chore in (self._sealing, *self._senders)))
+    async def stop(self, timeout: float) -> None:
+        """A last flush, after which `run` returns. What is left stays in the journal for the next worker."""
+        self._stopping = True
+        try:
+            with anyio.move_on_after(timeout):
+                await _run_all([chore.finish for chore in (self._sealing, *self._senders)])
                 if self._exporter:
                     await self._exporter.send_metrics(last=True)
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(give_up + 0.1):
-                await asyncio.gather(*(close() for close in self._closers), return_exceptions=True)
+        finally:
+            self._flushed.set()
+
+
+def _log_failure(error: Exception) -> None:
+    logger.error("Keeping evidence failed unexpectedly", exc_info=error)
+
+
+async def _run_all(works: list[Callable[[], Awaitable[None]]]) -> None:
+    async with owned_tasks() as group:
+        tasks = Subtasks(group, _log_failure)
+        for work in works:
+            tasks.start(work)
+        await tasks.wait()
 
 
 async def check_endpoint(settings: Settings, environ: Mapping[str, str]) -> tuple[bool, str] | None:

@@ -3,7 +3,6 @@
 Each notice is a row with its own schedule, so one that the receiver chokes on holds up no other.
 """
 
-import asyncio
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -20,6 +19,7 @@ from mcp_durable.evidence.posting import Poster, Unreachable
 from mcp_durable.evidence.story import steps_in
 from mcp_durable.evidence.telemetry import check_url
 from mcp_durable.journal import Journal, NoticeRow, NoticeRows, Tx
+from mcp_durable.platform.tasks import owned_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -152,7 +152,9 @@ class Receiver:
                 await self._post(row, done)
 
         try:
-            await asyncio.gather(*(lane() for _ in range(_LANES)))
+            async with owned_tasks() as tasks:
+                for running in [tasks.start_soon(lane) for _ in range(_LANES)]:
+                    await running.wait()
         finally:  # also when a last flush runs out of time: what was taken is not sent again
             settled = self._journal.write(partial(self._settle, done=done))
         if given_up := await settled:

@@ -1,19 +1,28 @@
 """Who owns a task.
 
 Every task belongs to an anyio task group, and the group to a block of code. No task outlives that block, and no
-error of a task is dropped: it ends the block. What the tasks do is left to their owner.
+error of a task is dropped. What the tasks do is left to their owner.
 """
 
-from collections.abc import AsyncIterator
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
+
+Arguments = TypeVarTuple("Arguments")
+Task = anyio.TaskHandle[None]
 
 
 @asynccontextmanager
 async def owned_tasks() -> AsyncIterator[TaskGroup]:
     """A task group that is cancelled when the block is left. A lone error is raised as itself, not in a group."""
+    # Where sniffio is installed, anyio asks it which loop runs, and it cannot tell in a plain callback.
+    if sniffio := sys.modules.get("sniffio"):
+        sniffio.thread_local.name = "asyncio"
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
@@ -24,3 +33,40 @@ async def owned_tasks() -> AsyncIterator[TaskGroup]:
             raise
         error = group.exceptions[0]
     raise error  # outside the handler, so that it keeps its own cause and context
+
+
+class Subtasks:
+    """The tasks of one object inside a larger group. They end together, and their errors spare the group."""
+
+    def __init__(self, group: TaskGroup, on_error: Callable[[Exception], None]) -> None:
+        self._group = group
+        self._on_error = on_error
+        self._running: set[Task] = set()
+        self._cancelled = False
+
+    def start(self, work: Callable[[*Arguments], Awaitable[object]], *arguments: *Arguments) -> Task:
+        async def run() -> None:
+            try:
+                await work(*arguments)
+            except asyncio.CancelledError:
+                pass  # one that comes from a cancelled future would cancel the whole group
+            except Exception as error:
+                self._on_error(error)
+            finally:
+                self._running.discard(task)
+
+        task = self._group.create_task(run())
+        self._running.add(task)
+        if self._cancelled:
+            task.cancel()
+        return task
+
+    def cancel(self) -> None:
+        """Those that are started later are cancelled too."""
+        self._cancelled = True
+        for task in self._running:
+            task.cancel()
+
+    async def wait(self) -> None:
+        while self._running:
+            await next(iter(self._running)).wait()

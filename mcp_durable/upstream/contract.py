@@ -1,4 +1,8 @@
-"""What the layers above may rely on from an upstream, and what they give it in return."""
+"""What the layers above may rely on from an upstream, and what they give it in return.
+
+A request ends in one of three ways: with the upstream's own answer, `NotTaken` or `AnswerLost`. `NotTaken` needs
+proof, since the caller may send the request again. Whatever is in doubt is `AnswerLost`.
+"""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -42,7 +46,7 @@ class AnswerLost(DurableError):
     def __init__(self, message: str, *, stopped: bool = False) -> None:
         super().__init__(message)
         self.stopped = stopped
-        """Whatever took the request is known to be gone: its process group was killed."""
+        """Whatever took the request is known to be gone, on the evidence of `platform.processes`."""
 
 
 @dataclass(slots=True)

@@ -1,8 +1,16 @@
-"""From a catalog entry to a connection whose handshake is done."""
+"""From a catalog entry to a connection whose handshake is done.
+
+It tries the transports and the eras in turn, and leaves when to connect to the supervisor. Only handshakes are ever
+repeated here. It holds at most one connection, and closes that before it opens the next.
+"""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from importlib import import_module
+
+import anyio
+from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable, redacted
@@ -19,9 +27,13 @@ from mcp_durable.upstream.contract import (
     TokenRenewed,
 )
 from mcp_durable.upstream.credentials import Credentials
-from mcp_durable.upstream.stdio import Site, StdioConnection
+from mcp_durable.upstream.process import PoolContext
+from mcp_durable.upstream.stdio import StdioConnection
+
+logger = logging.getLogger(__name__)
 
 _WRONG_TRANSPORT = (400, 404, 405, 406)
+_OTHER_TRANSPORT = {"http": "sse", "sse": "http"}
 
 
 class Dialer:
@@ -29,34 +41,35 @@ class Dialer:
 
     def __init__(
         self,
+        tasks: TaskGroup,
         entry: ServerEntry,
         principal: str,
         client: ClientProfile | None,
-        site: Site,
-        renew: Callable[[UpstreamConnection], Awaitable[None]],
-        spare: UpstreamConnection | None,
+        context: PoolContext,
+        repeat_handshake: Callable[[UpstreamConnection], Awaitable[None]],
+        prestarted: UpstreamConnection | None,
     ) -> None:
+        self._tasks = tasks
         self._entry = entry
         self._client = client
-        self._site = site
-        self._renew = renew
-        self._credentials = Credentials(site.home, entry, principal)
+        self._context = context
+        self._repeat_handshake = repeat_handshake
+        self._credentials = Credentials(context.home, entry, principal)
         self._modern: bool | None = None
-        self.spare = spare
-        """A process that was started ahead of need."""
-        self.connection: UpstreamConnection | None = None
-        """The latest, whether or not its handshake succeeded. Whoever dials must close it."""
+        self._prestarted = prestarted
+        self._connection: UpstreamConnection | None = None
+        """The latest, whether or not its handshake succeeded."""
 
     async def dial(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
         """Raises `NotTaken`, and nothing else."""
         try:
-            async with asyncio.timeout(self._entry.startup_timeout):
+            with anyio.fail_after(self._entry.startup_timeout):
                 try:
                     return await self._either_transport(listener)
                 except TokenRenewed:
                     return await self._either_transport(listener)
         except TimeoutError:
-            error = self._mute()
+            error = self._timed_out()
         except AnswerLost as lost:
             error = NotTaken(lost.message)
         except NotTaken as unsent:
@@ -66,24 +79,34 @@ class Dialer:
 
     async def new_session(self, connection: UpstreamConnection) -> Peer:
         try:
-            async with asyncio.timeout(self._entry.startup_timeout):
+            with anyio.fail_after(self._entry.startup_timeout):
                 peer = await handshake.initialize(connection, self._client)
                 await connection.established(peer)
         except TimeoutError:
-            raise self._mute() from None
+            raise self._timed_out() from None
         return peer
 
-    async def hang_up(self) -> None:
-        if self.connection is not None:
-            await self.connection.close()
-            self.connection = None
+    async def disconnect(self) -> None:
+        """Close the latest connection. Whoever dials must call this."""
+        if self._connection is not None:
+            try:
+                await self._connection.close()
+            except Exception:
+                logger.exception("Closing the connection to %s failed", printable(self._entry.name))
+            self._connection = None
 
-    def _mute(self) -> NotTaken:
+    async def close(self) -> None:
+        """As `disconnect`, and for a prestarted process that was never used too."""
+        await self.disconnect()
+        self._connection, self._prestarted = self._prestarted, None
+        await self.disconnect()
+
+    def _timed_out(self) -> NotTaken:
         limit = spoken_duration(self._entry.startup_timeout)
-        clues = self.connection.clues() if self.connection else ""
+        last_output = self._connection.last_output() if self._connection else ""
         return NotTaken(
             f"Server {printable(self._entry.name)} did not answer the handshake within {limit}. Check that "
-            f"it is an MCP server; if it is only slow, raise its startup_timeout_sec.{clues}"
+            f"it is an MCP server; if it is only slow, raise its startup_timeout_sec.{last_output}"
         )
 
     async def _either_transport(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
@@ -94,18 +117,18 @@ class Dialer:
             if refusal.status not in _WRONG_TRANSPORT:
                 raise
             try:
-                return await self._over("sse" if transport == "http" else "http", listener)
+                return await self._over(_OTHER_TRANSPORT[transport], listener)
             except RefusedByStatus:
                 raise refusal from None
 
     async def _over(self, transport: str, listener: Listener) -> tuple[UpstreamConnection, Peer]:
         while True:
-            await self.hang_up()
-            connection = self.connection = await self._open(transport)
-            connection.listener = listener
+            await self.disconnect()
+            connection = self._connection = await self._open(transport)
+            connection.router.listener = listener
             await connection.open()
             try:
-                peer = await self._greet(connection, transport)
+                peer = await self._handshake(connection, transport)
             except handshake.StartOver as found:
                 self._modern = found.modern
                 continue
@@ -113,7 +136,7 @@ class Dialer:
             self._modern = peer.modern
             return connection, peer
 
-    def _greet(self, connection: UpstreamConnection, transport: str) -> Awaitable[Peer]:
+    def _handshake(self, connection: UpstreamConnection, transport: str) -> Awaitable[Peer]:
         era, client = self._entry.era, self._client
         if era == "legacy":
             return handshake.initialize(connection, client)
@@ -127,8 +150,8 @@ class Dialer:
 
     async def _open(self, transport: str) -> UpstreamConnection:
         if transport == "stdio":
-            spare, self.spare = self.spare, None
-            return spare or StdioConnection(self._entry, self._site)
+            prestarted, self._prestarted = self._prestarted, None
+            return prestarted or StdioConnection(self._tasks, self._entry, self._context)
         try:
             return await self._open_web(transport)
         except Exception as error:
@@ -137,11 +160,13 @@ class Dialer:
 
     async def _open_web(self, transport: str) -> UpstreamConnection:
         # The import and the trust store take long enough to stall every other upstream.
-        web = await asyncio.to_thread(import_module, "mcp_durable.upstream.web")
-        client = await asyncio.to_thread(web.new_client, self._entry.url)
+        http_client = await asyncio.to_thread(import_module, "mcp_durable.upstream.http_client")
+        client = await asyncio.to_thread(http_client.new_client, self._entry.url)
         from mcp_durable.upstream.sse import SseConnection
         from mcp_durable.upstream.streamable import StreamableConnection
 
         if transport == "sse":
-            return SseConnection(self._credentials, self._site.limits, client)
-        return StreamableConnection(self._credentials, self._site.limits, client, self._renew)
+            return SseConnection(self._tasks, self._credentials, self._context.limits, client)
+        return StreamableConnection(
+            self._tasks, self._credentials, self._context.limits, client, self._repeat_handshake
+        )

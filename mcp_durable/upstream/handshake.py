@@ -1,11 +1,15 @@
-"""Finding out which era an upstream speaks, and what it offers."""
+"""Finding out which era an upstream speaks, and what it offers.
+
+It knows `initialize` and `server/discover`, and leaves connecting to the dialer. Neither request has an effect, so
+either may be tried after the other.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import UpstreamConnection, UpstreamRequest
+from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
@@ -15,11 +19,12 @@ from mcp_durable.upstream.contract import (
     RefusedByStatus,
     TokenRenewed,
 )
-from mcp_durable.wire import revisions
+from mcp_durable.upstream.pending import UpstreamRequest
+from mcp_durable.wire import messages, revisions
 
-Greeting = Callable[[UpstreamConnection, ClientProfile | None], Awaitable[Peer]]
+Handshake = Callable[[UpstreamConnection, ClientProfile | None], Awaitable[Peer]]
 
-PROBE_PATIENCE = 1.0
+_DISCOVER_TIMEOUT = 1.0
 """Some legacy servers never answer a method that they do not know."""
 
 
@@ -34,25 +39,23 @@ class Declined(NotTaken):
     """The upstream answered, and will not speak that era."""
 
 
-def dressed(params: JsonObject, client: ClientProfile | None, *, modern: bool) -> JsonObject:
+def with_era_meta(params: JsonObject, client: ClientProfile | None, *, modern: bool) -> JsonObject:
     """`params` with the `_meta` keys that an upstream of that era expects. The original is not changed."""
-    meta = object_at(params, "_meta")
-    if modern:
-        ours = {
-            revisions.VERSION: revisions.MODERN,
-            revisions.CLIENT_INFO: revisions.IDENTITY,
-            revisions.CLIENT_CAPABILITIES: client.capabilities if client else {},
-        }
-        return {**params, "_meta": meta | ours}
-    if revisions.MODERN_REQUEST_META.isdisjoint(meta):
-        return params
-    meta = {key: value for key, value in meta.items() if key not in revisions.MODERN_REQUEST_META}
-    return {key: value for key, value in {**params, "_meta": meta}.items() if meta or key != "_meta"}
+    if not modern:
+        return messages.without_meta(params, revisions.MODERN_REQUEST_META)
+    ours = {
+        revisions.VERSION: revisions.MODERN,
+        revisions.CLIENT_INFO: revisions.IDENTITY,
+        revisions.CLIENT_CAPABILITIES: client.capabilities if client else {},
+    }
+    return {**params, "_meta": object_at(params, "_meta") | ours}
 
 
 def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
     """The client's own, less tasks: we do not relay a task that an upstream starts on the client."""
-    declared = {key: value for key, value in (client.capabilities if client else {}).items() if key != "tasks"}
+    if client is None:
+        return {}
+    declared = {key: value for key, value in client.capabilities.items() if key != "tasks"}
     if revisions.TASKS_EXTENSION in object_at(declared, "extensions"):
         others = {k: v for k, v in declared.pop("extensions").items() if k != revisions.TASKS_EXTENSION}
         if others:
@@ -71,7 +74,7 @@ def _send_initialize(
 
 
 def _send_discover(connection: UpstreamConnection, client: ClientProfile | None) -> UpstreamRequest:
-    return connection.send("server/discover", dressed({}, client, modern=True))
+    return connection.send("server/discover", with_era_meta({}, client, modern=True))
 
 
 async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Peer:
@@ -82,7 +85,7 @@ async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Pee
     if "error" in answer:
         error = answer["error"]
         said = f"{error.get('message')!s:.2000} ({error.get('code')!s:.20})"
-        raise Declined(connection.sentence(f"refused {request.method}: {said}"))
+        raise Declined(connection.describe(f"refused {request.method}: {said}"))
     result = object_at(answer, "result")
     if request.method == "initialize":
         offered = revision = result.get("protocolVersion")
@@ -93,7 +96,7 @@ async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Pee
         info = object_at(result, "_meta", revisions.SERVER_INFO) or object_at(result, "serverInfo")
         known = isinstance(offered, list) and revision in offered
     if not known:
-        raise Declined(connection.sentence(f"offers only revisions that are not supported: {offered!s:.200}"))
+        raise Declined(connection.describe(f"offers only revisions that are not supported: {offered!s:.200}"))
     instructions = result.get("instructions")
     capabilities = object_at(result, "capabilities")
     return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None)
@@ -119,7 +122,7 @@ async def discover(connection: UpstreamConnection, client: ClientProfile | None)
 
 
 async def in_turn(
-    connection: UpstreamConnection, client: ClientProfile | None, first: Greeting, then: Greeting
+    connection: UpstreamConnection, client: ClientProfile | None, first: Handshake, then: Handshake
 ) -> Peer:
     try:
         return await first(connection, client)
@@ -133,13 +136,14 @@ async def in_turn(
 
 
 async def modern_first(connection: UpstreamConnection, client: ClientProfile | None) -> Peer:
+    """`server/discover`, and `initialize` if that is refused or meets silence."""
     probe, hello = _send_discover(connection, client), None
-    await asyncio.wait([probe.answer], timeout=PROBE_PATIENCE)
+    await asyncio.wait([probe.answer], timeout=_DISCOVER_TIMEOUT)
     if not probe.answer.done():
         hello = _send_initialize(connection, client)
         await asyncio.wait([probe.answer, hello.answer], return_when=asyncio.FIRST_COMPLETED)
         # A server that was only slow to start answers both, in either order.
-        await asyncio.wait([probe.answer, hello.answer], timeout=PROBE_PATIENCE / 4)
+        await asyncio.wait([probe.answer, hello.answer], timeout=_DISCOVER_TIMEOUT / 4)
     if probe.answer.done() or not _succeeded(hello):
         try:
             peer = await _peer(connection, probe)
@@ -147,7 +151,7 @@ async def modern_first(connection: UpstreamConnection, client: ClientProfile | N
             pass
         else:
             if hello is not None:
-                await asyncio.wait([hello.answer], timeout=PROBE_PATIENCE)
+                await asyncio.wait([hello.answer], timeout=_DISCOVER_TIMEOUT)
                 hello.close()
             if _succeeded(hello):
                 raise StartOver(modern=True)  # `initialize` may have bound it to the legacy era
@@ -156,7 +160,7 @@ async def modern_first(connection: UpstreamConnection, client: ClientProfile | N
     try:
         return await initialize(connection, client, hello)
     except DurableError:
-        if probe.left and not connection.usable:
+        if probe.maybe_taken and not connection.usable:
             raise StartOver(modern=False) from None
         raise
 

@@ -54,7 +54,7 @@ class ServerLog:
         self._batch.append(b"[stdout] " + line)
         self._flush()
 
-    def clues(self) -> str:
+    def last_output(self) -> str:
         if not self._last:
             return ""
         return f" Its last output: {' | '.join(self._last)} (more in {self.path})"

@@ -1,18 +1,34 @@
-"""All the upstreams of one worker: which one serves whom, and when one is stopped."""
+"""All the upstreams of one worker: which one serves whom, and when one is stopped.
+
+It knows principals, isolation and the limit on processes, and leaves keeping an upstream alive to that upstream. All
+its tasks run in the task group that it is given, and none is left after `close`.
+No failure of an upstream reaches that group.
+"""
 
 import asyncio
+import logging
+import uuid
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
+from anyio import TaskHandle
+from anyio.abc import TaskGroup
+
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable
+from mcp_durable.platform.processes import ServerRecords, forget_servers
+from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import ClientProfile, Listener, NotTaken
-from mcp_durable.upstream.stdio import Site, StdioConnection
+from mcp_durable.upstream.process import PoolContext
+from mcp_durable.upstream.stdio import StdioConnection
 from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire.messages import Limits
 
+logger = logging.getLogger(__name__)
+
 _LEAVING_CHECK = 0.1
+_UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
 
 def _askable(client: ClientProfile | None) -> frozenset[str]:
@@ -30,6 +46,7 @@ def _serves(upstream: Upstream, client: ClientProfile | None) -> bool:
 class Pool:
     def __init__(
         self,
+        tasks: TaskGroup,
         *,
         home: Path,
         workspace: Path,
@@ -39,19 +56,28 @@ class Pool:
         copy_stderr: Callable[[bytes], None] | None = None,
         idle_after: float | None = None,
         most: int | None = None,
+        worker_id: str | None = None,
     ) -> None:
-        """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes."""
-        self._site = Site(home, workspace, limits, ancestry, copy_stderr)
+        """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes.
+
+        With a `worker_id`, what `servers_stopped` needs is kept until `forget_servers` is called for that worker.
+        """
+        self._group = tasks
+        self._tasks = Subtasks(tasks, lambda error: logger.error("Stopping a server failed", exc_info=error))
+        self._worker_id = worker_id
+        self._records_name = worker_id or uuid.uuid4().hex
+        records = ServerRecords(home, self._records_name)
+        self._context = PoolContext(home, workspace, limits, records, ancestry, copy_stderr)
         self._listener_for = listener_for
         self._idle_after = idle_after
         self._most = most
         self._upstreams: list[Upstream] = []
         self._chosen: dict[tuple[object, ...], Upstream] = {}
         """A client stays with the upstream that it first got, whose memory it may depend on."""
-        self._spares: list[tuple[str, UpstreamConnection]] = []
+        self._prestarted: list[tuple[str, UpstreamConnection]] = []
         self._retired: set[Upstream] = set()
         self._released: set[Upstream] = set()
-        self._stopping: set[asyncio.Task[None]] = set()
+        self._stopping: list[Task] = []
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
@@ -59,10 +85,10 @@ class Pool:
         """Spawn processes now. Their handshakes wait for the first `get`, which knows the client."""
         for entry in entries:
             known = [(each.principal, each.entry) for each in self._upstreams if not each.isolation]
-            known += [(owner, spare.entry) for owner, spare in self._spares]
+            known += [(owner, connection.entry) for owner, connection in self._prestarted]
             room = self._most is None or len(known) < self._most
             if entry.transport == "stdio" and room and not self._closed and (principal, entry) not in known:
-                self._spares.append((principal, StdioConnection(entry, self._site)))
+                self._prestarted.append((principal, StdioConnection(self._group, entry, self._context)))
 
     def get(
         self, entry: ServerEntry, *, principal: str, client: ClientProfile | None = None, isolation: str = ""
@@ -79,15 +105,16 @@ class Pool:
         for each in self._upstreams:
             if (each.principal, each.isolation, each.entry) == (principal, isolation, entry) and _serves(each, client):
                 return each
-        spares = [] if isolation else self._take_spares(lambda *whose: whose == (principal, entry))
+        prestarted = [] if isolation else self._take_prestarted(lambda *whose: whose == (principal, entry))
         upstream = Upstream(
+            self._group,
             entry,
             principal,
-            site=self._site,
+            context=self._context,
             listener_for=self._listener_for,
             client=client,
             isolation=isolation,
-            spare=spares[0] if spares else None,
+            prestarted=prestarted[0] if prestarted else None,
             make_room=self._make_room,
         )
         if self._closed:
@@ -106,7 +133,7 @@ class Pool:
         """Upstreams of any other entry stop once nothing is in flight on them."""
         kept = list(keep)
         self._retired = {each for each in self._upstreams if each.entry not in kept}
-        self._drop_spares(lambda _, entry: entry not in kept)
+        self._stop_prestarted(lambda _, entry: entry not in kept)
         self._sweep()
 
     def release(self, isolation: str) -> None:
@@ -116,27 +143,29 @@ class Pool:
 
     async def stop_idle(self) -> None:
         """Stop those unused for `idle_after`, or without one, all that are not busy, until needed again."""
-        self._drop_spares(lambda *_: True)
+        self._stop_prestarted(lambda *_: True)
         if self._idle_after is None:
             for upstream in self.all():
                 if not upstream.busy:
                     self._track(upstream.stop())
         self._sweep()
-        await self._settle()
+        await self._wait_until_stopped()
 
     async def close(self) -> None:
         self._closed = True
-        self._drop_spares(lambda *_: True)
+        self._stop_prestarted(lambda *_: True)
         self._remove(set(self._upstreams))
         self._schedule()
-        await self._settle()
+        await self._wait_until_stopped()
+        if self._worker_id is None:
+            forget_servers(self._context.home, self._records_name)
 
     def _make_room(self, newcomer: Upstream) -> None:
         if self._most is None or newcomer.entry.transport != "stdio":
             return
         running = [each for each in self._upstreams if each.occupying and each.entry.transport == "stdio"]
-        if len(running) + len(self._spares) >= self._most:
-            self._drop_spares(lambda *_: True)
+        if len(running) + len(self._prestarted) >= self._most:
+            self._stop_prestarted(lambda *_: True)
         if len(running) < self._most:
             return
         idle = [each for each in running if each.up and not each.busy]
@@ -147,14 +176,14 @@ class Pool:
             )
         self._track(min(idle, key=lambda each: (each.subscribed, each.last_used)).stop())
 
-    def _take_spares(self, wanted: Callable[[str, ServerEntry], bool]) -> list[UpstreamConnection]:
-        taken = [spare for owner, spare in self._spares if wanted(owner, spare.entry)]
-        self._spares = [(owner, spare) for owner, spare in self._spares if spare not in taken]
+    def _take_prestarted(self, wanted: Callable[[str, ServerEntry], bool]) -> list[UpstreamConnection]:
+        taken = [connection for owner, connection in self._prestarted if wanted(owner, connection.entry)]
+        self._prestarted = [(owner, connection) for owner, connection in self._prestarted if connection not in taken]
         return taken
 
-    def _drop_spares(self, unwanted: Callable[[str, ServerEntry], bool]) -> None:
-        for spare in self._take_spares(unwanted):
-            self._track(asyncio.create_task(spare.close()))
+    def _stop_prestarted(self, unwanted: Callable[[str, ServerEntry], bool]) -> None:
+        for connection in self._take_prestarted(unwanted):
+            self._track(self._tasks.start(connection.close))
 
     def _remove(self, leaving: set[Upstream]) -> None:
         if not leaving:
@@ -187,10 +216,11 @@ class Pool:
             pause = max(self._idle_after / 4, _LEAVING_CHECK)
             self._timer = asyncio.get_running_loop().call_later(pause, self._sweep)
 
-    def _track(self, task: asyncio.Task[None]) -> None:
-        self._stopping.add(task)
-        task.add_done_callback(self._stopping.discard)
+    def _track(self, stopping: Task | None) -> None:
+        self._stopping = [task for task in self._stopping if task.status in _UNFINISHED]
+        if stopping is not None:
+            self._stopping.append(stopping)
 
-    async def _settle(self) -> None:
-        if self._stopping:
-            await asyncio.wait(self._stopping)
+    async def _wait_until_stopped(self) -> None:
+        for task in list(self._stopping):
+            await task.wait()

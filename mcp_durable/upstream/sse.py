@@ -1,4 +1,7 @@
-"""The transport of 2024-11-05: everything arrives on one GET stream, which names where to POST."""
+"""The transport of 2024-11-05: everything arrives on one GET stream, which names where to POST.
+
+The stream is the session. When it ends the connection does, and starting anew is left to the supervisor.
+"""
 
 import asyncio
 
@@ -7,20 +10,21 @@ import httpx2
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.upstream import web
-from mcp_durable.upstream.connection import UpstreamRequest
+from mcp_durable.upstream import http_client
 from mcp_durable.upstream.contract import NotTaken, Peer, RefusedByStatus
+from mcp_durable.upstream.pending import UpstreamRequest
+from mcp_durable.upstream.web import WebConnection
 from mcp_durable.wire import messages
 from mcp_durable.wire.events import EventReader
 
 
-class SseConnection(web.WebConnection):
+class SseConnection(WebConnection):
     _endpoint: httpx2.URL
 
     async def open(self) -> None:
         opened: asyncio.Future[DurableError | None] = self.loop.create_future()
-        self.spawn(self._listen(opened))
-        if error := await opened:
+        self.tasks.start(self._listen, opened)
+        if error := await asyncio.shield(opened):
             raise error
 
     async def _listen(self, opened: asyncio.Future[DurableError | None]) -> None:
@@ -29,8 +33,8 @@ class SseConnection(web.WebConnection):
                 self.receive(data)
             elif kind == "endpoint":
                 endpoint = self.url.join(data.decode().strip())
-                if not web.same_origin(endpoint, self.url):
-                    raise NotTaken(self.sentence("named an endpoint on another origin, which is not used"))
+                if not http_client.same_origin(endpoint, self.url):
+                    raise NotTaken(self.describe("named an endpoint on another origin, which is not used"))
                 self._endpoint = endpoint
                 if not opened.done():
                     opened.set_result(None)
@@ -38,13 +42,13 @@ class SseConnection(web.WebConnection):
         try:
             async with self.fetch("GET", self.url, {"accept": "text/event-stream"}) as response:
                 if not response.is_success:
-                    raise self.status_error(response, await web.read_refusal(response))
-                if not web.is_stream(response):
-                    raise RefusedByStatus(self.sentence('does not speak MCP at its "url"'), 404)
-                await web.pump(response, EventReader(self.limits, on_event, self.oversized))
-            error: DurableError = NotTaken(self.sentence("closed its event stream"))
+                    raise self.status_error(response, await http_client.read_error_body(response))
+                if not http_client.is_stream(response):
+                    raise RefusedByStatus(self.describe('does not speak MCP at its "url"'), 404)
+                await http_client.read_events(response, EventReader(self.limits, on_event, self.oversized))
+            error: DurableError = NotTaken(self.describe("closed its event stream"))
         except Exception as fault:
-            error = self.fault_error(fault, left=opened.done())
+            error = self.fault_error(fault, maybe_taken=opened.done())
         if not opened.done():
             opened.set_result(error)
         self.end(error.message)
@@ -52,20 +56,20 @@ class SseConnection(web.WebConnection):
     async def established(self, peer: Peer) -> None:
         self.peer = peer
         if not peer.modern:
-            await self.attempt(messages.notification("notifications/initialized"))
+            await self.try_post(messages.notification("notifications/initialized"))
 
-    async def carry(
+    async def post_request(
         self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
     ) -> None:
-        async with self.fetch("POST", self._endpoint, web.trace_headers(params), frame, request) as response:
-            body = await web.read_refusal(response)
+        async with self.fetch("POST", self._endpoint, http_client.trace_headers(params), frame, request) as response:
+            body = await http_client.read_error_body(response)
         if not response.is_success:
-            self.refusal(request, response, body)
+            self.conclude_failure(request, response, body)
             if response.status_code == 404:
-                self.end(self.sentence("no longer knows the session"))
+                self.end(self.describe("no longer knows the session"))
 
-    async def deliver(self, message: JsonObject) -> None:
+    async def post_message(self, message: JsonObject) -> None:
         async with self.fetch("POST", self._endpoint, {}, jsontext.encode(message)) as response:
-            body = await web.read_refusal(response)
+            body = await http_client.read_error_body(response)
         if not response.is_success:
             raise self.status_error(response, body)

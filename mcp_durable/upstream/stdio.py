@@ -1,108 +1,61 @@
 """An upstream that is a child process. A request costs one write and one read, with no task or timer.
 
-The pipes are driven straight from the event loop, because asyncio's pipe transports do not tell which
-buffered bytes were written, and that decides whether a request was sent.
+The pipes are driven straight from the event loop, because asyncio's pipe transports do not tell which buffered bytes
+were written, and that decides whether a request was sent. Starting and ending the process is left to `ServerProcess`.
 """
 
 import asyncio
-import fcntl
 import os
-import select
-import signal
-import subprocess
-import sys
-import termios
-import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+
+from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.upstream import groups
-from mcp_durable.upstream.connection import UpstreamConnection, UpstreamRequest
+from mcp_durable.platform.pipes import bytes_never_read
+from mcp_durable.upstream.connection import UpstreamConnection
+from mcp_durable.upstream.contract import Peer
 from mcp_durable.upstream.logfile import ServerLog
-from mcp_durable.wire import lines
-from mcp_durable.wire.messages import Limits
+from mcp_durable.upstream.pending import UpstreamRequest
+from mcp_durable.upstream.process import PoolContext, ServerProcess, SpawnFailed
+from mcp_durable.wire import lines, messages
 
 _READ = 64 * 1024
-_AFTER_EOF, _AFTER_SIGTERM = 0.6, 0.4
-
-
-@dataclass(frozen=True)
-class Site:
-    """What all the upstreams of one worker share."""
-
-    home: Path
-    workspace: Path
-    limits: Limits
-    ancestry: str = ""
-    copy_stderr: Callable[[bytes], None] | None = None
-    guard: groups.Guard = field(default_factory=groups.Guard)
-
-
-def _exit_words(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    try:
-        return f"was killed by {signal.Signals(-status).name}"
-    except ValueError:
-        return f"was killed by signal {-status}"
+_ON_PURPOSE = "was stopped"
 
 
 class StdioConnection(UpstreamConnection):
     """Spawns the process at once. One that cannot be spawned is a connection that has ended."""
 
-    def __init__(self, entry: ServerEntry, site: Site) -> None:
-        super().__init__(entry, site.limits)
-        self._guard = site.guard
-        self._log = ServerLog(site.home, entry, site.copy_stderr)
-        self._lines = lines.LineReader(site.limits, self.receive, self.oversized)
+    def __init__(self, tasks: TaskGroup, entry: ServerEntry, context: PoolContext) -> None:
+        super().__init__(tasks, entry, context.limits)
+        self._log = ServerLog(context.home, entry, context.copy_stderr)
+        self._lines = lines.LineReader(context.limits, self.receive, self.oversized)
         self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
-        self._offsets: dict[int, int] = {}
-        self._exited: asyncio.Future[int] = self.loop.create_future()
-        self._stop: asyncio.Future[str] = self.loop.create_future()
-        self._life: asyncio.Task[None] | None = None
-        directory = Path(entry.folder)
+        self._offsets: dict[UpstreamRequest, int] = {}
+        """Where each open request begins among the bytes written."""
+        self._stop_reason: asyncio.Future[str] = self.loop.create_future()
         try:
-            self._guard.prepare()
-            self._process = process = subprocess.Popen(
-                entry.command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=directory,
-                env=entry.environment(site.ancestry),
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            self._guard.forget(None)
-            self.end(self.sentence(f"could not be started: {self._spawn_fault(error, directory)}"))
+            self._process = ServerProcess(entry, context)
+        except SpawnFailed as error:
+            self.end(self.describe(f"could not be started: {error}"))
             return
-        self._guard.watch(process.pid)
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        for pipe in (self._stdin, self._stdout, self._stderr):
-            os.set_blocking(pipe.fileno(), False)
+        self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
         self.loop.add_reader(self._stdout.fileno(), self._read_stdout)
         self.loop.add_reader(self._stderr.fileno(), self._read_stderr)
-        threading.Thread(target=self._reap, name=f"upstream-{process.pid}", daemon=True).start()
-        self._life = self.loop.create_task(self._live())
+        self.tasks.start(self._watch_process)
 
-    def _spawn_fault(self, error: Exception, directory: Path) -> str:
-        if not os.path.isdir(directory):
-            return f'its working directory {directory} does not exist. Correct "cwd" in its entry'
-        if isinstance(error, FileNotFoundError):
-            return f"the command {self.entry.command[0]} was not found. Install it, or give its full path"
-        return f"{self.entry.command[0]}: {getattr(error, 'strerror', None) or error}"
+    async def established(self, peer: Peer) -> None:
+        self.peer = peer
+        if self.usable:
+            self._process.note_handshake()
+        if not peer.modern:
+            self.post(messages.notification("notifications/initialized"))
 
-    def clues(self) -> str:
-        return self._log.clues()
+    def last_output(self) -> str:
+        return self._log.last_output()
 
     # Writing
 
@@ -113,8 +66,8 @@ class StdioConnection(UpstreamConnection):
         if self.usable:
             self._write(jsontext.encode(message), None)
 
-    def released(self, request: UpstreamRequest) -> None:
-        self._offsets.pop(request.id, None)
+    def finished(self, request: UpstreamRequest) -> None:
+        self._offsets.pop(request, None)
 
     def _write(self, frame: bytes, request: UpstreamRequest | None) -> None:
         self._queue.append((memoryview(frame + b"\n"), request))
@@ -141,8 +94,8 @@ class StdioConnection(UpstreamConnection):
                 self._begin_stop("closed its input")
                 break
             if request is not None:
-                request.left = True
-                self._offsets[request.id] = self._written
+                request.maybe_taken = True
+                self._offsets[request] = self._written
             self._written += count
             if count < len(data):
                 # Once begun, a frame is finished whatever becomes of its request.
@@ -184,87 +137,74 @@ class StdioConnection(UpstreamConnection):
         starts = [at for key in (b'{"jsonrpc"', b'{"result"', b'{"id"') if (at := frame.find(key)) >= 0]
         if starts and min(starts) > 0:
             seen = lines.salvage(frame[min(starts) :])
-            request = self.find(seen.get("id"))
-            if request is not None and request.left and ("result" in seen or "error" in seen):
-                self.spawn(self._give_up(request))
+            request = self.pending.find(seen.get("id"))
+            if request is not None and request.maybe_taken and ("result" in seen or "error" in seen):
+                self.tasks.start(self._await_clean_answer, request)
 
-    async def _give_up(self, request: UpstreamRequest) -> None:
+    async def _await_clean_answer(self, request: UpstreamRequest) -> None:
         await asyncio.wait([request.answer], timeout=2)
-        self.lose(request, f"printed other text on the line of its answer; see {self._log.path}")
+        self.give_up(request, f"printed other text on the line of its answer; see {self._log.path}")
 
     # Ending
 
-    def _reap(self) -> None:
-        status = self._process.wait()
-        with suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self._exited.set_result, status)
-
     def _begin_stop(self, why: str) -> None:
         self.usable = False
-        if not self._stop.done():
-            self._stop.set_result(why)
+        if not self._stop_reason.done():
+            self._stop_reason.set_result(why)
 
     async def close(self) -> None:
-        self._begin_stop("")
-        if self._life is not None:
-            await asyncio.wait([self._life])
-        await self.join()
+        self._begin_stop(_ON_PURPOSE)
+        await asyncio.wait([self.ended])
+        await self.wait_for_tasks()
 
-    async def _live(self) -> None:
-        group, why, stopped = self._process.pid, "was stopped", False
+    async def _watch_process(self) -> None:
+        """Wait until the process exits or must stop, and then end the connection."""
+        why, stopped = _ON_PURPOSE, False
         try:
-            either: list[asyncio.Future[int] | asyncio.Future[str]] = [self._exited, self._stop]
+            either: list[asyncio.Future[int] | asyncio.Future[str]] = [self._process.exited, self._stop_reason]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            self.usable = False
-            self.loop.remove_writer(self._stdin.fileno())
-            asked = self._stop.done() and not self._stop.result()
-            if asked:
-                self._flush()
-            else:
-                await asyncio.wait([self._exited], timeout=0.1)
-            self._queue.clear()
-            self._take_back_unread()
-            forced = not await self._wind_down()
-            stopped = await groups.kill_group(group)
-            await asyncio.wait([self._exited], timeout=0.2)
-            if not asked:
-                known = self._exited.done() and not forced
-                why = _exit_words(self._exited.result()) if known else self._stop.result()
-            for read in (self._read_stdout, self._read_stderr):
-                # What it wrote before it died still counts. The bound is for a writer outside the group.
-                for _ in range(64):
-                    if not read():
-                        break
-            self._lines.finish()
-            self._log.stderr(b"")
+            why = await self._stop_process()
+            self._read_what_is_left()
+            if self._has_unanswered_requests():
+                stopped = await self._process.is_gone()
         finally:
-            if not stopped:
-                groups.signal_group(group, signal.SIGKILL)
-            self._guard.forget(group)
-            for pipe in (self._stdin, self._stdout, self._stderr):
-                if not pipe.closed:
-                    self.loop.remove_writer(pipe.fileno())
-                    self.loop.remove_reader(pipe.fileno())
-                    pipe.close()
-            self.end(self.sentence(why) + (self.clues() if why != "was stopped" else ""), stopped=stopped)
+            self._process.close(may_be_working=self._has_unanswered_requests() and not stopped)
+            message = self.describe(why)
+            if why != _ON_PURPOSE:
+                message += self.last_output()
+            self.end(message, stopped=stopped)
 
-    async def _wind_down(self) -> bool:
-        """Whether the process ended with no signal from us."""
-        self._stdin.close()
-        await asyncio.wait([self._exited], timeout=_AFTER_EOF)
-        if self._exited.done():
-            return True
-        groups.signal_group(self._process.pid, signal.SIGTERM)
-        await asyncio.wait([self._exited], timeout=_AFTER_SIGTERM)
-        return False
+    async def _stop_process(self) -> str:
+        """Says why it ended."""
+        self._begin_stop("exited")
+        why = self._stop_reason.result()
+        self.loop.remove_writer(self._stdin.fileno())
+        if why == _ON_PURPOSE:
+            self._flush()  # a cancel may be waiting
+        else:
+            await asyncio.wait([self._process.exited], timeout=0.1)
+        self._queue.clear()
+        self._take_back_unread()
+        own_exit = await self._process.stop()
+        if own_exit and why != _ON_PURPOSE:
+            return own_exit
+        return why
 
     def _take_back_unread(self) -> None:
         """A request that still lies whole in a pipe with no reader was never seen."""
-        if sys.platform == "linux":
-            poll = select.poll()
-            poll.register(self._stdin, select.POLLOUT)
-            if any(events & select.POLLERR for _, events in poll.poll(0)):
-                unread = int.from_bytes(fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4)), sys.byteorder)
-                for request_id, offset in self._offsets.items():
-                    if offset >= self._written - unread:
-                        self.pending[request_id].left = False
+        read = self._written - bytes_never_read(self._stdin.fileno())
+        for request, offset in self._offsets.items():
+            if offset >= read:
+                request.maybe_taken = False
+
+    def _read_what_is_left(self) -> None:
+        """What it wrote before it died still counts. The bound is for a writer outside its group."""
+        for read in (self._read_stdout, self._read_stderr):
+            for _ in range(64):
+                if not read():
+                    break
+        self._lines.finish()
+        self._log.stderr(b"")
+
+    def _has_unanswered_requests(self) -> bool:
+        return any(request.in_flight for request in self.pending)

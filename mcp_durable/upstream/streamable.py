@@ -1,186 +1,169 @@
-"""Streamable HTTP, in both eras: a POST for each request; in the legacy era, a session and a GET stream."""
+"""Streamable HTTP, in both eras: a POST for each request; in the legacy era, a session and a GET stream.
+
+It knows when a session has expired, and begins a new one. A request is then POSTed a second time only if the server
+answered 404, which is how the protocol says that it was not taken, or if a second time can do no harm.
+"""
 
 import asyncio
-import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
+import anyio
 import httpx2
+from anyio.abc import TaskGroup
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream import web
-from mcp_durable.upstream.connection import LISTEN, UpstreamRequest
+from mcp_durable.platform.tasks import Task
+from mcp_durable.upstream import http_client, statuses, streams
 from mcp_durable.upstream.contract import NotTaken, Peer
 from mcp_durable.upstream.credentials import Credentials
+from mcp_durable.upstream.http_client import FAULTS, json_object
+from mcp_durable.upstream.pending import UpstreamRequest
+from mcp_durable.upstream.web import Headers, WebConnection
 from mcp_durable.wire import headers, messages, revisions
-from mcp_durable.wire.events import EventReader
 from mcp_durable.wire.messages import Limits
 
 _ACCEPT = {"accept": "application/json, text/event-stream"}
-_ABOUT_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
-_NO_SUCH_SESSION = re.compile(
-    r"(bad request: |not found: )?(no valid session id|(invalid|unknown) session id|session not found)",
-    re.IGNORECASE,
-)
-_RESUME_TRIES = 4
+_SESSION = "mcp-session-id"
+_PING_TIMEOUT = 5.0
 
 
-def is_stale(status: int, body: bytes, request_id: int) -> bool:
-    """Whether a request that named a session was turned away because the server does not know it."""
-    message = web.parsed(body)
-    if str(message.get("id")) != str(request_id):
-        return status == 404 or (status == 400 and bool(_ABOUT_SESSION.search(body)))
-    # With our id it could be a tool's own error about some session of its own, so the words must be exact.
-    error = object_at(message, "error")
-    return (
-        status in (400, 404)
-        and error.get("code") in (-32000, -32001, messages.INVALID_REQUEST)
-        and bool(_NO_SUCH_SESSION.match(str(error.get("message"))))
-    )
+class _SessionExpired(Exception):
+    """The request was turned away for its session, and may be sent again in a new one."""
 
 
-class StreamableConnection(web.WebConnection):
+class StreamableConnection(WebConnection):
     def __init__(
         self,
+        tasks: TaskGroup,
         credentials: Credentials,
         limits: Limits,
         client: httpx2.AsyncClient,
-        renew: Callable[["StreamableConnection"], Awaitable[None]],
+        repeat_handshake: Callable[["StreamableConnection"], Awaitable[None]],
     ) -> None:
-        """`renew` repeats the handshake on this connection, once its session is lost."""
-        super().__init__(credentials, limits, client)
-        self._renew = renew
+        super().__init__(tasks, credentials, limits, client)
+        self._repeat_handshake = repeat_handshake
         self._session: bytes | None = None
-        self._renewal: asyncio.Task[DurableError | None] | None = None
+        self._expires_with_400 = False
+        """The server was seen to say so with a status that proves nothing."""
+        self._renewal: asyncio.Future[NotTaken | None] | None = None
+        self._renewing_task: object = None
         self._part_of_renewal: set[int] = set()
-        self._standing: asyncio.Task[None] | None = None
+        self._listening: Task | None = None
         self._accepted: dict[int, UpstreamRequest] = {}
         """Requests that got a 202, whose answers can come only on the GET stream."""
 
-    def _context(self) -> dict[str, str | bytes]:
-        context: dict[str, str | bytes] = {"mcp-protocol-version": self.peer.revision} if self.peer else {}
+    def _session_headers(self) -> dict[str, str | bytes]:
+        fields: dict[str, str | bytes] = {}
+        if self.peer:
+            fields["mcp-protocol-version"] = self.peer.revision
         if self._session is not None and not (self.peer and self.peer.modern):
-            context["mcp-session-id"] = self._session
-        return context
+            fields[_SESSION] = self._session
+        return fields
 
     async def established(self, peer: Peer) -> None:
         self.peer = peer
         if peer.modern:
             return
-        await self.attempt(messages.notification("notifications/initialized"))
+        await self.try_post(messages.notification("notifications/initialized"))
         opened = asyncio.Event()
-        self._standing = self.spawn(self._stand_by(opened))
+        self._listening = self.tasks.start(self._listen, opened)
         # What a server says before the stream is open is lost, but some send no headers until they speak.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(opened.wait(), 0.3)
+        with anyio.move_on_after(0.3):
+            await opened.wait()
 
-    async def deliver(self, message: JsonObject) -> None:
-        fields = _ACCEPT | self._context()
-        async with self.fetch("POST", self.url, fields, jsontext.encode(message)) as response:
-            body = b"" if web.is_stream(response) else await web.read_refusal(response)
+    async def post_message(self, message: JsonObject) -> None:
+        async with self.fetch(
+            "POST", self.url, _ACCEPT | self._session_headers(), jsontext.encode(message)
+        ) as response:
+            if http_client.is_stream(response):
+                return
+            body = await http_client.read_error_body(response)
             if not response.is_success:
                 raise self.status_error(response, body)
 
-    async def leave(self) -> None:
+    async def end_session(self) -> None:
         if self._session is not None:
-            async with self.fetch("DELETE", self.url, self._context() | {"mcp-session-id": self._session}):
+            async with self.fetch("DELETE", self.url, self._session_headers() | {_SESSION: self._session}):
                 pass
 
-    def withdraw(self, request: UpstreamRequest, reason: str) -> None:
+    def send_cancel(self, request: UpstreamRequest, reason: str) -> None:
         if self.peer and self.peer.modern:
-            self.lose(request, "had not answered when the request was cancelled")
+            self.give_up(request, "had not answered when the request was cancelled")  # which closes its stream
         else:
-            super().withdraw(request, reason)
+            super().send_cancel(request, reason)
 
-    def released(self, request: UpstreamRequest) -> None:
+    def finished(self, request: UpstreamRequest) -> None:
         self._accepted.pop(request.id, None)
         self._part_of_renewal.discard(request.id)
-        super().released(request)
+        super().finished(request)
 
     # Requests
 
     def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
-        if self._renewal is not None and asyncio.current_task() is self._renewal:
+        if self._renewing_task is not None and asyncio.current_task() is self._renewing_task:
             self._part_of_renewal.add(request.id)
         super().transmit(request, frame, params, schema)
 
-    async def carry(
+    async def post_request(
         self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
     ) -> None:
-        fields = _ACCEPT | web.trace_headers(params)
+        fields = _ACCEPT | http_client.trace_headers(params)
         if revisions.VERSION in object_at(params, "_meta"):
             fields |= headers.mirrored(request.method, params, schema)
             fields["mcp-protocol-version"] = revisions.MODERN
             await self._post(request, frame, fields, legacy=False)
-            return
+        elif request.method == "initialize":
+            await self._post(request, frame, fields, legacy=True)
+        else:
+            await self._post_in_session(request, frame, fields)
+
+    async def _post_in_session(self, request: UpstreamRequest, frame: bytes, fields: Headers) -> None:
         renewing = request.id in self._part_of_renewal
+        if self._expires_with_400 and self._renewal is None and not statuses.is_harmless(request.method):
+            # On this server an expired session would leave the request's fate unknown, so look first.
+            session = self._session_headers()
+            if await self._has_expired(session):
+                self._renew(session)
         for may_renew in (not renewing, False):
             if self._renewal is not None and not renewing and (fault := await asyncio.shield(self._renewal)):
                 raise fault
-            context = {} if request.method == "initialize" else self._context()
-            if await self._post(request, frame, fields | context, legacy=True):
-                return
-            request.left = False
+            session = self._session_headers()
+            try:
+                return await self._post(request, frame, {**fields, **session}, legacy=True)
+            except _SessionExpired:
+                request.maybe_taken = False
             if request.cancelled or not may_renew:
                 break
-            self._lost_session(context["mcp-session-id"])
-        raise NotTaken(self.sentence("did not take the request, because it no longer knows the session"))
+            self._renew(session)
+        raise NotTaken(self.describe("did not take the request, because it no longer knows the session"))
 
-    async def _post(
-        self, request: UpstreamRequest, frame: bytes, fields: Mapping[str, str | bytes], *, legacy: bool
-    ) -> bool:
-        """False when the request was turned away for its session."""
-        events = self._events(request)
+    async def _post(self, request: UpstreamRequest, frame: bytes, fields: Headers, *, legacy: bool) -> None:
+        events = streams.event_reader(self, request)
         try:
             async with self.fetch("POST", self.url, fields, frame, request) as response:
                 if not response.is_success:
-                    body = await web.read_refusal(response)
-                    if "mcp-session-id" in fields and is_stale(response.status_code, body, request.id):
-                        return False
-                    self.refusal(request, response, body)
-                    if response.status_code == 400 and self.peer:
-                        self._doubt_era(web.parsed(body))
-                    return True
+                    return await self._failed(request, response, fields)
                 if request.method == "initialize":
-                    named = (v for k, v in response.headers.raw if k.lower() == b"mcp-session-id")
-                    self._session = next(named, None)
-                if web.is_stream(response):
-                    await web.pump(response, events)
+                    self._session = http_client.raw_header(response, _SESSION)
+                if http_client.is_stream(response):
+                    await http_client.read_events(response, events)
                 else:
                     await self._read_json(response, request)
-        except web.FAULTS:
+        except FAULTS:
             if not (legacy and events.last_id):
                 raise
-        else:
-            if response.status_code == 202 and request.open and self._standing and not self._standing.done():
-                self._accepted[request.id] = request
-                return True
+        if not request.open:
+            return None
+        if response.status_code == 202 and self._listening:
+            self._accepted[request.id] = request
+            return None
         if legacy and events.last_id:
-            await self._resume(request, events, fields.get("mcp-session-id") or self._session)
-        self.lose(request, "ended its response without an answer")
-        return True
-
-    def _doubt_era(self, refusal: JsonObject) -> None:
-        """A server that was replaced by one of the other era needs a new handshake."""
-        wrong_version = object_at(refusal, "error").get("code") == messages.UNSUPPORTED_VERSION
-        wants_session = self.peer and self.peer.modern and not isinstance(refusal.get("id"), int)
-        if wrong_version or wants_session:
-            self.loop.call_soon(self._end_if_idle, self.sentence("stopped accepting the revision in use"))
-
-    def _end_if_idle(self, why: str) -> None:
-        if not any(each.left and each.method != LISTEN for each in self.pending.values()):
-            self.end(why)
-
-    def _events(self, origin: UpstreamRequest | None) -> EventReader:
-        def on_event(kind: str, data: bytes) -> None:
-            if kind == "message":
-                self.receive(data, origin)
-
-        return EventReader(self.limits, on_event, partial(self.oversized, origin=origin))
+            session = fields.get(_SESSION) or self._session
+            await streams.resume(self, request, events, self._session_headers(), lambda: session == self._session)
+        return self.give_up(request, "ended its response without an answer")
 
     async def _read_json(self, response: httpx2.Response, request: UpstreamRequest) -> None:
         body = bytearray()
@@ -189,85 +172,91 @@ class StreamableConnection(web.WebConnection):
             if len(body) > self.limits.size:
                 size = response.headers.get("content-length") or f"at least {len(body)}"
                 limit = f"the limit is {self.limits.size} (max_frame_size)"
-                self.lose(request, f"sent an answer of {size} bytes; {limit}")
+                self.give_up(request, f"sent an answer of {size} bytes; {limit}")
                 return
         if body:
             self.receive(bytes(body), request)
 
-    async def _resume(self, request: UpstreamRequest, events: EventReader, session: object) -> None:
-        """Ask for the rest of a stream. The request itself is not sent again."""
-        tries = 0
-        while request.open and tries < _RESUME_TRIES:
-            await asyncio.sleep(backoff(tries, 0.1, 15) if events.retry is None else max(events.retry, 0.01))
-            if session != self._session:
-                return
-            tries, before = tries + 1, events.last_id
-            fields = self._context()
-            fields.update({"accept": "text/event-stream", "last-event-id": before})
-            with suppress(DurableError, *web.FAULTS):
-                async with self.fetch("GET", self.url, fields) as response:
-                    if web.is_stream(response):
-                        await web.pump(response, events)
-                        if events.retry is not None:
-                            tries = 0  # the server is having us poll
-                    elif response.status_code < 500 and response.status_code not in (409, 429):
-                        return
-            if events.last_id != before:
-                tries = 0
+    async def _failed(self, request: UpstreamRequest, response: httpx2.Response, fields: Headers) -> None:
+        """Conclude a request whose status is not a success, or raise `_SessionExpired`."""
+        status = response.status_code
+        body = await http_client.read_error_body(response)
+        if _SESSION in fields and status in (400, 404):
+            # With the request's id in it, a 404 may be the tool's own error.
+            if status == 404 and not self.names_request(body, request):
+                raise _SessionExpired
+            if await self._has_expired(fields):
+                self._expires_with_400 |= status == 400
+                if status == 404 or statuses.is_harmless(request.method):
+                    raise _SessionExpired
+                # The session is gone now, but it may have lasted long enough to take the request.
+                self._renew(fields)
+                raise self.status_error(response, body, harmless=False)
+        self.conclude_failure(request, response, body)
+        if status == 400 and self._era_has_changed(json_object(body)):
+            self.loop.call_soon(self._end_if_idle, self.describe("stopped accepting the revision in use"))
+
+    def _era_has_changed(self, refusal: JsonObject) -> bool:
+        """A server that was replaced by one of the other era needs a new handshake."""
+        if self.peer is None:
+            return False
+        wrong_version = object_at(refusal, "error").get("code") == messages.UNSUPPORTED_VERSION
+        wants_session = self.peer.modern and not isinstance(refusal.get("id"), int)
+        return wrong_version or wants_session
+
+    def _end_if_idle(self, why: str) -> None:
+        if not any(request.in_flight for request in self.pending):
+            self.end(why)
 
     # The session
 
-    def _lost_session(self, session: object) -> None:
-        if self._renewal is None and session == self._session and self.usable:
-            self._renewal = self.spawn(self._new_session())
+    async def _has_expired(self, fields: Headers) -> bool:
+        """Whether the session that these headers name turns even a ping away. Servers say so in too many words."""
+        if _SESSION not in fields:
+            return False
+        ping = jsontext.encode(messages.request(f"session-{self.next_id()}", "ping"))
+        with suppress(DurableError, *FAULTS), anyio.move_on_after(_PING_TIMEOUT):
+            async with self.fetch("POST", self.url, {**fields, **_ACCEPT}, ping) as response:
+                if response.status_code in (400, 404):
+                    error = object_at(json_object(await http_client.read_error_body(response)), "error")
+                    return error.get("code") != messages.METHOD_NOT_FOUND
+        return False
 
-    async def _new_session(self) -> DurableError | None:
-        stale = self._session
-        if self._standing is not None:
-            self._standing.cancel()
-        self.forget_questions()
+    def _renew(self, expired: Headers) -> None:
+        """Begin a new session, unless another request has seen to that."""
+        if self._renewal is None and expired.get(_SESSION) == self._session and self.usable:
+            self._renewal = self.loop.create_future()
+            self.tasks.start(self._begin_session, self._renewal)
+
+    async def _begin_session(self, renewal: asyncio.Future[NotTaken | None]) -> None:
+        expired, fault = self._session, None
+        self._renewing_task = asyncio.current_task()
+        if self._listening is not None:
+            self._listening.cancel()
+            await self._listening.wait()
+        self.router.withdraw_all_questions()
         try:
-            await self._renew(self)
+            await self._repeat_handshake(self)
         except DurableError as error:
-            self._session = stale
+            self._session = expired
             self.loop.call_soon(self._end_if_idle, error.message)
-            return error if isinstance(error, NotTaken) else NotTaken(error.message)
-        finally:
-            self._renewal = None
-        return None
+            fault = error if isinstance(error, NotTaken) else NotTaken(error.message)
+        self._renewal = self._renewing_task = None
+        renewal.set_result(fault)
 
-    async def _stand_by(self, opened: asyncio.Event) -> None:
+    async def _listen(self, opened: asyncio.Event) -> None:
         """Keep the GET stream open, for what the server says outside any request."""
-        events, context, failures, offered = self._events(None), self._context(), 0, False
+        session = self._session_headers()
         try:
-            while True:
-                fields = context | {"accept": "text/event-stream"}
-                if events.last_id:
-                    fields["last-event-id"] = events.last_id
-                began, streamed = self.loop.time(), False
-                with suppress(DurableError, *web.FAULTS):
-                    async with self.fetch("GET", self.url, fields) as response:
-                        opened.set()
-                        status = response.status_code
-                        if web.is_stream(response):
-                            offered = streamed = True
-                            await web.pump(response, events)
-                        elif offered and is_stale(status, await web.read_refusal(response), 0):
-                            if "mcp-session-id" in context:
-                                self._lost_session(context["mcp-session-id"])
-                            return
-                        elif status < 500 and status not in (409, 429):
-                            if not events.last_id:
-                                return
-                            events.last_id = b""
-                failures = 0 if streamed and self.loop.time() - began > 1 else failures + 1
-                if not events.last_id or failures >= _RESUME_TRIES:
-                    self._give_up_accepted()
-                await asyncio.sleep(max(events.retry or 0, backoff(failures, 0.1, 15)))
+            status = await streams.listen(self, session, opened, self._give_up_accepted)
         finally:
+            self._listening = None
             opened.set()
             self._give_up_accepted()
+        if _SESSION in session and (status == 404 or (status == 400 and await self._has_expired(session))):
+            self._expires_with_400 |= status == 400
+            self._renew(session)
 
     def _give_up_accepted(self) -> None:
         for request in list(self._accepted.values()):
-            self.lose(request, "accepted the request, and has no stream open on which to answer it")
+            self.give_up(request, "accepted the request, and has no stream open on which to answer it")

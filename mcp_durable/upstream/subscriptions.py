@@ -1,4 +1,8 @@
-"""What an upstream was asked to keep telling us, and asking it again when it has forgotten."""
+"""What an upstream was asked to keep telling us, and asking it again when it has forgotten.
+
+It counts subscribers and remembers the log level, across connections. Who hears the notifications is left to the
+connection's listener. An upstream is subscribed once for each URI, however many clients want it.
+"""
 
 import asyncio
 from collections import Counter
@@ -7,13 +11,14 @@ from contextlib import suppress
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import LIST_CHANGES, LISTEN, UpstreamConnection, tell
+from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import AnswerLost, Peer
-from mcp_durable.upstream.handshake import dressed
-from mcp_durable.wire import messages
+from mcp_durable.upstream.handshake import with_era_meta
+from mcp_durable.upstream.routing import LIST_CHANGES, tell
+from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RpcError
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 
 
 class _Watch:
@@ -24,21 +29,18 @@ class _Watch:
         """The first outcome: an answer for whoever subscribed, or why there is none."""
         self._connection = connection
         self._wanted = wanted
-        self.task = connection.spawn(self._keep())
+        self.task = connection.tasks.start(self._keep_open)
 
-    async def _keep(self) -> None:
+    async def _keep_open(self) -> None:
         loop, failures = self._connection.loop, 0
-        while True:
+        while self._connection.usable:
             began = loop.time()
-            params = dressed({"notifications": self._wanted}, None, modern=True)
-            request = self._connection.send(LISTEN, params, self)
+            params = with_era_meta({"notifications": self._wanted}, None, modern=True)
+            request = self._connection.send(revisions.LISTEN, params, self)
             try:
                 answer = await request.answer
                 self._settle(answer if "error" in answer else {"result": {}})
-                if object_at(answer, "error").get("code") in (
-                    messages.METHOD_NOT_FOUND,
-                    messages.INVALID_PARAMS,
-                ):
+                if object_at(answer, "error").get("code") in (messages.METHOD_NOT_FOUND, messages.INVALID_PARAMS):
                     return
             except DurableError as error:
                 self._settle(error)
@@ -53,13 +55,14 @@ class _Watch:
             self.opened.set_result(outcome)
 
     def notified(self, method: str, params: JsonObject) -> None:
-        uris, listener = self._wanted.get("resourceSubscriptions"), self._connection.listener
-        if self.opened.done() and listener is not None:
+        uris, listener = self._wanted.get("resourceSubscriptions"), self._connection.router.listener
+        if self.opened.done():
             # Whatever changed while the stream was closed went unreported.
-            for notice in () if uris else LIST_CHANGES:
-                tell(listener, notice, {})
-            for uri in uris or ():
-                tell(listener, "notifications/resources/updated", {"uri": uri})
+            if uris:
+                tell(listener, "notifications/resources/updated", {"uri": uris[0]})
+            else:
+                for notice in LIST_CHANGES:
+                    tell(listener, notice, {})
         if uris and not object_at(params, "notifications").get("resourceSubscriptions"):
             refusal = RpcError(messages.METHOD_NOT_FOUND, "The server does not report changes to this resource.")
             self._settle({"error": refusal.error})
@@ -72,7 +75,7 @@ class _Watch:
 async def _ask(connection: UpstreamConnection, method: str, params: JsonObject) -> JsonObject:
     request = connection.send(method, params)
     try:
-        await asyncio.wait([request.answer], timeout=_PATIENCE)
+        await asyncio.wait([request.answer], timeout=_TIMEOUT)
     finally:
         request.cancel("no longer needed")
         request.close()
@@ -84,7 +87,7 @@ class Subscriptions:
         self.uris: Counter[str] = Counter()
         self._level: str | None = None
         self._watches: dict[str, _Watch] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def restore(self, connection: UpstreamConnection, peer: Peer) -> None:
         """Ask a new process or session for everything, and give it a moment to take that in."""
@@ -102,12 +105,12 @@ class Subscriptions:
                 requests.append(connection.send("logging/setLevel", {"level": self._level}))
             for request in requests:
                 waits.append(request.answer)
-                connection.loop.call_later(_PATIENCE, request.close)
+                connection.loop.call_later(_TIMEOUT, request.close)
         if waits:
             await asyncio.wait(waits, timeout=0.5)
 
     async def add(self, connection: UpstreamConnection, peer: Peer, uri: str) -> JsonObject:
-        async with self._turn:
+        async with self._lock:
             answer: JsonObject = {"result": {}}
             if uri not in self.uris and peer.modern:
                 answer = await self._watch(connection, uri)
@@ -120,9 +123,13 @@ class Subscriptions:
     async def _watch(self, connection: UpstreamConnection, uri: str) -> JsonObject:
         watch = _Watch(connection, {"resourceSubscriptions": [uri]})
         try:
-            await asyncio.wait([watch.opened, watch.task], timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[JsonObject | DurableError] | asyncio.Future[str]] = [
+                watch.opened,
+                connection.ended,
+            ]
+            await asyncio.wait(either, timeout=_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
             if not watch.opened.done():
-                raise AnswerLost(connection.sentence("did not acknowledge the subscription"))
+                raise AnswerLost(connection.describe("did not acknowledge the subscription"))
             outcome = watch.opened.result()
             if isinstance(outcome, DurableError):
                 raise outcome
@@ -134,7 +141,7 @@ class Subscriptions:
                 watch.task.cancel()
 
     async def remove(self, connection: UpstreamConnection | None, uri: str) -> JsonObject:
-        async with self._turn:
+        async with self._lock:
             if self.uris[uri] > 1:
                 self.uris[uri] -= 1
             elif self.uris.pop(uri, None):

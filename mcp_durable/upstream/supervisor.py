@@ -1,17 +1,27 @@
-"""One upstream for one principal, kept running. Callers see one object across all its restarts."""
+"""One upstream for one principal, kept running. Callers see one object across all its restarts.
+
+It knows when to start and restart the upstream, and how long a caller waits for that. Connecting is left to the
+dialer, and whether an upstream is still wanted to the pool. It has at most one connection at a time: a new one is
+opened only when the last is closed.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+
+import anyio
+from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
-from mcp_durable.upstream.connection import LIST_CHANGES, Unsent, UpstreamConnection, tell
+from mcp_durable.platform.tasks import Subtasks, Task
+from mcp_durable.upstream import listing
+from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
@@ -23,8 +33,10 @@ from mcp_durable.upstream.contract import (
     TokenRenewed,
 )
 from mcp_durable.upstream.dialer import Dialer
-from mcp_durable.upstream.handshake import dressed
-from mcp_durable.upstream.stdio import Site
+from mcp_durable.upstream.handshake import with_era_meta
+from mcp_durable.upstream.pending import Unsent
+from mcp_durable.upstream.process import PoolContext
+from mcp_durable.upstream.routing import LIST_CHANGES, tell
 from mcp_durable.upstream.subscriptions import Subscriptions
 from mcp_durable.wire import messages
 
@@ -32,27 +44,21 @@ logger = logging.getLogger(__name__)
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF, _LOGIN_BACKOFF = 0.25, 60.0, 10.0
 _STABLE_AFTER = 10.0
-_PATIENCE_WHEN_DOWN = 3.0
-_MOST_PAGES = 10_000
-_LISTS = {
-    "tools": "tools",
-    "prompts": "prompts",
-    "resources": "resources",
-    "resources/templates": "resourceTemplates",
-}
+_SHORT_WAIT = 3.0
 
 
 class Upstream:
     def __init__(
         self,
+        tasks: TaskGroup,
         entry: ServerEntry,
         principal: str,
         *,
-        site: Site,
+        context: PoolContext,
         listener_for: Callable[["Upstream"], Listener],
         client: ClientProfile | None = None,
         isolation: str = "",
-        spare: UpstreamConnection | None = None,
+        prestarted: UpstreamConnection | None = None,
         make_room: Callable[["Upstream"], None] | None = None,
     ) -> None:
         """`make_room` runs before each start, and may raise `NotTaken`."""
@@ -71,17 +77,20 @@ class Upstream:
         self._name = printable(entry.name)
         self._listener_for = listener_for
         self._make_room = make_room
-        self._dialer = Dialer(entry, principal, client, site, self._renew, spare)
+        self._dialer = Dialer(tasks, entry, principal, client, context, self._repeat_handshake, prestarted)
         self._subscriptions = Subscriptions()
         self._connection: UpstreamConnection | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._stopping: asyncio.Task[None] | None = None
+        self._tasks = Subtasks(tasks, self._supervision_failed)
+        self._task: Task | None = None
+        """The latest supervision. After a stop it goes on until the processes are gone."""
+        self.supervised = False
+        """False once it was stopped. Unless that was for good, it starts again when it is needed."""
         self._closed = False
         self._holds = 0
         self._failure: NotTaken | None = None
         """Why the latest start failed, until one succeeds."""
         self._starting_since: float | None = None
-        self._outcome: asyncio.Future[None] = self._loop.create_future()
+        self._start_ended: asyncio.Future[None] = self._loop.create_future()
         """Done when the start under way, or else the next one, is over."""
         self._needed = asyncio.Event()
         self._restarted = False
@@ -93,11 +102,6 @@ class Upstream:
     @property
     def busy(self) -> bool:
         return self._holds > 0 or (self._connection is not None and self._connection.busy)
-
-    @property
-    def supervised(self) -> bool:
-        """False once it was stopped. Unless that was for good, it starts again when it is needed."""
-        return self._task is not None
 
     @property
     def occupying(self) -> bool:
@@ -124,7 +128,7 @@ class Upstream:
         now = self._loop.time()
         deadline = now + (self.entry.startup_timeout if timeout is None else timeout)
         if self._failure is not None:
-            deadline = min(deadline, (self._starting_since or now) + _PATIENCE_WHEN_DOWN)
+            deadline = min(deadline, (self._starting_since or now) + _SHORT_WAIT)
         elif timeout is None:
             deadline += 0.1  # so that a start that times out gets to say why
         # A retry that is already under way may predate the remedy, such as a login, so its failure is not the answer.
@@ -135,7 +139,7 @@ class Upstream:
             if self._closed:
                 raise self._why_down()
             with self.hold():
-                done, _ = await asyncio.wait([self._outcome], timeout=max(deadline - self._loop.time(), 0))
+                done, _ = await asyncio.wait([self._start_ended], timeout=max(deadline - self._loop.time(), 0))
             if not self.up and (not done or (self.supervised and not outdated)):
                 raise self._why_down()
             outdated = False
@@ -162,7 +166,7 @@ class Upstream:
         if connection is None or peer is None:
             return Unsent(self._why_down())
         self.last_used = self._loop.time()
-        return connection.send(method, dressed(params, client, modern=peer.modern), listener, input_schema)
+        return connection.send(method, with_era_meta(params, client, modern=peer.modern), listener, input_schema)
 
     async def ask(
         self,
@@ -199,42 +203,26 @@ class Upstream:
 
     async def list_all(self, kind: str, client: ClientProfile | None = None) -> JsonObject:
         """Every page of a listing, merged into the first."""
-        key, method = _LISTS[kind], f"{kind}/list"
+        method = f"{kind}/list"
         declared = kind.partition("/")[0] in (await self.ready()).capabilities
         # Some servers have tools and do not say so, and clients list them all the same.
         if not declared and kind != "tools":
-            return {key: []}
-        first: JsonObject | None = None
-        items: list[object] = []
-        cursors: set[str] = set()
-        params: JsonObject = {}
-        while len(cursors) < _MOST_PAGES:
-            patience = max(self.entry.startup_timeout, 60) if declared else _PATIENCE_WHEN_DOWN
-            try:
-                answer = await self.ask(method, params, client=client, timeout=patience)
-            except AnswerLost:
-                if declared or first is not None or not self.up:
-                    raise
-                return {key: []}
-            page, error = object_at(answer, "result"), object_at(answer, "error")
-            if not isinstance(page.get(key), list):
-                if first is None and (not declared or error.get("code") == messages.METHOD_NOT_FOUND):
-                    return {key: []}
-                said = f"the error {error.get('message')}" if error else f'no "{key}" array'
-                raise self._bad_listing(f"answered {method} with {said}")
-            first = page if first is None else first
-            cursor = page.get("nextCursor")
-            repeats = isinstance(cursor, str) and cursor in cursors
-            items += [item for item in page[key] if not repeats or item not in items]
-            if repeats or not isinstance(cursor, str) or not (cursor or page[key]):
-                return {name: value for name, value in first.items() if name != "nextCursor"} | {key: items}
-            cursors.add(cursor)
-            params = {"cursor": cursor}
-        raise self._bad_listing(f"answered {method} with more than {_MOST_PAGES} pages, which is the limit")
+            return {listing.KEYS[kind]: []}
+        timeout = max(self.entry.startup_timeout, 60) if declared else _SHORT_WAIT
 
-    def _bad_listing(self, predicate: str) -> DurableError:
-        said = printable(redacted(predicate, self.entry.secrets)[:500].rstrip("."))
-        return DurableError(f"Server {self._name} {said}.", code="upstream_error")
+        async def ask(params: JsonObject) -> JsonObject:
+            try:
+                return await self.ask(method, params, client=client, timeout=timeout)
+            except AnswerLost:
+                if declared or params or not self.up:
+                    raise
+                return {}  # some servers never answer a method that they do not know
+
+        try:
+            return await listing.read_all(kind, ask, declared=declared)
+        except listing.BadListing as error:
+            said = printable(redacted(str(error), self.entry.secrets)[:500].rstrip("."))
+            raise DurableError(f"Server {self._name} answered {method} with {said}.", code="upstream_error") from None
 
     def notify(self, method: str, params: JsonObject | None = None) -> None:
         if self._connection is not None and self.peer is not None and not self.peer.modern:
@@ -262,53 +250,58 @@ class Upstream:
     # Supervision
 
     def start(self) -> None:
-        if self._task is None and not self._closed:
-            self._task = self._loop.create_task(self._supervise(self._stopping))
+        if not self.supervised and not self._closed:
+            self.supervised = True
+            self._task = self._tasks.start(self._supervise, self._task)
 
-    def stop(self, *, for_good: bool = False) -> asyncio.Task[None]:
+    def stop(self, *, for_good: bool = False) -> Task | None:
         """It takes no request from now on. The task is done when its processes are gone."""
         self._closed |= for_good
-        task, self._task, self._connection, self._starting_since = self._task, None, None, None
-        if task is not None:
-            task.cancel()
-        if task is not None or self._stopping is None:
-            self._stopping = self._loop.create_task(self._clear_up(task, self._stopping))
-        self._announce()
-        return self._stopping
+        self.supervised = False
+        self._connection = self._starting_since = None
+        if self._task is not None:
+            self._task.cancel()
+        self._wake_callers()
+        return self._task
 
-    async def _clear_up(self, *before: asyncio.Task[None] | None) -> None:
-        if tasks := [task for task in before if task is not None]:
-            await asyncio.wait(tasks)
-        await self._dialer.hang_up()
-        spare, self._dialer.spare = self._dialer.spare, None
-        if spare is not None:
-            await spare.close()
+    def _supervision_failed(self, error: Exception) -> None:
+        logger.error("Supervising %s failed unexpectedly", self._name, exc_info=error)
+        self.stop()
 
-    def _announce(self) -> None:
-        outcome, self._outcome = self._outcome, self._loop.create_future()
-        outcome.set_result(None)
+    def _wake_callers(self) -> None:
+        self._start_ended.set_result(None)
+        self._start_ended = self._loop.create_future()
 
-    async def _supervise(self, predecessor: asyncio.Task[None] | None) -> None:
-        if predecessor is not None:
-            await asyncio.wait([predecessor])
+    async def _supervise(self, predecessor: Task | None) -> None:
+        try:
+            if predecessor is not None:
+                with anyio.CancelScope(shield=True):
+                    await predecessor.wait()
+            await self._keep_running()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._dialer.close()
+
+    async def _keep_running(self) -> None:
         failures = 0
         while True:
+            await anyio.lowlevel.checkpoint_if_cancelled()
             lived = await self._run_once()
-            await self._dialer.hang_up()
-            longest = _LOGIN_BACKOFF if isinstance(self._failure, LoginRequired) else _LONGEST_BACKOFF
+            await self._dialer.disconnect()
             if lived > _STABLE_AFTER:
                 failures = 0
                 continue
+            longest = _LOGIN_BACKOFF if isinstance(self._failure, LoginRequired) else _LONGEST_BACKOFF
             pause = backoff(failures, _SHORTEST_BACKOFF, longest)
             failures += 1
             # A caller's need cuts the wait short, but never below the shortest.
             await asyncio.sleep(_SHORTEST_BACKOFF)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause - _SHORTEST_BACKOFF):
-                    await self._needed.wait()
+            with anyio.move_on_after(pause - _SHORTEST_BACKOFF):
+                await self._needed.wait()
 
     async def _run_once(self) -> float:
         """Start the upstream and see it end. Returns how long it was up."""
+        failure = None
         try:
             if self._make_room is not None:
                 self._make_room(self)
@@ -317,41 +310,46 @@ class Upstream:
             await self._subscriptions.restore(connection, peer)
             if not connection.usable:
                 raise NotTaken(await asyncio.shield(connection.ended))
-        except Exception as error:
-            if not isinstance(error, NotTaken):
-                logger.exception("Starting %s failed unexpectedly", self._name)
-            failure = error if isinstance(error, NotTaken) else NotTaken(f"Server {self._name} did not start.")
-            self._report(failure.message)
-            self._failure, self._starting_since = failure, None
-            self._needed.clear()
-            self._announce()
-            return 0
-        self._connection, self._starting_since = connection, None
-        self.started_in = self._loop.time() - began
-        self.last_used = self._loop.time() if self.peer is None else self.last_used
+        except NotTaken as error:
+            failure = error
+        except Exception:
+            logger.exception("Starting %s failed unexpectedly", self._name)
+            failure = NotTaken(f"Server {self._name} did not start.")
+        # A stop that came just as the start ended has not interrupted it, and must not be undone.
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._starting_since = None
         self._needed.clear()
-        self._met(connection, peer)
-        self._announce()
+        self._wake_callers()
+        if failure is not None:
+            self._failure = failure
+            self._report(failure.message)
+            return 0
+        up_since = self._loop.time()
+        self._connection = connection
+        self.started_in = up_since - began
+        if self.peer is None:
+            self.last_used = up_since
+        self._note_handshake(connection, peer)
         why = await asyncio.shield(connection.ended)
         self._connection = None
         self._report(why)
-        return self._loop.time() - began - self.started_in
+        return self._loop.time() - up_since
 
     def _report(self, problem: str) -> None:
         if problem != self.problem:
             logger.warning("%s", problem)
         self.problem = problem
 
-    def _met(self, connection: UpstreamConnection, peer: Peer) -> None:
+    def _note_handshake(self, connection: UpstreamConnection, peer: Peer) -> None:
         again, missed = self.peer is not None, self._failure is not None
         self.peer, self.problem, self._failure = peer, None, None
         self.generation += 1
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
-        if (again or missed) and connection.listener is not None:
+        if again or missed:
             for notice in LIST_CHANGES:
-                tell(connection.listener, notice, {})
+                tell(connection.router.listener, notice, {})
 
-    async def _renew(self, connection: UpstreamConnection) -> None:
+    async def _repeat_handshake(self, connection: UpstreamConnection) -> None:
         peer = await self._dialer.new_session(connection)
         await self._subscriptions.restore(connection, peer)
-        self._met(connection, peer)
+        self._note_handshake(connection, peer)

@@ -1,11 +1,12 @@
 """JSON-RPC messages. They stay plain dicts, so that no field is lost on the way through."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 
 RequestId = str | int
 
@@ -60,6 +61,17 @@ def notification(method: str, params: JsonObject | None = None) -> JsonObject:
 def response(request_id: RequestId | None, answer: JsonObject) -> JsonObject:
     """`answer` is `{"result": …}` or `{"error": …}`."""
     return {"jsonrpc": "2.0", "id": request_id, **answer}
+
+
+def without_meta(params: JsonObject, keys: Set[str]) -> JsonObject:
+    """`params` less these keys of its `_meta`, and less a `_meta` that had no others. The original is not changed."""
+    meta = object_at(params, "_meta")
+    if keys.isdisjoint(meta):
+        return params
+    result = {**params, "_meta": {key: value for key, value in meta.items() if key not in keys}}
+    if not result["_meta"]:
+        del result["_meta"]
+    return result
 
 
 def is_request_id(value: object) -> bool:

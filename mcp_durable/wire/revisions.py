@@ -5,6 +5,8 @@ from mcp_durable import __version__
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
+LISTEN = "subscriptions/listen"
+
 IDENTITY = {"name": "mcp-durable", "version": __version__}
 
 VERSION = "io.modelcontextprotocol/protocolVersion"

@@ -263,7 +263,7 @@ from mcp_durable.journal import Journal
 
 async def main(home=pathlib.Path("home").absolute()):
     journal = await Journal.open(home, Settings())
-    await Evidence(journal, Settings(), home=home, worker_id="w", environ={}).close(5)
+    await Evidence(journal, Settings(), home=home, worker_id="w", environ={}).stop(5)
     await journal.close()
 
 asyncio.run(main())

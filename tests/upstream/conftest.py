@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.upstream.kit import World
+from mcp_durable.platform.tasks import owned_tasks
+from tests.upstream.kit import World, until
 
 
 @pytest.fixture
@@ -14,8 +15,8 @@ def anyio_backend():
 async def world(proxy):
     """Pools and servers for one test. Whatever the test did, closing them must leave no task behind."""
     before = asyncio.all_tasks()
-    world = World(proxy)
-    yield world
-    await world.close()
-    ours = [task for task in asyncio.all_tasks() - before if "mcp_durable/upstream" in repr(task)]
-    assert not ours
+    async with owned_tasks() as tasks:
+        world = World(proxy, tasks)
+        yield world
+        await world.close()
+        await until(lambda: not [task for task in asyncio.all_tasks() - before if "Subtasks" in task.get_name()])

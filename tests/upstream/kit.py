@@ -153,13 +153,16 @@ class Scripted:
 
 
 class World:
-    def __init__(self, proxy):
+    def __init__(self, proxy, tasks):
+        self.tasks = tasks
         self.proxy, self.ledger, self.ear = proxy, proxy.ledger, Ear()
         self._pools, self._servers = [], []
 
     def pool(self, limits=None, **options):
         place = {"home": self.proxy.home, "workspace": self.proxy.workspace}
-        self._pools.append(Pool(**place, limits=limits or Limits(), listener_for=lambda _: self.ear, **options))
+        self._pools.append(
+            Pool(self.tasks, **place, limits=limits or Limits(), listener_for=lambda _: self.ear, **options)
+        )
         return self._pools[-1]
 
     def entry(self, *command, name="bank", transport="stdio", **fields):

@@ -232,12 +232,16 @@ import asyncio, pathlib, sys
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import Limits
+from mcp_durable.platform.tasks import owned_tasks
 async def main():
-    pool = Pool(home=pathlib.Path("home"), workspace=pathlib.Path(), limits=Limits(), listener_for=lambda _: None)
+    async with owned_tasks() as tasks:
+        await serve(tasks)
+async def serve(tasks):
+    pool = Pool(tasks, home=pathlib.Path("home"), workspace=pathlib.Path(), limits=Limits(), listener_for=print)
     for name in "ab":
         upstream = pool.get(ServerEntry(name, name, "stdio", tuple(sys.argv[1:])), principal="p")
         print(*(await upstream.ask("pids", {}))["result"]["pids"])
-    print("heavy:", sorted({"httpx2", "mcp", "anyio"} & set(sys.modules)), flush=True)
+    print("heavy:", sorted({"httpx2", "mcp"} & set(sys.modules)), flush=True)
     await asyncio.sleep(600)
 asyncio.run(main())
 """

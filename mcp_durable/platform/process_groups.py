@@ -1,13 +1,19 @@
-"""Process groups: signalling them, knowing that they are gone, and ending them when the worker is killed."""
+"""Process groups: who is in one, signalling them, and ending them when this process is killed.
 
-import asyncio
+It knows nothing of what the processes do. A process that has left its group is out of reach here; finding one is
+left to `processes`.
+"""
+
 import logging
 import os
 import signal
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 logger = logging.getLogger(__name__)
+
+PROC = Path("/proc")
 
 # Each line replaces the list of groups. The input ends when the worker does, however that comes about.
 _SCRIPT = """trap '' HUP INT TERM
@@ -15,10 +21,10 @@ while read -r line; do groups=$line; done
 for group in $groups; do kill -s KILL -- "-$group"; done"""
 
 
-class Guard:
-    """A shell that outlives the worker just long enough to kill its upstreams' groups.
+class Watchdog:
+    """A shell that outlives this process just long enough to kill the groups that it watches.
 
-    It runs only while there is a group to watch, and holds none of the worker's descriptors.
+    It runs only while there is a group to watch, and holds none of our descriptors.
     """
 
     def __init__(self) -> None:
@@ -28,7 +34,7 @@ class Guard:
     def prepare(self) -> None:
         """Start before the group does, so that no group runs unwatched while the shell starts."""
         if self._shell is not None and self._shell.poll() is not None:
-            self._dismiss()
+            self._end_shell()
         if self._shell is None:
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", _SCRIPT, "mcp-durable-guard"],
@@ -46,12 +52,13 @@ class Guard:
         self._update()
 
     def forget(self, group: int | None) -> None:
-        self._groups.discard(group or 0)
+        """`None` stands for a group that was prepared for, and never started."""
+        self._groups -= {group}
         self._update()
 
     def _update(self) -> None:
         if not self._groups:
-            self._dismiss()
+            self._end_shell()
             return
         try:
             self.prepare()
@@ -61,7 +68,7 @@ class Guard:
         except OSError as error:
             logger.warning("Upstreams may outlive this worker if it is killed: %s", error)
 
-    def _dismiss(self) -> None:
+    def _end_shell(self) -> None:
         if self._shell is not None:
             with self._shell as shell:
                 shell.kill()
@@ -73,30 +80,44 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
-def _has_life(group: int) -> bool:
+def all_pids() -> list[int]:
+    """Empty on a system with no /proc."""
+    if not PROC.is_dir():
+        return []
+    return [int(name) for name in os.listdir(PROC) if name.isdecimal()]
+
+
+def is_running(pid: int) -> bool:
+    """A zombie is not. In a container nobody may reap orphans, and they still take signals."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        return True
+    try:
+        status = (PROC / str(pid) / "stat").read_bytes()
+    except OSError:
+        return True
+    state = status.rpartition(b") ")[2][:1]
+    return state not in (b"Z", b"X")
+
+
+def members(group: int) -> list[int]:
+    found = []
+    for pid in all_pids():
+        with suppress(OSError):
+            if os.getpgid(pid) == group:
+                found.append(pid)
+    return found
+
+
+def group_is_running(group: int) -> bool:
+    """In doubt, it is."""
     try:
         os.killpg(group, 0)
     except ProcessLookupError:
         return False
     except PermissionError:
         return True
-    if not os.path.exists("/proc/self/stat"):
-        return True
-    # In a container nobody may reap orphans. They still take signals, but they can do nothing.
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError):
-            if os.getpgid(int(pid)) == group:
-                with open(f"/proc/{pid}/stat", "rb") as file:
-                    if file.read().rpartition(b") ")[2][:1] not in (b"Z", b"X"):
-                        return True
-    return False
-
-
-async def kill_group(group: int) -> bool:
-    """Whether every process in the group is known to be dead."""
-    for pause in (0, 0.002, 0.01, 0.03, 0.06, 0.1, 0.3):
-        signal_group(group, signal.SIGKILL)
-        await asyncio.sleep(pause)
-        if not _has_life(group):
-            return True
-    return False
+    return not PROC.is_dir() or any(map(is_running, members(group)))
