@@ -1,16 +1,21 @@
 """Untying calls from workers that are gone, and what time alone does to the rest. Any process may do this."""
 
+from pathlib import Path
+
 from mcp_durable.core import gate, losses
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import Event, apply, event
 from mcp_durable.engine.changes import change, end_envelope, written_since
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.journal import Journal, Tx, WorkerRow
+from mcp_durable.platform.processes import servers_stopped
 
 CONNECTION_ENDED = "connection_ended"
 
 
 def _orphaned(tx: Tx, call: Call, worker: str, *, locked: bool) -> list[Event]:
+    home = next((each.record.get("home") for each in tx.workers.all() if each.id == worker), None)
+    locked = locked and home is not None and servers_stopped(Path(home), worker, call.server)
     return losses.orphaned(call, worker, tx.now, locked=locked, written_since=written_since(tx, call))
 
 

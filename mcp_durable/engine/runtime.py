@@ -68,6 +68,7 @@ class Runtime:
             "upstreams": [] if self.stopping else [entry.identity for entry in self.catalog.servers.values()],
             "draining": self.draining,
             "connections": sorted(self.connections),
+            "home": str(self.home),
             "servers": [{"name": each.entry.name, "up": each.up, "problem": each.problem} for each in self.pool.all()],
         }
 

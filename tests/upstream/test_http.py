@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotTaken
-from tests.support.proxy import free_port, http_status
+from tests.support.proxy import call_meta, free_port, http_status
 from tests.upstream.kit import MODERN, answer, call, http, outcome, stream, until
 
 pytestmark = pytest.mark.anyio
@@ -30,6 +30,19 @@ RESPONSES = {
     "413": (lambda _: http(413, b"Too large"), NotTaken),
     "400 with our id": (lambda id: http(400, error(id, "The checkout session has expired")), dict),
     "404 with our id": (lambda id: http(404, error(id, "Method not found", -32601)), dict),
+    "400 about a session": (lambda _: http(400, error(None, "The checkout session has expired")), AnswerLost),
+    "400 in the words of an SDK": (lambda _: http(400, b"Bad Request: No valid session ID provided"), AnswerLost),
+    "400 with our id, in those words": (lambda id: http(400, error(id, "Session not found")), dict),
+    "400 for any exception": (lambda _: http(400, error(None, "Parse error", -32700)), AnswerLost),
+    "400 for a header": (lambda _: http(400, error(None, "Header mismatch", -32020)), NotTaken),
+    "404 with our id, about a session": (lambda id: http(404, error(id, "Session not found", -32001)), dict),
+    "301": (lambda _: http(301, location="/moved"), NotTaken),
+    "302": (lambda _: http(302, location="/done"), AnswerLost),
+    "406": (lambda _: http(406), AnswerLost),
+    "409": (lambda _: http(409), AnswerLost),
+    "422": (lambda _: http(422), AnswerLost),
+    "424": (lambda _: http(424), AnswerLost),
+    "499": (lambda _: http(499), AnswerLost),
     "408": (lambda _: http(408), AnswerLost),
     "303": (lambda _: http(303, location="/done"), AnswerLost),
     "500 with our id": (lambda id: http(500, error(id, "Gateway fault")), AnswerLost),
@@ -67,19 +80,69 @@ async def test_an_unreachable_server_is_named_without_its_secrets(world, caplog)
     assert "hunter2" not in f"{raised.value}{also.value}{caplog.text}"
 
 
-@pytest.mark.parametrize(
-    "refuse",
-    [
-        lambda id: http(404),
-        lambda id: http(400, error(None, "Bad Request: Server not initialized")),
-        lambda id: http(400, error(id, "Bad Request: No valid session ID provided")),
-    ],
-)
-async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refuse):
-    def respond(seen):
-        return refuse(seen.message["id"]) if seen.headers["mcp-session-id"] == "s1" else None
+def expiring(refuse, expired):
+    """Whatever names a session in `expired` is turned away."""
 
-    server, entry = await world.scripted(on_call(respond))
+    def respond(seen, _):
+        if seen.method == "POST" and seen.headers.get("mcp-session-id") in expired:
+            return refuse(seen.message.get("id"))
+        return None
+
+    return respond
+
+
+WITH_400 = [
+    lambda id: http(400),
+    lambda id: http(400, error(None, "Bad Request: Server not initialized")),
+    lambda id: http(400, error(id, "Bad Request: No valid session ID provided")),
+]
+
+
+@pytest.mark.parametrize("refuse", WITH_400)
+async def test_a_session_that_expires_with_400_is_renewed_and_no_write_is_repeated(world, refuse):
+    expired = {"s1"}
+    server, entry = await world.scripted(expiring(refuse, expired))
+    upstream = await world.ready(entry)
+    assert isinstance(await outcome(call(upstream, "charge")), AnswerLost)
+    assert await outcome(call(upstream, "charge")) == {"result": {}}
+    expired.add("s2")  # by now it is known to be such a server
+    assert await outcome(call(upstream, "charge")) == {"result": {}}
+    assert [each.headers["mcp-session-id"] for each in server.calls()] == ["s1", "s2", "s3"]
+
+
+@pytest.mark.parametrize("refuse", WITH_400)
+async def test_a_harmless_request_is_repeated_after_such_a_400(world, refuse):
+    _, entry = await world.scripted(expiring(refuse, {"s1"}))
+    assert await (await world.ready(entry)).ask("resources/read", {"uri": "bank://rates"}) == {"result": {}}
+
+
+async def test_a_server_with_no_ping_keeps_its_session(world):
+    def respond(seen, _):
+        code = {"ping": -32601, "tools/call": -32000}.get(seen.message.get("method"))
+        return code and http(404, error(seen.message["id"], "Not found", code))
+
+    server, entry = await world.scripted(respond)
+    assert "error" in await outcome(call(await world.ready(entry), "charge"))
+    assert (len(server.calls()), server.sessions) == (1, 1)
+
+
+async def test_a_reused_connection_that_closes_is_a_loss(world):
+    def respond(seen, writer):
+        if seen.message.get("method") == "tools/call":
+            writer.close()
+            return b""
+        return None
+
+    server, entry = await world.scripted(respond)
+    upstream = await world.ready(entry)
+    await upstream.ask("ping", {})
+    assert isinstance(await outcome(call(upstream, "charge")), AnswerLost)
+    assert len(server.calls()) == 1
+
+
+@pytest.mark.parametrize("refuse", [lambda id: http(404), lambda id: http(404, error(id, "No such thing"))])
+async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refuse):
+    server, entry = await world.scripted(expiring(refuse, {"s1"}))
     upstream = await world.ready(entry)
     assert await asyncio.gather(*(outcome(call(upstream, "charge")) for _ in range(5))) == [{"result": {}}] * 5
     assert [each.headers["mcp-session-id"] for each in server.calls()].count("s2") == 5
@@ -88,6 +151,26 @@ async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refus
     assert "new session" in upstream.take_restart_notice()
     await world.close()
     assert (server.seen[-1].method, server.seen[-1].headers["mcp-session-id"]) == ("DELETE", "s2")
+
+
+@pytest.mark.parametrize(("tool", "state", "posts"), [("charge", "unknown", 1), ("balance", "completed", 2)])
+@pytest.mark.parametrize("session_ends", [True, False])
+async def test_through_the_proxy_a_400_repeats_a_read_and_never_a_write(world, tool, state, posts, session_ends):
+    schema = {"inputSchema": {"type": "object"}}
+    tools = [{"name": "charge", **schema}, {"name": "balance", "annotations": {"readOnlyHint": True}, **schema}]
+
+    def respond(seen, _):
+        method = seen.message.get("method")
+        if method == "tools/list":
+            return http(200, answer(seen.message["id"], tools=tools))
+        first_call = method == "tools/call" and len(server.calls()) == 1
+        expired = session_ends and server.calls() and seen.headers.get("mcp-session-id") == "s1"
+        return http(400, error(None, "The session has expired")) if first_call or expired else None
+
+    server, entry = await world.scripted(respond)
+    world.proxy.configure({"bank": {"type": "http", "url": entry.url}})
+    result = await asyncio.to_thread(lambda: world.proxy.connect().call(f"bank__{tool}"))
+    assert (call_meta(result)["state"], len(server.calls())) == (state, posts)
 
 
 async def test_a_second_stale_session_ends_the_request(world):

@@ -1,10 +1,12 @@
 """Which upstream serves whom, and when one is stopped."""
 
+import asyncio
 import dataclasses
 
 import pytest
 
-from mcp_durable.upstream.contract import ClientProfile, NotTaken
+from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
+from mcp_durable.upstream.process import ServerProcess
 from mcp_durable.wire import revisions
 from tests.upstream.kit import LEGACY, MODERN, alive, call, outcome, until
 
@@ -88,3 +90,43 @@ async def test_the_cap_evicts_the_idle_and_never_the_busy(world):
             await second.ready()
     await until(lambda: second.up)
     assert pool.all() == [second]
+
+
+async def test_an_internal_error_costs_only_its_own_upstream(world, monkeypatch, caplog):
+    async def broken(self):
+        raise RuntimeError("a bug")
+
+    pool = world.pool()
+    unlucky, other = (pool.get(world.bank(), principal=name) for name in "ab")
+    await asyncio.gather(unlucky.ready(), other.ready())
+    with monkeypatch.context() as patch:
+        patch.setattr(ServerProcess, "stop", broken)
+        assert isinstance(await outcome(call(unlucky, "charge", {"fault": "exit_after"})), AnswerLost)
+    assert "a bug" in caplog.text
+    for upstream in (unlucky, other):
+        assert "result" in await upstream.ask("ping", {})
+    assert (unlucky.generation, other.generation) == (2, 1)
+
+
+async def test_a_listener_whose_own_wait_is_cancelled_spares_the_task_group(world):
+    class Gone:
+        async def asked(self, method, params):
+            reply = asyncio.get_running_loop().create_future()
+            reply.cancel()
+            return await reply
+
+    upstream = await world.ready(world.bank())
+    assert "went away" in str(await outcome(call(upstream, "ask", {"method": "roots/list"}, listener=Gone())))
+    assert not world.tasks.cancel_scope.cancel_called
+
+
+async def test_stopping_and_starting_at_any_moment_leaves_no_process(world):
+    pool, entry = world.pool(), world.bank()
+    for turns in range(12):
+        upstream = pool.get(entry, principal="a")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        upstream.stop()
+    assert "result" in await upstream.ask("ping", {})
+    await pool.close()
+    assert not world.proxy.processes()
