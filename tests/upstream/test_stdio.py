@@ -237,7 +237,7 @@ async def main():
     async with owned_tasks() as tasks:
         await serve(tasks)
 async def serve(tasks):
-    pool = Pool(tasks, home=pathlib.Path("home"), workspace=pathlib.Path(), limits=Limits(), listener_for=lambda _: None)
+    pool = Pool(tasks, home=pathlib.Path("h"), workspace=pathlib.Path(), limits=Limits(), listener_for=lambda _: None)
     for name in "ab":
         upstream = pool.get(ServerEntry(name, name, "stdio", tuple(sys.argv[1:])), principal="p")
         print(*(await upstream.ask("pids", {}))["result"]["pids"])
