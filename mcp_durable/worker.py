@@ -224,7 +224,7 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
             _write_stderr(f"mcp-durable: serving {listener.url_of(listening)}/mcp\n".encode())
             await worker.engine.stop_asked.wait()
             await worker.finish_in_flight()
-            await app.sessions.end_all("its worker was stopped")
+            app.sessions.end_all("its worker was stopped")
 
 
 def _write_stderr(data: bytes) -> None:

@@ -1,4 +1,8 @@
-"""The console as an ASGI application. Its files are open to anyone, since they hold nothing; its API is not."""
+"""The console as an ASGI application.
+
+This knows its routes, its security headers and the status of each error. What a view shows and an action does is left
+to `api.py`. Its files are open to anyone, since they hold nothing; no view or action is served without an operator.
+"""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -15,7 +19,7 @@ from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.overview import Overview
-from mcp_durable.gateway.http.responses import HttpError
+from mcp_durable.gateway.http.responses import HttpError, json_response, read_body
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -33,25 +37,23 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
 }
 _STATUS = {"usage": 400, "bad_value": 400, "forbidden": 403, "not_found": 404, "too_large": 413}
-_CODES = {401: "unauthorized", 403: "forbidden"}
+_CODES = {401: "unauthorized", 403: "forbidden", 413: "too_large"}
 
 
 def _json(body: JsonObject, status: int = 200) -> Response:
-    return Response(jsontext.encode(display.exact(body)), status, media_type="application/json")
+    return json_response(display.exact(body), status)
 
 
 def _failure(status: int, code: str, message: str) -> Response:
     return _json({"error": {"code": code, "message": message}}, status)
 
 
+def _too_large(size: int) -> str:
+    return f"The request is {size} bytes; the limit is {_MOST_BODY}."
+
+
 async def _body(request: Request) -> JsonObject:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HttpError(415, "The Content-Type must be application/json.")
-    declared, body = request.headers.get("content-length", ""), b""
-    async for part in request.stream():
-        body += part
-        if (size := max(len(body), int(declared) if declared.isdigit() else 0)) > _MOST_BODY:
-            raise Refusal(f"The request is {size} bytes; the limit is {_MOST_BODY}.", code="too_large")
+    body = await read_body(request, request.headers, _MOST_BODY, _too_large)
     try:
         return object_at(jsontext.loads(body))
     except (ValueError, RecursionError):
@@ -96,7 +98,7 @@ def console_app(door: Door, desk_for: Callable[[Actor], Awaitable[Overview]], pr
                 response = await answer(request)
             except HttpError as error:
                 response = _failure(error.status, _CODES.get(error.status, "usage"), str(error))
-                response.raw_headers.extend(error.headers)
+                response.headers.update(error.headers or {})
             except DurableError as error:
                 status = _STATUS.get(error.code, 409 if isinstance(error, Refusal) else 503)
                 response = _failure(status, error.code, error.message)

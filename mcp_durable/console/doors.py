@@ -1,4 +1,8 @@
-"""Who may use the console, and as whom."""
+"""Who may use the console, and as whom.
+
+`mcp-durable console` admits whoever has the token that it printed. A team's server admits the holders of its issuer's
+operator role. What an operator may then do is left to the engine. No other site can act in their name.
+"""
 
 import re
 import secrets
@@ -12,7 +16,7 @@ from mcp_durable.gateway.http.responses import HttpError
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port: it may be forwarded
 _TICKET_LIFE = 120
-_CHALLENGE = [(b"www-authenticate", b"Bearer")]
+_CHALLENGE = {"www-authenticate": "Bearer"}
 
 
 class Door(Protocol):

@@ -6,21 +6,24 @@ It is loaded by its first request, so a server where nobody opens it pays nothin
 from collections.abc import Callable
 from functools import cache
 
+from starlette.types import ASGIApp, Receive, Scope, Send
+
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.engine.desk import Actor
 from mcp_durable.engine.overview import Overview
 from mcp_durable.gateway.http.access import Access
-from mcp_durable.gateway.http.responses import App, Receive, Scope, Send
 
 
-def mounted(operations: Callable[[Settings, Actor], Overview], settings: Callable[[], Settings], access: Access) -> App:
+def mounted(
+    operations: Callable[[Settings, Actor], Overview], settings: Callable[[], Settings], access: Access
+) -> ASGIApp:
     """Each request gets the `operations` of its own operator, under the `settings` as they are then."""
 
     async def operations_for(actor: Actor) -> Overview:
         return operations(settings(), actor)
 
     @cache
-    def load() -> App:
+    def load() -> ASGIApp:
         from mcp_durable.console.app import console_app
         from mcp_durable.console.doors import OperatorDoor
 

@@ -1,10 +1,19 @@
-"""One client on stdio."""
+"""One client on stdio.
+
+This turns lines into messages and messages into lines. What they mean is left to the gateway.
+
+Every line that the client wrote reaches the gateway, in order, before the gateway is told that the client left. An
+answer is reported as written only once its last byte is in the pipe.
+"""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.callers import Caller
+from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
 from mcp_durable.wire.lines import LineReader, salvage_id
@@ -19,6 +28,8 @@ class StdioServer:
         self._gateway = gateway
         self._pipes = pipes
         self._limits = limits
+        self._backlog = Backlog()
+        self._pipe_is_full = False
         self._connection = gateway.connect(caller, self.emit, "pipe")
         self._lines = LineReader(limits, self._line, self._oversized)
         self.ended = asyncio.Event()
@@ -35,18 +46,43 @@ class StdioServer:
     def _oversized(self, size: int, head: bytes, tail: bytes) -> None:
         self._gateway.refuse(self, salvage_id(head, tail), messages.too_large(size, self._limits))
 
-    def emit(self, message: Any) -> bool:
-        return self._pipes.write(jsontext.line(message)) is not False
+    def emit(self, message: JsonObject) -> bool:
+        if self.ended.is_set():
+            return False
+        self._backlog.add(frame_of(message, jsontext.line(message)))
+        self._write_backlog()
+        return True
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
-        written = response is not None and self._pipes.write(jsontext.line(response))
-        return written if isinstance(written, bool) else await written
+        if response is None or self.ended.is_set():
+            return False
+        written = self._backlog.add_answer(jsontext.line(response))
+        self._write_backlog()
+        return await written
+
+    def _write_backlog(self) -> None:
+        """A full pipe is given one frame at a time. The rest wait in the backlog, which is bounded."""
+        while self._backlog and not self._pipe_is_full:
+            frame = self._backlog.take()
+            written = self._pipes.write(frame.data)
+            if isinstance(written, bool):
+                frame.report(written)
+            else:
+                self._pipe_is_full = True
+                written.add_done_callback(partial(self._write_ended, frame))
+
+    def _write_ended(self, frame: Frame, written: asyncio.Future[bool]) -> None:
+        frame.report(written.result())
+        self._pipe_is_full = False
+        self._write_backlog()
 
     def end(self, reason: str) -> None:
-        """The caller has left. Nothing more is written."""
-        if not self.ended.is_set():
-            self.ended.set()
-            self._pipes.read_what_is_left()
-            self._pipes.let_go()
-            self._lines.finish()
-            self._gateway.disconnect(self._connection, reason)
+        """The client has left. Nothing more is written."""
+        if self.ended.is_set():
+            return
+        self.ended.set()
+        self._pipes.read_what_is_left()
+        self._pipes.let_go()
+        self._lines.finish()
+        self._backlog.discard()
+        self._gateway.disconnect(self._connection, reason)

@@ -332,7 +332,12 @@ class HttpClient(Client):
         headers |= {name.lower(): value for name, value in (*self.headers.items(), *extra.items())}
         url = urlsplit(self.url)
         connection = http.client.HTTPConnection(url.hostname, url.port)
-        connection.request(method, url.path, body, {k: v for k, v in headers.items() if v is not None})
+        connection.request(
+            method,
+            url._replace(scheme="", netloc="").geturl(),
+            body,
+            {k: v for k, v in headers.items() if v is not None},
+        )
         return connection
 
     def _transmit(self, message, pending=None, headers=None):

@@ -1,4 +1,8 @@
-"""Who may reach the HTTP server, and as whom."""
+"""Who may reach the HTTP server, as whom, and how often.
+
+This knows the names that the server answers to, how a bearer token is presented, and each principal's rate. What a
+caller may do is left to the gateway. A token that is bad never falls back to the anonymous caller.
+"""
 
 import ipaddress
 import math
@@ -65,24 +69,34 @@ class Access:
 
     def check_site(self, headers: Mapping[str, str]) -> None:
         """A page that a browser shows must not reach us, by our own name or by one rebound to our address."""
-        settings, given = self._settings, headers.get("host", "").lower()
-        host = _host_of(f"//{given}")
-        named = any(patterns.matches(each.lower(), name) for each in settings.allowed_hosts for name in (host, given))
-        ours = host and (is_loopback(host) or host == self._host or (self.issuer and host == self.issuer.host))
-        if not (named or ours or (host and not is_loopback(self._host) and _is_address(host))):
+        authority = headers.get("host", "").lower()
+        if not self._allows_host(authority):
             raise HttpError(403, "That Host is not this server's. Add it to durable.allowed_hosts if it should be.")
-        origin = headers.get("origin")
-        if origin is None or is_loopback(_host_of(origin)) or origin.lower().partition("://")[2] == given:
-            return
-        if not any(patterns.matches(each.lower(), origin.lower()) for each in settings.allowed_origins):
+        if "origin" in headers and not self._allows_origin(headers["origin"].lower(), authority):
             raise HttpError(
                 403, "That Origin may not call this server. Add it to durable.allowed_origins if it should."
             )
 
+    def _allows_host(self, authority: str) -> bool:
+        host = _host_of(f"//{authority}")
+        for pattern in self._settings.allowed_hosts:
+            if patterns.matches(pattern.lower(), host) or patterns.matches(pattern.lower(), authority):
+                return True
+        if not host:
+            return False
+        if is_loopback(host) or host == self._host or (self.issuer and host == self.issuer.host):
+            return True
+        return not is_loopback(self._host) and _is_address(host)
+
+    def _allows_origin(self, origin: str, authority: str) -> bool:
+        if is_loopback(_host_of(origin)) or origin.partition("://")[2] == authority:
+            return True
+        return any(patterns.matches(pattern.lower(), origin) for pattern in self._settings.allowed_origins)
+
     def _unauthorized(self, message: str, *, presented: bool) -> HttpError:
         parts = ['error="invalid_token"'] if presented else []
         parts += [f'resource_metadata="{self.issuer.metadata_url}"'] if self.issuer else []
-        return HttpError(401, message, [(b"www-authenticate", f"Bearer {', '.join(parts)}".strip().encode())])
+        return HttpError(401, message, {"www-authenticate": f"Bearer {', '.join(parts)}".strip()})
 
     async def identify(self, headers: Mapping[str, str]) -> Identity:
         """Raises `HttpError`, or `DurableError` when the journal or the issuer cannot be asked."""
@@ -91,13 +105,14 @@ class Access:
                 return self._anonymous
             raise self._unauthorized("This server needs a bearer token.", presented=False)
         scheme, _, token = headers["authorization"].strip().partition(" ")
+        token = token.strip()
         try:
             if scheme.lower() != "bearer":
                 raise BadToken("Authorization must be a bearer token.")
-            if self.issuer and not token.strip().startswith(TOKEN_PREFIX):
-                principal, operator = await self.issuer.verify(token.strip())
+            if self.issuer and not token.startswith(TOKEN_PREFIX):
+                principal, operator = await self.issuer.verify(token)
                 return Identity(await self._gateway.caller_for(principal=principal), operator)
-            return Identity(await self._gateway.caller_for(token=token.strip()))
+            return Identity(await self._gateway.caller_for(token=token))
         except BadToken as error:
             raise self._unauthorized(error.message, presented=True) from None
 
@@ -108,13 +123,16 @@ class Access:
         now, rate = time.monotonic(), limit.requests / limit.per
         left, at = self._buckets.pop(principal, (limit.requests, now))
         left = min(left + (now - at) * rate, limit.requests)
-        self._buckets[principal] = left - requests if left >= requests else left, now
+        allowed = left >= requests
+        if allowed:
+            left -= requests
+        self._buckets[principal] = left, now
         if len(self._buckets) > _MOST_BUCKETS:
             del self._buckets[next(iter(self._buckets))]
-        if left < requests:
+        if not allowed:
             wait = math.ceil((requests - left) / rate)
             why = f"The limit is {limit.requests} requests in {limit.per:g}s. Nothing was sent; try again in {wait}s."
-            raise HttpError(429, why, [(b"retry-after", b"%d" % wait)])
+            raise HttpError(429, why, {"retry-after": str(wait)})
 
 
 def _is_address(host: str) -> bool:

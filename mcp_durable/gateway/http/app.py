@@ -1,180 +1,119 @@
-"""The HTTP endpoints, as an ASGI application: Streamable HTTP of both eras, and the 2024-11-05 SSE transport."""
+"""The HTTP server's routes.
 
-from collections.abc import Mapping
-from typing import Any
-from urllib.parse import parse_qs
+This knows which path leads where, and how a refusal is worded. Nothing but a health probe is served before the
+request's Host and Origin are checked, and no MCP endpoint before its caller is identified.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
-from mcp_durable.gateway import eras
-from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.http.access import Access
-from mcp_durable.gateway.http.responses import App, HttpError, HttpOutlet, Receive, Scope, Send, hung_up, respond
+from mcp_durable.gateway.http.endpoints import BadMessage, Endpoints, wrong_method
+from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.server import Gateway
-from mcp_durable.wire import headers as mirrored
-from mcp_durable.wire import messages, revisions
-from mcp_durable.wire.lines import salvage_id
-from mcp_durable.wire.messages import HEADER_MISMATCH, INTERNAL_ERROR, Limits, RpcError
+from mcp_durable.wire import messages
+from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_REQUEST, Limits, RpcError
 
-_VERSION = "mcp-protocol-version"
-_SESSION = "mcp-session-id"
+Endpoint = Callable[[Request, Mapping[str, str], Caller], Awaitable[ASGIApp]]
+
+_PROBES = ("/healthz", "/readyz")
+_MCP_PATHS = ("/mcp", "/sse", "/messages")
 
 
-def _check_modern_headers(headers: Mapping[str, str], message: JsonObject) -> None:
-    params = object_at(message, "params")
-    version, method = object_at(params, "_meta").get(revisions.VERSION), message.get("method")
-    if "id" not in message or not isinstance(method, str) or not isinstance(version, str):
-        return  # the gateway says what is missing
-    if headers.get(_VERSION) != version:
-        raise RpcError(HEADER_MISMATCH, "The MCP-Protocol-Version header is missing, or is not the version in _meta.")
-    if version != revisions.MODERN:
-        raise eras.unsupported(version)
-    if why := mirrored.mismatch(headers, method, params, None):
-        raise RpcError(HEADER_MISMATCH, why)
+def _headers_of(scope: Scope) -> dict[str, str]:
+    """A header that is repeated is joined, so that no check sees only one of its values."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def _refusal(status: int, error: RpcError, headers: Mapping[str, str] | None) -> Response:
+    return json_response(messages.response(None, {"error": error.error}), status, headers)
+
+
+def _route(path: str, endpoint: Callable[..., object], method: str | None = None) -> Route:
+    """For just this method, or else for any. Starlette would add HEAD to GET, and that would open a stream."""
+    route = Route(path, endpoint)
+    route.methods = {method} if method else None
+    return route
 
 
 class HttpApp:
-    def __init__(self, gateway: Gateway, access: Access, limits: Limits, console: App | None = None) -> None:
+    """The ASGI application. It must be run by `listener.serving`, which gives it each client's socket."""
+
+    def __init__(self, gateway: Gateway, access: Access, limits: Limits, console: ASGIApp | None = None) -> None:
         self._gateway = gateway
         self._access = access
-        self._limits = limits
         self._console = console
         self.sessions = Sessions(gateway)
+        endpoints = Endpoints(gateway, self.sessions, access, limits)
+        routes = [
+            _route("/mcp", self._identified(endpoints.post), "POST"),
+            _route("/mcp", self._identified(endpoints.listen), "GET"),
+            _route("/mcp", self._identified(endpoints.end_session), "DELETE"),
+            _route("/sse", self._identified(endpoints.open_sse), "GET"),
+            _route("/messages", self._identified(endpoints.post_sse), "POST"),
+            _route("/healthz", self._health),
+            _route("/readyz", self._readiness),
+            _route("/.well-known/oauth-protected-resource" + "{resource:path}", self._resource_metadata),
+            _route("/{path:path}", self._no_route),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
         try:
-            await self._route(scope, headers, receive, send)
-        except HttpError as refusal:
-            await respond(send, refusal.status, messages.response(None, {"error": refusal.error}), refusal.headers)
+            await self._dispatch(scope, receive, send)
+        except ClientDisconnect:
+            return
+        except BadMessage as error:
+            await error.response(scope, receive, send)
+        except HttpError as error:
+            await _refusal(error.status, RpcError(INVALID_REQUEST, str(error)), error.headers)(scope, receive, send)
         except DurableError as error:
-            body = messages.response(None, {"error": RpcError(INTERNAL_ERROR, error.message).error})
-            await respond(send, 503, body, [(b"retry-after", b"1")])
+            await _refusal(503, RpcError(INTERNAL_ERROR, error.message), {"retry-after": "1"})(scope, receive, send)
 
-    async def _route(self, scope: Scope, headers: dict[str, str], receive: Receive, send: Send) -> None:
-        path, method = scope["path"].rstrip("/"), scope["method"]
-        if path in ("/healthz", "/readyz"):  # a balancer's probes come by any name, and learn nothing else
-            why = await self._gateway.not_ready() if path == "/readyz" else None
-            return await respond(send, 503 if why else 200, {"status": why or "ok"})
-        self._access.check_site(headers)
-        if (issuer := self._access.issuer) and path.startswith("/.well-known/oauth-protected-resource"):
-            return await respond(send, 200, issuer.metadata())
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].rstrip("/")
+        headers = scope["state"]["headers"] = _headers_of(scope)
+        if path not in _PROBES:  # a balancer's probes come by any name, and learn nothing else
+            self._access.check_site(headers)
         if self._console and (path == "/console" or path.startswith("/console/")):
-            return await self._console(scope, receive, send)
-        if path not in ("/mcp", "/sse", "/messages"):
-            raise HttpError(404, "There is nothing here. The MCP endpoint is /mcp.")
-        caller = (await self._access.identify(headers)).caller
-        if (path, method) == ("/mcp", "POST"):
-            return await self._post(caller, headers, receive, send)
-        if (path, method) == ("/sse", "GET") or ((path, method) == ("/mcp", "GET") and _SESSION in headers):
-            return await self._stream(caller, headers.get(_SESSION) if path == "/mcp" else None, receive, send)
-        if (path, method) == ("/mcp", "DELETE") and _SESSION in headers:
-            await self.sessions.end(self.sessions.find(headers[_SESSION], caller), "the client ended its session")
-            return await respond(send, 200)
-        if (path, method) == ("/messages", "POST"):
-            session = self.sessions.find(
-                parse_qs(scope["query_string"].decode("latin-1")).get("session", [""])[0], caller
-            )
-            if (message := await self._message(caller, headers, receive, send)) is not None:
-                self._gateway.receive(session.connection, message, session, headers)
-                await respond(send, 202)
-            return None
-        raise HttpError(405, "Use POST, or for a session's stream GET with Mcp-Session-Id.", [(b"allow", b"POST")])
+            await self._console(scope, receive, send)
+        else:
+            scope["path"] = path or "/"  # not every client follows a redirect from /mcp/
+            await self._router(scope, receive, send)
 
-    async def _message(self, caller: Caller, headers: Mapping[str, str], receive: Receive, send: Send) -> Any:
-        """The body's JSON; `None` when the request is already dealt with."""
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise HttpError(415, "The Content-Type must be application/json.")
-        declared, body, more = headers.get("content-length", ""), bytearray(), True
-        size = int(declared) if declared.isdigit() else 0
-        while more and size <= self._limits.size:
-            part = await receive()
-            if part["type"] == "http.disconnect":
-                return None
-            body += part.get("body", b"")
-            size, more = max(size, len(body)), part.get("more_body", False)
-        if size > self._limits.size:
-            raise HttpError(413, str(messages.too_large(size, self._limits)))
-        try:
-            message = messages.parse(body, self._limits, strict=True)
-        except RpcError as error:
-            await respond(send, 400, messages.response(salvage_id(bytes(body)), {"error": error.error}))
-            return None
-        # Cancels and replies are always taken: they end work.
-        each = message if isinstance(message, list) else [message]
-        if requests := sum(isinstance(one, dict) and "id" in one and "method" in one for one in each):
-            self._access.spend(caller.principal, requests)
-            if self._gateway.draining:
-                raise HttpError(503, "This server is draining. Nothing was sent; try again.", [(b"retry-after", b"1")])
-        return {} if message is None else message
+    def _identified(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[ASGIApp]]:
+        async def serve(request: Request) -> ASGIApp:
+            headers = request.scope["state"]["headers"]
+            identity = await self._access.identify(headers)
+            return await endpoint(request, headers, identity.caller)
 
-    async def _post(self, caller: Caller, headers: Mapping[str, str], receive: Receive, send: Send) -> None:
-        if (message := await self._message(caller, headers, receive, send)) is None:
-            return
-        fields, version = object_at(message), headers.get(_VERSION)
-        stated = object_at(fields, "params", "_meta").get(revisions.VERSION)
-        in_session = _SESSION in headers and stated in (None, *revisions.LEGACY)
-        opens = fields.get("method") == "initialize" and stated is None and version != revisions.MODERN
-        streams = any(kind in headers.get("accept", "*/*") for kind in ("text/event-stream", "*/*"))
-        if (
-            opens
-            or (in_session and version != revisions.MODERN)
-            or (stated is None and version in (None, *revisions.LEGACY))
-        ):
-            if not opens and version not in (None, *revisions.LEGACY):
-                raise HttpError(400, f"The MCP-Protocol-Version must be one of {', '.join(revisions.LEGACY)}.")
-            session = await self.sessions.open(caller) if opens else self.sessions.find(headers.get(_SESSION), caller)
-            outlet = HttpOutlet(send, headers=[(_SESSION.encode(), session.id.encode())], streams=streams)
-            await self._exchange(session.connection, message, headers, outlet, receive, send)
-            return
-        try:
-            if not fields:
-                raise RpcError(messages.INVALID_REQUEST, "The body must be one JSON-RPC message.")
-            _check_modern_headers(headers, fields)
-        except RpcError as error:
-            request_id = fields.get("id") if messages.is_request_id(fields.get("id")) else None
-            await respond(send, 400, messages.response(request_id, {"error": error.error}))
-            return
-        connection = self._gateway.connect(caller, lambda message: False, "tcp", stateless=True)
-        await self._exchange(
-            connection, message, headers, HttpOutlet(send, modern=True, streams=streams), receive, send
-        )
+        return serve
 
-    async def _exchange(
-        self,
-        connection: Connection,
-        message: Any,
-        headers: Mapping[str, str],
-        outlet: HttpOutlet,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        requests = self._gateway.receive(connection, message, outlet, headers)
-        try:
-            await (respond(send, 202) if requests is None else hung_up(receive))
-        finally:
-            outlet.close()
-            for request in requests or [] if outlet.lost else []:
-                request.stream_closed()
+    async def _health(self, request: Request) -> Response:
+        return json_response({"status": "ok"})
 
-    async def _stream(self, caller: Caller, session_id: str | None, receive: Receive, send: Send) -> None:
-        """A session's own stream. With no id this is the 2024-11-05 transport, whose stream is the session."""
-        session = self.sessions.find(session_id, caller) if session_id else await self.sessions.open(caller)
-        earlier, stream = session.stream, HttpOutlet(send)
-        stream.push(b":\n\n" if session_id else f"event: endpoint\ndata: /messages?session={session.id}\n\n".encode())
-        session.attach(stream)
-        try:
-            if earlier:
-                await earlier.finish(None)
-            await hung_up(receive)
-        finally:
-            stream.close()
-            if session.stream is stream:
-                session.stream = None
-            if not session_id:
-                await self.sessions.end(session, "its stream was dropped")
+    async def _readiness(self, request: Request) -> Response:
+        if why := await self._gateway.not_ready():
+            return json_response({"status": why}, 503)
+        return json_response({"status": "ok"})
+
+    async def _resource_metadata(self, request: Request) -> Response:
+        if self._access.issuer is None:
+            return await self._no_route(request)
+        return json_response(self._access.issuer.metadata())
+
+    async def _no_route(self, request: Request) -> Response:
+        if request.scope["path"] in _MCP_PATHS:
+            raise wrong_method()
+        raise HttpError(404, "There is nothing here. The MCP endpoint is /mcp.")

@@ -1,12 +1,16 @@
-"""The proxy as an OAuth resource server: access tokens are JWTs, checked against their issuer's keys."""
+"""The proxy as an OAuth resource server: access tokens are JWTs, checked against their issuer's keys.
 
-import asyncio
+This knows where an issuer publishes its keys, and which claims name a caller. Fetching a key set and checking a
+signature are left to PyJWT. No token can make us ask the issuer more than once in two seconds, and while the issuer is
+down its last keys stay in use. `PyJWKClient`'s own cache promises neither, so it is turned off.
+"""
+
 import time
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx2
+import anyio
 import jwt
 
 from mcp_durable.catalog.settings import OAuth
@@ -20,80 +24,72 @@ _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 _KEYS_FRESH = 600.0
 _REFETCH_AT_MOST_EVERY = 2.0
 _LEEWAY = 5
+_FETCH_ERRORS = (jwt.PyJWTError, OSError, ValueError, KeyError, TypeError)
+
+
+def _fetch(url: str) -> JsonObject:
+    """Blocks. It takes only HTTP and HTTPS, and follows no redirect."""
+    client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=5, headers={"User-Agent": "mcp-durable"})
+    return object_at(client.fetch_data())
+
+
+def _discover_keys_url(issuer: str) -> str:
+    parts = urlsplit(issuer)
+    origin, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/")
+    for url in (
+        f"{origin}/.well-known/oauth-authorization-server{path}",
+        f"{origin}{path}/.well-known/openid-configuration",
+    ):
+        with suppress(*_FETCH_ERRORS):
+            found = _fetch(url)
+            if found["issuer"] == issuer and isinstance(found["jwks_uri"], str):
+                return found["jwks_uri"]
+    raise ValueError("its metadata names no keys")
+
+
+def _fetch_signing_keys(settings: OAuth) -> list[JsonObject]:
+    keys = _fetch(settings.jwks_url or _discover_keys_url(settings.issuer))["keys"]
+    return [key for key in map(object_at, keys) if key.get("use", "sig") == "sig"]
+
+
+def _roles(claims: JsonObject, claim: str) -> list[Any]:
+    """`claim` is a name, or a path with dots. Its value is a list, or words with spaces between."""
+    *parents, last = claim.split(".")
+    roles = claims.get(claim, object_at(claims, *parents).get(last))
+    if isinstance(roles, str):
+        return roles.split()
+    return roles if isinstance(roles, list) else []
 
 
 class Issuer:
     def __init__(self, settings: OAuth) -> None:
         self._settings = settings
+        self.host: str | None = None
+        self.metadata_url = METADATA_PATH
         resource = urlsplit(settings.audience)
-        is_url = resource.scheme in ("http", "https")
-        self.host = resource.hostname if is_url else None
-        origin = f"{resource.scheme}://{resource.netloc}" if is_url else ""
-        self.metadata_url = f"{origin}{METADATA_PATH}{resource.path.rstrip('/') if is_url else ''}"
+        if resource.scheme in ("http", "https"):
+            self.host = resource.hostname
+            self.metadata_url = f"{resource.scheme}://{resource.netloc}{METADATA_PATH}{resource.path.rstrip('/')}"
         self._keys: list[JsonObject] | None = None
         self._fetched_at = self._tried_at = -float("inf")
-        self._fetching = asyncio.Lock()
+        self._fetching = anyio.Lock()
 
     def metadata(self) -> JsonObject:
-        settings = self._settings
         return {
-            "resource": settings.audience,
-            "authorization_servers": [settings.issuer],
+            "resource": self._settings.audience,
+            "authorization_servers": [self._settings.issuer],
             "bearer_methods_supported": ["header"],
         }
-
-    async def _keys_url(self, client: httpx2.AsyncClient) -> str:
-        issuer = urlsplit(self._settings.issuer)
-        origin, path = f"{issuer.scheme}://{issuer.netloc}", issuer.path.rstrip("/")
-        for url in (
-            f"{origin}/.well-known/oauth-authorization-server{path}",
-            f"{origin}{path}/.well-known/openid-configuration",
-        ):
-            with suppress(httpx2.HTTPStatusError, ValueError):
-                found = object_at((await client.get(url)).raise_for_status().json())
-                if found.get("issuer") == self._settings.issuer and isinstance(found.get("jwks_uri"), str):
-                    return str(found["jwks_uri"])
-        raise ValueError("its metadata names no keys")
-
-    async def _keys_named(self, key_id: Any) -> list[JsonObject]:
-        """An unknown key id may be a rotation, but must not let strangers drive our requests to the issuer."""
-
-        def named() -> list[JsonObject]:
-            return [
-                key for key in self._keys or [] if key_id in (None, key.get("kid")) and key.get("use", "sig") == "sig"
-            ]
-
-        if named() and time.monotonic() - self._fetched_at < _KEYS_FRESH:
-            return named()
-        async with self._fetching:
-            if time.monotonic() - self._tried_at > _REFETCH_AT_MOST_EVERY:
-                with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError):
-                    async with httpx2.AsyncClient(timeout=5) as client:
-                        response = await client.get(self._settings.jwks_url or await self._keys_url(client))
-                    self._keys = [object_at(key) for key in response.raise_for_status().json()["keys"]]
-                    self._fetched_at = time.monotonic()
-                self._tried_at = time.monotonic()
-        if self._keys is None:
-            raise DurableError(f"The keys of the issuer {self._settings.issuer} cannot be fetched. Try again shortly.")
-        return named()
 
     async def verify(self, token: str) -> tuple[str, bool]:
         """The token's principal, and whether it is an operator's."""
         settings = self._settings
         try:
-            header = jwt.get_unverified_header(token)
-            if (algorithm := header.get("alg")) not in _ALGORITHMS:
-                raise jwt.InvalidAlgorithmError("its algorithm is not accepted")
-            if not (
-                keys := [
-                    key for key in await self._keys_named(header.get("kid")) if key.get("alg", algorithm) == algorithm
-                ]
-            ):
-                raise jwt.InvalidKeyError("the issuer has no such key")
+            key = await self._key_for(jwt.get_unverified_header(token))
             claims = jwt.decode(
                 token,
-                jwt.PyJWK(keys[0], algorithm),
-                algorithms=[algorithm],
+                key,
+                algorithms=[key.algorithm_name],
                 audience=settings.audience,
                 issuer=settings.issuer,
                 leeway=_LEEWAY,
@@ -101,9 +97,33 @@ class Issuer:
             )
         except jwt.PyJWTError as error:
             raise BadToken(f"The access token is not valid: {str(error)[:200]}.") from None
-        if not isinstance(name := claims.get(settings.principal_claim), str) or not name:
+        name = claims.get(settings.principal_claim)
+        if not isinstance(name, str) or not name:
             raise BadToken(f"The access token has no {settings.principal_claim} claim to name its caller.")
-        *parents, last = settings.roles_claim.split(".")
-        roles = claims.get(settings.roles_claim, object_at(claims, *parents).get(last))
-        roles = roles.split() if isinstance(roles, str) else roles if isinstance(roles, list) else []
-        return f"oauth:{name}", settings.operator_role is not None and settings.operator_role in roles
+        role = settings.operator_role
+        return f"oauth:{name}", role is not None and role in _roles(claims, settings.roles_claim)
+
+    async def _key_for(self, header: JsonObject) -> jwt.PyJWK:
+        key_id, algorithm = header.get("kid"), header.get("alg")
+        if algorithm not in _ALGORITHMS:
+            raise jwt.InvalidAlgorithmError("its algorithm is not accepted")
+        # An unknown id may mean that the issuer has rotated its keys.
+        if not self._keys_named(key_id) or time.monotonic() - self._fetched_at > _KEYS_FRESH:
+            await self._refresh_keys()
+        for key in self._keys_named(key_id):
+            if key.get("alg", algorithm) == algorithm:
+                return jwt.PyJWK(key, algorithm)
+        raise jwt.InvalidKeyError("the issuer has no such key")
+
+    def _keys_named(self, key_id: Any) -> list[JsonObject]:
+        return [key for key in self._keys or [] if key_id in (None, key.get("kid"))]
+
+    async def _refresh_keys(self) -> None:
+        async with self._fetching:
+            if time.monotonic() - self._tried_at > _REFETCH_AT_MOST_EVERY:
+                with suppress(*_FETCH_ERRORS):
+                    self._keys = await anyio.to_thread.run_sync(_fetch_signing_keys, self._settings)
+                    self._fetched_at = time.monotonic()
+                self._tried_at = time.monotonic()
+        if self._keys is None:
+            raise DurableError(f"The keys of the issuer {self._settings.issuer} cannot be fetched. Try again shortly.")

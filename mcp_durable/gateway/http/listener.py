@@ -1,17 +1,21 @@
-"""Listening for HTTP."""
+"""Listening for HTTP, with uvicorn. Signals, and what is served, are left to the caller."""
 
-import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+import anyio
 import uvicorn
+from starlette.types import ASGIApp
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.gateway.http.responses import App
+from mcp_durable.gateway.http.sockets import ClientSocket
+from mcp_durable.platform.tasks import owned_tasks
+
+_MOST_UNSENT = 16 * 1024
 
 
-class _Server(uvicorn.Server):
+class _Uvicorn(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the worker drains first, and keeps listening meanwhile
@@ -25,6 +29,8 @@ def bind(host: str, port: int) -> socket.socket:
         raise DurableError(
             f"Cannot listen on {host}:{port}: {error.strerror or error}.", code="cannot_listen"
         ) from None
+    # Otherwise the kernel takes megabytes for a client that is not reading, and an answer among them looks written.
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
     # asyncio turns Nagle's algorithm off only on sockets that say they are TCP.
     return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, made.detach())
 
@@ -35,9 +41,11 @@ def url_of(listening: socket.socket) -> str:
 
 
 @asynccontextmanager
-async def serving(app: App, listening: socket.socket) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]:
+    """Serve while the block runs. When it ends, responses under way get a second more and are then cancelled."""
     config = uvicorn.Config(
         app,
+        http=ClientSocket,
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -48,10 +56,15 @@ async def serving(app: App, listening: socket.socket) -> AsyncIterator[None]:
         timeout_keep_alive=120,
         timeout_graceful_shutdown=1,
     )
-    server = _Server(config)
-    task = asyncio.create_task(server.serve([listening]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await task
+    server = _Uvicorn(config)
+
+    async def serve() -> None:
+        with anyio.CancelScope(shield=True):  # only uvicorn's own shutdown ends the tasks of its requests
+            await server.serve([listening])
+
+    async with owned_tasks() as tasks:
+        tasks.start_soon(serve)
+        try:
+            yield
+        finally:
+            server.should_exit = True

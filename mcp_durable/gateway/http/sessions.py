@@ -1,42 +1,65 @@
-"""Legacy HTTP clients' sessions. They live in one worker's memory; their calls do not."""
+"""The sessions of HTTP clients from before 2026.
+
+A session holds a client's connection to the gateway between its requests, and its stream for what belongs to no
+request. It lives in one worker's memory; its calls do not. Only the caller that opened a session can find it.
+"""
 
 import secrets
 import time
-from collections import deque
+from itertools import islice
+from typing import Any
 
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
 from mcp_durable.engine.callers import Caller
-from mcp_durable.gateway.http.responses import HttpError, HttpOutlet
+from mcp_durable.gateway.backlog import Backlog, frame_of
+from mcp_durable.gateway.http.replies import HttpReply, event
+from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.gateway.server import Gateway
 
 _IDLE = DAY
 _MOST = 10_000
-_KEPT_FOR_THE_STREAM = 100
+_SWEPT_AT_ONCE = 8
+_BYTES_KEPT_FOR_THE_STREAM = 32 * 1024
 
 
 class Session:
+    """On the 2024-11-05 transport it is also the `Outlet` of every request, since they share its stream."""
+
     def __init__(self, gateway: Gateway, caller: Caller) -> None:
         self.id = secrets.token_urlsafe(24)
         self.used_at = time.monotonic()
-        self.stream: HttpOutlet | None = None
-        self._unsent: deque[JsonObject] = deque(maxlen=_KEPT_FOR_THE_STREAM)
+        self.stream: HttpReply | None = None
+        self._unsent = Backlog(_BYTES_KEPT_FOR_THE_STREAM)
         self.connection = gateway.connect(caller, self.emit, "tcp")
 
+    @property
+    def idle(self) -> bool:
+        return time.monotonic() - self.used_at > _IDLE and not self.stream and not self.connection.requests
+
     def emit(self, message: JsonObject) -> bool:
-        """What belongs to no request goes on the GET stream, which a client opens a moment after its handshake."""
-        if not (self.stream and self.stream.emit(message)):
-            self._unsent.append(message)
+        """With no stream it is kept for the next, which a client opens a moment after its handshake."""
+        frame = frame_of(message, event(message))
+        if not (self.stream and self.stream.push(frame)):
+            self._unsent.add(frame)
         return True
 
-    async def finish(self, response: JsonObject | None, status: int | None = None) -> bool:
-        """On the 2024-11-05 transport, responses go on that stream too."""
-        return response is not None and self.stream is not None and self.stream.emit(response)
+    async def finish(self, response: Any, status: int | None = None) -> bool:
+        if response is None or self.stream is None:
+            return False
+        return await self.stream.answer(response)
 
-    def attach(self, stream: HttpOutlet) -> None:
+    def attach(self, stream: HttpReply) -> None:
+        """It takes the place of any earlier stream."""
+        if self.stream:
+            self.stream.end()
         self.stream = stream
         while self._unsent:
-            stream.emit(self._unsent.popleft())
+            stream.push(self._unsent.take())
+
+    def detach(self, stream: HttpReply) -> None:
+        if self.stream is stream:
+            self.stream = None
 
 
 class Sessions:
@@ -44,11 +67,10 @@ class Sessions:
         self._gateway = gateway
         self._sessions: dict[str, Session] = {}  # the longest unused first
 
-    async def open(self, caller: Caller) -> Session:
-        for oldest in list(self._sessions.values())[:8]:
-            idle = time.monotonic() - oldest.used_at > _IDLE and not oldest.stream and not oldest.connection.requests
-            if idle or len(self._sessions) >= _MOST:
-                await self.end(oldest, "its session expired")
+    def open(self, caller: Caller) -> Session:
+        for oldest in list(islice(self._sessions.values(), _SWEPT_AT_ONCE)):
+            if oldest.idle or len(self._sessions) >= _MOST:
+                self.end(oldest, "its session expired")
         session = Session(self._gateway, caller)
         self._sessions[session.id] = session
         return session
@@ -64,12 +86,12 @@ class Sessions:
         self._sessions[session_id] = self._sessions.pop(session_id)
         return session
 
-    async def end(self, session: Session, reason: str) -> None:
+    def end(self, session: Session, reason: str) -> None:
         if self._sessions.pop(session.id, None):
             self._gateway.disconnect(session.connection, reason)
             if session.stream:
-                await session.stream.finish(None)
+                session.stream.end()
 
-    async def end_all(self, reason: str) -> None:
+    def end_all(self, reason: str) -> None:
         for session in list(self._sessions.values()):
-            await self.end(session, reason)
+            self.end(session, reason)

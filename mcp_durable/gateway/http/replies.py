@@ -1,0 +1,160 @@
+"""The HTTP response that carries a request's messages: one JSON body, or a stream of events if there is more to say.
+
+The gateway adds messages from any task. Only the task that serves the HTTP request writes them, so a reply starts no
+task of its own. An answer is reported as written only once its last byte has left this process on an open connection.
+Whether that makes it delivered is left to the gateway.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from starlette.types import Send
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
+from mcp_durable.gateway.http.sockets import ClientSocket
+from mcp_durable.wire import messages
+
+KEEP_ALIVE = Frame(b":\n\n", "keep-alive")
+_KEEP_ALIVE_EVERY = 10.0
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+_MALFORMED_STATUS = {messages.PARSE_ERROR: 400, messages.INVALID_REQUEST: 400}
+_MODERN_STATUS = _MALFORMED_STATUS | {
+    messages.METHOD_NOT_FOUND: 404,
+    messages.INVALID_PARAMS: 400,
+    messages.HEADER_MISMATCH: 400,
+    messages.MISSING_CAPABILITY: 400,
+    messages.UNSUPPORTED_VERSION: 400,
+}
+
+
+def event(message: Any) -> bytes:
+    return b"event: message\ndata: " + jsontext.encode(message) + b"\n\n"
+
+
+def _status_of(response: Any, *, modern: bool) -> int:
+    """Before 2026 an error is sent as 200, unless it answers no request."""
+    code = object_at(response, "error").get("code")
+    if not isinstance(code, int):
+        return 200
+    if modern:
+        return _MODERN_STATUS.get(code, 200)
+    if response.get("id") is None:
+        return _MALFORMED_STATUS.get(code, 200)
+    return 200
+
+
+class HttpReply:
+    """The `Outlet` of one POST, or a session's own stream. Without `streams`, the client takes only JSON."""
+
+    def __init__(
+        self,
+        socket: ClientSocket,
+        *,
+        modern: bool = False,
+        headers: Iterable[tuple[bytes, bytes]] = (),
+        streams: bool = True,
+    ) -> None:
+        self._socket = socket
+        self._modern = modern
+        self._streams = streams
+        self._status = 200
+        self._headers = list(headers)
+        self._backlog = Backlog()
+        self._is_stream = False
+        self._ended = False
+        self._timer: asyncio.TimerHandle | None = None
+        self.cut_short = True
+        """Until its last message has been written."""
+
+    def push(self, frame: Frame) -> bool:
+        """Add an event. False when none can be sent."""
+        if self._ended or not self._streams or self._socket.closed:
+            return False
+        self._begin_stream()
+        self._backlog.add(frame)
+        self._socket.wake()
+        return True
+
+    def emit(self, message: JsonObject) -> bool:
+        return self.push(frame_of(message, event(message)))
+
+    async def answer(self, response: Any) -> bool:
+        """Send a response on a stream that stays open, and say whether it was written."""
+        written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        return self.push(Frame(event(response), written=written)) and await written
+
+    async def finish(self, response: Any, status: int | None = None) -> bool:
+        if self._ended or response is None:
+            self.end()
+            return False
+        if self._is_stream:
+            data = event(response)
+        else:
+            data = jsontext.encode(response)
+            self._begin_json(len(data), status or _status_of(response, modern=self._modern))
+        self._ended = True
+        self._socket.wake()
+        return await self._backlog.add_answer(data)
+
+    def end(self) -> None:
+        """End it with no response, after the events that wait."""
+        if not self._ended:
+            self._begin_stream()
+            self._backlog.add(KEEP_ALIVE)
+            self._ended = True
+            self._socket.wake()
+
+    def _begin_stream(self) -> None:
+        if not self._is_stream:
+            self._is_stream = True
+            self._headers += _STREAM
+
+    def _begin_json(self, size: int, status: int) -> None:
+        self._status = status
+        self._headers += [(b"content-type", b"application/json"), (b"content-length", b"%d" % size)]
+        if status == 401:
+            self._headers.append((b"www-authenticate", b'Bearer error="invalid_token"'))
+
+    def _keep_alive_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE_EVERY, self._keep_alive)
+
+    def _keep_alive(self) -> None:
+        """Clients and proxies give up on a response that is silent for long."""
+        if self.push(KEEP_ALIVE):
+            self._keep_alive_later()
+
+    async def write(self, send: Send) -> None:
+        """Write messages as they come, until the last one is out or the connection closes."""
+        self._keep_alive_later()
+        try:
+            if await self._has_more():
+                await send({"type": "http.response.start", "status": self._status, "headers": self._headers})
+            while await self._has_more():
+                await self._write_frame(self._backlog.take(), send)
+            if self._socket.closed:
+                await self._socket.wait_closed()  # until then, uvicorn takes an unfinished response for our fault
+            else:
+                await send({"type": "http.response.body"})
+        finally:
+            self._ended = True
+            self._backlog.discard()
+            if self._timer:
+                self._timer.cancel()
+
+    async def _has_more(self) -> bool:
+        while not (self._backlog or self._ended or self._socket.closed):
+            await self._socket.sleep()
+        return bool(self._backlog) and not self._socket.closed
+
+    async def _write_frame(self, frame: Frame, send: Send) -> None:
+        try:
+            await send({"type": "http.response.body", "body": frame.data, "more_body": True})
+            if frame.written and not await self._socket.flush():
+                return
+            frame.report(True)
+            self.cut_short = bool(self._backlog) or not self._ended
+        finally:
+            frame.report(False)  # unless it was just reported

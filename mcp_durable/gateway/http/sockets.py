@@ -1,0 +1,71 @@
+"""A client's TCP connection, for what ASGI does not say about it.
+
+ASGI's `send` returns alike when it wrote the bytes, buffered them, or dropped them for a client that has left. To tell
+these apart we extend uvicorn's protocol, which still does all of the HTTP.
+"""
+
+import asyncio
+from typing import Any
+
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+
+class ClientSocket(HttpToolsProtocol):
+    def __init__(self, *, app_state: dict[str, Any], **arguments: Any) -> None:
+        super().__init__(app_state={**app_state, "socket": self}, **arguments)
+        self._woken = asyncio.Event()
+        self._lost = asyncio.Event()
+        self._flushed: asyncio.Future[bool] | None = None
+
+    @staticmethod
+    def of(scope: Scope) -> "ClientSocket":
+        socket: ClientSocket = scope["state"]["socket"]
+        return socket
+
+    @property
+    def closed(self) -> bool:
+        return self.transport.is_closing()
+
+    async def sleep(self) -> None:
+        """Wait for `wake`, or for the connection to close. Only the response that is under way may wait."""
+        self.flow.resume_reading()  # uvicorn stops reading after a large body, and would miss the close
+        self._woken.clear()
+        await self._woken.wait()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def wait_closed(self) -> None:
+        await self._lost.wait()
+
+    async def flush(self) -> bool:
+        """Wait until all that was sent has left this process. False if the connection closed first."""
+        if self.closed:
+            return False
+        if not self.transport.get_write_buffer_size():
+            return True
+        self._flushed = self.loop.create_future()
+        self.transport.set_write_buffer_limits(0)  # so `resume_writing` is called once the buffer is empty
+        return await self._flushed
+
+    def _end_flush(self, written: bool) -> None:
+        flushed, self._flushed = self._flushed, None
+        if flushed and not flushed.done():
+            flushed.set_result(written)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._flushed and not self.closed:
+            self.transport.set_write_buffer_limits()
+            self._end_flush(True)
+
+    def eof_received(self) -> None:
+        if self.transport.get_write_buffer_size():
+            self.transport.abort()  # a plain close would wait for a client that has left to read the rest
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._end_flush(False)
+        self._lost.set()
+        self.wake()
