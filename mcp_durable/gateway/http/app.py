@@ -24,6 +24,7 @@ from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_REQUEST, Limits, R
 Endpoint = Callable[[Request, Mapping[str, str], Caller], Awaitable[ASGIApp]]
 
 _PROBES = ("/healthz", "/readyz")
+_METADATA = "/.well-known/oauth-protected-resource"
 _MCP_PATHS = ("/mcp", "/sse", "/messages")
 
 
@@ -56,15 +57,15 @@ class HttpApp:
         self._console = console
         self.sessions = Sessions(gateway)
         endpoints = Endpoints(gateway, self.sessions, access, limits)
+        self._post = self._identified(endpoints.post)
         routes = [
-            _route("/mcp", self._identified(endpoints.post), "POST"),
             _route("/mcp", self._identified(endpoints.listen), "GET"),
             _route("/mcp", self._identified(endpoints.end_session), "DELETE"),
             _route("/sse", self._identified(endpoints.open_sse), "GET"),
             _route("/messages", self._identified(endpoints.post_sse), "POST"),
             _route("/healthz", self._health),
             _route("/readyz", self._readiness),
-            _route("/.well-known/oauth-protected-resource" + "{resource:path}", self._resource_metadata),
+            _route(_METADATA + "{resource:path}", self._resource_metadata),
             _route("/{path:path}", self._no_route),
         ]
         self._router = Router(routes, redirect_slashes=False)
@@ -86,7 +87,10 @@ class HttpApp:
         headers = scope["state"]["headers"] = _headers_of(scope)
         if path not in _PROBES:  # a balancer's probes come by any name, and learn nothing else
             self._access.check_site(headers)
-        if self._console and (path == "/console" or path.startswith("/console/")):
+        if path == "/mcp" and scope["method"] == "POST":  # every call comes this way, and the router would add 5%
+            response = await self._post(Request(scope, receive))
+            await response(scope, receive, send)
+        elif self._console and (path == "/console" or path.startswith("/console/")):
             await self._console(scope, receive, send)
         else:
             scope["path"] = path or "/"  # not every client follows a redirect from /mcp/
