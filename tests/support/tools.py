@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PINS = Path(__file__).resolve().with_name("pins")
-TOOLS = PINS.parents[2] / ".tools"
+TOOLS = (PINS.parents[2] / ".tools").resolve()  # checkouts may share it through a link
 
 NODE_SCRIPTS = {
     "everything": "@modelcontextprotocol/server-everything/dist/index.js",
