@@ -28,6 +28,7 @@ VARIABLES = {
     "MCP_DURABLE_CONFIG": "The default of `--config`. Separate several files with `:`",
     "MCP_DURABLE_ENVELOPE": "An envelope token. `serve`, and the commands on calls and envelopes, act under it",
     "MCP_DURABLE_NO_DETACH": "When set, a stdio worker runs in place, and so dies with its editor's kill",
+    "MCP_DURABLE_PROCESS": "Set for local upstreams by the proxy, so that it can find a process that outlives one",
     "MCP_DURABLE_ANCESTORS": "Set for upstreams by the proxy, so that a catalog that lists the proxy does not recurse",
     "MCP_DURABLE_HEADER_*": "Written by `install`, to carry a wrapped server's header values outside its command line",
     "MCP_DURABLE_CRASH_AT": "For tests: the process kills itself at this named point",

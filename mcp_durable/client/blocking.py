@@ -1,15 +1,33 @@
-"""The client for code with no event loop."""
+"""The client for code with no event loop.
 
-import asyncio
+It runs an `AsyncClient` on a thread, and adds nothing to what that does. Each method's work is a task of one anyio
+portal, and none outlives `close`.
+"""
+
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from datetime import datetime
 from typing import Any, Self, TypeVar
+
+import anyio
+from anyio.from_thread import BlockingPortal
 
 from mcp_durable.client.calling import AsyncClient, StrPath, Verdict
 from mcp_durable.client.outcomes import NotSent, Result
 
 T = TypeVar("T")
+
+_TIME_TO_FINISH = 2.0
+"""A request that is under way at a close gets this long to say how its call stands."""
+
+
+async def _serve(opened: Future[BlockingPortal]) -> None:
+    with anyio.CancelScope() as scope:
+        async with BlockingPortal() as portal:
+            opened.set_result(portal)
+            await portal.sleep_until_stopped()
+            scope.deadline = anyio.current_time() + _TIME_TO_FINISH
 
 
 class Client:
@@ -28,9 +46,11 @@ class Client:
         self._client = AsyncClient(
             url, token=token, config=config, home=home, workspace=workspace, reconnect_for=reconnect_for
         )
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="mcp-durable-client", daemon=True)
+        # A daemon, so that a client that is never closed does not keep its program from ending.
+        opened: Future[BlockingPortal] = Future()
+        self._thread = threading.Thread(target=anyio.run, args=(_serve, opened), name="mcp-durable-client", daemon=True)
         self._thread.start()
+        self._portal = opened.result()
         self._lock = threading.Lock()
         self._closed = False
 
@@ -40,24 +60,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         with self._lock:
             if self._closed:
-                work.close()
                 raise NotSent("The client is closed.")
-            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            future = self._portal.start_task_soon(work)
         try:
             return future.result()
         finally:
             future.cancel()  # on Ctrl-C: stop waiting, and leave the call running
-
-    async def _wind_down(self) -> None:
-        await self._client.close()
-        if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            for task in (await asyncio.wait(others, timeout=2))[1]:
-                task.cancel()
-            await asyncio.wait(others)
-        await self._loop.shutdown_asyncgens()
 
     def close(self) -> None:
         """Calls that have not ended go on."""
@@ -65,10 +76,9 @@ class Client:
             if self._closed:
                 return
             self._closed = True
-        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._portal.call(self._client.close)
+        self._portal.call(self._portal.stop)
         self._thread.join()
-        self._loop.close()
 
     def call(
         self,
@@ -79,7 +89,7 @@ class Client:
         timeout: float | None = None,
     ) -> Result:
         """See `AsyncClient.call`."""
-        return self._run(self._client.call(tool, arguments, key=key, timeout=timeout))
+        return self._run(lambda: self._client.call(tool, arguments, key=key, timeout=timeout))
 
     def start(
         self,
@@ -90,16 +100,16 @@ class Client:
         not_before: datetime | None = None,
     ) -> str:
         """See `AsyncClient.start`."""
-        return self._run(self._client.start(tool, arguments, key=key, not_before=not_before))
+        return self._run(lambda: self._client.start(tool, arguments, key=key, not_before=not_before))
 
     def wait(self, call_id: str, *, timeout: float | None = None) -> Result:
         """See `AsyncClient.wait`."""
-        return self._run(self._client.wait(call_id, timeout=timeout))
+        return self._run(lambda: self._client.wait(call_id, timeout=timeout))
 
     def cancel(self, call_id: str) -> None:
         """See `AsyncClient.cancel`."""
-        self._run(self._client.cancel(call_id))
+        self._run(lambda: self._client.cancel(call_id))
 
     def resolve(self, call_id: str, outcome: Verdict, evidence: str) -> None:
         """See `AsyncClient.resolve`."""
-        self._run(self._client.resolve(call_id, outcome, evidence))
+        self._run(lambda: self._client.resolve(call_id, outcome, evidence))

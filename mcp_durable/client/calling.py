@@ -43,7 +43,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 @dataclass
-class _Known:
+class _CallState:
     """What is known so far of one call."""
 
     key: str | None = None
@@ -52,7 +52,7 @@ class _Known:
     in_doubt: bool = False
     """A request was lost that the proxy may have taken."""
 
-    def hear(self, params: JsonObject) -> None:
+    def note_progress(self, params: JsonObject) -> None:
         if stamp := stamp_of(params):
             self.call_id, self.replayed = stamp["id"], stamp["replayed"]
 
@@ -63,6 +63,14 @@ class _Known:
         return failure(
             Unavailable, f"The call may have been sent, and cannot be asked about now. {message}", self.call_id
         )
+
+
+def _serve_options(config: StrPath | Sequence[StrPath], home: StrPath | None) -> list[str]:
+    configs = [config] if isinstance(config, str | os.PathLike) else config
+    paths = [("config", each) for each in configs]
+    if home:
+        paths.append(("home", home))
+    return [f"--{name}={os.path.abspath(os.path.expanduser(path))}" for name, path in paths]
 
 
 class AsyncClient:
@@ -85,11 +93,10 @@ class AsyncClient:
     ) -> None:
         self._link: ProxyLink
         if url is None:
-            configs = [config] if isinstance(config, str | os.PathLike) else config
-            paths = [*(("config", each) for each in configs), *([("home", home)] if home else [])]
-            options = [f"--{name}={os.path.abspath(os.path.expanduser(path))}" for name, path in paths]
-            env = {**os.environ, **({} if token is None else {"MCP_DURABLE_ENVELOPE": token})}
-            self._link = StdioLink(options, os.path.abspath(workspace or "."), env)
+            env = dict(os.environ)
+            if token is not None:
+                env["MCP_DURABLE_ENVELOPE"] = token
+            self._link = StdioLink(_serve_options(config, home), os.path.abspath(workspace or "."), env)
         elif config or home or workspace:
             raise ValueError("config, home and workspace are for a proxy that the client starts, and not for a url.")
         else:
@@ -124,8 +131,8 @@ class AsyncClient:
         Every call with one `key` is one call. Without a key a random one is used, which covers this call's own
         reconnections and not a restart of your program.
         """
-        known = _Known(uuid.uuid4().hex if key is None else key)
-        async with _attending(known, timeout):
+        known = _CallState(uuid.uuid4().hex if key is None else key)
+        async with _bounded_wait(known, timeout):
             result = await self._submit(known, tool, arguments, {})
             stamp = stamp_of(result)
             if not known.call_id:
@@ -143,28 +150,28 @@ class AsyncClient:
         not_before: datetime | None = None,
     ) -> str:
         """Start a call in the background, now or at a later time, and return its id once it is recorded."""
-        known = _Known(uuid.uuid4().hex if key is None else key)
-        wishes = {meta.BACKGROUND: True, meta.NOT_BEFORE: not_before and not_before.astimezone().isoformat()}
-        async with _attending(known, None):
-            await self._submit(known, tool, arguments, wishes)
+        known = _CallState(uuid.uuid4().hex if key is None else key)
+        options = {meta.BACKGROUND: True, meta.NOT_BEFORE: not_before and not_before.astimezone().isoformat()}
+        async with _bounded_wait(known, None):
+            await self._submit(known, tool, arguments, options)
             if not known.call_id:
                 raise failure(Unavailable, "The proxy could not record the call.")
             return known.call_id
 
     async def wait(self, call_id: str, *, timeout: float | None = None) -> Result:
         """Wait for a call to end, from any process, with the result or the error that `call` would give."""
-        known = _Known(call_id=call_id)
-        async with _attending(known, timeout):
+        known = _CallState(call_id=call_id)
+        async with _bounded_wait(known, timeout):
             return await self._follow(known)
 
     async def cancel(self, call_id: str) -> None:
         """Cancel a call, unless it has ended. `wait` then says what came of it."""
-        await self._task(_Known(call_id=call_id), "tasks/cancel")
+        await self._task(_CallState(call_id=call_id), "tasks/cancel")
 
     async def resolve(self, call_id: str, outcome: Verdict, evidence: str) -> None:
         """Settle a call whose outcome is unknown. After `run_again`, `wait` follows the new call."""
         arguments = {"call_id": call_id, "outcome": outcome, "evidence": evidence}
-        known = _Known(in_doubt=True)
+        known = _CallState(in_doubt=True)
         params = {"name": "durable_resolve", "arguments": arguments, "_meta": {meta.BACKGROUND: True}}
         response = await self._ask(known, "tools/call", params)
         result = object_at(response, "result")
@@ -172,13 +179,13 @@ class AsyncClient:
             raise failure(CallError, object_at(response, "error").get("message") or Result(result, None).text, call_id)
 
     async def _submit(
-        self, known: _Known, tool: str, arguments: Mapping[str, Any] | None, wishes: JsonObject
+        self, known: _CallState, tool: str, arguments: Mapping[str, Any] | None, options: JsonObject
     ) -> JsonObject:
         """The first result, once the call is accepted. It is empty where the call must be asked about by its id."""
         params = {
             "name": tool,
             "arguments": dict(arguments or {}),
-            "_meta": {meta.IDEMPOTENCY_KEY: known.key, **wishes},
+            "_meta": {meta.IDEMPOTENCY_KEY: known.key, **options},
         }
         response = await self._ask(known, "tools/call", params)
         result = object_at(response, "result")
@@ -190,17 +197,17 @@ class AsyncClient:
             raise known.refusal(object_at(response, "error").get("message") or Result(result, None).text)
         return result
 
-    async def _follow(self, known: _Known) -> Result:
+    async def _follow(self, known: _CallState) -> Result:
         """As a task, since the control tools may not be listed."""
-        pause = _SHORTEST_PAUSE
+        polls = 0
         while True:
             task = await self._task(known, "tasks/get")
             stamp = stamp_of(task)
             if successor := stamp.get("successor"):
                 known.call_id = successor
             elif task["status"] == "working":
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.3, _LONGEST_PAUSE)
+                await asyncio.sleep(backoff(polls // 3, _SHORTEST_PAUSE, _LONGEST_PAUSE))
+                polls += 1
             elif task["status"] == "input_required":
                 why = (
                     f"Call {known.call_id} is held for input that this client cannot give. Cancel it, or let it expire."
@@ -216,13 +223,13 @@ class AsyncClient:
             else:
                 return conclude(object_at(task, "result"), stamp, replayed=known.replayed)
 
-    async def _task(self, known: _Known, method: str) -> JsonObject:
+    async def _task(self, known: _CallState, method: str) -> JsonObject:
         response = await self._ask(known, method, {"taskId": known.call_id})
         if error := object_at(response, "error"):
             raise failure(CallError, error["message"], known.call_id)
         return object_at(response, "result")
 
-    async def _ask(self, known: _Known, method: str, params: JsonObject) -> JsonObject:
+    async def _ask(self, known: _CallState, method: str, params: JsonObject) -> JsonObject:
         """The response, across reconnections. It is empty if a `tools/call` was lost after its call was named."""
         of_task = method != "tools/call"
         give_up, tries = None, 0
@@ -238,12 +245,13 @@ class AsyncClient:
             }
             try:
                 response = await self._link.exchange(
-                    messages.request(number, method, {**params, "_meta": given}), known.hear
+                    messages.request(number, method, {**params, "_meta": given}), known.note_progress
                 )
                 if of_task and (error := object_at(response, "error")).get("code") == messages.INTERNAL_ERROR:
                     raise Dropped(error["message"], maybe_taken=True)  # such as a journal that is briefly away
                 return response
             except Refused as refusal:
+                known.in_doubt |= refusal.maybe_taken
                 raise known.refusal(str(refusal)) from None
             except Dropped as loss:
                 known.in_doubt |= loss.maybe_taken
@@ -258,7 +266,7 @@ class AsyncClient:
 
 
 @asynccontextmanager
-async def _attending(known: _Known, timeout: float | None) -> AsyncIterator[None]:
+async def _bounded_wait(known: _CallState, timeout: float | None) -> AsyncIterator[None]:
     """Bound the wait, and put the key on whatever error comes of it."""
     try:
         async with asyncio.timeout(timeout):
@@ -267,9 +275,10 @@ async def _attending(known: _Known, timeout: float | None) -> AsyncIterator[None
         error.key = known.key
         raise
     except TimeoutError:
-        stands = (
-            f"Call {known.call_id} has not ended after {timeout:g}s. It goes on: wait for it"
-            if known.call_id
-            else f"The proxy has not answered after {timeout:g}s. The call may be running: call again with the same key"
-        )
-        raise failure(StillRunning, f"{stands}.", known.call_id, key=known.key) from None
+        if known.call_id:
+            why = f"Call {known.call_id} has not ended after {timeout:g}s. It goes on: wait for it."
+        else:
+            why = (
+                f"The proxy has not answered after {timeout:g}s. The call may be running: call again with the same key."
+            )
+        raise failure(StillRunning, why, known.call_id, key=known.key) from None

@@ -1,14 +1,17 @@
-"""A proxy at a URL. Any replica can answer any request."""
+"""A proxy at a URL. Any replica can answer any request.
+
+It knows what a status or a broken connection says of a request, and leaves trying again to the caller.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 import httpx2
 
-from mcp_durable.client.link import LIMITS, Dropped, Hear, Refused
+from mcp_durable.client.link import LIMITS, Dropped, OnProgress, Refused
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream import http_client
+from mcp_durable.upstream import http_client, statuses
 from mcp_durable.wire import headers, messages, revisions
 from mcp_durable.wire.events import EventReader
 
@@ -17,23 +20,16 @@ _SILENCE = 45.0
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
-def _message(data: bytes) -> JsonObject:
-    try:
-        return object_at(jsontext.loads(data))
-    except ValueError:
-        return {}
-
-
 async def _messages(response: httpx2.Response) -> AsyncIterator[JsonObject]:
     if not http_client.is_stream(response):
-        yield _message(await response.aread())
+        yield messages.object_in(await response.aread())
         return
     events: list[bytes] = []
     reader = EventReader(LIMITS, lambda kind, data: events.append(data), lambda size, head, tail: None)
     async for chunk in response.aiter_bytes():
         reader.feed(chunk)
         while events:
-            yield _message(events.pop(0))
+            yield messages.object_in(events.pop(0))
 
 
 class HttpLink:
@@ -45,27 +41,28 @@ class HttpLink:
         self._url = url
         self._http = http_client.new_client(url)
         self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
-        self._http.headers.update({"Authorization": f"Bearer {token}"} if token is not None else {})
+        if token is not None:
+            self._http.headers["Authorization"] = f"Bearer {token}"
         self._schemas: dict[object, JsonObject] = {}
 
-    async def exchange(self, request: JsonObject, hear: Hear) -> JsonObject:
+    async def exchange(self, request: JsonObject, on_progress: OnProgress) -> JsonObject:
         told: list[JsonObject] = []
 
         def note(params: JsonObject) -> None:
             told.append(params)
-            hear(params)
+            on_progress(params)
 
         response = await self._post(request, note)
         if not told and object_at(response, "error").get("code") == messages.HEADER_MISMATCH:
             # Nothing was sent: the tool wants some arguments in headers too, and only its schema says which.
             own = {name: each for name, each in request["params"]["_meta"].items() if name != "progressToken"}
-            listing = await self._post(messages.request(request["id"], "tools/list", {"_meta": own}), hear)
+            listing = await self._post(messages.request(request["id"], "tools/list", {"_meta": own}), on_progress)
             tools = object_at(listing, "result").get("tools", [])
             self._schemas = {tool["name"]: object_at(tool, "inputSchema") for tool in tools}
-            response = await self._post(request, hear)
+            response = await self._post(request, on_progress)
         return response
 
-    async def _post(self, request: JsonObject, hear: Hear) -> JsonObject:
+    async def _post(self, request: JsonObject, on_progress: OnProgress) -> JsonObject:
         sent = {
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
@@ -80,7 +77,7 @@ class HttpLink:
             ):
                 async for message in received:
                     if message.get("method") == "notifications/progress":
-                        hear(object_at(message, "params"))
+                        on_progress(object_at(message, "params"))
                     elif "method" not in message and message.get("id") == request["id"]:
                         return message
                     said = object_at(message, "error").get("message", "")
@@ -91,9 +88,10 @@ class HttpLink:
         if response.is_success:
             raise Dropped("The proxy's response ended with no answer in it.", maybe_taken=True)
         why = f"The proxy answered with HTTP {status}. {said}".strip()
+        maybe_taken = not statuses.proves_not_taken(status)
         if status >= 500 or status in (408, 429):
-            raise Dropped(why, maybe_taken=status != 429)
-        raise Refused(why)
+            raise Dropped(why, maybe_taken=maybe_taken)
+        raise Refused(why, maybe_taken=maybe_taken)
 
     async def close(self) -> None:
         await self._http.aclose()

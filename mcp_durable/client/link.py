@@ -9,24 +9,28 @@ from mcp_durable.wire.messages import Limits
 LIMITS = Limits(size=2**40)
 """The proxy has already held each answer to its own limit."""
 
-Hear = Callable[[JsonObject], None]
+OnProgress = Callable[[JsonObject], None]
 
 
-class Dropped(Exception):
-    """No response will come, and another try may get one."""
+class LinkError(Exception):
+    """No response will come."""
 
-    def __init__(self, message: str, *, maybe_taken: bool) -> None:
+    def __init__(self, message: str, *, maybe_taken: bool = False) -> None:
         super().__init__(message)
         self.maybe_taken = maybe_taken
 
 
-class Refused(Exception):
-    """The request was not taken, and trying again would not help."""
+class Dropped(LinkError):
+    """Another try may get one."""
+
+
+class Refused(LinkError):
+    """Trying again would not help."""
 
 
 class ProxyLink(Protocol):
-    async def exchange(self, request: JsonObject, hear: Hear) -> JsonObject:
-        """The response. `hear` gets the params of its progress notifications. Cancelling leaves the call running."""
+    async def exchange(self, request: JsonObject, on_progress: OnProgress) -> JsonObject:
+        """The response. `on_progress` gets each notification's params. Cancelling leaves the call running."""
         ...
 
     async def close(self) -> None: ...

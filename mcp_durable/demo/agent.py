@@ -1,10 +1,12 @@
-"""The demo's agent: an ordinary MCP client on stdio, which sends no idempotency key."""
+"""The demo's agent: an ordinary MCP client on stdio, which sends no idempotency key.
+
+It reads its server's output only while it waits for an answer, so it needs no task. One scene waits at a time.
+"""
 
 import asyncio
 import itertools
 import os
 import signal
-from typing import NamedTuple
 
 from mcp_durable.core import jsontext, meta
 from mcp_durable.core.errors import Refusal
@@ -12,15 +14,10 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.wire import messages, revisions
 
 
-class Mishap(Refusal):
+class DemoFailed(Refusal):
     """A scene did not turn out as told."""
 
     code = "demo_failed"
-
-
-class Pending(NamedTuple):
-    id: int
-    answer: asyncio.Future[JsonObject]
 
 
 def stamp(result: JsonObject) -> JsonObject:
@@ -34,25 +31,26 @@ class Agent:
         self.process = process
         self._prefix = prefix
         self._numbers = itertools.count(1)
-        self._answers: dict[int, asyncio.Future[JsonObject]] = {}
-        self._reading = asyncio.create_task(self._read())
+        self._answers: dict[object, JsonObject] = {}
 
-    async def _read(self) -> None:
+    async def _answer_to(self, request_id: int) -> JsonObject:
         assert self.process.stdout
-        async for line in self.process.stdout:
+        while request_id not in self._answers:
+            line = await self.process.stdout.readline()
+            if not line:
+                raise DemoFailed(f"the agent's server exited with status {await self.process.wait()}")
             message = jsontext.loads(line)
-            if (answer := self._answers.pop(message.get("id"), None)) and not answer.done():
-                answer.set_result(message)
+            self._answers[message.get("id")] = message
+        return self._answers.pop(request_id)
 
     def _send(self, message: JsonObject) -> None:
         assert self.process.stdin
         self.process.stdin.write(jsontext.encode(message) + b"\n")
 
-    def _request(self, method: str, params: JsonObject) -> Pending:
-        pending = Pending(next(self._numbers), asyncio.get_running_loop().create_future())
-        self._answers[pending.id] = pending.answer
-        self._send(messages.request(pending.id, method, params))
-        return pending
+    def _request(self, method: str, params: JsonObject) -> int:
+        request_id = next(self._numbers)
+        self._send(messages.request(request_id, method, params))
+        return request_id
 
     async def greet(self) -> None:
         hello = {"protocolVersion": revisions.LEGACY[0], "capabilities": {}}
@@ -60,18 +58,15 @@ class Agent:
         self._send(messages.notification("notifications/initialized"))
         await self.result(self._request("tools/list", {}))
 
-    def begin(self, tool: str, arguments: JsonObject, extra: JsonObject | None = None) -> Pending:
+    def begin(self, tool: str, arguments: JsonObject, extra: JsonObject | None = None) -> int:
         return self._request("tools/call", {"name": self._prefix + tool, "arguments": arguments, "_meta": extra or {}})
 
-    async def result(self, pending: Pending) -> JsonObject:
+    async def result(self, request_id: int) -> JsonObject:
         """After a hand-off it does as it is told, and waits."""
-        either: list[asyncio.Future[JsonObject] | asyncio.Task[None]] = [pending.answer, self._reading]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not pending.answer.done():
-            raise Mishap(f"the agent's server exited with status {await self.process.wait()}")
-        if error := pending.answer.result().get("error"):
-            raise Mishap(f"the agent got an error: {error['message']}")
-        result: JsonObject = pending.answer.result()["result"]
+        answer = await self._answer_to(request_id)
+        if error := answer.get("error"):
+            raise DemoFailed(f"the agent got an error: {error['message']}")
+        result: JsonObject = answer["result"]
         if stamp(result).get("state") in ("held", "running"):
             wait = {"name": "durable_wait", "arguments": {"call_id": stamp(result)["id"]}}
             return await self.result(self._request("tools/call", wait))
@@ -80,10 +75,10 @@ class Agent:
     async def call(self, tool: str, arguments: JsonObject, extra: JsonObject | None = None) -> JsonObject:
         return await self.result(self.begin(tool, arguments, extra))
 
-    def time_out(self, pending: Pending) -> None:
+    def time_out(self, request_id: int) -> None:
         """In the words of the TypeScript SDK's client."""
         reason = "McpError: MCP error -32001: Request timed out"
-        self._send(messages.notification("notifications/cancelled", {"requestId": pending.id, "reason": reason}))
+        self._send(messages.notification("notifications/cancelled", {"requestId": request_id, "reason": reason}))
 
     async def kill(self) -> None:
         """As an editor does when it is closed: the whole process group, with no warning."""

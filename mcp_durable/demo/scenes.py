@@ -7,7 +7,7 @@ from mcp_durable.core import jsontext, meta
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted
 from mcp_durable.demo import waterfall
-from mcp_durable.demo.agent import Agent, Mishap, stamp
+from mcp_durable.demo.agent import Agent, DemoFailed, stamp
 from mcp_durable.demo.stage import APPROVAL_ABOVE, Stage
 from mcp_durable.demo.telling import Line, Scene
 from mcp_durable.evidence.lookup import spans_of
@@ -173,7 +173,7 @@ SCENES: dict[Callable[[Stage, Scene], Awaitable[None]], str] = {
 
 
 async def play(stage: Stage, on_line: Callable[[Line], None]) -> list[Scene]:
-    """Raises `Mishap` at the first scene that does not turn out as told."""
+    """Raises `DemoFailed` at the first scene that does not turn out as told."""
     scenes = []
     for number, (act, title) in enumerate(SCENES.items(), 1):
         on_line(Line("title", f"{number}. {title}"))
@@ -181,8 +181,8 @@ async def play(stage: Stage, on_line: Callable[[Line], None]) -> list[Scene]:
         try:
             async with asyncio.timeout(_LONGEST_SCENE):
                 await act(stage, scene)
-        except (Mishap, TimeoutError) as error:
+        except (DemoFailed, TimeoutError) as error:
             why = str(error).rstrip(".") or f"it took more than {_LONGEST_SCENE:g}s"
             advice = "Run the demo with --home DIR to keep its journal and logs."
-            raise Mishap(f'Scene {number}, "{title}", did not turn out as told: {why}. {advice}') from None
+            raise DemoFailed(f'Scene {number}, "{title}", did not turn out as told: {why}. {advice}') from None
     return scenes

@@ -10,15 +10,20 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+import anyio
+from anyio.abc import TaskGroup
+
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.demo import bank
-from mcp_durable.demo.agent import Agent, Mishap
+from mcp_durable.demo.agent import Agent, DemoFailed
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.engine.desk import Actor, Desk
 from mcp_durable.journal import CallFilter, Journal
+from mcp_durable.platform.process_groups import is_running
+from mcp_durable.platform.tasks import owned_tasks
 
 APPROVAL_ABOVE = 500
 _BANK = [sys.executable, "-I", "-S", bank.__file__]
@@ -41,25 +46,16 @@ _POLL = 0.03
 _TO_EXIT = 15.0
 
 
-def _lives(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    with suppress(OSError):  # in a container, nothing may be there to reap an orphan
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return True
-
-
 class Stage:
-    def __init__(self, desk: Desk, folder: Path) -> None:
+    def __init__(self, tasks: TaskGroup, desk: Desk, folder: Path) -> None:
         """`folder` is new, and is the workspace. So the demo is a principal of its own, with no earlier twins."""
+        self._tasks = tasks
         self.desk = desk
         self.folder = folder
         self._own = local_caller(folder).envelope
-        self._started: list[asyncio.Task[asyncio.subprocess.Process]] = []
+        self._started: list[anyio.TaskHandle[asyncio.subprocess.Process]] = []
         self._agent: Agent | None = None
-        self._connecting: asyncio.Task[Agent] | None = None
+        self._connecting: anyio.TaskHandle[Agent | DemoFailed] | None = None
         catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": {"tools": _RULES}}
         (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
         (folder / bank.LEDGER).touch()
@@ -73,8 +69,8 @@ class Stage:
         starting = asyncio.create_subprocess_exec(
             *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, start_new_session=True
         )
-        self._started.append(asyncio.create_task(starting))
-        return await asyncio.shield(self._started[-1])  # so that Ctrl-C cannot lose track of a process
+        self._started.append(self._tasks.create_task(starting))  # so that Ctrl-C cannot lose track of a process
+        return await self._started[-1]
 
     async def direct_agent(self) -> Agent:
         agent = Agent(await self._start(*_BANK), "")
@@ -84,14 +80,20 @@ class Stage:
     async def agent(self) -> Agent:
         """Connected through the proxy: the same one, unless it was killed."""
         if self._agent is None or self._agent.process.returncode is not None:
-            self._connecting = asyncio.create_task(self._connect())
-            self._agent = await asyncio.shield(self._connecting)
+            self._connecting = self._tasks.start_soon(self._connect)
+            outcome = await self._connecting
+            if isinstance(outcome, DemoFailed):
+                raise outcome
+            self._agent = outcome
         return self._agent
 
-    async def _connect(self) -> Agent:
+    async def _connect(self) -> Agent | DemoFailed:
         """Never cut short: until its bank has started, nothing tells us which process the worker is."""
         agent = Agent(await self._start(sys.executable, "-P", "-m", "mcp_durable", "serve"), "bank__")
-        await agent.greet()
+        try:
+            await agent.greet()
+        except DemoFailed as failure:
+            return failure  # raised here, it would cancel the clearing up
         return agent
 
     async def command(self, *words: str) -> bytes:
@@ -100,7 +102,7 @@ class Stage:
         output, errors = await process.communicate()
         if process.returncode:
             said = (errors or output).decode(errors="replace").strip()
-            raise Mishap(f"`mcp-durable {words[0]}` exited with status {process.returncode}: {said}")
+            raise DemoFailed(f"`mcp-durable {words[0]}` exited with status {process.returncode}: {said}")
         return output
 
     # The bank
@@ -149,10 +151,9 @@ class Stage:
 
     async def clear(self) -> None:
         if self._connecting:
-            with suppress(Mishap, TimeoutError):
-                await asyncio.wait_for(self._connecting, _TO_EXIT)
-        started = await asyncio.gather(*self._started, return_exceptions=True)
-        processes = [each for each in started if not isinstance(each, BaseException)]
+            with anyio.move_on_after(_TO_EXIT):
+                await self._connecting.wait()
+        processes = [await starting for starting in self._started]
         with suppress(TimeoutError):
             async with asyncio.timeout(_TO_EXIT):
                 # The latest first: a command that outlasted the agent's worker would start another.
@@ -160,7 +161,7 @@ class Stage:
                     assert process.stdin
                     process.stdin.close()
                     await (process.communicate() if process.stderr else process.wait())
-                while any(map(_lives, self._detached())):
+                while any(map(is_running, self._detached())):
                     await self._cancel_what_is_held()
                     await asyncio.sleep(_POLL)
                 await self._cancel_what_is_held()
@@ -180,6 +181,7 @@ async def staged(home: Path | None) -> AsyncIterator[Stage]:
         stack.push_async_callback(journal.close)
         (home / "demo").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=home / "demo")).resolve()
-        stage = Stage(Desk(journal, Settings(), home, Actor.local_operator()), folder)
+        tasks = await stack.enter_async_context(owned_tasks())
+        stage = Stage(tasks, Desk(journal, Settings(), home, Actor.local_operator()), folder)
         stack.push_async_callback(stage.clear)
         yield stage

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.demo.agent import Mishap
+from mcp_durable.demo.agent import DemoFailed
 
 
 class Line(NamedTuple):
@@ -38,7 +38,7 @@ class Scene:
         """Keep a figure, and end the demo if it is not the one that the story tells."""
         self.figures[figure] = found
         if found != told:
-            raise Mishap(f"{figure.replace('_', ' ')} should be {told}, and is {found}")
+            raise DemoFailed(f"{figure.replace('_', ' ')} should be {told}, and is {found}")
 
     def found(self, source: str, text: str, *, harm: bool = False) -> None:
         self.add(Line("harm" if harm else "finding", text, source))

@@ -168,7 +168,7 @@ class Exporter:
             outcome = partial(release, after=batch.last, dropped=len(sampled), problem=problem)
         except Unreachable as error:
             await self._journal.write(partial(release, problem=error.message))
-            if isinstance(error, otlp.Later):
+            if isinstance(error, otlp.RetryLater):
                 self._not_before = time.monotonic() + min(error.seconds, _LONGEST_PAUSE)
             raise
         if problem:

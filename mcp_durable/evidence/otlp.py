@@ -33,7 +33,7 @@ class TooLarge(Rejected):
     """It may take a smaller one."""
 
 
-class Later(Unreachable):
+class RetryLater(Unreachable):
     """The backend asked for a pause."""
 
     def __init__(self, message: str, seconds: float) -> None:
@@ -75,10 +75,14 @@ class _Http(Poster):
         if 200 <= status < 300:
             return body
         said = f"{origin(self._endpoint.url)} answered HTTP {status}"
-        if status in (400, 413, 422):
-            raise (TooLarge if status == 413 else Rejected)(said)
+        if status == 413:
+            raise TooLarge(said)
+        if status in (400, 422):
+            raise Rejected(said)
         # OTLP would give up on a 401, a 404 or a 500. Those get mended, and the spans should be there when they are.
-        raise Later(said, retry_after) if retry_after else Unreachable(said)
+        if retry_after:
+            raise RetryLater(said, retry_after)
+        raise Unreachable(said)
 
 
 class _Grpc:
@@ -113,9 +117,13 @@ class _Grpc:
             call = self._channel.unary_unary(self._method)
             return bytes(await call(request, timeout=endpoint.timeout, metadata=tuple(endpoint.headers.items())))
         except grpc.RpcError as error:
-            code, oversized = error.code().name, "larger than max" in (error.details() or "")
-            fault = TooLarge if oversized else Rejected if code == "INVALID_ARGUMENT" else Unreachable
-            raise fault(f"{origin(endpoint.url)} gave gRPC status {code}") from None
+            code = error.code().name
+            said = f"{origin(endpoint.url)} gave gRPC status {code}"
+            if "larger than max" in (error.details() or ""):
+                raise TooLarge(said) from None
+            if code == "INVALID_ARGUMENT":
+                raise Rejected(said) from None
+            raise Unreachable(said) from None
 
     async def close(self) -> None:
         if self._channel is not None:

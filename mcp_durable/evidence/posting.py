@@ -1,4 +1,8 @@
-"""Posting to a URL that the user configured, and to no other."""
+"""Posting to a URL that the user configured, and to no other.
+
+It follows no redirect, and no error of its shows more of the URL than its origin. What a status means is left to the
+caller. `httpx2` is imported at the first post.
+"""
 
 import asyncio
 import ssl
@@ -35,14 +39,18 @@ class Poster:
         self._client: httpx2.AsyncClient | None = None
         self._opening = asyncio.Lock()
 
+    def _trust(self, scheme: str) -> ssl.SSLContext | bool:
+        if scheme == "http":
+            # Loading the trusted roots is slow, and plain HTTP has no use for them. An empty context trusts nobody.
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return self._tls() or True
+
     def _new_client(self) -> "httpx2.AsyncClient":
         import httpx2
 
         parts = urlsplit(self._url)
-        plain = parts.scheme == "http"
         return httpx2.AsyncClient(
-            # Loading the trusted roots is slow, and plain HTTP has no use for them. An empty context trusts nobody.
-            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if plain else self._tls() or True,
+            verify=self._trust(parts.scheme),
             trust_env=not is_loopback(parts.hostname or ""),
             timeout=None,
             follow_redirects=False,

@@ -1,6 +1,7 @@
 """Where spans and metrics go, and which are sampled: the `telemetry` settings, then the `OTEL_*` variables.
 
-The SDK reads these only inside its own exporters and samplers, and importing it costs a third of a second.
+It checks the settings, and leaves sampling to the OpenTelemetry SDK. Importing that costs a third of a second, so it
+is imported only once a sampler is named.
 """
 
 import math
@@ -8,12 +9,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from mcp_durable.catalog.settings import Telemetry
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.tracing import TraceContext
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import sampling
 
 _OTLP = "OTEL_EXPORTER_OTLP"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
@@ -88,36 +93,45 @@ def _choice(name: str, text: str | None, *choices: str) -> str:
     return chosen
 
 
+def _checked_headers(from_environment: dict[str, str], settings: Telemetry) -> dict[str, str]:
+    given = from_environment | {name: value.get_secret_value() for name, value in settings.headers.items()}
+    headers = {name.lower(): value.strip() for name, value in given.items()}
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            shown = repr(name) if _HEADER_NAME.fullmatch(name) else "with a malformed name"
+            raise ConfigError(f"The telemetry header {shown} cannot be sent: use printable ASCII on one line.")
+    return headers
+
+
 def _endpoint(signal: str, settings: Telemetry, environ: Mapping[str, str]) -> Endpoint | None:
     def variable(suffix: str) -> tuple[str, str | None]:
         specific = f"{_OTLP}_{signal.upper()}_{suffix}"
         name = specific if environ.get(specific, "").strip() else f"{_OTLP}_{suffix}"
         return name, environ.get(name, "").strip() or None
 
-    source, url = ("durable.telemetry.endpoint", settings.endpoint) if settings.endpoint else variable("ENDPOINT")
+    source, url = variable("ENDPOINT")
+    if settings.endpoint:
+        source, url = "durable.telemetry.endpoint", settings.endpoint
     if url is None or environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").strip().lower() == "none":
         return None
     grpc = (settings.protocol or _choice(*variable("PROTOCOL"), "http/protobuf", "grpc")) == "grpc"
     if grpc and find_spec("grpc") is None:
         raise ConfigError("Telemetry over gRPC needs the extra: install mcp-durable[grpc], or use http/protobuf.")
     if grpc and "://" not in url:
-        url = f"{'http' if (variable('INSECURE')[1] or '').lower() == 'true' else 'https'}://{url}"
+        insecure = (variable("INSECURE")[1] or "").lower() == "true"
+        url = f"http://{url}" if insecure else f"https://{url}"
     check_url(url, source)
     if not grpc and signal.upper() not in source:
         parts = urlsplit(url)
         base = parts.path.rstrip("/").removesuffix("/v1/traces")  # as people copy it from a backend's page
         url = urlunsplit(parts._replace(path=f"{base}/v1/{signal}"))
-    given = {**_pairs(*variable("HEADERS")), **{k: v.get_secret_value() for k, v in settings.headers.items()}}
-    headers = {name.lower(): value.strip() for name, value in given.items()}
-    for name, value in headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-            shown = repr(name) if _HEADER_NAME.fullmatch(name) else "with a malformed name"
-            raise ConfigError(f"The telemetry header {shown} cannot be sent: use printable ASCII on one line.")
+    headers = _checked_headers(_pairs(*variable("HEADERS")), settings)
+    timeout = _number(*variable("TIMEOUT"), 10_000, 0, 2**31) / 1000 or math.inf  # 0 means no limit
     return Endpoint(
         url,
         grpc,
         headers,
-        timeout=min(_number(*variable("TIMEOUT"), 10_000, 0, 2**31) / 1000 or math.inf, 30),  # inside a claim
+        timeout=min(timeout, 30),  # an export must end before its claim on the outbox does
         gzip=_choice(*variable("COMPRESSION"), "none", "gzip") == "gzip",
         certificate=variable("CERTIFICATE")[1],
         client_certificate=variable("CLIENT_CERTIFICATE")[1],
@@ -140,18 +154,39 @@ def destination(settings: Telemetry, environ: Mapping[str, str]) -> Destination 
     return Destination(traces, metrics, resource, settings.capture_payloads, settings.outbox_limit, interval / 1000)
 
 
+def _sdk_sampler(environ: Mapping[str, str]) -> "sampling.Sampler":
+    from opentelemetry.sdk.trace import sampling
+
+    plain = ("always_on", "always_off", "traceidratio")
+    names = (*(f"parentbased_{name}" for name in plain), *plain)
+    name = _choice("OTEL_TRACES_SAMPLER", environ["OTEL_TRACES_SAMPLER"].strip(), *names)
+    sampler: sampling.Sampler = sampling.ALWAYS_ON
+    if name.endswith("always_off"):
+        sampler = sampling.ALWAYS_OFF
+    elif name.endswith("traceidratio"):
+        ratio = _number("OTEL_TRACES_SAMPLER_ARG", environ.get("OTEL_TRACES_SAMPLER_ARG"), 1, 0, 1)
+        sampler = sampling.TraceIdRatioBased(ratio)
+    if name.startswith("parentbased_"):
+        return sampling.ParentBased(sampler)
+    return sampler
+
+
 class Sampler:
-    """Decides as the SDK's samplers of the same names do, so that services agree on a trace."""
+    """The SDK's sampler that `OTEL_TRACES_SAMPLER` names. With none, only the caller can leave a trace out."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        plain = ("always_on", "always_off", "traceidratio")
-        names = (*(f"parentbased_{name}" for name in plain), *plain)
-        name = _choice("OTEL_TRACES_SAMPLER", environ.get("OTEL_TRACES_SAMPLER", "").strip(), *names)
-        ratio = 0.0 if name.endswith("off") else 1.0
-        if name.endswith("ratio"):
-            ratio = _number("OTEL_TRACES_SAMPLER_ARG", environ.get("OTEL_TRACES_SAMPLER_ARG"), 1, 0, 1)
-        self._follows_parent = name.startswith("parentbased")
-        self._bound = round(ratio * 2**64)
+        self._sampler = _sdk_sampler(environ) if environ.get("OTEL_TRACES_SAMPLER") else None
 
     def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
-        return parent.sampled if parent and self._follows_parent else int(trace_id[16:], 16) < self._bound
+        if self._sampler is None:
+            return parent is None or parent.sampled
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace.sampling import Decision
+
+        span = trace.INVALID_SPAN
+        if parent is not None:
+            flags = trace.TraceFlags(parent.sampled)
+            remote = trace.SpanContext(int(parent.trace_id, 16), int(parent.span_id, 16), True, flags)
+            span = trace.NonRecordingSpan(remote)
+        result = self._sampler.should_sample(trace.set_span_in_context(span), int(trace_id, 16), "")
+        return result.decision is Decision.RECORD_AND_SAMPLE

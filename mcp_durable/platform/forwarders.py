@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mcp_durable.platform.process_groups import PROC, members
+from mcp_durable.platform.process_groups import PROC, members, parent_of
 
 _CONTAINERS = ("docker", "docker-compose", "podman", "nerdctl", "finch", "kubectl", "oc", "lxc", "incus", "container")
 _REMOTE_SHELLS = ("ssh", "autossh", "plink", "tsh", "gcloud", "limactl", "multipass", "vagrant", "wsl", "adb")
@@ -32,18 +32,22 @@ def forwards(command: Sequence[str], group: int) -> bool:
     """Asked once the server has answered its handshake: by then a forwarder has reached whatever is behind it."""
     if names_forwarder(command):
         return True
-    sockets: set[str] = set()
+    sockets: dict[int, set[str]] = {}
+    parents = set()
     for pid in members(group):
         try:
             arguments = (PROC / str(pid) / "cmdline").read_text(errors="replace").split("\0")
-            sockets |= _sockets_of(pid)
+            sockets[pid] = _sockets_of(pid)
+            parents.add(parent_of(pid))
         except (FileNotFoundError, ProcessLookupError):
             continue
         except OSError:
             return True
         if names_forwarder(arguments):
             return True
-    return bool(sockets) and _lead_elsewhere(sockets)
+    # A parent such as `npx` or `uvx` may still be connected to the registry that it got the server from.
+    childless = [held for pid, held in sockets.items() if pid not in parents]
+    return _lead_elsewhere(set().union(*sockets.values()), set().union(*childless))
 
 
 def _sockets_of(pid: int) -> set[str]:
@@ -57,15 +61,18 @@ def _sockets_of(pid: int) -> set[str]:
     return found
 
 
-def _lead_elsewhere(sockets: set[str]) -> bool:
+def _lead_elsewhere(sockets: set[str], of_childless: set[str]) -> bool:
+    if not sockets:
+        return False
     unix = [row for row in _table("unix") if row[6] in sockets]
     streams = [row for row in unix if row[4] == _UNIX_STREAM and row[5] == _UNIX_CONNECTED]
     # Event loops and child processes make pairs, with both ends here. An odd one has its other end elsewhere.
     if len(streams) % 2:
         return True
-    if len(unix) == len(sockets):
+    others = of_childless - {row[6] for row in unix}
+    if not others:
         return False  # spares reading the TCP tables, which is slow
-    return any(row[9] in sockets and row[3] == _TCP_ESTABLISHED for row in _table("tcp") + _table("tcp6"))
+    return any(row[9] in others and row[3] == _TCP_ESTABLISHED for row in _table("tcp") + _table("tcp6"))
 
 
 def _table(name: str) -> list[list[str]]:

@@ -96,11 +96,19 @@ def is_running(pid: int) -> bool:
     except PermissionError:
         return True
     try:
-        status = (PROC / str(pid) / "stat").read_bytes()
+        return _status(pid)[0] not in (b"Z", b"X")
     except OSError:
         return True
-    state = status.rpartition(b") ")[2][:1]
-    return state not in (b"Z", b"X")
+
+
+def parent_of(pid: int) -> int:
+    """Raises `OSError` for a process that is gone."""
+    return int(_status(pid)[1])
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields that follow its name, which may itself hold spaces."""
+    return (PROC / str(pid) / "stat").read_bytes().rpartition(b") ")[2].split(b" ")
 
 
 def members(group: int) -> list[int]:

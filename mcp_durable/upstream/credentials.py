@@ -16,7 +16,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
 from mcp_durable.upstream.tokens import LOCAL, StoredLogin, TokenFile
 
-_CALLER_PATIENCE = 10.0
+_REFRESH_WAIT = 10.0
 _PAUSE_AFTER_FAULT = 1.0
 
 
@@ -63,13 +63,13 @@ class Credentials:
         if status == 403:
             found = re.search(r'\bscope=(?:"([^"]*)"|([^\s,]+))', challenge[:2000])
             scopes = (found[1] or found[2] or "").split() if found else []
-            return self._log_in("needs more permissions than the login gave", scopes)
+            return self._login_required("needs more permissions than the login gave", scopes)
         login = self._read()
         if login is None:
-            return self._log_in("needs a login")
+            return self._login_required("needs a login")
         if login.access_token == token:
             if token == self._unproven:
-                return self._log_in("refused a token that had just been refreshed")
+                return self._login_required("refused a token that had just been refreshed")
             if fault := await self._renew(login):
                 return fault
             login = self._read()
@@ -87,7 +87,7 @@ class Credentials:
             self.secrets = (*self.secrets[-1:], login.access_token)
         return login
 
-    def _log_in(self, predicate: str, scopes: list[str] | None = None) -> LoginRequired:
+    def _login_required(self, predicate: str, scopes: list[str] | None = None) -> LoginRequired:
         words = [self.entry.name]
         if self.entry.identity in (wrapped_identity(name, self.entry) for name in (None, self.entry.name)):
             words += ["--url", "ITS_URL"]  # no catalog knows it by name, and the URL may hold a secret
@@ -99,24 +99,26 @@ class Credentials:
 
     async def _renew(self, stale: StoredLogin) -> NotTaken | None:
         if not stale.renewable:
-            return self._log_in("needs a new login, because the last one has expired")
+            return self._login_required("needs a new login, because the last one has expired")
         if self._fault is not None:
             at, token, fault = self._fault
             if token == stale.access_token and time.monotonic() - at < _PAUSE_AFTER_FAULT:
                 return type(fault)(fault.message)
         if self._refresh is None or self._refresh.done():
             # In a thread, which no cancel can interrupt between the rotation and its record.
-            self._refresh = asyncio.get_running_loop().run_in_executor(None, self._exchange, stale)
-        done, _ = await asyncio.wait([self._refresh], timeout=_CALLER_PATIENCE)
-        return done.pop().result() if done else self._passing("it is taking too long")
+            self._refresh = asyncio.get_running_loop().run_in_executor(None, self._refresh_stored, stale)
+        done, _ = await asyncio.wait([self._refresh], timeout=_REFRESH_WAIT)
+        if not done:
+            return self._try_later("it is taking too long")
+        return done.pop().result()
 
-    def _passing(self, cause: object) -> NotTaken:
+    def _try_later(self, cause: object) -> NotTaken:
         return NotTaken(
             f"The login for server {self._name} could not be refreshed just now: {cause}. Try again shortly; "
             "no new login is needed."
         )
 
-    def _exchange(self, stale: StoredLogin) -> NotTaken | None:
+    def _refresh_stored(self, stale: StoredLogin) -> NotTaken | None:
         from mcp_durable.wire import sdk
 
         assert self._file is not None
@@ -125,7 +127,7 @@ class Credentials:
             with self._file.locked():
                 login = self._file.read()
                 if login is None or login.revoked:
-                    return self._log_in("needs a new login, because the last one has ended")
+                    return self._login_required("needs a new login, because the last one has ended")
                 if login != stale:
                     return None  # another process was first
                 # Proves that the file can be written, before the only refresh token is spent.
@@ -138,8 +140,10 @@ class Credentials:
                     raise
                 return None
         except sdk.OAuthFault as error:
-            fault = self._passing(error) if error.passing else self._log_in(f"needs a new login ({error})")
+            fault = self._try_later(error)
+            if not error.passing:
+                fault = self._login_required(f"needs a new login ({error})")
         except OSError as error:
-            fault = self._passing(error)
+            fault = self._try_later(error)
         self._fault = (time.monotonic(), stale.access_token, fault)
         return fault

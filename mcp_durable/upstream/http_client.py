@@ -14,7 +14,6 @@ import anyio
 import httpx2
 
 from mcp_durable import __version__
-from mcp_durable.core import jsontext
 from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.wire import headers as wire_headers
@@ -75,13 +74,6 @@ async def read_error_body(response: httpx2.Response) -> bytes:
             if len(body) > 2**20:
                 break
     return body
-
-
-def json_object(body: bytes) -> JsonObject:
-    try:
-        return object_at(jsontext.loads(body))
-    except (ValueError, RecursionError):
-        return {}
 
 
 async def read_events(response: httpx2.Response, events: EventReader) -> None:

@@ -1,4 +1,8 @@
-"""What a stdio upstream prints besides its messages, kept where a user can find it."""
+"""What a stdio upstream prints besides its messages, kept where a user can find it.
+
+It knows the log's file and its rotation. No secret of the server's entry reaches the file, and a file that cannot be
+written never costs the connection.
+"""
 
 import logging
 import os

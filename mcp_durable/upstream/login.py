@@ -1,14 +1,22 @@
-"""Logging in to an upstream through the user's browser, and out again. No worker runs this."""
+"""Logging in to an upstream through the user's browser, and out again. No worker runs this.
+
+It waits for the browser on a loopback port and stores the tokens. The steps of OAuth are left to the SDK.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
+
+import anyio
+from anyio.abc import SocketAttribute, SocketStream
+from anyio.streams.buffered import BufferedByteReceiveStream
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.units import spoken_duration
+from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.upstream.tokens import StoredLogin, TokenFile
 from mcp_durable.wire import sdk
 
@@ -17,6 +25,7 @@ _PAGE = (
     b"You can close this tab. The terminal says whether the login worked.\n"
 )
 _NOT_FOUND = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+_LONGEST_REQUEST = 64 * 1024
 
 
 class _Callback:
@@ -27,15 +36,17 @@ class _Callback:
         self.state: str | None = None
         self.target: asyncio.Future[str] = asyncio.get_running_loop().create_future()
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # Browsers open connections that they never use. Those are cancelled when the command ends.
-        faults = (OSError, ValueError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError)
-        with closing(writer), suppress(*faults):
-            _, target, _ = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split(" ", 2)
-            ours = target.startswith("/") and parse_qs(target.partition("?")[2]).get("state") == [self.state]
-            writer.write(_PAGE if ours else _NOT_FOUND)
-            if ours and not self.target.done():
-                self.target.set_result(target)
+    async def serve(self, stream: SocketStream) -> None:
+        """Browsers open connections that they never use. Those are cancelled when the login ends."""
+        async with stream:
+            with suppress(ValueError, anyio.IncompleteRead, anyio.DelimiterNotFound, anyio.BrokenResourceError):
+                head = await BufferedByteReceiveStream(stream).receive_until(b"\r\n\r\n", _LONGEST_REQUEST)
+                _, target, _ = head.decode("latin-1").split(" ", 2)
+                ours = target.startswith("/") and parse_qs(target.partition("?")[2]).get("state") == [self.state]
+                if ours and not self.target.done():
+                    self.target.set_result(target)
+                with anyio.move_on_after(1, shield=True):  # a refused login ends at once, and still gets its page
+                    await stream.send(_PAGE if ours else _NOT_FOUND)
 
 
 @asynccontextmanager
@@ -54,16 +65,18 @@ async def _listening(entry: ServerEntry) -> AsyncIterator[_Callback]:
             f'The "redirect_uri" of server {entry.name} must be on this machine and have a port, '
             "as in http://127.0.0.1:8765/callback."
         ) from None
+    host = "::1" if parts.hostname == "::1" else "127.0.0.1"
     try:
-        server = await asyncio.start_server(callback.serve, "::1" if parts.hostname == "::1" else "127.0.0.1", port)
+        listener = await anyio.create_tcp_listener(local_host=host, local_port=port)
     except OSError as error:
         raise DurableError(
             f"Cannot wait for the browser on port {port}: {error.strerror}. Stop whatever is using it.",
             code="login_failed",
         ) from None
-    with closing(server):
+    async with listener, owned_tasks() as tasks:
+        tasks.start_soon(listener.serve, callback.serve)
         if not port:
-            netloc = f"{parts.netloc.rpartition(':')[0]}:{server.sockets[0].getsockname()[1]}"
+            netloc = f"{parts.netloc.rpartition(':')[0]}:{listener.extra(SocketAttribute.local_port)}"
             callback.uri = parts._replace(netloc=netloc).geturl()
         yield callback
 

@@ -19,11 +19,11 @@ from mcp_durable.platform.tasks import Task
 from mcp_durable.upstream import http_client, statuses, streams
 from mcp_durable.upstream.contract import NotTaken, Peer
 from mcp_durable.upstream.credentials import Credentials
-from mcp_durable.upstream.http_client import FAULTS, json_object
+from mcp_durable.upstream.http_client import FAULTS
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.web import Headers, WebConnection
 from mcp_durable.wire import headers, messages, revisions
-from mcp_durable.wire.messages import Limits
+from mcp_durable.wire.messages import Limits, object_in
 
 _ACCEPT = {"accept": "application/json, text/event-stream"}
 _SESSION = "mcp-session-id"
@@ -193,7 +193,7 @@ class StreamableConnection(WebConnection):
                 self._renew(fields)
                 raise self.status_error(response, body, harmless=False)
         self.conclude_failure(request, response, body)
-        if status == 400 and self._era_has_changed(json_object(body)):
+        if status == 400 and self._era_has_changed(object_in(body)):
             self.loop.call_soon(self._end_if_idle, self.describe("stopped accepting the revision in use"))
 
     def _era_has_changed(self, refusal: JsonObject) -> bool:
@@ -218,7 +218,7 @@ class StreamableConnection(WebConnection):
         with suppress(DurableError, *FAULTS), anyio.move_on_after(_PING_TIMEOUT):
             async with self.fetch("POST", self.url, {**fields, **_ACCEPT}, ping) as response:
                 if response.status_code in (400, 404):
-                    error = object_at(json_object(await http_client.read_error_body(response)), "error")
+                    error = object_at(object_in(await http_client.read_error_body(response)), "error")
                     return error.get("code") != messages.METHOD_NOT_FOUND
         return False
 

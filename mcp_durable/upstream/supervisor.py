@@ -131,8 +131,9 @@ class Upstream:
             deadline = min(deadline, (self._starting_since or now) + _SHORT_WAIT)
         elif timeout is None:
             deadline += 0.1  # so that a start that times out gets to say why
-        # A retry that is already under way may predate the remedy, such as a login, so its failure is not the answer.
-        outdated = self._failure is not None and self._starting_since is not None
+        # A start that is already under way may predate the remedy, such as a login, so its failure is not the answer.
+        outdated = self._starting_since is not None
+        was_down = self._failure is not None
         while not (self.up and self.peer):
             self.start()
             self._needed.set()
@@ -140,7 +141,8 @@ class Upstream:
                 raise self._why_down()
             with self.hold():
                 done, _ = await asyncio.wait([self._start_ended], timeout=max(deadline - self._loop.time(), 0))
-            if not self.up and (not done or (self.supervised and not outdated)):
+            may_be_mended = outdated and (was_down or isinstance(self._failure, LoginRequired))
+            if not self.up and (not done or (self.supervised and not may_be_mended)):
                 raise self._why_down()
             outdated = False
         return self.peer

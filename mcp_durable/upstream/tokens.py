@@ -1,4 +1,8 @@
-"""One principal's OAuth tokens for one server, in a private file that every worker shares."""
+"""One principal's OAuth tokens for one server, in a private file that every worker shares.
+
+It knows the file and when a token expires, and leaves getting tokens to `login` and `credentials`. A reader never sees
+half a file.
+"""
 
 import time
 from contextlib import AbstractContextManager
@@ -13,7 +17,7 @@ from mcp_durable.platform import files, locks
 LOCAL = "local:"
 """Begins the principal of this OS user in any workspace. All of those share the user's tokens."""
 
-_LOCK_PATIENCE = 45.0
+_LOCK_TIMEOUT = 45.0
 _MARGIN = 30.0
 
 
@@ -36,7 +40,9 @@ class StoredLogin:
         issued, expires = self.tokens.get("issued_at"), self.tokens.get("expires_at")
         if not (isinstance(issued, int | float) and isinstance(expires, int | float)):
             return False
-        return time.time() >= expires - (min(_MARGIN, (expires - issued) / 2) if nearly else 0)
+        if nearly:
+            expires -= min(_MARGIN, (expires - issued) / 2)
+        return time.time() >= expires
 
 
 class TokenFile:
@@ -64,4 +70,4 @@ class TokenFile:
 
     def locked(self) -> AbstractContextManager[object]:
         """Blocks. The kernel frees the lock of a process that dies."""
-        return locks.locked(self.path.with_suffix(".lock"), _LOCK_PATIENCE)
+        return locks.locked(self.path.with_suffix(".lock"), _LOCK_TIMEOUT)

@@ -23,9 +23,9 @@ from mcp_durable.upstream import statuses
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import AnswerLost, NotTaken, RefusedByStatus, TokenRenewed
 from mcp_durable.upstream.credentials import Credentials
-from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive, json_object, same_origin
+from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive, same_origin
 from mcp_durable.upstream.pending import UpstreamRequest
-from mcp_durable.wire.messages import Limits
+from mcp_durable.wire.messages import Limits, object_in
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ class WebConnection(UpstreamConnection):
     def status_error(self, response: httpx2.Response, body: bytes, *, harmless: bool = True) -> DurableError:
         """What a status that brought no answer means. A `harmless` request needs no proof that it was not taken."""
         status = response.status_code
-        error = object_at(json_object(body), "error")
+        error = object_at(object_in(body), "error")
         predicate = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         said = error.get("message")
         if said is None and "html" not in response.headers.get("content-type", ""):
@@ -131,7 +131,7 @@ class WebConnection(UpstreamConnection):
         return AnswerLost(self.describe(predicate))
 
     def names_request(self, body: bytes, request: UpstreamRequest) -> bool:
-        return self.pending.find(json_object(body).get("id")) is request
+        return self.pending.find(object_in(body).get("id")) is request
 
     def conclude_failure(self, request: UpstreamRequest, response: httpx2.Response, body: bytes) -> None:
         """For a status that is not a success. The body of a 4xx may be the request's answer."""

@@ -1,4 +1,7 @@
-"""Newline framing, and what can still be learnt from a frame that cannot be parsed."""
+"""Newline framing, and what can still be learnt from a frame that cannot be parsed.
+
+It knows nothing of what a message means. It never keeps more of a line than the size limit.
+"""
 
 import re
 from collections.abc import Callable

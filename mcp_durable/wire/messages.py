@@ -63,6 +63,14 @@ def response(request_id: RequestId | None, answer: JsonObject) -> JsonObject:
     return {"jsonrpc": "2.0", "id": request_id, **answer}
 
 
+def object_in(data: bytes | bytearray) -> JsonObject:
+    """The JSON object that these bytes are, or an empty one if they are anything else."""
+    try:
+        return object_at(jsontext.loads(data))
+    except (ValueError, RecursionError):
+        return {}
+
+
 def without_meta(params: JsonObject, keys: Set[str]) -> JsonObject:
     """`params` less these keys of its `_meta`, and less a `_meta` that had no others. The original is not changed."""
     meta = object_at(params, "_meta")

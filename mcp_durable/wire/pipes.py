@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from mcp_durable.platform.pipes import events
+
 _CHUNK = 64 * 1024  # what a pipe holds; a larger buffer would be mapped anew for each read
 
 
@@ -53,7 +55,7 @@ class ClientPipes:
     def read_what_is_left(self) -> None:
         """A cancel that was sent just before a kill still counts."""
         for _ in range(256):
-            if not self.open or not _ready(self._input, select.POLLIN) or not self._read():
+            if not self.open or not events(self._input, select.POLLIN) or not self._read():
                 return
 
     def write(self, data: bytes) -> bool | asyncio.Future[bool]:
@@ -96,7 +98,7 @@ class ClientPipes:
     def write_errors(self, data: bytes) -> None:
         """Never blocks: what a client does not read is in the log files anyway."""
         with suppress(OSError):
-            while data and self.open and _ready(self._errors, select.POLLOUT):
+            while data and self.open and events(self._errors, select.POLLOUT):
                 data = data[os.write(self._errors, data[: select.PIPE_BUF]) :]
 
     def let_go(self) -> None:
@@ -114,9 +116,3 @@ class ClientPipes:
             if not written.done():
                 written.set_result(False)
         self._backlog.clear()
-
-
-def _ready(descriptor: int, event: int) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, event)
-    return bool(poll.poll(0))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcp_durable.demo import scenes
-from mcp_durable.demo.agent import Mishap
+from mcp_durable.demo.agent import DemoFailed
 from mcp_durable.demo.stage import staged
 from tests.cli.terminal import Terminal, plain
 from tests.support.collector import Collector
@@ -89,6 +89,8 @@ def test_a_scene_that_goes_otherwise_fails_the_demo(proxy):
             path.write_text(json.dumps(catalog))
             await scenes.play(stage, lambda line: None)
 
-    with pytest.raises(Mishap, match=r"Scene 1, .* did not turn out as told: replayed should be True, and is False"):
+    with pytest.raises(
+        DemoFailed, match=r"Scene 1, .* did not turn out as told: replayed should be True, and is False"
+    ):
         asyncio.run(play_without_the_guard())
     assert proxy.processes() == []

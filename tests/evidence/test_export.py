@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from mcp_durable.catalog.settings import Settings, Telemetry
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.service import check_endpoint
 from tests.evidence.kit import BACKGROUND, charge, leave
@@ -252,6 +253,23 @@ def test_ratio_sampling_agrees_with_the_sdk():
     for trace_id in (seeded.getrandbits(128) for _ in range(500)):
         theirs = TraceIdRatioBased(0.3).should_sample(None, trace_id, "").decision.is_sampled()
         assert ours.sampled(f"{trace_id:032x}", None) == theirs
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("", [True, True, False]),
+        ("always_on", [True, True, True]),
+        ("always_off", [False, False, False]),
+        ("parentbased_always_on", [True, True, False]),
+        ("parentbased_always_off", [False, True, False]),
+        ("parentbased_traceidratio", [False, True, False]),
+    ],
+)
+def test_each_sampler_with_no_parent_a_sampled_one_and_an_unsampled_one(name, expected):
+    sampler = telemetry.Sampler({"OTEL_TRACES_SAMPLER": name, "OTEL_TRACES_SAMPLER_ARG": "0.5"})
+    parents = [None, TraceContext("f" * 32, "1" * 16, True), TraceContext("f" * 32, "1" * 16, False)]
+    assert [sampler.sampled("f" * 32, parent) for parent in parents] == expected
 
 
 def test_with_default_settings_nothing_heavy_is_imported(proxy):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import stat
 import sys
 import threading
@@ -12,6 +13,7 @@ import pytest
 from mcp_durable.catalog.loading import wrap
 from mcp_durable.core.errors import DurableError
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
+from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.login import log_in
 from mcp_durable.upstream.tokens import StoredLogin, TokenFile
 from tests.support.authorization_server import AuthorizationServer
@@ -72,6 +74,27 @@ async def test_a_running_worker_picks_up_a_login_and_a_logout(world, issuer, wik
     assert not list(tokens.glob("*.json"))
     assert isinstance(await outcome(call(upstream, "whoami")), LoginRequired)
     assert issuer.calls == ["ada"]
+
+
+@pytest.mark.parametrize("failed_before", [False, True])
+async def test_a_refusal_that_predates_the_login_is_not_the_answer(world, wiki, monkeypatch, failed_before):
+    refused, held, release = Credentials.refused, asyncio.Event(), asyncio.Event()
+
+    async def slowly(*arguments):
+        error = await refused(*arguments)
+        held.set()
+        await release.wait()
+        return error
+
+    upstream = world.pool().get(wiki, principal="local:")
+    if failed_before:
+        with pytest.raises(LoginRequired):
+            await upstream.ready()
+    monkeypatch.setattr(Credentials, "refused", slowly)
+    await until(held.is_set)
+    await login(world, wiki)
+    asyncio.get_running_loop().call_soon(release.set)
+    assert "result" in await upstream.ask("tools/call", WHOAMI)
 
 
 async def test_no_browser_prints_the_address_and_a_declined_login_is_a_refusal(world, issuer):
@@ -216,3 +239,11 @@ async def test_a_wrapped_server_is_told_to_log_in_by_its_url(world, issuer):
     catalog = wrap((), home=world.proxy.home, workspace=world.proxy.workspace, name="wiki", url=issuer.url)
     with pytest.raises(LoginRequired, match="login wiki --url ITS_URL"):
         await world.ready(catalog.servers["wiki"])
+
+
+async def test_a_redirect_port_that_is_in_use_is_named(world, issuer):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        entry = world.entry(transport="http", url=issuer.url, oauth={"redirect_uri": f"http://127.0.0.1:{port}/back"})
+        with pytest.raises(DurableError, match=f"port {port}: Address already in use"):
+            await login(world, entry)

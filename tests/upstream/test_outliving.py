@@ -9,6 +9,7 @@ import pytest
 from mcp_durable.platform.forwarders import names_forwarder
 from mcp_durable.platform.processes import servers_stopped
 from tests.support.proxy import call_meta, eventually
+from tests.upstream.kit import call, outcome
 
 SERVER = [sys.executable, "-S", str(Path(__file__).with_name("outliving_server.py"))]
 RECONCILE = {"tool": "find_charge", "after": "100ms", "applied_if": {"path": "$.output.found", "equals": True}}
@@ -79,6 +80,30 @@ def test_an_ordinary_server_is_settled_at_once_even_beside_a_forwarder(proxy, di
     gate.open()
     assert proxy.calls()[-1]["verdict"]["outcome"] == "not_applied"
     assert len(proxy.ledger.entries("effect")) == 1
+
+
+LAUNCHER = """
+import socket, subprocess, sys
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))):
+    subprocess.run(sys.argv[2:])
+"""
+
+
+@pytest.mark.anyio
+async def test_a_launcher_that_is_still_connected_to_its_registry_is_no_forwarder(world):
+    with socket.create_server(("127.0.0.1", 0)) as registry:
+        launcher = [sys.executable, "-c", LAUNCHER, registry.getsockname()[1]]
+        upstream = await world.ready(world.entry(*launcher, *world.proxy.bank_command()))
+        assert (await outcome(call(upstream, "charge", {"fault": "exit_after"}))).stopped
+
+
+@pytest.mark.anyio
+async def test_a_server_runs_though_its_record_cannot_be_written(world):
+    world.proxy.home.mkdir()
+    (world.proxy.home / "servers").touch()
+    upstream = await world.ready(world.bank(), worker_id="w")
+    assert not (await outcome(call(upstream, "charge", {"fault": "exit_after"}))).stopped
+    assert not servers_stopped(world.proxy.home, "w")
 
 
 def test_a_worker_that_left_no_evidence_is_in_doubt(proxy):

@@ -35,6 +35,20 @@ async def test_the_python_sdk(world, transport, tmp_path):
         await until(marker.exists)
 
 
+@pytest.mark.parametrize("sdk", ["python", "typescript"])
+async def test_a_killed_server_is_known_to_have_stopped(world, sdk, tmp_path):
+    if sdk == "python":
+        command, tool, arguments = SDK_SERVER, "hang", {"marker": str(tmp_path / "marker")}
+    else:
+        command, tool = tools.node_server("everything"), "trigger-long-running-operation"
+        arguments = {"duration": 600, "steps": 6000}
+    upstream, ear = await world.ready(world.entry(*command)), Ear()
+    working = call(upstream, tool, arguments, meta={"progressToken": "t"}, listener=ear)
+    await until(lambda: ear.heard("progress"))
+    world.proxy.kill_all()
+    assert (await outcome(working)).stopped
+
+
 async def test_the_typescript_reference_server(world):
     client = ClientProfile(MODERN.revision, {"sampling": {}, "roots": {}})
     world.ear.reply = {"roots": []}
