@@ -35,7 +35,7 @@ def warn(text: str) -> None:
 def print_json(value: Any) -> None:
     from mcp_durable.core import jsontext
 
-    say(jsontext.dumps(value, indent=2))
+    say(jsontext.dumps(jsontext.strictly_json(value), indent=2))
 
 
 def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:

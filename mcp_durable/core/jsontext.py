@@ -1,7 +1,8 @@
 """JSON that loses nothing: integers of any size, lone surrogates, and decimals that a float would round.
 
-A number that a float cannot give back is parsed as a `Decimal` and written out digit for digit. msgspec does the
-work; what it refuses (a lone surrogate, the `NaN` that some servers write) goes to the standard library.
+Whatever `loads` returns, `encode` can write. A number that a float cannot give back is parsed as a `Decimal` and
+written digit for digit. So are the `NaN` and `Infinity` that some servers write: they are not JSON, but some clients
+read them, so they are passed on. msgspec does the work; what it refuses goes to the standard library.
 """
 
 import hashlib
@@ -17,6 +18,8 @@ OBJECT_OR_NULL = (dict, type(None))
 
 # The C encoder cannot emit raw text, so a Decimal travels as a string that no peer can forge.
 _MARK = secrets.token_hex(16)
+# One object for each, so that two lists or objects that hold NaN can be equal.
+_NOT_FINITE = {name: Decimal(name) for name in ("NaN", "Infinity", "-Infinity")}
 
 
 def _parse_float(text: str) -> float | Decimal:
@@ -26,8 +29,16 @@ def _parse_float(text: str) -> float | Decimal:
     try:
         exact = Decimal(text)
     except ArithmeticError:
-        raise ValueError(f"the number {text[:40]} is out of range") from None
+        # Its exponent is too long even for a Decimal. To every parser it is zero or an infinity, and so is this.
+        return Decimal("1e999999").copy_sign(Decimal(number)) if number else number
     return number if exact == Decimal(repr(number)) else exact
+
+
+def _parse_int(text: str) -> int | Decimal:
+    try:
+        return int(text)
+    except ValueError:  # more digits than Python converts
+        return Decimal(text)
 
 
 def _refuse_constant(name: str) -> None:
@@ -46,8 +57,10 @@ def _encoder(**options: Any) -> json.JSONEncoder:
     return json.JSONEncoder(default=_plain, check_circular=False, **options)
 
 
-_decode = json.JSONDecoder(parse_float=_parse_float, parse_constant=Decimal).decode
-_decode_strictly = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_constant).decode
+_decode = json.JSONDecoder(parse_float=_parse_float, parse_int=_parse_int, parse_constant=_NOT_FINITE.get).decode
+_decode_strictly = json.JSONDecoder(
+    parse_float=_parse_float, parse_int=_parse_int, parse_constant=_refuse_constant
+).decode
 _fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
 # `int` raises for the text of a fraction or an exponent.
 _refuse_fractions = msgspec.json.Decoder(float_hook=int).decode
@@ -78,7 +91,7 @@ def encode(value: Any) -> bytes:
     """One line of valid UTF-8. A lone surrogate is written as its escape."""
     try:
         return _fast_encode(value)
-    except (UnicodeEncodeError, TypeError):
+    except (ValueError, TypeError):
         return _unmark(_compact(value)).encode("utf-8", "backslashreplace")
 
 
@@ -86,7 +99,7 @@ def line(value: Any) -> bytes:
     """`encode` and a newline, without copying a large value for the sake of one byte."""
     try:
         return _fast_lines([value])
-    except (UnicodeEncodeError, TypeError):
+    except (ValueError, TypeError):
         return encode(value) + b"\n"
 
 
@@ -96,6 +109,17 @@ def dumps(value: Any, *, indent: int | None = None) -> str:
         return encode(value).decode()
     text = _encoder(indent=indent, ensure_ascii=False).encode(value)
     return _unmark(text if text.isascii() else text.encode("utf-8", "backslashreplace").decode())
+
+
+def strictly_json(value: Any) -> Any:
+    """A copy for programs that take only JSON, in which `NaN` and the infinities are strings."""
+    if isinstance(value, dict):
+        return {key: strictly_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strictly_json(item) for item in value]
+    if isinstance(value, float | Decimal) and not is_number(value):
+        return str(Decimal(value))
+    return value
 
 
 def _whole_numbers(value: Any) -> Any:

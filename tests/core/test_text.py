@@ -38,6 +38,20 @@ def test_awkward_text_is_kept_byte_for_byte(text):
     assert jsontext.encode(jsontext.loads(text)) == text
 
 
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity", "1E+999", "9" * 5000], ids=lambda text: text[:9])
+def test_a_number_that_no_float_holds_is_written_as_it_was_read(number):
+    text = f'{{"a":[{number}]}}'
+    value = jsontext.loads(text)
+    assert value == jsontext.loads(text)
+    written = jsontext.encode(value), jsontext.line(value)[:-1], jsontext.canonical(value)
+    assert {*written, jsontext.dumps(value).encode()} == {text.encode()}
+
+
+@pytest.mark.parametrize("number", ["1e" + "9" * 30, "-1e" + "9" * 30, "1e-" + "9" * 30])
+def test_an_endless_exponent_means_to_a_parser_what_it_did(number):
+    assert json.loads(jsontext.encode(jsontext.loads(number)), parse_constant=pytest.fail) == float(number)
+
+
 def test_a_digest_ignores_only_key_order_and_the_form_of_a_whole_number():
     def digest(text, key=b"key"):
         return jsontext.digest(jsontext.loads(text), key)
