@@ -1,4 +1,8 @@
-"""Which values in an entry are secrets, judged by their names and their shapes."""
+"""Which values in an entry are secrets, judged by their names and their shapes.
+
+What this finds is blanked out of logs and of whatever is shown, so in doubt a value is a secret. Telling a credential
+from where a call goes needs the opposite caution, and is left to `targets.py`.
+"""
 
 import re
 import shlex

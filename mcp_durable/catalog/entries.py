@@ -1,4 +1,8 @@
-"""From an entry in our form to a `ServerEntry`: variables expanded, files read, the result checked."""
+"""From an entry in our form to a `ServerEntry`: variables expanded, files read, the result checked.
+
+Clients' dialects are left to `entry_form.py`, and which entries count to `loading.py`. What no process or HTTP request
+could carry is refused here, in words that quote no value.
+"""
 
 import os
 import re
@@ -9,7 +13,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from mcp_durable.catalog import credentials, variables
-from mcp_durable.catalog.clients.entry_form import templates
+from mcp_durable.catalog.entry_form import templates
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import jsontext

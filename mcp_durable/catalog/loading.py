@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from mcp_durable.catalog import entries, proxies, sections
+from mcp_durable.catalog import dialects, entries, entry_form, proxies, sections
 from mcp_durable.catalog import workspace as workspaces
-from mcp_durable.catalog.clients import dialects, entry_form
-from mcp_durable.catalog.clients.dialects import Listed
+from mcp_durable.catalog.clients import claude_code
+from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.model import Catalog, ServerEntry, Skipped
@@ -93,21 +93,10 @@ def _read(
     return reading
 
 
-def _project_of(document: Document, workspace: Path) -> str | None:
-    """Claude Code files a directory under its own path, or under its repository's."""
-    projects = object_at(document.data, "projects")
-    if not projects:
-        return None
-    here = Path(os.path.realpath(workspace))
-    repository = next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)
-    by_path = {Path(os.path.realpath(name)): name for name in projects if "\0" not in name}
-    return by_path.get(here) or by_path.get(repository)
-
-
 def in_workspace(document: Document, workspace: Path) -> tuple[list[Listed], list[Skipped]]:
     """The entries that apply in this directory, and those that belong to another."""
-    project = _project_of(document, workspace)
-    off = dialects.names_in(object_at(document.data, "projects", project or "").get("disabledMcpServers"))
+    project = claude_code.project_of(document.data, workspace)
+    off = claude_code.disabled_servers(object_at(document.data, "projects", project or ""))
     here, elsewhere = [], []
     for each in dialects.listed(document):
         if each.project in (None, project):

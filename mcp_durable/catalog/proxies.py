@@ -1,4 +1,8 @@
-"""Recognising mcp-durable itself in an entry's command line, however it is started."""
+"""Recognising mcp-durable itself in an entry's command line, however it is started.
+
+This only reads the words. Loading uses them so that a proxy never starts itself, and `install` so that it never wraps
+a server twice.
+"""
 
 import re
 import shlex

@@ -4,7 +4,7 @@ import sys
 
 from pydantic import ConfigDict, Field
 
-from mcp_durable.catalog.clients.dialects import URL_KEYS
+from mcp_durable.catalog.clients import URL_KEYS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject

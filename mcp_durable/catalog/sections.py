@@ -1,4 +1,8 @@
-"""The `durable` sections of several files, expanded, merged and validated into one `Settings`."""
+"""The `durable` sections of several files, expanded, merged and validated into one `Settings`.
+
+A later file wins. What each key means is left to `settings.py`. An error names the file and line that caused it, and
+never a secret that a variable gave.
+"""
 
 import re
 import typing

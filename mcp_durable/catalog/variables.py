@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcp_durable.catalog.clients.dialects import Syntax
+from mcp_durable.catalog.clients.dialect import Syntax
 from mcp_durable.catalog.formats import documents, envfile
 from mcp_durable.core.errors import ConfigError
 

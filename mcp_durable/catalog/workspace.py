@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mcp_durable.catalog.clients import dialects
+from mcp_durable.catalog import dialects
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.model import Skipped

@@ -13,8 +13,9 @@ from typing import Any
 
 import click
 
-from mcp_durable.catalog import credentials
-from mcp_durable.catalog.clients import dialects, entry_form, places
+from mcp_durable.catalog import credentials, dialects, entry_form
+from mcp_durable.catalog.clients import DIALECTS
+from mcp_durable.catalog.clients.dialect import Dialect, UserFolders
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import own, plans
@@ -35,14 +36,14 @@ def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
     for add in (
         click.option("--dry-run", is_flag=True, help="Show the change as a diff, and write nothing."),
         click.option("--file", type=click.Path(), help="The client's file, where it is not the usual one."),
-        click.argument("client", type=click.Choice(list(dialects.DIALECTS), case_sensitive=False)),
+        click.argument("client", type=click.Choice(list(DIALECTS), case_sensitive=False)),
     ):
         function = add(function)
     return function
 
 
 def _project_files(client: str) -> list[Path]:
-    return [Path.cwd() / name for name in places.PROJECT_FILES.get(client, ()) if os.path.isfile(name)]
+    return [Path.cwd() / name for name in DIALECTS[client].project_files if os.path.isfile(name)]
 
 
 def _file(options: Options, client: str, file: str | None) -> Path:
@@ -53,7 +54,7 @@ def _file(options: Options, client: str, file: str | None) -> Path:
         if len(options.configs) > 1:
             raise ConfigError("Several --config files were given. Name the client's file with --file.")
         return options.configs[0]
-    usual = places.default_file(client, platform=sys.platform, user_home=Path.home(), environ=os.environ)
+    usual = DIALECTS[client].user_file(UserFolders(sys.platform, Path.home(), os.environ))
     found = [path for path in (usual, *_project_files(client)) if path.exists()]
     if not found:
         raise ConfigError(f"{usual} does not exist. Add a server in {client} first, or name its file with --file.")
@@ -70,14 +71,14 @@ def _proxy(options: Options) -> Proxy:
     return Proxy(program, str(options.home) if own_home else None)
 
 
-def _secrets(document: Document, dialect: dialects.Dialect) -> Iterator[str]:
+def _secrets(document: Document, dialect: Dialect) -> Iterator[str]:
     for entry in dialects.listed(document):
         with contextlib.suppress(Unusable):
             for secret in credentials.in_form(entry_form.translate(entry, dialect)):
                 yield from (secret, jsontext.dumps(secret)[1:-1])
 
 
-def _diff(before: Document, after: Document, dialect: dialects.Dialect) -> str:
+def _diff(before: Document, after: Document, dialect: Dialect) -> str:
     name = str(before.path)
     lines = difflib.unified_diff(before.text.splitlines(), after.text.splitlines(), name, name, n=1, lineterm="")
     header, changes = (text := "\n".join(lines)).partition("\n@@")[0], text[text.find("\n@@") :]

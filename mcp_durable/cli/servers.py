@@ -8,8 +8,7 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog import credentials, entries, variables
-from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog import credentials, dialects, entries, entry_form, variables
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import own, registry, wrappers

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog import credentials, entries, sections, variables, workspace
-from mcp_durable.catalog.clients import dialects, entry_form
+from mcp_durable.catalog import credentials, dialects, entries, entry_form, sections, variables, workspace
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.loading import scope_of

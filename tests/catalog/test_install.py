@@ -10,7 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_durable.catalog.clients import dialects, places
+from mcp_durable.catalog import dialects
+from mcp_durable.catalog.clients import DIALECTS
+from mcp_durable.catalog.clients.dialect import UserFolders
 from mcp_durable.catalog.formats import documents, jsonc, rewriting
 from mcp_durable.catalog.loading import wrap
 from mcp_durable.core.errors import ConfigError
@@ -213,14 +215,14 @@ def test_a_second_install_mends_a_command_that_has_moved(desk):
 def test_each_client_has_a_default_file(desk, client):
     with pytest.raises(ConfigError, match="--file"):
         desk.run("install", client)
-    path = places.default_file(client, platform="linux", user_home=desk.user, environ={})
+    path = DIALECTS[client].user_file(UserFolders("linux", desk.user, {}))
     desk.sample(SAMPLES[client], path)
     assert desk.json("install", client)["file"] == str(path)
 
 
 def test_default_files_follow_the_platform():
     def found(platform, **environ):
-        return places.default_file("claude-desktop", platform=platform, user_home=Path("/u"), environ=environ)
+        return DIALECTS["claude-desktop"].user_file(UserFolders(platform, Path("/u"), environ))
 
     assert found("darwin") == Path("/u/Library/Application Support/Claude/claude_desktop_config.json")
     assert found("win32", APPDATA="/roaming").parent == Path("/roaming/Claude")

@@ -1,4 +1,8 @@
-"""A JSON or TOML file as people really save it, read into plain data with errors that name the line."""
+"""A JSON or TOML file as people really save it, read into plain data with errors that name the line.
+
+What the data means is left to others. A document keeps its very bytes, so that it can be pinned, backed up and saved
+again in its own encoding.
+"""
 
 import codecs
 import json

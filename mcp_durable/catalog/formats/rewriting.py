@@ -1,4 +1,7 @@
-"""Changing the data in a JSON or TOML file while touching as little of its text as possible."""
+"""Changing the data in a JSON or TOML file while touching as little of its text as possible.
+
+The file is a person's, with their comments and layout. What to change is left to the caller, and nothing here writes.
+"""
 
 import difflib
 import json

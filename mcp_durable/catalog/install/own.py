@@ -1,13 +1,15 @@
-"""Adding servers to, and removing them from, a catalog that is ours to write."""
+"""Adding servers to, and removing them from, a catalog that is ours to write.
+
+Nothing is added to a file whose client would read our variables differently. The file's other text is kept.
+"""
 
 import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from mcp_durable.catalog import entries, variables
-from mcp_durable.catalog.clients import dialects, entry_form
-from mcp_durable.catalog.clients.dialects import Listed
+from mcp_durable.catalog import dialects, entries, entry_form, variables
+from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats import documents, rewriting
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.core.errors import ConfigError, NotFound

@@ -1,4 +1,8 @@
-"""What `install` and `uninstall` would make of a client's file. Nothing here writes."""
+"""What `install` and `uninstall` would make of a client's file. Nothing here writes.
+
+How one entry is wrapped is left to `wrappers.py`. An entry that could not work behind the proxy stays as it is, with
+the reason.
+"""
 
 import copy
 import os
@@ -6,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mcp_durable.catalog import variables
-from mcp_durable.catalog.clients import dialects, entry_form
-from mcp_durable.catalog.clients.dialects import Dialect, Listed
+from mcp_durable.catalog import dialects, entry_form, variables
+from mcp_durable.catalog.clients import ENV_KEYS, gemini
+from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats import rewriting
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import wrappers
@@ -118,7 +123,7 @@ def _merge_section(
             name += "-proxy"
         section[name] = body
     else:
-        for key in {"env", "environment"} & body.keys():
+        for key in ENV_KEYS & body.keys():
             section[name][key] = body[key] | object_at(section[name], key)
         if "env_vars" in body:
             section[name]["env_vars"] = list(dict.fromkeys([*section[name].get("env_vars", ()), *needs]))
@@ -128,7 +133,7 @@ def _merge_section(
 
 def merge(document: Document, dialect: Dialect, proxy: Proxy, user_catalog: Path) -> Rewrite:
     """The entries move to a catalog of their own, which is served after the user's."""
-    if object_at(document.data, "mcp").get("allowed") or document.data.get("allowMCPServers"):
+    if gemini.allowed_servers(document.data):
         raise ConfigError(
             f"{document.path} allows servers by name, so it would not start a merged entry. Install without --merge."
         )

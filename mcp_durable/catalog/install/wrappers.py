@@ -1,21 +1,22 @@
-"""One client entry with the proxy put in front of it, and taken out again, in the client's own dialect."""
+"""One client entry with the proxy put in front of it, and taken out again, in the client's own dialect.
+
+Which entries to wrap is left to `plans.py`. Keys that are not about the transport stay, so the client's own
+restrictions still bind, and no header's value is moved onto a command line.
+"""
 
 import copy
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from mcp_durable.catalog import credentials, entries, proxies
-from mcp_durable.catalog.clients import entry_form
-from mcp_durable.catalog.clients.dialects import URL_KEYS, Dialect
+from mcp_durable.catalog import credentials, entries, entry_form, proxies
+from mcp_durable.catalog.clients import URL_KEYS, codex
+from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, object_at
 
 _TYPE_KEYS = ("type", "transportType", "transport")
-_REMOTE_KEYS = (*URL_KEYS, "headers", "requestInit", "oauth")
-_CODEX_REMOTE_KEYS = ("http_headers", "env_http_headers", "bearer_token_env_var")
-_HTTP_TYPES = {"cline": "streamableHttp", "inspector": "streamable-http", "opencode": "remote"}
-_HTTP_URL_KEYS = {"gemini": "httpUrl", "windsurf": "serverUrl"}
+_REMOTE_KEYS = (*URL_KEYS, "headers", "requestInit", "oauth", *codex.REMOTE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,8 @@ def _holder(body: JsonObject) -> JsonObject:
     return object_at(outer, "command") or outer
 
 
-def _env_key(dialect: Dialect) -> str:
-    return "environment" if dialect.name == "opencode" else "env"
-
-
 def _set_command(holder: JsonObject, words: Sequence[str], dialect: Dialect) -> None:
-    if dialect.name == "opencode" or isinstance(holder.get("command"), list):
+    if dialect.command_is_list or isinstance(holder.get("command"), list):
         holder["command"] = list(words)
         holder.pop("args", None)
         return
@@ -104,13 +101,13 @@ def wrapped(name: str, body: JsonObject, dialect: Dialect, proxy: Proxy) -> Json
     arguments, env, forwarded = _remote_arguments(flat)
     body = with_command(body, proxy.serve("--name", name, *arguments, *["--sse"] * (transport == "sse")), dialect)
     holder = _holder(body)
-    for key in (*_REMOTE_KEYS, *_CODEX_REMOTE_KEYS):
+    for key in _REMOTE_KEYS:
         holder.pop(key, None)
     for key in _TYPE_KEYS:
         if isinstance(holder.get(key), str):
-            holder[key] = "local" if dialect.name == "opencode" else "stdio"
+            holder[key] = dialect.stdio_type
     if env:
-        holder[_env_key(dialect)] = object_at(holder, _env_key(dialect)) | env
+        holder[dialect.env_key] = object_at(holder, dialect.env_key) | env
     if forwarded:
         holder["env_vars"] = list(dict.fromkeys(forwarded))
     return body
@@ -122,7 +119,7 @@ def unwrapped(body: JsonObject, serve: proxies.Serve, dialect: Dialect) -> JsonO
         return with_command(body, serve.command, dialect)
     body = copy.deepcopy(body)
     holder = _holder(body)
-    env = object_at(holder.pop(_env_key(dialect), None))
+    env = object_at(holder.pop(dialect.env_key, None))
     for key in ("command", "args", "env_vars"):
         holder.pop(key, None)
 
@@ -130,34 +127,32 @@ def unwrapped(body: JsonObject, serve: proxies.Serve, dialect: Dialect) -> JsonO
         return str(env.pop(value[4:], value)) if value.startswith(entries.HANDED_OVER) else value
 
     sse = "--sse" in serve.options
-    url_key = "url" if sse else _HTTP_URL_KEYS.get(dialect.name, "url")
+    url_key = "url" if sse else dialect.url_key
     holder[url_key] = taken_back(serve.option("--url") or "")
     type_key = next((key for key in _TYPE_KEYS if isinstance(holder.get(key), str)), None)
     if type_key or sse != (dialect.untyped_url == "sse"):
-        holder[type_key or "type"] = "sse" if sse else _HTTP_TYPES.get(dialect.name, "http")
+        holder[type_key or "type"] = "sse" if sse else dialect.http_type
     for name, value in entries.split_headers(serve.options.get("--header", ())).items():
-        if dialect.name != "codex":
-            holder.setdefault("headers", {})[name] = taken_back(value)
-        elif bearer := re.fullmatch(r"Bearer \$\{(\w+)\}", value):
-            holder["bearer_token_env_var"] = bearer[1]
-        elif variable := re.fullmatch(r"\$\{(\w+):-\}", value):
-            holder.setdefault("env_http_headers", {})[name] = variable[1]
+        if dialect is codex.DIALECT:
+            codex.add_header(holder, name, taken_back(value))
         else:
-            holder.setdefault("http_headers", {})[name] = taken_back(value)
-    if env and dialect.name != "codex":  # Codex refuses an env beside a url
-        holder[_env_key(dialect)] = env
+            holder.setdefault("headers", {})[name] = taken_back(value)
+    if env and dialect is not codex.DIALECT:  # Codex refuses an env beside a url
+        holder[dialect.env_key] = env
     return body
 
 
 def merged_entry(words: Sequence[str], needs: Sequence[str], env: Mapping[str, str], dialect: Dialect) -> JsonObject:
     """A client passes on few variables by itself, so this entry asks it for those that the servers read."""
     body: JsonObject = {}
-    if dialect.name in ("claude-code", "vscode", "cline", "inspector", "opencode"):
-        body["type"] = "local" if dialect.name == "opencode" else "stdio"
+    if dialect.writes_stdio_type:
+        body["type"] = dialect.stdio_type
     _set_command(body, words, dialect)
     spelling = {"editor": "${env:%s}", "opencode": "{env:%s}"}.get(dialect.syntax, "${%s:-}")
     if dialect.syntax != "none":
         env = {name: spelling % name for name in needs} | dict(env)
     elif needs:
         body["env_vars"] = list(needs)
-    return body | ({_env_key(dialect): dict(env)} if env else {})
+    if env:
+        body[dialect.env_key] = dict(env)
+    return body

@@ -11,7 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from mcp_durable.catalog import variables
-from mcp_durable.catalog.clients.dialects import URL_KEYS, Dialect, Listed
+from mcp_durable.catalog.clients import (
+    DISABLED_TOOLS_KEYS,
+    ENABLED_TOOLS_KEYS,
+    ENV_KEYS,
+    STARTUP_TIMEOUT_KEYS,
+    URL_KEYS,
+    cline,
+    zed,
+)
+from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats.documents import nearest
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
@@ -28,9 +38,7 @@ _OAUTH_KEYS = {key.replace("_", ""): key for key in ("client_id", "client_secret
 
 def flattened(body: JsonObject) -> JsonObject:
     """Without Cline's `transport` object and Zed's older `command` object, and without nulls."""
-    flat = body | object_at(body, "transport")
-    if isinstance(inner := flat.get("command"), dict):
-        flat |= {"command": inner.get("path"), "args": inner.get("args"), "env": inner.get("env")}
+    flat = zed.with_plain_command(cline.flat(body))
     return {key: value for key, value in flat.items() if value is not None}
 
 
@@ -100,21 +108,25 @@ def transport_of(body: JsonObject, dialect: Dialect) -> str:
         transport = _TRANSPORTS.get(re.sub(r"[\s_-]", "", written.lower()))
         if transport is None:
             raise Unusable(f'its type "{written[:40]}" is not supported. Use "stdio", "http" or "sse"')
-        if not ("command" in body if transport == "stdio" else has_url):
-            raise Unusable(f'its type is "{written}", and it has no "{"command" if transport == "stdio" else "url"}"')
+        if transport == "stdio" and "command" not in body:
+            raise Unusable(f'its type is "{written}", and it has no "command"')
+        if transport != "stdio" and not has_url:
+            raise Unusable(f'its type is "{written}", and it has no "url"')
         return transport
     if "command" in body and has_url:
         raise Unusable('it has both a "command" and a "url". Keep one, or say which with "type"')
-    if "command" in body or has_url:
-        return dialect.untyped_url if has_url else "stdio"
-    if "settings" in body or body.get("source") == "extension":
+    if "command" in body:
+        return "stdio"
+    if has_url:
+        return dialect.untyped_url
+    if zed.is_from_extension(body):
         raise Unusable("an editor extension provides it, so only the editor can start it")
     typo = next((key for key in body if nearest(key, ("command", "url"), cutoff=0.75)), None)
     raise Unusable('it has neither a "command" nor a "url"' + (f'. Is "{typo}" mistyped?' if typo else ""))
 
 
 def _local(body: JsonObject, dialect: Dialect) -> JsonObject:
-    written = _table(body, "env", "environment")
+    written = _table(body, *ENV_KEYS)
     env = {name: variables.translate(value, dialect.syntax) for name, value in written.items()}
     # `${X}` in an argument, with X in the entry's own env, is how mcp-remote and shells are given a value.
     childs = {name for name, value in env.items() if name not in variables.environment_names(value)}
@@ -164,13 +176,9 @@ def _remote(body: JsonObject, dialect: Dialect) -> JsonObject:
     return form
 
 
-def _conduct(body: JsonObject) -> JsonObject:
+def _options(body: JsonObject) -> JsonObject:
     form: JsonObject = {key: _flag(body, key, False) for key in _OUR_FLAGS if key in body}
-    for key, seconds in (
-        ("connectionTimeout", 1e-3),
-        ("startup_timeout_ms", 1e-3),
-        ("startup_timeout_sec", 1),
-    ):
+    for key, seconds in STARTUP_TIMEOUT_KEYS:
         if key in body and not (is_number(body[key]) and 0 <= body[key] < 10**9):
             raise Unusable(f'"{key}" must be a number, without quotes, that is not negative')
         if body.get(key):
@@ -179,9 +187,9 @@ def _conduct(body: JsonObject) -> JsonObject:
         if body["protocolEra"] not in ("auto", "modern", "legacy"):
             raise Unusable('"protocolEra" must be "auto", "modern" or "legacy"')
         form["protocolEra"] = body["protocolEra"]
-    if "enabled_tools" in body or "includeTools" in body:
-        form["enabled_tools"] = _texts(body, "enabled_tools", "includeTools")
-    if hidden := _texts(body, "disabled_tools", "disabledTools", "excludeTools"):
+    if any(key in body for key in ENABLED_TOOLS_KEYS):
+        form["enabled_tools"] = _texts(body, *ENABLED_TOOLS_KEYS)
+    if hidden := _texts(body, *DISABLED_TOOLS_KEYS):
         form["disabled_tools"] = hidden
     return form
 
@@ -190,7 +198,7 @@ def _check_keys(body: JsonObject) -> None:
     """Clients have keys of their own, so only a near miss of a safeguard counts as a mistake."""
     if "durable" in body:
         raise Unusable('"durable" belongs at the top of the file, not in a server')
-    for key in body.keys() - {*_OUR_FLAGS, "disabled", "disabled_tools", "disabledTools"}:
+    for key in body.keys() - {*_OUR_FLAGS, "disabled", *DISABLED_TOOLS_KEYS}:
         if key.lower().startswith(("trust_", "trusta", "trust-", "inher", "disab")) and (
             meant := nearest(key, (*_OUR_FLAGS, "disabled", "disabled_tools"), cutoff=0.85)
         ):
@@ -207,7 +215,7 @@ def translate(entry: Listed, dialect: Dialect) -> JsonObject:
     _check_keys(body)
     transport = transport_of(body, dialect)
     form = _local(body, dialect) if transport == "stdio" else {"type": transport} | _remote(body, dialect)
-    form |= _conduct(body)
+    form |= _options(body)
     if _flag(body, "disabled", False) or not _flag(body, "enabled", True) or entry.switched_off:
         form["disabled"] = True
     return form
