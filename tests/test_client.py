@@ -145,8 +145,11 @@ def test_only_cancel_stops_a_call(proxy, place):
     async def leave_and_come_back():
         async with AsyncClient(**options) as client:
             await client.call("bank__balance")
-            with pytest.raises(durable.StillRunning) as late:
-                await client.call("bank__charge", {"ref": "timeout", **slow}, timeout=1.5)
+            named = None
+            while not named:  # a timeout may come before the proxy has named the call
+                with pytest.raises(durable.StillRunning) as late:
+                    await client.call("bank__charge", {"ref": "timeout", **slow}, key="timeout", timeout=0.5)
+                named = late.value.call_id
             assert isinstance(late.value, TimeoutError)
 
             task = asyncio.create_task(client.call("bank__charge", {"ref": "task", **slow}, key="task"))

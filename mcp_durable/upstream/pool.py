@@ -21,8 +21,8 @@ from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import ClientProfile, Listener, NotTaken
 from mcp_durable.upstream.process import PoolContext
+from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
-from mcp_durable.upstream.supervisor import Upstream
 from mcp_durable.wire.messages import Limits
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""One upstream for one principal, kept running. Callers see one object across all its restarts.
+"""Keeping one upstream running.
 
 It knows when to start and restart the upstream, and how long a caller waits for that. Connecting is left to the
 dialer, and whether an upstream is still wanted to the pool. It has at most one connection at a time: a new one is
@@ -7,47 +7,40 @@ opened only when the last is closed.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.backoff import backoff
-from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.plain import printable, redacted
-from mcp_durable.core.units import spoken_duration
+from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks, Task
-from mcp_durable.upstream import listing
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
-    AnswerLost,
     ClientProfile,
-    Exchange,
     Listener,
     LoginRequired,
     NotTaken,
     Peer,
-    TokenRenewed,
 )
 from mcp_durable.upstream.dialer import Dialer
-from mcp_durable.upstream.handshake import with_era_meta
-from mcp_durable.upstream.pending import Unsent
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.routing import LIST_CHANGES, tell
 from mcp_durable.upstream.subscriptions import Subscriptions
-from mcp_durable.wire import messages
 
 logger = logging.getLogger(__name__)
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF, _LOGIN_BACKOFF = 0.25, 60.0, 10.0
 _STABLE_AFTER = 10.0
-_SHORT_WAIT = 3.0
+SHORT_WAIT = 3.0
+"""For what is not expected to come, such as the start of an upstream that has just failed."""
 
 
-class Upstream:
+class Supervisor:
     def __init__(
         self,
         tasks: TaskGroup,
@@ -55,11 +48,11 @@ class Upstream:
         principal: str,
         *,
         context: PoolContext,
-        listener_for: Callable[["Upstream"], Listener],
+        listener_for: Callable[[Self], Listener],
         client: ClientProfile | None = None,
         isolation: str = "",
         prestarted: UpstreamConnection | None = None,
-        make_room: Callable[["Upstream"], None] | None = None,
+        make_room: Callable[[Self], None] | None = None,
     ) -> None:
         """`make_room` runs before each start, and may raise `NotTaken`."""
         self.entry = entry
@@ -121,16 +114,11 @@ class Upstream:
             self._holds -= 1
             self.last_used = self._loop.time()
 
-    # Requests
+    # Waiting for it
 
     async def ready(self, timeout: float | None = None) -> Peer:
         """Wait for a start that is under way or due. Raises `NotTaken` or `LoginRequired`."""
-        now = self._loop.time()
-        deadline = now + (self.entry.startup_timeout if timeout is None else timeout)
-        if self._failure is not None:
-            deadline = min(deadline, (self._starting_since or now) + _SHORT_WAIT)
-        elif timeout is None:
-            deadline += 0.1  # so that a start that times out gets to say why
+        deadline = self._deadline(timeout)
         # A start that is already under way may predate the remedy, such as a login, so its failure is not the answer.
         outdated = self._starting_since is not None
         was_down = self._failure is not None
@@ -139,13 +127,22 @@ class Upstream:
             self._needed.set()
             if self._closed:
                 raise self._why_down()
-            with self.hold():
-                done, _ = await asyncio.wait([self._start_ended], timeout=max(deadline - self._loop.time(), 0))
+            start_ended = self._start_ended
+            with self.hold(), anyio.CancelScope(deadline=deadline):
+                await asyncio.shield(start_ended)
             may_be_mended = outdated and (was_down or isinstance(self._failure, LoginRequired))
-            if not self.up and (not done or (self.supervised and not may_be_mended)):
+            if not self.up and (not start_ended.done() or (self.supervised and not may_be_mended)):
                 raise self._why_down()
             outdated = False
         return self.peer
+
+    def _deadline(self, timeout: float | None) -> float:
+        """With no `timeout`, a first start is waited for to its end. It has a limit of its own, and then says why."""
+        now = self._loop.time()
+        deadline = math.inf if timeout is None else now + timeout
+        if self._failure is None:
+            return deadline
+        return min(deadline, (self._starting_since or now) + SHORT_WAIT)
 
     def _why_down(self) -> NotTaken:
         if self._closed:
@@ -153,94 +150,6 @@ class Upstream:
         kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotTaken
         state = "is still starting" if self.supervised else "is not running"
         return kind(self.problem or f"Server {self._name} {state}.")
-
-    def send(
-        self,
-        method: str,
-        params: JsonObject,
-        *,
-        client: ClientProfile | None = None,
-        listener: Listener | None = None,
-        input_schema: JsonObject | None = None,
-    ) -> Exchange:
-        """Never raises or blocks: whatever goes wrong is the exchange's outcome."""
-        connection, peer = self._connection, self.peer
-        if connection is None or peer is None:
-            return Unsent(self._why_down())
-        self.last_used = self._loop.time()
-        return connection.send(method, with_era_meta(params, client, modern=peer.modern), listener, input_schema)
-
-    async def ask(
-        self,
-        method: str,
-        params: JsonObject,
-        *,
-        client: ClientProfile | None = None,
-        listener: Listener | None = None,
-        timeout: float | None = None,
-        input_schema: JsonObject | None = None,
-    ) -> JsonObject:
-        """The upstream's answer. `timeout` covers the wait for a start too."""
-        deadline = None if timeout is None else self._loop.time() + timeout
-
-        async def once() -> JsonObject:
-            await self.ready(timeout)
-            exchange = self.send(method, params, client=client, listener=listener, input_schema=input_schema)
-            reason = "The caller cancelled the request."
-            try:
-                async with asyncio.timeout_at(deadline):
-                    return await exchange.answer
-            except TimeoutError:
-                reason, limit = "The request timed out.", spoken_duration(timeout or 0)
-                raise AnswerLost(f"Server {self._name} did not answer {method} within {limit}.") from None
-            finally:
-                exchange.cancel(reason)
-                exchange.close()
-
-        with self.hold():
-            try:
-                return await once()
-            except TokenRenewed:
-                return await once()
-
-    async def list_all(self, kind: str, client: ClientProfile | None = None) -> JsonObject:
-        """Every page of a listing, merged into the first."""
-        method = f"{kind}/list"
-        declared = kind.partition("/")[0] in (await self.ready()).capabilities
-        # Some servers have tools and do not say so, and clients list them all the same.
-        if not declared and kind != "tools":
-            return {listing.KEYS[kind]: []}
-        timeout = max(self.entry.startup_timeout, 60) if declared else _SHORT_WAIT
-
-        async def ask(params: JsonObject) -> JsonObject:
-            try:
-                return await self.ask(method, params, client=client, timeout=timeout)
-            except AnswerLost:
-                if declared or params or not self.up:
-                    raise
-                return {}  # some servers never answer a method that they do not know
-
-        try:
-            return await listing.read_all(kind, ask, declared=declared)
-        except listing.BadListing as error:
-            said = printable(redacted(str(error), self.entry.secrets)[:500].rstrip("."))
-            raise DurableError(f"Server {self._name} answered {method} with {said}.", code="upstream_error") from None
-
-    def notify(self, method: str, params: JsonObject | None = None) -> None:
-        if self._connection is not None and self.peer is not None and not self.peer.modern:
-            self._connection.post(messages.notification(method, params))
-
-    async def subscribe(self, uri: str) -> JsonObject:
-        with self.hold():
-            peer = await self.ready()
-            assert self._connection is not None
-            return await self._subscriptions.add(self._connection, peer, uri)
-
-    async def unsubscribe(self, uri: str) -> JsonObject:
-        return await self._subscriptions.remove(self._connection, uri)
-
-    async def set_log_level(self, level: str) -> None:
-        await self._subscriptions.set_level(self._connection, level)
 
     def take_restart_notice(self) -> str | None:
         if not self._restarted:
@@ -301,7 +210,7 @@ class Upstream:
             with anyio.move_on_after(pause - _SHORTEST_BACKOFF):
                 await self._needed.wait()
 
-    async def _run_once(self) -> float:
+    async def _run_once(self: Self) -> float:
         """Start the upstream and see it end. Returns how long it was up."""
         failure = None
         try:

@@ -30,6 +30,8 @@ class AuthorizationServer:
         self.lifetime = 3600
         self.outage = False
         self.refresh_delay = 0
+        self.may_refresh = threading.Event()
+        self.may_refresh.set()
         self.needed_scope = "bank"
         self.clients = {}
         self.grants = []
@@ -110,6 +112,7 @@ class AuthorizationServer:
             grant.ended = True
         self.refreshes += 1
         time.sleep(self.refresh_delay)
+        self.may_refresh.wait(60)
         return None if grant is None or grant.ended else grant
 
     def revoke(self, form, headers):

@@ -11,6 +11,7 @@ from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.support.proxy import http_status
+from tests.support.waiting import TIMEOUT
 from tests.upstream.kit import LEGACY, MODERN, Ear, call, outcome, until
 
 pytestmark = pytest.mark.anyio
@@ -151,8 +152,10 @@ async def test_subscriptions_are_counted_and_survive_a_restart(world, transport,
         world.bank("--era", era, "--port", entry.url.split(":")[2].partition("/")[0], transport=transport)
     await until(lambda: len(subscriptions()) == 2 and world.ear.heard("prompts/list_changed"))
     update = {"method": "notifications/resources/updated", "params": {"uri": uri, "x": 1}}
-    await upstream.ask("tools/call", {"name": "notify", "arguments": update})
-    await until(lambda: update["params"] in world.ear.heard("resources/updated"))
+    async with asyncio.timeout(TIMEOUT):
+        while update["params"] not in world.ear.heard("resources/updated"):  # its stream may still be opening
+            await upstream.ask("tools/call", {"name": "notify", "arguments": update})
+            await asyncio.sleep(0.05)
     assert len(world.ledger.entries("message", method="logging/setLevel")) == (2 if era == "legacy" else 0)
     if (transport, era) != ("http", "modern"):
         assert "restarted" in upstream.take_restart_notice()

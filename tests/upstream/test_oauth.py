@@ -160,10 +160,11 @@ async def test_a_cancel_during_a_refresh_does_not_lose_the_rotated_token(world, 
     await login(world, wiki)
     upstream = await world.ready(wiki)
     let_time_pass(world, wiki)
-    issuer.refresh_delay = 0.3
+    issuer.may_refresh.clear()
     exchange = call(upstream, "whoami")
     await until(lambda: issuer.refreshes)
     exchange.cancel("never mind")
+    issuer.may_refresh.set()
     assert isinstance(await outcome(exchange), NotTaken)
     assert "result" in await outcome(call(upstream, "whoami"))
     assert (issuer.calls, issuer.refreshes, issuer.reuses) == (["ada"], 1, 0)

@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import sys
+import time
 
 import psutil
 import pytest
@@ -85,6 +86,12 @@ async def test_a_mute_server_is_killed(world):
         await world.ready(world.bank("--mute", startup_timeout=1))
     first = (await world.logged("started"))[0]["pid"]
     await until(lambda: not alive(first))
+
+
+async def test_a_start_that_times_out_says_why_though_the_loop_was_stalled(world):
+    asyncio.get_running_loop().call_soon(time.sleep, 0.3)
+    with pytest.raises(NotTaken, match="did not answer the handshake within 100ms"):
+        await world.ready(world.bank("--mute", startup_timeout=0.1))
 
 
 async def test_a_server_that_was_down_is_announced_when_it_comes_up(world):
