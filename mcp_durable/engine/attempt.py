@@ -22,7 +22,7 @@ from mcp_durable.engine.outcomes import Answer
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Exchange, NotTaken
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
 
 _TASK_TIMEOUT = 7 * DAY

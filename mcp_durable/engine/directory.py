@@ -19,7 +19,7 @@ from mcp_durable.engine.shelf import Shelf, Tool
 from mcp_durable.journal import Journal
 from mcp_durable.upstream.contract import ClientProfile
 from mcp_durable.upstream.pool import Pool
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
 

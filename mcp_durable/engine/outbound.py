@@ -12,7 +12,7 @@ from mcp_durable.engine.checkpoint import Permission
 from mcp_durable.engine.directory import Viewpoint
 from mcp_durable.engine.runtime import Runtime
 from mcp_durable.upstream.contract import ClientProfile, NotTaken
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 
 STEP_TIMEOUT = 60.0
 

@@ -24,7 +24,7 @@ from mcp_durable.engine.shelf import rule_of
 from mcp_durable.evidence.logs import current_call
 from mcp_durable.journal import JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, NotTaken
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
 

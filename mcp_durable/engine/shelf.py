@@ -17,7 +17,7 @@ from mcp_durable.engine import pins
 from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.schemas import Sanitized, sanitize
 from mcp_durable.upstream.contract import ClientProfile, Peer
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
 

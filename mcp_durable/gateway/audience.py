@@ -10,7 +10,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.live import ClientGone
 from mcp_durable.gateway.connection import Connection, passes
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import messages
 from mcp_durable.wire.messages import METHOD_NOT_FOUND
 

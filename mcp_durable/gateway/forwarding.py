@@ -12,7 +12,7 @@ from mcp_durable.engine.live import Signal
 from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.eras import modern_questions
 from mcp_durable.gateway.prompts import ask_each
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 

@@ -14,7 +14,7 @@ from mcp_durable.gateway.audience import Hearer
 from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.forwarding import Forwarder
 from mcp_durable.gateway.listing import list_fields
-from mcp_durable.upstream.supervisor import Upstream
+from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 
 _QUALIFIED = "mcp-durable://"
