@@ -135,19 +135,28 @@ class Exporter:
         return batch
 
     async def send_spans(self) -> float | None:
-        encoder, journal = await self._loaded(), self._journal
+        """Send batch after batch. Returns how long to wait for more, or `None` if that takes a new event."""
+        encoder = await self._loaded()
         while (pause := self._not_before - time.monotonic()) <= 0:
-            if await journal.read(self._overflow) > 0 and (count := await journal.write(self._drop_oldest)):
-                logger.warning("The span outbox is full (telemetry.outbox_limit): dropped its %d oldest events.", count)
-            if not isinstance(batch := await journal.read(self._read), _SpanBatch):
+            await self._make_room()
+            batch = await self._journal.read(self._read)
+            if not isinstance(batch, _SpanBatch):
                 return batch
-            if await journal.write(partial(self._outbox.claim, after=batch.after)) and await self._send(encoder, batch):
-                if self._metrics:
-                    await asyncio.to_thread(encoder.record, batch.spans, batch.measures)
-                if batch.events < self._size:
-                    return None
-                self._size = min(self._size + 1, _BATCH)
+            claimed = await self._journal.write(partial(self._outbox.claim, after=batch.after))
+            if not claimed or not await self._send(encoder, batch):
+                continue
+            if self._metrics:
+                await asyncio.to_thread(encoder.record, batch.spans, batch.measures)
+            if batch.events < self._size:
+                return None
+            self._size = min(self._size + 1, _BATCH)
         return pause
+
+    async def _make_room(self) -> None:
+        if await self._journal.read(self._overflow) <= 0:
+            return
+        if count := await self._journal.write(self._drop_oldest):
+            logger.warning("The span outbox is full (telemetry.outbox_limit): dropped its %d oldest events.", count)
 
     async def _send(self, encoder: "Encoder", batch: _SpanBatch) -> bool:
         """Whether the outbox moved. Raises `Unreachable`."""
@@ -186,7 +195,9 @@ class Exporter:
         if last or time.monotonic() >= self._metrics_due:
             self._metrics_due = time.monotonic() + self._destination.metrics_interval
             try:
-                await self._metrics.export(await asyncio.to_thread(encoder.metrics, await self._journal.read(_levels)))
+                levels = await self._journal.read(_levels)
+                request = await asyncio.to_thread(encoder.metrics, levels)
+                await self._metrics.export(request)
                 self._metrics_problem = None
             except DurableError as error:
                 if error.message != self._metrics_problem:  # no warning: many trace backends take no metrics

@@ -90,7 +90,8 @@ class Receiver:
             return 0
         for row in rows:
             waiting.put(row)
-        if (excess := max(waiting.count() - MOST_WAITING, 0) if rows else 0) > 0:
+        excess = max(waiting.count() - MOST_WAITING, 0) if rows else 0
+        if excess:
             waiting.remove_oldest(excess)
         self._outbox.store(tx, replace(place, after=last, dropped=place.dropped + excess))
         return excess
@@ -99,7 +100,9 @@ class Receiver:
         """How long until there is a notice for this worker to post."""
         if (due_at := self._rows(tx).next_due()) is None:
             return None
-        return outbox.LOOK_AGAIN if self._outbox.taken(tx, self._outbox.place(tx)) else max(due_at - tx.now, 0)
+        if self._outbox.taken(tx, self._outbox.place(tx)):
+            return outbox.LOOK_AGAIN
+        return max(due_at - tx.now, 0)
 
     def _claim(self, tx: Tx) -> list[NoticeRow]:
         due = self._rows(tx).due(_BATCH)
@@ -162,20 +165,30 @@ class Receiver:
         return done
 
     async def send(self) -> float | None:
-        journal = self._journal
+        """Post what is due. Returns how long to wait for more, or `None` if that takes a new event."""
         while True:
-            gathered = await journal.read(self._gather)
-            if gathered and (excess := await journal.write(partial(self._enqueue, gathered=gathered))):
-                logger.warning("The outbox for %s is full: dropped its %d oldest notices.", self._outbox.target, excess)
-            if (pause := await journal.read(self._pause)) == 0 and (rows := await journal.write(self._claim)):
-                done = await self._post_all(rows)
-                if done.unreachable:
-                    raise Unreachable(done.problem or "")
-                if done.problem and not self._refusing:
-                    logger.warning("A webhook will be tried again: %s.", done.problem)
-                self._refusing = done.problem is not None
-            elif not gathered:
+            had_events = await self._queue_new_notices()
+            pause = await self._journal.read(self._pause)
+            rows = await self._journal.write(self._claim) if pause == 0 else []
+            if rows:
+                self._report(await self._post_all(rows))
+            elif not had_events:
                 return pause
+
+    async def _queue_new_notices(self) -> bool:
+        gathered = await self._journal.read(self._gather)
+        if gathered is None:
+            return False
+        if excess := await self._journal.write(partial(self._enqueue, gathered=gathered)):
+            logger.warning("The outbox for %s is full: dropped its %d oldest notices.", self._outbox.target, excess)
+        return True
+
+    def _report(self, done: _Round) -> None:
+        if done.unreachable:
+            raise Unreachable(done.problem or "")
+        if done.problem and not self._refusing:
+            logger.warning("A webhook will be tried again: %s.", done.problem)
+        self._refusing = done.problem is not None
 
     async def close(self) -> None:
         await self._poster.close()
