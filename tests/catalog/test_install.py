@@ -246,3 +246,12 @@ def test_any_json_edit_gives_the_new_data_and_keeps_every_comment(old, new, rand
     result = rewriting.rewritten(documents.parse(Path("file"), text.encode()), new)
     assert result.data == new
     assert sorted(jsonc.comments(result.text)) == sorted(jsonc.comments(text))
+
+
+def test_a_codex_header_that_looks_like_a_variable_stays_text_without_a_backup(desk):
+    original = {"url": "https://wiki.example/mcp", "http_headers": {"Authorization": "Bearer ${TOKEN}"}}
+    path = desk.write({"mcp_servers": {"wiki": original}})
+    desk.run("install", "codex", "--file", path)
+    shutil.rmtree(desk.home / "backups")
+    desk.run("uninstall", "codex", "--file", path)
+    assert json.loads(path.read_text())["mcp_servers"]["wiki"] == original

@@ -21,11 +21,11 @@ DIALECT = Dialect(
 )
 
 
-def add_header(entry: JsonObject, name: str, value: str) -> None:
-    """`value` may read a variable in our syntax, which Codex says with a key of its own."""
-    if bearer := re.fullmatch(r"Bearer \$\{(\w+)\}", value):
+def add_header(entry: JsonObject, name: str, template: str, literal: str) -> None:
+    """Where `template` reads a variable, Codex says so with a key of its own. Otherwise the header is `literal`."""
+    if bearer := re.fullmatch(r"Bearer \$\{(\w+)\}", template):
         entry["bearer_token_env_var"] = bearer[1]
-    elif variable := re.fullmatch(r"\$\{(\w+):-\}", value):
+    elif variable := re.fullmatch(r"\$\{(\w+):-\}", template):
         entry.setdefault("env_http_headers", {})[name] = variable[1]
     else:
-        entry.setdefault("http_headers", {})[name] = value
+        entry.setdefault("http_headers", {})[name] = literal

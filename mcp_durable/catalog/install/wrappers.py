@@ -134,7 +134,7 @@ def unwrapped(body: JsonObject, serve: proxies.Serve, dialect: Dialect) -> JsonO
         holder[type_key or "type"] = "sse" if sse else dialect.http_type
     for name, value in entries.split_headers(serve.options.get("--header", ())).items():
         if dialect is codex.DIALECT:
-            codex.add_header(holder, name, taken_back(value))
+            codex.add_header(holder, name, value, taken_back(value))
         else:
             holder.setdefault("headers", {})[name] = taken_back(value)
     if env and dialect is not codex.DIALECT:  # Codex refuses an env beside a url
