@@ -29,6 +29,7 @@ __all__ = ["BANK", "COMMAND", "Gate", "HttpProxy", "Proxy", "call_id", "call_met
 COMMAND = str(Path(sys.executable).with_name("mcp-durable"))
 BANK = str(Path(__file__).with_name("bank.py"))
 INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
+_reserved = []
 
 
 def call_meta(result):
@@ -41,9 +42,16 @@ def call_id(result):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that refuses connections until a server takes it, with SO_REUSEADDR as servers do.
+
+    It stays bound for a while. Otherwise the kernel could give it to another test before its server has started.
+    """
+    _reserved.append(reserved := socket.socket())
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    if len(_reserved) > 32:
+        _reserved.pop(0).close()
+    return reserved.getsockname()[1]
 
 
 def http_status(url, path, method="GET"):
