@@ -24,7 +24,8 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.engine import history, recovery
+from mcp_durable.engine.queries import replayed
+from mcp_durable.engine.steps import recover
 from mcp_durable.journal import CallFilter, Journal
 from tests.support.proxy import BANK, COMMAND, Proxy, eventually
 
@@ -183,8 +184,8 @@ async def replayed_records(world):
     """What `replay` prints, for every call, without a process for each."""
     journal = await Journal.open(world.home, Settings.model_validate({"store": world.store} if world.store else {}))
     try:
-        await recovery.tidy(journal)
-        return await journal.read(lambda tx: [history.replay(tx, call) for call in tx.calls.find(CallFilter())])
+        await recover.tidy(journal)
+        return await journal.read(lambda tx: [replayed(tx, call) for call in tx.calls.find(CallFilter())])
     finally:
         await journal.close()
 

@@ -11,23 +11,17 @@ from pathlib import Path
 
 _AT_ONCE = 50_000
 
-
-_COPY_EVENTS = """
-    INSERT INTO events SELECT events.seq + shift, id, kind, at, replace(data, model, id),
-        CASE WHEN previous > 0 THEN previous + shift ELSE 0 END
-    FROM copies CROSS JOIN model_events AS events ON subject = model
+_COPY_HISTORY = """
+    INSERT INTO history SELECT last_seq + shift, id, first_number, replace(events, model, id), slot, payload
+    FROM copies CROSS JOIN model_history ON subject = model
 """
-_COPY_PAYLOADS = """
-    INSERT INTO payloads SELECT 262144 * copy.seq + place % 262144, body
-    FROM copies CROSS JOIN calls AS copy ON copy.id = copies.id CROSS JOIN calls AS model ON model.id = copies.model
-    CROSS JOIN payloads ON place BETWEEN 262144 * model.seq AND 262144 * model.seq + 262143
-"""
+_COPY_PAYLOADS = "INSERT INTO payloads SELECT id, slot, piece, body FROM copies CROSS JOIN payloads ON call_id = model"
 
 
 def _copy_calls(database):
     """A statement that gives each id in `copies` the row that its model has."""
     columns = [row[1] for row in database.execute("PRAGMA table_info(calls)") if row[1] != "seq"]
-    changes = {"id": "copies.id", "record": "replace(record, model, copies.id)", "last_event": "last_event + shift"}
+    changes = {"id": "copies.id", "record": "replace(record, model, copies.id)"}
     values = ", ".join(changes.get(column, column) for column in columns)
     source = "copies CROSS JOIN calls ON calls.id = model"
     return f"INSERT INTO calls ({', '.join(columns)}) SELECT {values} FROM {source} ORDER BY copies.id"
@@ -39,12 +33,12 @@ def grow(home, count):
         database.executescript("""
             PRAGMA synchronous = OFF;
             CREATE TEMP TABLE copies (id TEXT PRIMARY KEY, model TEXT, shift INTEGER);
-            CREATE TEMP TABLE model_events AS SELECT * FROM events;
-            CREATE INDEX model_events_by_subject ON model_events (subject, seq);
+            CREATE TEMP TABLE model_history AS SELECT * FROM history;
+            CREATE INDEX model_history_by_subject ON model_history (subject);
         """)
-        statements = [_copy_calls(database), _COPY_EVENTS, _COPY_PAYLOADS]
-        (stride,) = database.execute("SELECT max(seq) FROM events").fetchone()
-        plain = "SELECT id FROM calls WHERE closed_at IS NOT NULL AND key IS NULL AND twin IS NULL ORDER BY id"
+        statements = [_copy_calls(database), _COPY_HISTORY, _COPY_PAYLOADS]
+        (stride,) = database.execute("SELECT max(last_seq) FROM history").fetchone()
+        plain = "SELECT id FROM calls WHERE closed_at IS NOT NULL AND key IS NULL AND stops_twins = 0 ORDER BY id"
         models = [call_id for (call_id,) in database.execute(plain)]
         (have,) = database.execute("SELECT count(*) FROM calls").fetchone()
         for start in range(have, count, _AT_ONCE):
@@ -62,7 +56,7 @@ def grow(home, count):
             database.execute("COMMIT")
         # A journal that grew by itself has sealed its events as it went.
         (place,) = database.execute("SELECT value FROM facts WHERE name = 'receipts/place'").fetchone()
-        (latest,) = database.execute("SELECT max(seq) FROM events").fetchone()
+        (latest,) = database.execute("SELECT max(last_seq) FROM history").fetchone()
         sealed = json.dumps([latest, *json.loads(place)[1:]])
         database.execute("UPDATE facts SET value = ? WHERE name = 'receipts/place'", (sealed,))
         database.executescript("PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE)")

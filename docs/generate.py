@@ -17,7 +17,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli import cli
 from mcp_durable.core import hand_off, meta, states
 from mcp_durable.core.units import parse_duration, parse_size
-from mcp_durable.gateway.listing import CONTROL_TOOLS
+from mcp_durable.gateway.control_tools import CONTROL_TOOLS
 
 DOCS = Path(__file__).resolve().parent
 NOTICE = "<!-- Written by docs/generate.py. Change the code, then run it. -->"

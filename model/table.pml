@@ -28,6 +28,7 @@ inline fill_table() {
     after(QUEUED, resumed) = QUEUED;
     after(QUEUED, replied) = QUEUED;
     after(QUEUED, sent) = RUNNING;
+    after(QUEUED, lost) = UNKNOWN;
     after(QUEUED, failed) = FAILED;
     after(QUEUED, cancelled) = CANCELLED;
     after(QUEUED, denied) = DENIED;

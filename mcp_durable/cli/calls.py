@@ -7,14 +7,14 @@ import time
 
 import click
 
-from mcp_durable.cli.desk import open_desk
+from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import State
 from mcp_durable.core.units import parse_moment, spoken_duration
-from mcp_durable.engine.desk import Desk
+from mcp_durable.engine.operations import Operations
 from mcp_durable.journal import CallFilter
 
 
@@ -41,13 +41,13 @@ def calls_table(records: list[JsonObject]) -> str:
     return table(headings, map(row, records), spare_last=True) if records else "No calls."
 
 
-async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -> None:
+async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_json: bool) -> None:
     """A terminal is redrawn. Anything else gets each call again whenever it changes."""
     redraw = sys.stdout.isatty() and not as_json
     seen: dict[str, JsonObject] = {}
     while True:
         room = max(shutil.get_terminal_size().lines - 3, 1)
-        records = await desk.calls(wanted, min(limit or room, room) if redraw else limit)
+        records = await operations.queries.calls(wanted, min(limit or room, room) if redraw else limit)
         news = [record for record in reversed(records) if seen.get(record["id"]) != record]
         seen = {record["id"]: record for record in records}
         if redraw:
@@ -56,7 +56,7 @@ async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -
             click.echo("\x1b[?7l\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J\x1b[?7h", nl=False)
         for record in [] if redraw else news:
             say(jsontext.dumps(record) if as_json else click.unstyle(calls_table([record])).split("\n")[1])
-        await desk.journal.changed(1.0)
+        await operations.journal.changed(1.0)
         await asyncio.sleep(0.1)
 
 
@@ -69,12 +69,12 @@ async def _watch(desk: Desk, wanted: CallFilter, limit: int, *, as_json: bool) -
 async def calls(options: Options, states: tuple[str, ...], search: str | None, limit: int, watch: bool) -> None:
     """List calls, newest first."""
     wanted = CallFilter(states=states, search=search)
-    async with open_desk(options) as desk:
+    async with open_operations(options) as operations:
         if watch:
             if sys.stdout.isatty() and not options.json:
                 click.clear()
-            await _watch(desk, wanted, limit, as_json=options.json)
-        records = await desk.calls(wanted, limit)
+            await _watch(operations, wanted, limit, as_json=options.json)
+        records = await operations.queries.calls(wanted, limit)
     if options.json:
         print_json(records)
     else:

@@ -3,7 +3,7 @@
 import click
 
 from mcp_durable.cli.completion import ids
-from mcp_durable.cli.desk import open_desk, report
+from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import table
 from mcp_durable.core import jsontext
@@ -16,8 +16,8 @@ from mcp_durable.core import jsontext
 @with_options
 async def compensate(options: Options, subject: str, dry_run: bool, wait: float) -> int:
     """Undo an applied call, or an envelope's, latest first."""
-    async with open_desk(options) as desk:
-        record = await desk.compensate(subject, dry_run=dry_run, patience=wait)
+    async with open_operations(options) as operations:
+        record = await operations.compensate(subject, dry_run=dry_run, patience=wait)
     calls = record["calls"]
     report(
         options,

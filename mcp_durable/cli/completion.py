@@ -21,15 +21,17 @@ _PATIENCE = 1.0
 
 
 async def _candidates(options: Options, action: str | None, *, calls: bool, envelopes: bool) -> dict[str, str]:
-    from mcp_durable.cli.desk import open_desk
+    from mcp_durable.cli.operating import open_operations
     from mcp_durable.journal import CallFilter
 
     states = {None: (), "compensate": ("completed", "cancelled"), "resolve": ("unknown", "cancelled")}
-    async with open_desk(options) as desk:
+    async with open_operations(options) as operations:
         records = (
-            await desk.calls(CallFilter(states=states.get(action, ("held", "running"))), _MOST_CALLS) if calls else []
+            await operations.queries.calls(CallFilter(states=states.get(action, ("held", "running"))), _MOST_CALLS)
+            if calls
+            else []
         )
-        living = [each for each in await desk.envelopes() if not each["ended_at"]] if envelopes else []
+        living = [each for each in await operations.queries.envelopes() if not each["ended_at"]] if envelopes else []
     found = {
         each["id"]: f"{each['server']}/{each['tool']} ({each['state']})"
         for each in records

@@ -12,12 +12,13 @@ from pathlib import Path
 import click
 
 from mcp_durable.catalog.loading import load_settings
-from mcp_durable.cli.desk import open_desk
+from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import say
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, Refusal
-from mcp_durable.engine.desk import Actor
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Actor
 
 _SETTINGS_LIFE = 2.0
 
@@ -38,7 +39,6 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
     """Watch calls and act on them, in a browser."""
     from mcp_durable.console.app import console_app
     from mcp_durable.console.doors import TokenDoor
-    from mcp_durable.engine.overview import Overview
     from mcp_durable.gateway.http import listener
 
     if options.token is not None:
@@ -46,10 +46,10 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
             "Only an operator can open the console, and never with a delegate's token (MCP_DURABLE_ENVELOPE).",
             code="forbidden",
         )
-    async with open_desk(options) as desk:
-        settings, read_at = desk.settings, time.monotonic()
+    async with open_operations(options) as operations:
+        settings, read_at = operations.settings, time.monotonic()
 
-        async def desk_for(actor: Actor) -> Overview:
+        async def operations_for(actor: Actor) -> Operations:
             nonlocal settings, read_at
             if time.monotonic() - read_at > _SETTINGS_LIFE:
                 read_at = time.monotonic()
@@ -57,7 +57,7 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
                     settings = await asyncio.to_thread(
                         load_settings, options.configs, home=options.home, workspace=Path.cwd()
                     )
-            return Overview(desk.journal, settings, options.home, actor)
+            return Operations(operations.journal, settings, options.home, actor)
 
         door, stopped = TokenDoor(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -65,7 +65,7 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
         listening = listener.bind("127.0.0.1", port)
         origin = listener.url_of(listening)
         url = f"{origin}/#token={door.token}"  # a fragment is never sent, so it reaches no log
-        async with listener.serving(console_app(door, desk_for), listening):
+        async with listener.serving(console_app(door, operations_for), listening):
             if options.json:
                 say(jsontext.dumps({"url": url, "token": door.token, "origin": origin}))
             else:

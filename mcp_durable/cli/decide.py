@@ -3,7 +3,7 @@
 import click
 
 from mcp_durable.cli.completion import ids
-from mcp_durable.cli.desk import named, open_desk, report
+from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.core import jsontext
 from mcp_durable.core.states import VERDICTS
@@ -15,8 +15,8 @@ from mcp_durable.core.states import VERDICTS
 @with_options
 async def approve(options: Options, call_id: str, reason: str | None) -> None:
     """Let a held call be sent. `show` prints its exact arguments."""
-    async with open_desk(options) as desk:
-        record = await desk.approve(call_id, reason)
+    async with open_operations(options) as operations:
+        record = await operations.approve(call_id, reason)
     report(
         options,
         record,
@@ -30,8 +30,8 @@ async def approve(options: Options, call_id: str, reason: str | None) -> None:
 @with_options
 async def deny(options: Options, call_id: str, reason: str | None) -> None:
     """Refuse a call that waits for approval."""
-    async with open_desk(options) as desk:
-        record = await desk.deny(call_id, reason)
+    async with open_operations(options) as operations:
+        record = await operations.deny(call_id, reason)
     report(options, record, f"Denied {named(record)}. Nothing was sent.")
 
 
@@ -42,7 +42,7 @@ async def deny(options: Options, call_id: str, reason: str | None) -> None:
 @with_options
 async def resolve(options: Options, call_id: str, outcome: str, evidence: str) -> None:
     """Settle a call whose outcome is unknown. The first verdict stands."""
-    async with open_desk(options) as desk:
-        record = await desk.resolve(call_id, outcome, evidence)
+    async with open_operations(options) as operations:
+        record = await operations.resolve(call_id, outcome, evidence)
     again = record["verdict"].get("successor")
     report(options, record, f"Settled {named(record)} as {outcome}." + (f" It runs again as {again}." if again else ""))

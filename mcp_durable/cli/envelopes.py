@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from mcp_durable.cli.completion import ids
-from mcp_durable.cli.desk import named, open_desk, report
+from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, table
 from mcp_durable.core import jsontext
@@ -76,11 +76,11 @@ async def delegate(
     grant = checked(
         Grant, {"to": to, "scope": [*map(_permit, scopes)], "ttl": ttl, "isolate": isolate, **_numbers(budget)}
     )
-    async with open_desk(options) as desk:
+    async with open_operations(options) as operations:
         parent = local_caller(Path.cwd())
         if (token := options.token if parent_token is None else parent_token) is not None:
-            parent = await desk.journal.read(lambda tx: token_caller(tx, token))
-        record = await desk.delegate(parent, grant)
+            parent = await operations.journal.read(lambda tx: token_caller(tx, token))
+        record = await operations.delegate(parent, grant)
     how = "Give it to the delegate as MCP_DURABLE_ENVELOPE or as a bearer token. It is not shown again:"
     report(options, record, f"Issued {named(record)}. {how}\n\n{record['token']}")
 
@@ -93,8 +93,8 @@ async def limit(options: Options, envelope_id: str, **budget: str | None) -> Non
     """Change an envelope's budgets. They bind held calls too."""
     if not (numbers := _numbers(budget)):
         raise click.UsageError("Give at least one budget, such as --max-calls.")
-    async with open_desk(options) as desk:
-        record = await desk.limit(envelope_id, checked(Budget, numbers))
+    async with open_operations(options) as operations:
+        record = await operations.limit(envelope_id, checked(Budget, numbers))
     report(options, record, f"The budget of {named(record)} is now {jsontext.dumps(record['budget'])}.")
 
 
@@ -115,8 +115,8 @@ def _row(record: JsonObject) -> list[object]:
 @with_options
 async def envelopes(options: Options) -> None:
     """Show the tree of envelopes, with what each has spent."""
-    async with open_desk(options) as desk:
-        records = await desk.envelopes()
+    async with open_operations(options) as operations:
+        records = await operations.queries.envelopes()
     if options.json:
         print_json(records)
     else:

@@ -2,7 +2,7 @@
 
 import click
 
-from mcp_durable.cli.desk import open_desk, report
+from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import progress
 from mcp_durable.core.plain import counted
@@ -14,9 +14,9 @@ from mcp_durable.core.units import spoken_size
 @with_options
 async def prune(options: Options, older_than: float | None) -> None:
     """Drop expired payloads and records now. Nothing open or unknown goes."""
-    async with open_desk(options) as desk:
+    async with open_operations(options) as operations:
         with progress("Pruning") as advance:
-            done = await desk.prune(older_than, advance)
+            done = await operations.prune(older_than, advance)
     payloads = (
         f"Dropped the payloads of {counted(done['payloads_dropped'], 'call')} ({spoken_size(done['bytes_freed'])})"
     )

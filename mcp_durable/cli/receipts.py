@@ -49,7 +49,7 @@ async def _opened(options: Options) -> AsyncIterator[tuple["Journal", "Settings"
 @with_options
 async def export(options: Options) -> None:
     """Print the whole chain as JSON Lines, with a signed head last."""
-    from mcp_durable.engine.recovery import tidy
+    from mcp_durable.engine.steps.recover import tidy
     from mcp_durable.evidence import sealing, signing_key
 
     def vouch(tx: "Tx") -> tuple[chain.Tip, float]:

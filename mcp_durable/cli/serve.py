@@ -1,6 +1,7 @@
 """`serve`. Nothing heavy is imported here before the launcher has forked."""
 
 import os
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,7 @@ def serve(
     if (name and not (url or command)) or ((headers or sse) and not url):
         raise click.UsageError("--name goes with --url or a command; --header and --sse go with --url.")
     where = address(http) if http else None
+    started_at = time.time()
     tether = None if where else launcher.detach()
 
     from mcp_durable import worker
@@ -55,7 +57,7 @@ def serve(
     if url or command:
         wrapped = partial(loading.wrap, options.configs, home=options.home, workspace=Path.cwd(), name=name)
         load = partial(wrapped, command=command, url=url, headers=headers, transport="sse" if sse else "http")
-    plan = worker.Plan(options.home, load, options.token if envelope is None else envelope)
+    plan = worker.WorkerPlan(options.home, load, options.token if envelope is None else envelope, started_at)
     if plan.token is not None:
         proxies.allow_calling_back(os.environ)
     try:

@@ -6,7 +6,7 @@ import click
 
 from mcp_durable.cli.calls import standing
 from mcp_durable.cli.completion import ids
-from mcp_durable.cli.desk import open_desk
+from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core import jsontext
@@ -63,8 +63,8 @@ def _print_story(record: JsonObject) -> None:
 @with_options
 async def show(options: Options, call_id: str) -> None:
     """Show a call: its arguments, its result and its timeline."""
-    async with open_desk(options) as desk:
-        record = await desk.show(call_id)
+    async with open_operations(options) as operations:
+        record = await operations.queries.show(call_id)
     (print_json if options.json else _print_story)(record)
 
 
@@ -73,8 +73,8 @@ async def show(options: Options, call_id: str) -> None:
 @with_options
 async def replay(options: Options, call_id: str) -> int:
     """Re-derive a call from its events, and check it. Nothing is sent."""
-    async with open_desk(options) as desk:
-        record = await desk.replay(call_id)
+    async with open_operations(options) as operations:
+        record = await operations.queries.replay(call_id)
     if options.json:
         print_json(record)
     else:

@@ -10,7 +10,7 @@ from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, table
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import spoken_duration
-from mcp_durable.engine.recovery import tidy
+from mcp_durable.engine.steps.recover import tidy
 from mcp_durable.evidence.measures import COUNTS, TIMES
 from mcp_durable.evidence.stats import figures
 from mcp_durable.journal import Journal, JournalError

@@ -3,7 +3,7 @@
 import click
 
 from mcp_durable.cli.completion import ids
-from mcp_durable.cli.desk import named, open_desk, report
+from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import table
 
@@ -16,12 +16,14 @@ from mcp_durable.cli.output import table
 @with_options
 async def cancel(options: Options, subject: str, reason: str | None, retry_after: float | None, wait: float) -> None:
     """Cancel a call, or an envelope with everything beneath it."""
-    async with open_desk(options) as desk:
-        record = await desk.cancel(subject, reason, retry_after)
+    async with open_operations(options) as operations:
+        record = await operations.cancel(subject, reason, retry_after)
         if wait and "cancelled" in record:
-            record["cancelled"] = await desk.acknowledgements([each["id"] for each in record["cancelled"]], wait)
+            record["cancelled"] = await operations.queries.acknowledgements(
+                [each["id"] for each in record["cancelled"]], wait
+            )
         elif wait:
-            record |= (await desk.acknowledgements([subject], wait))[0]
+            record |= (await operations.queries.acknowledgements([subject], wait))[0]
     calls = record.get("cancelled", [record])
     report(options, record, f"Cancelled {named(record)}.")
     if calls and not options.json:
@@ -34,8 +36,8 @@ async def cancel(options: Options, subject: str, reason: str | None, retry_after
 @with_options
 async def pause(options: Options, subject: str) -> None:
     """Keep a held call from going on, or hold an envelope's new calls."""
-    async with open_desk(options) as desk:
-        record = await desk.pause(subject)
+    async with open_operations(options) as operations:
+        record = await operations.pause(subject)
     report(options, record, f"Paused {named(record)}.")
 
 
@@ -44,6 +46,6 @@ async def pause(options: Options, subject: str) -> None:
 @with_options
 async def resume(options: Options, subject: str) -> None:
     """Undo a pause, or accept a call's changed tool or server."""
-    async with open_desk(options) as desk:
-        record = await desk.resume(subject)
+    async with open_operations(options) as operations:
+        record = await operations.resume(subject)
     report(options, record, f"Resumed {named(record)}.")

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.cli.desk import open_desk, report
+from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import iso
-from mcp_durable.engine import pins
 from mcp_durable.engine.callers import local_caller
-from mcp_durable.engine.directory import View, Viewpoint
-from mcp_durable.engine.survey import findings, surveying
-from mcp_durable.gateway.listing import tools_for
+from mcp_durable.gateway.methods.listing import tools_for
 from mcp_durable.schemas import PROFILES
+from mcp_durable.tools import pins
+from mcp_durable.tools.directory import View, Viewpoint
+from mcp_durable.tools.survey import findings, surveying
 from mcp_durable.upstream.contract import ClientProfile
 from mcp_durable.wire import revisions
 
@@ -64,21 +64,21 @@ def _print(found: JsonObject, view: View) -> None:
 @with_options
 async def tools(options: Options, profile: str | None, revision: str, accept: str | None) -> None:
     """List the tools as a client gets them, with each repair."""
-    async with open_desk(options) as desk:
+    async with open_operations(options) as operations:
         if accept:
-            accepted = await desk.accept_tools(accept)
+            accepted = await operations.accept_tools(accept)
             report(options, {"accepted": accepted}, f"Accepted {', '.join(accepted)}.")
             return
         catalog, client = options.catalog(), ClientProfile(revision)
         if profile:
             catalog = replace(catalog, settings=catalog.settings.model_copy(update={"schema_profile": profile}))
-        caller, own = local_caller(Path.cwd()), desk.actor.envelope
-        chain = await desk.journal.read(lambda tx: tx.envelopes.chain(own.path)) if own else caller.chain
-        async with surveying(catalog, desk.journal, options.home) as directory:
+        caller, own = local_caller(Path.cwd()), operations.actor.envelope
+        chain = await operations.journal.read(lambda tx: tx.envelopes.chain(own.path)) if own else caller.chain
+        async with surveying(catalog, operations.journal, options.home) as directory:
             view = await directory.listing(Viewpoint(caller.principal, "", client), patience=_PATIENCE)
             found = {"tools": tools_for(view, catalog, chain, client), **findings(directory, view)}
         identities = [entry.identity for entry in catalog.servers.values()]
-        changes = await desk.journal.write(
+        changes = await operations.journal.write(
             lambda tx: [change for each in identities for change in pins.changes(tx, each)]
         )
     found["changes"] = [{**each, "at": iso(each["at"])} for each in changes]

@@ -5,7 +5,7 @@ import time
 
 import click
 
-from mcp_durable.cli.desk import open_desk, report
+from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core.errors import NotFound, Refusal
@@ -18,13 +18,13 @@ from mcp_durable.journal import CallFilter
 @with_options
 async def status(options: Options) -> None:
     """Show the journal, the live workers and the open calls."""
-    async with open_desk(options) as desk:
-        workers = await desk.workers()
+    async with open_operations(options) as operations:
+        workers = await operations.queries.workers()
         states = (State.RUNNING, State.HELD, State.UNKNOWN)
-        counts = await desk.journal.read(
+        counts = await operations.journal.read(
             lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states}
         )
-        where = desk.journal.description
+        where = operations.journal.description
     if options.json:
         print_json({"journal": where, "calls": counts, "workers": workers})
         return
@@ -46,13 +46,13 @@ async def status(options: Options) -> None:
 @with_options
 async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> None:
     """Stop workers, by default all. Each first finishes its calls in flight."""
-    async with open_desk(options) as desk:
-        live = [each["id"] for each in await desk.workers()]
+    async with open_operations(options) as operations:
+        live = [each["id"] for each in await operations.queries.workers()]
         if missing := [each for each in worker_ids if each not in live]:
             raise NotFound(f"No worker {missing[0]!r} is running. `mcp-durable status` lists them.")
-        await desk.stop_workers(asked := list(worker_ids or live))
+        await operations.stop_workers(asked := list(worker_ids or live))
         give_up = time.monotonic() + wait
-        while wait and (left := [each["id"] for each in await desk.workers() if each["id"] in asked]):
+        while wait and (left := [each["id"] for each in await operations.queries.workers() if each["id"] in asked]):
             if time.monotonic() > give_up:
                 raise Refusal(
                     f"Still finishing their calls: {', '.join(left)}. They will exit when done.", code="still_running"

@@ -1,4 +1,4 @@
-"""What the page asks for. Each answer is one call to the desk, and a change of shape."""
+"""What the page asks for. Each answer is one query or one operation, and a change of shape."""
 
 import asyncio
 import time
@@ -11,6 +11,7 @@ from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model, checked
 from mcp_durable.core.states import Effect, PauseReason, State
+from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import MOST_COUNTED, Overview
 from mcp_durable.evidence.measures import COUNTS, TIMES
 from mcp_durable.journal import WINDOW, CallFilter, Slot, Stretch
@@ -67,15 +68,15 @@ def _choice(query: Query, name: str, among: type[StrEnum]) -> list[str]:
     return [given] if given else []
 
 
-async def _pulse(desk: Overview, query: Query) -> JsonObject:
-    return {**await desk.pulse(), "actor": desk.actor.name, "most_counted": MOST_COUNTED}
+async def _pulse(overview: Overview, query: Query) -> JsonObject:
+    return {**await overview.pulse(), "actor": overview.actor.name, "most_counted": MOST_COUNTED}
 
 
-async def _attention(desk: Overview, query: Query) -> JsonObject:
-    return {name: [*map(display.call, calls)] for name, calls in (await desk.attention()).items()}
+async def _attention(overview: Overview, query: Query) -> JsonObject:
+    return {name: [*map(display.call, calls)] for name, calls in (await overview.attention()).items()}
 
 
-async def _calls(desk: Overview, query: Query) -> JsonObject:
+async def _calls(overview: Overview, query: Query) -> JsonObject:
     if len(search := query.get("search", "").strip()) > _MOST_SEARCH:
         raise Refusal(f"The search is {len(search)} characters; the limit is {_MOST_SEARCH}.", code="too_large")
     wanted = CallFilter(
@@ -90,26 +91,26 @@ async def _calls(desk: Overview, query: Query) -> JsonObject:
         window=min(_number(query, "window") or WINDOW, WINDOW),
         also=query.get("also", "").split()[:_PAGE],
     )
-    page = await desk.page(wanted, stretch, query.get("envelope"))
+    page = await overview.page(wanted, stretch, query.get("envelope"))
     return {**page, "calls": [*map(display.row, page["calls"])]}
 
 
-async def _call(desk: Overview, query: Query) -> JsonObject:
-    return display.detail(await desk.detail(query.get("id", "")))
+async def _call(overview: Overview, query: Query) -> JsonObject:
+    return display.detail(await overview.detail(query.get("id", "")))
 
 
-async def _payload(desk: Overview, query: Query) -> JsonObject:
+async def _payload(overview: Overview, query: Query) -> JsonObject:
     if (part := query.get("part", "")) not in _PARTS:
         raise DurableError(f"part must be one of {', '.join(_PARTS)}.", code="usage")
     slot, keys = _PARTS[part]
-    if (stored := await desk.payload(query.get("id", ""), slot)) is None:
+    if (stored := await overview.payload(query.get("id", ""), slot)) is None:
         raise NotFound(f"The journal does not have this call's {part}. Payloads expire sooner than records.")
     value: object = next((stored[key] for key in keys if key in stored), {})
     return await asyncio.to_thread(display.paged, value, _number(query, "page") or 1)
 
 
-async def _envelopes(desk: Overview, query: Query) -> JsonObject:
-    found = await desk.trees(query.get("root"), query.get("below"))
+async def _envelopes(overview: Overview, query: Query) -> JsonObject:
+    found = await overview.trees(query.get("root"), query.get("below"))
     trees = [{**tree, "envelopes": [*map(display.envelope, tree["envelopes"])]} for tree in found["trees"]]
     return {**found, "trees": trees}
 
@@ -118,8 +119,8 @@ def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
     """By the name in `GET api/NAME`."""
     servers, figures = Recent(), Recent()
 
-    async def recovery(desk: Overview, query: Query) -> JsonObject:
-        return {**await figures.get(desk.figures), "about": {"counts": COUNTS, "times": TIMES}}
+    async def recovery(overview: Overview, query: Query) -> JsonObject:
+        return {**await figures.get(overview.figures), "about": {"counts": COUNTS, "times": TIMES}}
 
     return {
         "pulse": _pulse,
@@ -128,47 +129,47 @@ def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
         "call": _call,
         "payload": _payload,
         "envelopes": _envelopes,
-        "servers": lambda desk, query: servers.get(desk.servers),
+        "servers": lambda overview, query: servers.get(overview.servers),
         "recovery": recovery,
     }
 
 
-async def _compensate(desk: Overview, order: Order) -> JsonObject:
-    plan = await desk.compensate(order.id, dry_run=True)
+async def _compensate(operations: Operations, order: Order) -> JsonObject:
+    plan = await operations.compensate(order.id, dry_run=True)
     if order.action == "plan":
         return display.plan(plan)
     if order.plan != display.plan_digest(plan):
         raise Refusal("What there is to undo has changed. Nothing was sent; look at the plan again.", code="moved_on")
-    return display.plan(await desk.compensate(order.id, patience=_COMPENSATION_PATIENCE))
+    return display.plan(await operations.compensate(order.id, patience=_COMPENSATION_PATIENCE))
 
 
-async def _already(desk: Overview, order: Order) -> list[str]:
-    """The desk takes a repeated cancel or verdict in silence. A person should hear that theirs was not the one."""
+async def _already(operations: Operations, order: Order) -> list[str]:
+    """The engine takes a repeated cancel or verdict in silence. A person should hear that theirs was not the one."""
     if order.action not in ("cancel", "resolve") or order.id.startswith("e_"):
         return []
     field, done = ("cancel", "cancelled") if order.action == "cancel" else ("verdict", "settled")
-    earlier = (await desk.summary(order.id))[field]
+    earlier = (await Overview.of(operations.queries).summary(order.id))[field]
     return [f"It had already been {done} by {earlier['by']}, so nothing changed."] if earlier else []
 
 
-async def act(desk: Overview, body: JsonObject) -> JsonObject:
+async def act(operations: Operations, body: JsonObject) -> JsonObject:
     """`POST api/actions`. The record's `notes` are for the operator."""
     order = checked(Order, body)
-    already = await _already(desk, order)
+    already = await _already(operations, order)
     match order.action:
         case "approve":
-            record = await desk.approve(order.id, order.reason)
+            record = await operations.approve(order.id, order.reason)
         case "deny":
-            record = await desk.deny(order.id, order.reason)
+            record = await operations.deny(order.id, order.reason)
         case "resolve":
-            record = await desk.resolve(order.id, order.outcome, order.evidence)
+            record = await operations.resolve(order.id, order.outcome, order.evidence)
         case "cancel":
-            record = await desk.cancel(order.id, order.reason)
+            record = await operations.cancel(order.id, order.reason)
         case "pause":
-            record = await desk.pause(order.id)
+            record = await operations.pause(order.id)
         case "resume":
-            record = await desk.resume(order.id)
+            record = await operations.resume(order.id)
         case "plan" | "compensate":
-            record = await _compensate(desk, order)
+            record = await _compensate(operations, order)
     record.pop("arguments", None)  # they may be huge, and the page has them
     return {**record, "notes": [*already, *record.get("notes", [])]}

@@ -17,8 +17,9 @@ from mcp_durable.console.doors import Door, check_site
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.desk import Actor
+from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
+from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.http.responses import HttpError, json_response, read_body
 
 _STATIC = Path(__file__).with_name("static")
@@ -60,8 +61,8 @@ async def _body(request: Request) -> JsonObject:
         raise DurableError("The request is not JSON.", code="usage") from None
 
 
-def console_app(door: Door, desk_for: Callable[[Actor], Awaitable[Overview]], prefix: str = "") -> Starlette:
-    """Each request gets a new desk, so that it acts as its own operator, under the settings as they are then."""
+def console_app(door: Door, operations_for: Callable[[Actor], Awaitable[Operations]], prefix: str = "") -> Starlette:
+    """Each request acts as its own operator, under the settings as they are then."""
     views = api.views()
     files = {
         path.relative_to(_STATIC).as_posix(): (path.read_bytes(), _TYPES[path.suffix])
@@ -75,14 +76,14 @@ def console_app(door: Door, desk_for: Callable[[Actor], Awaitable[Overview]], pr
         return Response(files[name][0], media_type=files[name][1])
 
     async def look(request: Request) -> Response:
-        desk = await desk_for(await door.actor(request.headers))
+        operations = await operations_for(await door.actor(request.headers))
         if (view := views.get(request.path_params["view"])) is None:
             raise NotFound("There is nothing here.")
-        return _json(await view(desk, request.query_params))
+        return _json(await view(Overview.of(operations.queries), request.query_params))
 
     async def act(request: Request) -> Response:
-        desk = await desk_for(await door.actor(request.headers))
-        return _json(await api.act(desk, await _body(request)))
+        operations = await operations_for(await door.actor(request.headers))
+        return _json(await api.act(operations, await _body(request)))
 
     async def redeem(request: Request) -> Response:
         return _json({"token": door.redeem(str((await _body(request)).get("ticket")))})

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
-from mcp_durable.engine.desk import Actor
+from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.http.access import Access
 from mcp_durable.gateway.http.responses import HttpError
 

@@ -8,19 +8,14 @@ from functools import cache
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mcp_durable.catalog.settings import Settings
-from mcp_durable.engine.desk import Actor
-from mcp_durable.engine.overview import Overview
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.http.access import Access
 
 
-def mounted(
-    operations: Callable[[Settings, Actor], Overview], settings: Callable[[], Settings], access: Access
-) -> ASGIApp:
-    """Each request gets the `operations` of its own operator, under the `settings` as they are then."""
-
-    async def operations_for(actor: Actor) -> Overview:
-        return operations(settings(), actor)
+def mounted(operations: Callable[[Actor], Operations], access: Access) -> ASGIApp:
+    async def operations_for(actor: Actor) -> Operations:
+        return operations(actor)
 
     @cache
     def load() -> ASGIApp:

@@ -1,13 +1,115 @@
-"""A call's record. `core.events` is the one place that changes it."""
+"""A call's record, and the checkpoint that says what was accepted.
 
-from decimal import Decimal
-from typing import Self
+This module only describes and reads a call. `core.fold` is the one place that changes one, and only by an event.
+The journal stores these types as JSON under the same field names, so a new field needs a default.
+"""
 
-from msgspec import Struct, to_builtins
+from functools import cached_property
+from typing import Any, Literal
 
-from mcp_durable.core.jsontext import JsonObject, digest
-from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, read_rule
-from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, PauseReason, Phase, State
+from msgspec import Struct, field
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.rules import EffectClass, Job, Rule, read_rule
+from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, Kind, PauseReason, Phase, State
+from mcp_durable.core.tracing import TraceContext
+
+Ack = Literal["never_sent", "answered", "confirmed", "unconfirmed"]
+"""What came of passing a cancel on."""
+
+
+class Stored(Struct, frozen=True, omit_defaults=True):
+    """Fields at their default are left out of the journal."""
+
+
+class ClientInfo(Stored, frozen=True):
+    revision: str
+    capabilities: JsonObject
+    name: str
+    detached: bool = False
+    """It asked for a task, the background or a later time, and so does not wait."""
+
+
+class Checkpoint(Stored, frozen=True, dict=True):
+    """What was true when a call was accepted. It is sealed, so its JSON form must never change."""
+
+    tool: str | None
+    """A digest of the tool's definition. An undo has none: its tool was never listed to a client."""
+    entry: str
+    """A digest of the server's target."""
+    written_rule: JsonObject = field(name="rule")
+    transport: str
+    credentials: list[str]
+    """Where the server's credentials come from. Never their values."""
+    catalog: list[str]
+    """This and `cwd` are enough to load the call's catalog again."""
+    cwd: str
+    trust: str
+    client: ClientInfo
+    isolation: str
+    epoch: int
+    webhooks: list[str] = []
+    """Digests of the webhooks that are to hear of it."""
+
+    @cached_property
+    def rule(self) -> Rule:
+        return read_rule(self.written_rule)
+
+
+class Change(Stored, frozen=True):
+    """The digests in a checkpoint that no longer hold, with their new values."""
+
+    tool: str | None = None
+    entry: str | None = None
+
+
+class Consent(Stored, frozen=True):
+    by: str
+    at: float
+    ref: str
+    reason: str | None = None
+    until: float | None = None
+    """When the call fails, if no worker has sent it by then."""
+
+
+class OpenJob(Stored, frozen=True):
+    """Work that goes on upstream: a job that a rule describes, or a task of the upstream's own."""
+
+    kind: Literal["job", "task"]
+    ref: Any
+    until: float
+
+
+class CancelOrder(Stored, frozen=True):
+    by: str
+    at: float
+    reason: str | None = None
+    envelope: str | None = None
+    """The envelope whose cancel this is a part of."""
+    epoch: int | None = None
+    """This and the next two are where the call's own envelope stood."""
+    run_step: int | None = None
+    effect_cursor: int | None = None
+
+
+class Verdict(Stored, frozen=True):
+    outcome: Kind
+    by: str
+    at: float
+    evidence: str
+    automatic: bool = False
+    started_at: float | None = None
+    """When the probe that gave it began."""
+    successor: str | None = None
+    """After `run_again`: the call that runs in this one's place."""
+    overridden: bool = False
+    """The upstream's answer came after all, and said otherwise."""
+
+
+class Departure(Stored, frozen=True):
+    connection: str
+    at: float
 
 
 class Call(Struct, omit_defaults=True, gc=False):
@@ -19,21 +121,21 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The ids from the root envelope down to the call's own, as `/root/child/`."""
     server: str
     upstream: str
-    """The server's identity, which outlasts edits of its entry."""
+    """The identity of the catalog entry that it was made under."""
     tool: str
     effect_class: EffectClass
     twin: str
-    """Equal for twins: a keyed digest of principal, upstream, tool and arguments."""
+    """Equal for twins: a keyed digest of principal, server name, tool and arguments."""
     arguments_digest: str
-    checkpoint: JsonObject
-    """The digests `tool` and `entry`, the `rule`, `epoch` and `client`, and where to find its server again."""
-    trace: JsonObject
-    """`trace_id`, `span_id`, `sampled`, and where there is one `parent_span_id`, `tracestate` and `sink`."""
+    checkpoint: Checkpoint
+    trace: TraceContext
     created_at: float
     seal: str = ""
     """Binds the checkpoint to the stored request."""
     key: str | None = None
     """A keyed digest of the idempotency key and the envelope that it is scoped to."""
+    credential: str | None = None
+    """A keyed digest of the credentials that it was accepted, approved or last sent under, where that is known."""
     not_before: float | None = None
     cost: float = 0
     compensates: str | None = None
@@ -56,15 +158,13 @@ class Call(Struct, omit_defaults=True, gc=False):
     pause_reason: PauseReason | None = None
     held_at: float | None = None
     expires_at: float | None = None
-    changed: JsonObject | None = None
-    """Under `tool_changed`: the digests that `resume` accepts."""
-    approval: JsonObject | None = None
-    """`by`, `at`, `ref`, `reason`."""
+    changed: Change | None = None
+    """Under `tool_changed`: what `resume` accepts."""
+    approval: Consent | None = None
     escalated: bool = False
     round: int = 0
     """How many times the client has replied to questions. A `requestState` is good for one round."""
-    job: JsonObject | None = None
-    """`kind` (`job` or `task`), `ref`, `until`."""
+    job: OpenJob | None = None
 
     attempts: int = 0
     attempt: str | None = None
@@ -90,21 +190,21 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The request that began it, or that continues it."""
     unattended: bool = False
     """That request timed out, went away or got a hand-off."""
+    departure: Departure | None = None
+    """Where and when it went away, if that was on a connection that keeps its messages in order."""
     handed_off: bool = False
     timed_out_after: float | None = None
     """How long a request had waited when its client reported a timeout."""
     delivered: bool = False
     """A caller has the answer, or was told why its twin was not sent."""
 
-    cancel: JsonObject | None = None
-    """`by`, `at`, `reason`."""
-    terminal_ack: str | None = None
+    cancel: CancelOrder | None = None
+    terminal_ack: Ack | None = None
     sender_stopped: bool = False
     settling: bool = False
     """An automatic settlement is near enough for callers to wait for it."""
     reported_unknown: bool = False
-    verdict: JsonObject | None = None
-    """`outcome`, `by`, `at`, `evidence`; `successor` after `run_again`; `overridden` after a contrary answer."""
+    verdict: Verdict | None = None
     compensation: str | None = None
 
     @property
@@ -125,11 +225,33 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     @property
     def rule(self) -> Rule:
-        return read_rule(written) if (written := self.checkpoint.get("rule")) else NO_RULE
+        """As it was when the call was accepted."""
+        return self.checkpoint.rule
 
     @property
     def is_read(self) -> bool:
-        return self.effect_class == "read"
+        return self.effect_class is EffectClass.READ
+
+    @property
+    def folder(self) -> str | None:
+        """Where its server's command runs. A URL means the same from anywhere."""
+        return self.checkpoint.cwd if self.checkpoint.transport == "stdio" else None
+
+    @property
+    def destination(self) -> str | None:
+        if self.credential is None:
+            return None
+        return destination(self.server, self.checkpoint.entry, self.credential)
+
+    @property
+    def job_rule(self) -> Job | None:
+        """How to follow its open job, if that is one that a rule describes."""
+        return self.rule.job if self.job and self.job.kind == "job" else None
+
+    @property
+    def open_task(self) -> str | None:
+        """The id of the upstream's own task, if it answered with one."""
+        return str(self.job.ref) if self.job and self.job.kind == "task" else None
 
     @property
     def unsettled(self) -> bool:
@@ -137,14 +259,20 @@ class Call(Struct, omit_defaults=True, gc=False):
         return self.phase in UNCERTAIN and self.effect is Effect.UNKNOWN and self.verdict is None
 
     @property
-    def live_key(self) -> str | None:
-        """The key, unless the call has freed it or passed it to its successor."""
-        if self.verdict and self.verdict["outcome"] != "applied":
-            return None
-        return self.key if self.open or self.answered or self.effect is not Effect.NONE else None
+    def successor(self) -> str | None:
+        return self.verdict.successor if self.verdict else None
 
     @property
-    def parks(self) -> bool:
+    def live_key(self) -> str | None:
+        """The key, unless the call has freed it or passed it to its successor."""
+        if self.verdict and self.verdict.outcome is not Kind.APPLIED:
+            return None
+        if self.open or self.answered or self.effect is not Effect.NONE:
+            return self.key
+        return None
+
+    @property
+    def promised(self) -> bool:
         """Someone was told that it will run, so it waits for an upstream that is down instead of failing."""
         return bool(self.handed_off or self.approval or self.not_before or self.origin is None)
 
@@ -156,20 +284,41 @@ class Call(Struct, omit_defaults=True, gc=False):
     def within(self, envelope_path: str) -> bool:
         return self.envelope_path.startswith(envelope_path)
 
-    def seal_with(self, request_digest: str, key: bytes) -> str:
+    def arguments_sent(self, request: JsonObject) -> JsonObject:
+        """With the call's id as the key, where the upstream takes one and the caller gave none."""
+        arguments: JsonObject = request.get("arguments") or {}
+        name = self.rule.idempotency_arg
+        if name and arguments.get(name) in (None, ""):
+            return {**arguments, name: self.id}
+        return arguments
+
+    def facts(self, request: JsonObject) -> JsonObject:
+        """What a rule's paths can read."""
+        facts = {"arguments": self.arguments_sent(request), "call_id": self.id}
+        return {**facts, "job": self.job.ref} if self.job else facts
+
+    def seal_with(self, request_body: bytes, key: bytes) -> str:
         bound = [self.id, self.envelope_path, self.upstream, self.tool, self.checkpoint, self.not_before]
-        return digest([*bound, request_digest], key)
+        return jsontext.digest([*bound, jsontext.bytes_digest(request_body, key)], key)
 
-    def stored(self) -> JsonObject:
-        """Without the fields left at their default, so that records stay small and new fields need no migration."""
-        stored: JsonObject = to_builtins(self, builtin_types=[Decimal])
-        return stored
 
-    @classmethod
-    def from_stored(cls, stored: JsonObject) -> Self:
-        call = cls(**stored)
-        call.effect_class = EffectClass(call.effect_class)
-        call.phase = Phase(call.phase)
-        call.effect = Effect(call.effect)
-        call.pause_reason = PauseReason(call.pause_reason) if call.pause_reason else None
-        return call
+class Target(Struct, frozen=True):
+    """What a catalog's entry leads to now: keyed digests of who would receive a call, and on whose authority."""
+
+    digest: str
+    format_2_digest: str
+    """What calls that were stored in journal formats 1 and 2 hold in its place."""
+    credential: str
+    credential_since: float = 0
+    """The latest that it can have become the entry's credential."""
+
+    def is_that_of(self, call: Call) -> bool:
+        return call.checkpoint.entry in (self.digest, self.format_2_digest)
+
+    def has_credential_of(self, call: Call) -> bool:
+        return call.credential in (None, self.credential)
+
+
+def destination(server: str, target: str, credential: str) -> str:
+    """Equal wherever a call would reach the same server on the same authority, whichever catalog names it."""
+    return f"{target}.{credential}.{server}"

@@ -15,6 +15,7 @@ from mcp_durable.core import conditions, patterns
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.grants import Budget, Grant, Permit
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.units import spoken_moment, spoken_number
 
 MAX_DEPTH = 16
@@ -25,18 +26,6 @@ class Standing(StrEnum):
     PAUSED = auto()
     CANCELLED = auto()
     ENDED = auto()
-
-
-_DEAD = frozenset({Standing.CANCELLED, Standing.ENDED})
-
-
-class EnvelopeEvent(StrEnum):
-    ISSUED = "envelope_issued"
-    PAUSED = "envelope_paused"
-    RESUMED = "envelope_resumed"
-    LIMITED = "envelope_limited"
-    CANCELLED = "envelope_cancelled"
-    ENDED = "envelope_ended"
 
 
 class Envelope(Struct, frozen=True, gc=False):
@@ -54,12 +43,12 @@ class Envelope(Struct, frozen=True, gc=False):
     isolation: str = ""
     """The id of the nearest envelope in the chain that has upstream processes of its own."""
     tool_call_id: str | None = None
-    trace: JsonObject | None = None
+    trace: TraceContext | None = None
     """The trace context of the call that delegated."""
     token_digest: str | None = None
 
     epoch: int = 0
-    standing: str = Standing.ACTIVE
+    standing: Standing = Standing.ACTIVE
     retry_at: float | None = None
     ended_at: float | None = None
 
@@ -96,8 +85,10 @@ def root(envelope_id: str, principal: str, now: float) -> Envelope:
 def death(chain: Chain, now: float) -> str | None:
     """Why the chain's last envelope is dead for good, if it is."""
     for each in chain:
-        if each.standing in _DEAD:
-            return f"envelope {each.id} {'has ended' if each.standing == Standing.ENDED else 'was cancelled'}"
+        if each.standing is Standing.ENDED:
+            return f"envelope {each.id} has ended"
+        if each.standing is Standing.CANCELLED:
+            return f"envelope {each.id} was cancelled"
         if each.expires_at is not None and each.expires_at <= now:
             return f"envelope {each.id} expired at {spoken_moment(each.expires_at)}"
     return None

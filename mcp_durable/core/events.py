@@ -1,225 +1,398 @@
-"""Events, and what each does to a call. A record is the fold of its events."""
+"""Everything that the journal can say has happened, as one tagged union.
 
-from collections.abc import Callable, Iterable
-from operator import attrgetter
-from typing import Any
+An event is stored as JSON, with its tag under `kind`. None holds arguments or results, because events outlive
+payloads. `core.states` says when each event of a call may happen, and `core.fold` what it does to the record.
+"""
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from mcp_durable.core.calls import Call
+from mcp_durable.core.calls import Ack, Call, Change, OpenJob, Stored
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import (
-    NOTES,
-    OPEN,
-    UNCERTAIN,
-    VERDICTS,
-    Effect,
-    IllegalEvent,
-    Kind,
-    PauseReason,
-    Phase,
-    after,
-)
+from mcp_durable.core.states import Effect, PauseReason
+from mcp_durable.core.tracing import SpanLink
 
 
-class Event(Struct, frozen=True):
-    kind: str
+class Event(Stored, frozen=True, tag_field="kind"):
     at: float
-    data: JsonObject
-    """Never arguments or results: events outlive payloads."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
-def event(kind: str, at: float, /, **data: Any) -> Event:
-    if None in data.values():
-        data = {name: value for name, value in data.items() if value is not None}
-    return Event(kind, at, data)
+# Waiting
 
 
-_REFUSALS: dict[Kind, tuple[Callable[[Call], object], str]] = {
-    Kind.INTERRUPTED: (lambda call: call.effect_class is EffectClass.WRITE, "a write is never repeated by the proxy"),
-    Kind.RESENT: (
-        lambda call: call.cancel or not call.rule.idempotency_arg,
-        "it is cancelled, or its upstream takes no key",
-    ),
-    Kind.APPROVED: (lambda call: call.pause_reason is not PauseReason.APPROVAL, "it does not wait for an approval"),
-    **dict.fromkeys(VERDICTS, (lambda call: not call.unsettled, "its outcome is already known")),
-    **dict.fromkeys((Kind.ANSWERED, Kind.ERRORED), (attrgetter("answered"), "it has its answer")),
-    Kind.COMPENSATED: (lambda call: call.effect is not Effect.APPLIED, "it is not applied"),
-}
+class CallAccepted(Event, frozen=True, tag="accepted"):
+    call: Call
 
 
-def refusal(call: Call, kind: Kind) -> str | None:
-    """Why this event cannot happen now, beyond what the table says."""
-    if kind not in _REFUSALS:
-        return None
-    applies, why = _REFUSALS[kind]
-    return why if applies(call) else None
+class Hold(Event, frozen=True, kw_only=True):
+    pause_reason: PauseReason
+    reason: str
+    expires_at: float
+    due_at: float | None = None
+    """By default, when it expires."""
 
 
-def apply(before: Call, happened: Event) -> Call:
-    """The call after one more event. Raises `IllegalEvent` when that cannot happen to it."""
-    kind = happened.kind if type(happened.kind) is Kind else Kind(happened.kind)
-    call = replace(before)
-    call.phase = phase = after(before.phase, kind)
-    call.version += 1
-    if kind in NOTES:
-        _note(call, kind, happened.data)
-        return call
-    if kind in _REFUSALS and (why := refusal(before, kind)):
-        raise IllegalEvent(f"call {before.id} cannot be {kind}: {why}")
-    call.updated_at = happened.at
-    if not before.version:  # `accepted` carries the record itself
-        return call
-    if phase is not before.phase:
-        _leave_phase(call, happened.at)
-    _move(call, before, kind, happened.at, happened.data)
-    awaits_ack = False
-    if phase in UNCERTAIN:
-        awaits_ack = phase is Phase.CANCELLED and call.terminal_ack is None
-        call.reported_unknown |= phase is Phase.UNKNOWN and not call.settling
-    if not (phase in OPEN or call.due_at or awaits_ack):
-        call.owner = None
-    return call
+class CallHeld(Hold, frozen=True, kw_only=True, tag="held"):
+    brief: bool = False
+    """Too short to be worth a receipt or a webhook."""
+    by: str | None = None
+    envelope: str | None = None
+    """The envelope whose pause holds it."""
+    changed: Change | None = None
+    credential: str | None = None
+    """A credential that is new since the call was approved. The approval no longer counts."""
 
 
-def fold(events: Iterable[Event]) -> Call:
-    first, *rest = events
-    call = apply(Call.from_stored(first.data), first)
-    for each in rest:
-        call = apply(call, each)
-    return call
+class CallAsked(Hold, frozen=True, kw_only=True, tag="asked"):
+    effect: Effect
 
 
-def _leave_phase(call: Call, at: float) -> None:
-    if call.running_since is not None:
-        call.running_time = round(call.running_time + max(at - call.running_since, 0), 6)
-    call.running_since = at if call.phase is Phase.RUNNING else None
-    call.pause_reason = call.held_at = call.expires_at = call.due_at = call.reason = None
-    call.settling = False
-    call.ended_at = None if call.phase in OPEN else at
+class CallParked(Hold, frozen=True, kw_only=True, tag="parked"):
+    job: OpenJob | None = None
 
 
-def _move(call: Call, before: Call, kind: Kind, at: float, data: JsonObject) -> None:
-    call.progress = data.get("progress", call.progress)
-    match kind:
-        case Kind.SENT | Kind.RESENT:
-            call.attempts += 1
-            call.attempt, call.sent_at = data["span_id"], call.sent_at or at
-            call.bytes_sent += data["bytes"]
-            call.child_envelope = data.get("child_envelope")
-            call.effect = Effect.NONE if call.is_read else Effect.UNKNOWN
-            call.sender_stopped = False
-        case Kind.ANSWERED | Kind.ERRORED:
-            _answer(call, before, kind, at, data)
-        case Kind.PARKED if call.phase is Phase.CANCELLED:
-            call.job, call.due_at, call.terminal_ack = data["job"], at, None
-        case Kind.HELD | Kind.PARKED | Kind.ASKED:
-            _hold(call, before, at, data)
-            if kind is Kind.ASKED:
-                call.effect = Effect(data["effect"])
-            if kind is Kind.PARKED:
-                call.job, call.tries = data.get("job"), 0
-        case Kind.APPROVED:
-            call.approval = {**data, "at": at}
-            call.pause_reason, call.reason, call.expires_at, call.due_at = None, None, data["until"], at
-        case Kind.RESUMED:
-            call.pause_reason, call.reason, call.due_at = None, None, at
-            if "seal" in data:
-                call.checkpoint, call.seal = {**call.checkpoint, **(call.changed or {})}, data["seal"]
-            call.changed = None
-        case Kind.REPLIED:
-            call.round += 1
-            if not data.get("partial"):
-                call.pause_reason, call.reason, call.due_at = None, None, at
-        case Kind.UNSENT:
-            call.attempts, call.tries = call.attempts - 1, call.tries + 1
-            call.effect = Effect(data["effect"])
-            call.sent_at = call.sent_at if call.attempts else None
-        case Kind.INTERRUPTED:
-            call.tries, call.job = call.tries + 1, None
-        case Kind.LOST | Kind.PROBED:
-            call.reason = data.get("reason", call.reason)
-            call.due_at = data.get("due_at")
-            call.settling = data.get("settling", False)
-            call.sender_stopped = data.get("stopped", call.sender_stopped)
-            call.tries = call.tries + 1 if kind is Kind.PROBED else 0
-        case Kind.APPLIED | Kind.NOT_APPLIED | Kind.RUN_AGAIN:
-            call.verdict = {**data, "outcome": kind, "at": at}
-            call.effect = {Kind.APPLIED: Effect.APPLIED, Kind.NOT_APPLIED: Effect.NONE}.get(kind, call.effect)
-            call.delivered = False
-            if call.phase is Phase.CANCELLED:
-                call.terminal_ack = call.terminal_ack or "unconfirmed"
-        case Kind.FAILED | Kind.DENIED:
-            call.reason = data["reason"]
-        case Kind.CANCELLED:
-            call.cancel = {**data, "at": at}
-            if call.phase is Phase.CANCELLED:
-                call.reason = data.get("reason")
-                if before.phase is Phase.QUEUED:
-                    unanswered = "unconfirmed" if call.effect is Effect.UNKNOWN else "answered"
-                    call.terminal_ack = unanswered if call.attempts else "never_sent"
-                elif call.job:
-                    call.due_at, call.tries = at, 0  # passing the cancel on is work that waits
-        case Kind.ACKNOWLEDGED:
-            call.terminal_ack, call.due_at = data["ack"], None
-            call.effect = Effect(data.get("effect", call.effect))
-        case Kind.COMPENSATED:
-            call.effect = Effect.COMPENSATED
+class CallApproved(Event, frozen=True, tag="approved"):
+    by: str
+    ref: str
+    until: float
+    reason: str | None = None
 
 
-def _hold(call: Call, before: Call, at: float, data: JsonObject) -> None:
-    call.pause_reason = PauseReason(data["pause_reason"])
-    call.held_at = before.held_at if before.pause_reason is call.pause_reason else at
-    call.expires_at = data["expires_at"]
-    call.due_at = data.get("due_at", call.expires_at)
-    call.reason = data.get("reason")
-    call.changed = data.get("changed")
+class CallResumed(Event, frozen=True, tag="resumed"):
+    by: str | None = None
+    seal: str | None = None
+    """The seal of the checkpoint with its changes accepted."""
 
 
-def _answer(call: Call, before: Call, kind: Kind, at: float, data: JsonObject) -> None:
-    call.answered, call.delivered = True, False
-    call.key = before.live_key  # a key that was freed may be another call's by now
-    call.answer_digest = data["digest"]
-    call.bytes_received += data["bytes"]
-    call.is_error = kind is Kind.ERRORED or data.get("is_error", False)
-    if before.effect is not Effect.COMPENSATED and not call.is_read:
-        call.effect = Effect.FAILED if call.is_error else Effect.APPLIED
-    if call.phase is Phase.CANCELLED:
-        call.terminal_ack, call.due_at = "answered", None
-    if call.verdict and (call.verdict["outcome"] == Kind.APPLIED) == call.is_error:
-        call.verdict = {**call.verdict, "overridden": True}
+class CallReplied(Event, frozen=True, tag="replied"):
+    partial: bool = False
 
 
-def _note(call: Call, kind: Kind, data: JsonObject) -> None:
-    match kind:
-        case Kind.JOINED:
-            call.requests = {**call.requests, data["span_id"]: data["worker"]}
-            if data.get("origin"):
-                call.origin, call.unattended = data["span_id"], False
-        case Kind.RESPONDED | Kind.LEFT:
-            span_id = data.get("span_id")
-            call.requests = call.requests.copy()
-            call.requests.pop(span_id or "", None)
-            call.delivered = call.delivered or data.get("delivered", False)
-            call.timed_out_after = data.get("timed_out_after", call.timed_out_after)
-            call.handed_off = call.handed_off or data.get("handed_off", False)
-            if span_id in (call.origin, None) and (kind is Kind.LEFT or data.get("handed_off")):
-                call.unattended = True
-        case Kind.UNDELIVERED:
-            call.delivered = False
-        case Kind.ADOPTED:
-            call.owner, call.fence = data["worker"], call.fence + 1
-        case Kind.DISOWNED:
-            call.owner = None
-        case Kind.REMINDED:
-            call.due_at = data["due_at"]
-            call.escalated = call.escalated or data.get("escalated", False)
-        case Kind.POLLED:
-            call.due_at, call.tries = data["due_at"], data.get("tries", 0)
-            call.progress = data.get("progress", call.progress)
-        case Kind.COMPENSATING:
-            call.compensation = data["call_id"]
-        case Kind.PURGED:
-            call.purged = True
+class CallUnparked(Event, frozen=True, tag="unparked"):
+    pass
+
+
+class CallReminded(Event, frozen=True, tag="reminded"):
+    due_at: float
+    escalated: bool = False
+
+
+class CallPolled(Event, frozen=True, tag="polled"):
+    due_at: float
+    tries: int
+    progress: float | None = None
+    reason: str | None = None
+
+
+# Attempts
+
+
+class Sending(Event, frozen=True):
+    span_id: str
+    bytes: int
+
+
+class CallSent(Sending, frozen=True, tag="sent"):
+    effect_cursor: int | None = None
+    child_envelope: str | None = None
+    effect_class: EffectClass | None = None
+    """This and `credential` are given where they differ from the record's."""
+    credential: str | None = None
+
+
+class CallResent(Sending, frozen=True, tag="resent"):
+    pass
+
+
+class CallUnsent(Event, frozen=True, tag="unsent"):
+    effect: Effect
+    reason: str
+
+
+class CallInterrupted(Event, frozen=True, tag="interrupted"):
+    reason: str
+    truncated: bool = False
+    """Here and elsewhere: nobody saw it happen, so `at` is only when it was noticed."""
+    progress: float | None = None
+
+
+class CallLost(Event, frozen=True, tag="lost"):
+    reason: str
+    stopped: bool
+    """Whatever took the request is known to be gone."""
+    truncated: bool = False
+    due_at: float | None = None
+    settling: bool = False
+    progress: float | None = None
+    effect_class: EffectClass | None = None
+
+
+class CallProbed(Event, frozen=True, tag="probed"):
+    found: str
+    due_at: float | None = None
+    settling: bool = False
+    stopped: bool | None = None
+    started_at: float | None = None
+
+
+class Answering(Event, frozen=True):
+    digest: str
+    bytes: int
+    is_error: bool = False
+    code: int | None = None
+    progress: float | None = None
+
+
+class CallAnswered(Answering, frozen=True, tag="answered"):
+    pass
+
+
+class CallErrored(Answering, frozen=True, tag="errored"):
+    pass
+
+
+# Ends
+
+
+class Settling(Event, frozen=True):
+    by: str
+    evidence: str
+    automatic: bool = False
+    started_at: float | None = None
+    successor: str | None = None
+
+
+class CallApplied(Settling, frozen=True, tag="applied"):
+    pass
+
+
+class CallNotApplied(Settling, frozen=True, tag="not_applied"):
+    pass
+
+
+class CallRunAgain(Settling, frozen=True, tag="run_again"):
+    pass
+
+
+class CallFailed(Event, frozen=True, tag="failed"):
+    reason: str
+    code: str | None = None
+    truncated: bool = False
+
+
+class CallDenied(Event, frozen=True, tag="denied"):
+    by: str
+    reason: str
+
+
+class CallCancelled(Event, frozen=True, tag="cancelled"):
+    by: str
+    reason: str | None = None
+    envelope: str | None = None
+    epoch: int | None = None
+    run_step: int | None = None
+    effect_cursor: int | None = None
+
+
+class CallAcknowledged(Event, frozen=True, tag="acknowledged"):
+    ack: Ack
+    effect: Effect | None = None
+    reason: str | None = None
+    truncated: bool = False
+    progress: float | None = None
+
+
+class CallCompensating(Event, frozen=True, tag="compensating"):
+    call_id: str
+    by: str
+
+
+class CallCompensated(Event, frozen=True, tag="compensated"):
+    call_id: str
+
+
+class CallPurged(Event, frozen=True, tag="purged"):
+    pass
+
+
+# The requests that wait for a call, and the worker that owns it
+
+
+class RequestJoined(Event, frozen=True, tag="joined"):
+    """Also all that the request's span needs."""
+
+    worker: str
+    how: str
+    span_id: str
+    trace_id: str
+    sampled: bool
+    started_at: float
+    method: str
+    name: str
+    request_id: str
+    client: str
+    revision: str
+    transport: str
+    connection: str | None = None
+    parent_span_id: str | None = None
+    tracestate: str | None = None
+    link: SpanLink | None = None
+    sink: str | None = None
+    origin: bool = False
+    """It begins the call, or continues it."""
+
+
+class RequestResponded(Event, frozen=True, tag="responded"):
+    span_id: str | None = None
+    delivered: bool = False
+    handed_off: bool = False
+    error_type: str | None = None
+    error_code: int | None = None
+
+
+class RequestLeft(Event, frozen=True, tag="left"):
+    span_id: str
+    reason: str
+    timed_out_after: float | None = None
+    truncated: bool = False
+    connection: str | None = None
+    """This and `left_at` are given for a connection that keeps its messages in order."""
+    left_at: float | None = None
+
+
+class CallUndelivered(Event, frozen=True, tag="undelivered"):
+    pass
+
+
+class CallAdopted(Event, frozen=True, tag="adopted"):
+    worker: str
+
+
+class CallDisowned(Event, frozen=True, tag="disowned"):
+    worker: str
+
+
+# Other subjects: envelopes, connections and upstreams
+
+
+class EnvelopeEvent(Event, frozen=True):
+    epoch: int
+    by: str | None = None
+    reason: str | None = None
+    run_step: int | None = None
+    effect_cursor: int | None = None
+    budget: JsonObject = {}
+    """The limits that it sets."""
+
+
+class EnvelopeIssued(EnvelopeEvent, frozen=True, tag="envelope_issued"):
+    pass
+
+
+class EnvelopePaused(EnvelopeEvent, frozen=True, tag="envelope_paused"):
+    pass
+
+
+class EnvelopeResumed(EnvelopeEvent, frozen=True, tag="envelope_resumed"):
+    pass
+
+
+class EnvelopeLimited(EnvelopeEvent, frozen=True, tag="envelope_limited"):
+    pass
+
+
+class EnvelopeEnded(EnvelopeEvent, frozen=True, tag="envelope_ended"):
+    pass
+
+
+class EnvelopeCancelled(EnvelopeEvent, frozen=True, tag="envelope_cancelled"):
+    retry_after: float | None = None
+    top: str | None = None
+    """The envelope that was named, at the top of the cancelled subtree."""
+
+
+class ConnectionEnded(Event, frozen=True, tag="connection_ended"):
+    worker: str
+    reason: str
+    client: str | None = None
+    truncated: bool = False
+
+
+class ToolChanged(Event, frozen=True, tag="tool_changed"):
+    server: str
+    tool: str
+    diff: str
+
+
+class ToolAccepted(Event, frozen=True, tag="tool_accepted"):
+    server: str
+    tool: str
+    by: str
+
+
+class SurfaceChanged(Event, frozen=True, tag="surface_changed"):
+    """What one client is shown of one server has changed."""
+
+    server: str
+    core_version: str
+    session_file_mode: str
+    catalog_write_scope: str
+    server_identity: JsonObject
+    capability_diff: JsonObject
+    client_surface: str | None = None
+
+
+class Unreadable(Event, frozen=True, tag="unreadable"):
+    """Never stored. It stands for a stored event that fits none of the above, so that the others can be read."""
+
+    problem: str
+
+
+AnyEvent = (
+    CallAccepted
+    | CallHeld
+    | CallAsked
+    | CallParked
+    | CallApproved
+    | CallResumed
+    | CallReplied
+    | CallUnparked
+    | CallReminded
+    | CallPolled
+    | CallSent
+    | CallResent
+    | CallUnsent
+    | CallInterrupted
+    | CallLost
+    | CallProbed
+    | CallAnswered
+    | CallErrored
+    | CallApplied
+    | CallNotApplied
+    | CallRunAgain
+    | CallFailed
+    | CallDenied
+    | CallCancelled
+    | CallAcknowledged
+    | CallCompensating
+    | CallCompensated
+    | CallPurged
+    | RequestJoined
+    | RequestResponded
+    | RequestLeft
+    | CallUndelivered
+    | CallAdopted
+    | CallDisowned
+    | EnvelopeIssued
+    | EnvelopePaused
+    | EnvelopeResumed
+    | EnvelopeLimited
+    | EnvelopeEnded
+    | EnvelopeCancelled
+    | ConnectionEnded
+    | ToolChanged
+    | ToolAccepted
+    | SurfaceChanged
+)

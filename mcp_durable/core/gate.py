@@ -1,38 +1,23 @@
-"""Whether a queued call may be sent now. Asked when it is admitted, and again each time that it is released."""
+"""Whether anything may be sent for a call now: the rules behind `engine.steps.authorize`.
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+Nothing that was decided earlier is trusted. Each function takes the envelope, the rule, the server and the tool as
+they are at this moment, and holds them against what the call was accepted under.
+"""
+
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from mcp_durable.core import envelopes
-from mcp_durable.core.backoff import backoff
-from mcp_durable.core.calls import Call
-from mcp_durable.core.envelopes import Chain
-from mcp_durable.core.events import Event, event
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core import envelopes, holds
+from mcp_durable.core.calls import Call, Change, Target
+from mcp_durable.core.envelopes import Chain, Envelope
+from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
 from mcp_durable.core.rules import Approval, EffectClass, Rule, needs_approval
-from mcp_durable.core.states import Kind, PauseReason, Phase
-from mcp_durable.core.units import DAY, HOUR, MINUTE, spoken_duration, spoken_moment
+from mcp_durable.core.states import Effect, PauseReason
+from mcp_durable.core.units import spoken_moment
 
-PATIENCE = {
-    PauseReason.INPUT: HOUR,
-    PauseReason.TIMER: DAY,  # past its time, for a worker to come
-    PauseReason.PAUSED: 7 * DAY,
-    PauseReason.BACKPRESSURE: DAY,
-    PauseReason.UPSTREAM_UNAVAILABLE: DAY,
-    PauseReason.REAUTH_REQUIRED: 3 * DAY,
-    PauseReason.TOOL_CHANGED: 7 * DAY,
-}
-"""How long each kind of hold lasts. Approvals and jobs take theirs from the rule."""
-
-WAITS_FOR_OTHERS = frozenset(
-    {PauseReason.APPROVAL, PauseReason.INPUT, PauseReason.PAUSED, PauseReason.BACKPRESSURE, PauseReason.TOOL_CHANGED}
-)
-"""Holds that no worker can end by itself. One comes due only to remind or to expire."""
-
-_MOST_REFUSALS = 1000
+_BY_CAUTION = (EffectClass.READ, EffectClass.IDEMPOTENT, EffectClass.WRITE)
 
 
 class Outage(NamedTuple):
@@ -40,152 +25,183 @@ class Outage(NamedTuple):
     message: str
 
 
+class ToolState(Struct):
+    """A call's tool and server, as a worker sees them now."""
+
+    rule: Rule
+    target: Target | None = None
+    """`None` when the catalog has no such server, or nobody has looked."""
+    digest: str | None = None
+    """Of the tool's definition. This and `effect_class` are `None` until the server has listed its tools."""
+    effect_class: EffectClass | None = None
+    outage: Outage | None = None
+    starting: bool = False
+    """The upstream is not up, and has not been waited for yet."""
+
+
 class Situation(Struct):
     now: float
     chain: Chain
     arguments: Any
-    rule: Rule
-    """As the catalog has it now."""
-    crowded: bool = False
-    outage: Outage | None = None
-    starting: bool = False
-    """The upstream is not up, and has not been waited for yet."""
-    changed: JsonObject | None = None
-    """The checkpoint's entries that no longer hold, with their new values."""
+    tool: ToolState
+    ahead: int | None = None
+    """`None` when it is the call's turn; otherwise how many others are already held in line."""
+    max_queue: int | None = None
+    """The longest line that the call may join."""
     written_since: bool = False
+    """Its server has been sent another write since the call was first sent."""
 
 
-def hold(reason: PauseReason, now: float, why: str, /, *, kind: Kind = Kind.HELD, **data: Any) -> Event:
-    if "expires_at" not in data:
-        data["expires_at"] = now + PATIENCE[reason]
-    return event(kind, now, pause_reason=reason, reason=why, **data)
+def effect_class(call: Call, tool: ToolState) -> EffectClass:
+    """The more cautious of what the tool said when the call was accepted, and what it says now."""
+    if tool.effect_class is None or tool.effect_class is call.effect_class:
+        return call.effect_class
+    return max(call.effect_class, tool.effect_class, key=_BY_CAUTION.index)
 
 
-def _next_reminder(approval: Approval, held_at: float, now: float) -> float:
-    moments = [held_at + approval.expires]
-    if approval.remind_every:
-        moments.append(now + approval.remind_every)
-    if approval.escalate_after is not None and held_at + approval.escalate_after >= now:
-        moments.append(held_at + approval.escalate_after)
-    return min(moments)
-
-
-def _refusal(call: Call, at: Situation) -> Event | None:
-    chain, now = at.chain, at.now
-    if why := envelopes.death(chain, now):
-        return event(Kind.CANCELLED, now, by="proxy", reason=why)
-    if call.checkpoint["epoch"] != chain[-1].epoch:
-        return event(Kind.CANCELLED, now, by="proxy", reason=f"envelope {chain[-1].id} was cancelled")
-    if call.compensates:  # an operator's order to undo is not subject to the agent's limits
-        return None
-    why = "its tool is hidden" if at.rule.hide else envelopes.out_of_scope(chain, call.label, at.arguments)
-    if not why and (retry_at := chain[0].retry_at) and retry_at > now:
-        why = f"all work here was cancelled, and calls are refused until {spoken_moment(retry_at)}"
-    if not why and not call.attempts:
-        why = envelopes.overspent(chain, call.cost, admitting=call.version == 0)
-    return event(Kind.DENIED, now, by="policy", reason=why) if why else None
-
-
-def after_outage(call: Call, outage: Outage, now: float) -> Event:
-    """A caller that waits hears of it at once. A call that was promised waits for the upstream."""
-    if not call.parks or call.tries > _MOST_REFUSALS:
-        return event(Kind.FAILED, now, reason=outage.message, code=outage.reason)
-    since = call.held_at if call.pause_reason is outage.reason and call.held_at else now
-    retry_in = min(max((now - since) / 4, backoff(call.tries, 1, 60)), 60)
-    return hold(outage.reason, now, outage.message, due_at=now + retry_in, expires_at=since + PATIENCE[outage.reason])
+def change(call: Call, tool: ToolState) -> Change | None:
+    new_definition = new_target = None
+    if call.checkpoint.tool and tool.digest != call.checkpoint.tool:
+        new_definition = tool.digest
+    if tool.target and not tool.target.is_that_of(call):
+        new_target = tool.target.digest
+    return Change(new_definition, new_target) if new_definition or new_target else None
 
 
 def obstacle(call: Call, at: Situation) -> Event | None:
-    """What happens to the call instead of being sent. `None` means: send it."""
-    now = at.now
-    if refusal := _refusal(call, at):
-        return refusal
-    if at.written_since and call.tries and call.effect_class is EffectClass.IDEMPOTENT:
-        return event(Kind.FAILED, now, reason="its answer was lost, and another write has been sent since")
-    if not call.compensates and (paused := envelopes.paused(at.chain)):
-        return hold(PauseReason.PAUSED, now, f"envelope {paused.id} is paused", envelope=paused.id)
-    for rule in (at.rule, call.rule):
-        if rule.approval and not call.approval and needs_approval(rule, at.arguments):
-            until, due_at = now + rule.approval.expires, _next_reminder(rule.approval, now, now)
-            return hold(PauseReason.APPROVAL, now, "a person must approve it", expires_at=until, due_at=due_at)
-    if call.not_before and call.not_before > now:
-        until = call.not_before + PATIENCE[PauseReason.TIMER]
-        why = f"it is not to be sent before {spoken_moment(call.not_before)}"
-        return hold(PauseReason.TIMER, now, why, due_at=call.not_before, expires_at=until)
-    if at.crowded:
-        return hold(PauseReason.BACKPRESSURE, now, "it waits its turn behind other calls")
-    if at.changed:
-        names = {"tool": "the tool's definition", "entry": "the server's entry"}
-        what = " and ".join(names[part] for part in at.changed)
-        return hold(PauseReason.TOOL_CHANGED, now, f"{what} changed after it was accepted", changed=at.changed)
-    if at.starting:
-        return hold(PauseReason.UPSTREAM_UNAVAILABLE, now, "its server is starting", due_at=now, brief=True)
-    return after_outage(call, at.outage, now) if at.outage else None
+    """What happens to a queued call instead of being sent. `None` means: send it."""
+    return _refusal(call, at) or _unsafe_retry(call, at) or _awaited(call, at) or _not_ready(call, at)
 
 
-def lapse(call: Call, now: float) -> Event | None:
-    """What the passing of time alone does to a held call. A job's timeout is left to its last poll."""
-    if call.expires_at is None or call.due_at is None or (call.job and call.pause_reason not in WAITS_FOR_OTHERS):
-        return None
-    since = call.held_at or call.updated_at
-    if call.expires_at <= now:
-        waited = spoken_duration(call.expires_at - since)
-        if call.pause_reason is PauseReason.APPROVAL:
-            return event(Kind.DENIED, now, by="expiry", reason=f"its approval expired: nobody decided within {waited}")
-        why = f"it expired after waiting {waited} ({call.reason or 'no worker came to send it'})"
-        if call.phase is Phase.PARKED:
-            return event(Kind.CANCELLED, now, by="expiry", reason=why)
-        return event(Kind.FAILED, now, reason=why, code="expired")
-    if call.pause_reason is PauseReason.APPROVAL and call.due_at <= now:
-        approval = call.rule.approval or Approval()
-        escalate = approval.escalate_after is not None and since + approval.escalate_after <= now
-        due_at = min(_next_reminder(approval, since, now + 0.001), call.expires_at)
-        return event(Kind.REMINDED, now, due_at=due_at, escalated=(escalate and not call.escalated) or None)
+def sending(call: Call, at: Situation, span_id: str, size: int, child: Envelope | None) -> tuple[CallSent, Chain]:
+    """For a call with no obstacle: its event, and the chain with the write counted, if it is a new one."""
+    sent_as, chain = effect_class(call, at.tool), at.chain
+    if sent_as is not EffectClass.READ and not call.attempts:
+        chain = [replace(each, writes=each.writes + 1) for each in chain]
+    sent = CallSent(at.now, span_id, size, chain[-1].writes, child.id if child else None)
+    if sent_as is not call.effect_class:
+        sent = replace(sent, effect_class=sent_as)
+    if at.tool.target and at.tool.target.credential != call.credential:
+        sent = replace(sent, credential=at.tool.target.credential)
+    return sent, chain
+
+
+def resend_obstacle(call: Call, at: Situation) -> str | None:
+    """Why an unknown call may not be sent again under its key.
+
+    The first attempt may never have arrived, so a re-send needs all the authority that a first send does.
+    """
+    if stop := _refusal(call, at) or _awaited(call, at) or _not_ready(call, at):
+        return stop.reason
+    if at.tool.rule.idempotency_arg != call.rule.idempotency_arg:
+        return "its rule no longer says that the server takes this key"
+    if at.tool.target and not at.tool.target.has_credential_of(call):
+        return "the server's credentials changed, and it may know the key only under the old ones"
     return None
 
 
-def needs_worker(call: Call, now: float) -> bool:
-    """Whether a worker with no client should stay, or be started, for this call."""
-    if call.due_at is None or call.pause_reason in (*WAITS_FOR_OTHERS, PauseReason.REAUTH_REQUIRED):
-        return call.pause_reason is PauseReason.BACKPRESSURE and call.owner is not None
-    if call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE:
-        return now - (call.held_at or now) < 5 * MINUTE and call.tries < 10
-    if call.phase is Phase.UNKNOWN:
-        return call.settling
-    if call.phase is Phase.CANCELLED:
-        return call.tries < 5
-    return call.job is not None or call.due_at <= now + HOUR
+def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
+    """Why the proxy may not ask about work that it has sent, or stop it.
 
-
-class Contender(NamedTuple):
-    id: str
-    envelope_path: str
-    phase: str
-    pause_reason: str | None
-
-
-_IN_LINE = (None, PauseReason.BACKPRESSURE, PauseReason.UPSTREAM_UNAVAILABLE)
-
-
-def with_room(contenders: Sequence[Contender], limits: Mapping[str, int], delegated_by: Mapping[str, str]) -> set[str]:
-    """The queued calls that `max_outstanding` lets go, taken oldest first.
-
-    A call that has delegated lends its room to one call beneath it, since it waits for those and they must not
-    wait for it. `delegated_by` has that call's id for each such envelope.
+    That needs nothing of the caller's authority: a cancelled envelope's job must still be cancelled. But another
+    server's word on the work would mean nothing.
     """
-    taken: Counter[str] = Counter()
-    allowed = set()
-    unlent: dict[str | None, set[str]] = {}
-    under_way = [each for each in contenders if each.phase != Phase.QUEUED]
-    in_line = [each for each in contenders if each.phase == Phase.QUEUED and each.pause_reason in _IN_LINE]
-    for each in (*under_way, *in_line):
-        chain = each.envelope_path.split("/")
-        lender = next((delegated_by[name] for name in reversed(chain) if delegated_by.get(name) in unlent), None)
-        limited = limits.keys() & chain
-        needed = limited - unlent.get(lender, set())
-        if each.phase != Phase.QUEUED or all(taken[name] < limits[name] for name in needed):
-            taken.update(needed)
-            unlent.pop(lender, None)
-            unlent[each.id] = limited
-            allowed.add(each.id)
-    return allowed
+    if tool.target and not tool.target.is_that_of(call):
+        return f"the entry of {call.server} changed after the call was accepted"
+    return tool.outage.message if tool.outage else None
+
+
+def may_go_unrecorded(call: Call, at: Situation) -> bool:
+    """Without the journal, only a plain read that no budget counts can go ahead."""
+    plain = call.is_read and not (call.checkpoint.client.detached or at.tool.rule.job or at.tool.rule.delegate)
+    counted = len(at.chain) > 1 or bool(at.chain[0].budget)
+    return plain and not counted and not (_refusal(call, at) or _awaited(call, at))
+
+
+def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:
+    """The caller has no authority for this call, and will not get it by waiting."""
+    own = at.chain[-1]
+    if why := envelopes.death(at.chain, at.now):
+        return CallCancelled(at.now, by="proxy", reason=why)
+    if call.checkpoint.epoch != own.epoch:
+        return CallCancelled(at.now, by="proxy", reason=f"envelope {own.id} was cancelled")
+    if call.compensates:  # an operator's order to undo is not subject to the agent's limits
+        return None
+    if why := _against_policy(call, at):
+        return CallDenied(at.now, by="policy", reason=why)
+    return None
+
+
+def _against_policy(call: Call, at: Situation) -> str | None:
+    if at.tool.rule.hide:
+        return "its tool is hidden"
+    if why := envelopes.out_of_scope(at.chain, call.label, at.arguments):
+        return why
+    retry_at = at.chain[0].retry_at
+    if retry_at and retry_at > at.now:
+        return f"all work here was cancelled, and calls are refused until {spoken_moment(retry_at)}"
+    if call.attempts:  # it was paid for when it was first sent
+        return None
+    return envelopes.overspent(at.chain, call.cost, admitting=call.version == 0)
+
+
+def _unsafe_retry(call: Call, at: Situation) -> CallLost | CallFailed | None:
+    """An interrupted call is sent again only while that is still harmless."""
+    if call.effect is Effect.UNKNOWN and effect_class(call, at.tool) is EffectClass.WRITE:
+        why = "its answer was lost, and its tool is no longer known to be safe to repeat"
+        return CallLost(at.now, why, stopped=False, effect_class=EffectClass.WRITE)
+    if at.written_since and call.tries and call.effect_class is EffectClass.IDEMPOTENT:
+        return CallFailed(at.now, "its answer was lost, and another write has been sent since")
+    return None
+
+
+def _awaited(call: Call, at: Situation) -> CallHeld | CallDenied | None:
+    """The call must wait for a person, a time or its turn."""
+    now = at.now
+    if not call.compensates and (paused := envelopes.paused(at.chain)):
+        return holds.hold(PauseReason.PAUSED, now, f"envelope {paused.id} is paused", envelope=paused.id)
+    if held := _for_approval(call, at):
+        return held
+    if call.not_before and call.not_before > now:
+        why = f"it is not to be sent before {spoken_moment(call.not_before)}"
+        until = call.not_before + holds.LIFETIME[PauseReason.TIMER]
+        return holds.hold(PauseReason.TIMER, now, why, due_at=call.not_before, expires_at=until)
+    if at.ahead is None:
+        return None
+    if at.max_queue is not None and at.ahead >= at.max_queue and not call.compensates:
+        why = f"{at.ahead} calls already wait their turn, and the limit is {at.max_queue} (max_queue)"
+        return CallDenied(now, by="policy", reason=why)
+    return holds.hold(PauseReason.BACKPRESSURE, now, "it waits its turn behind other calls")
+
+
+def _approval_needed(call: Call, at: Situation) -> Approval | None:
+    for rule in (at.tool.rule, call.rule):
+        if needs_approval(rule, at.arguments):
+            return rule.approval
+    return None
+
+
+def _for_approval(call: Call, at: Situation) -> CallHeld | None:
+    approval = _approval_needed(call, at)
+    if approval is None or call.compensates:
+        return None
+    if call.approval is None:
+        return holds.for_approval(approval, at.now, "a person must approve it")
+    target = at.tool.target
+    if target and not target.has_credential_of(call) and call.approval.at < target.credential_since:
+        why = "a person must approve it again, because its server's credentials changed"
+        return holds.for_approval(approval, at.now, why, new_credential=target.credential)
+    return None
+
+
+def _not_ready(call: Call, at: Situation) -> CallHeld | CallFailed | None:
+    """The server is not the one that the call was accepted for, or is not up."""
+    if changed := change(call, at.tool):
+        parts = (changed.entry and "the server's entry", changed.tool and "the tool's definition")
+        why = f"{' and '.join(filter(None, parts))} changed after it was accepted"
+        return holds.hold(PauseReason.TOOL_CHANGED, at.now, why, changed=changed)
+    if at.tool.starting:
+        return holds.briefly(at.now, "its server is starting")
+    if outage := at.tool.outage:
+        return holds.after_outage(call, outage.reason, outage.message, at.now)
+    return None

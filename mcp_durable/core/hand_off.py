@@ -27,13 +27,6 @@ KNOWN_CLIENTS: dict[str, float | None] = {
 }
 """Seconds, by words in `clientInfo.name`."""
 
-_TIMEOUT = re.compile(r"timed?[ _-]?out|deadline|-32001", re.IGNORECASE)
-
-
-def says_timeout(reason: object) -> bool:
-    """A cancel that says so means that the caller left, and not that the work should stop."""
-    return isinstance(reason, str) and _TIMEOUT.search(reason) is not None
-
 
 @lru_cache(maxsize=64)
 def client_patience(client_name: str) -> float | None:
@@ -48,7 +41,7 @@ def patience(setting: str | float, client_name: str, call: Call, *, tasks: bool,
     """
     if setting == "off":
         return None
-    if tasks and call.job and call.job["kind"] == "task":  # the upstream itself has handed off
+    if tasks and call.job and call.job.kind == "task":  # the upstream itself has handed off
         return 0
     if not isinstance(setting, str):
         return setting
@@ -60,3 +53,16 @@ def patience(setting: str | float, client_name: str, call: Call, *, tasks: bool,
     if call.timed_out_after and call.timed_out_after >= 19.5:  # we start the clock a moment after the client does
         return min(call.timed_out_after - 5, known or call.timed_out_after)
     return known
+
+
+def collecting_patience(setting: str | float, client_name: str, call: Call, asked: float | None) -> float:
+    """The same for `durable_wait`, which `asked` to wait, for an approval too.
+
+    Only its client's own limit cuts that short.
+    """
+    if asked is None and not isinstance(setting, str):
+        return setting
+    limit = patience("auto", client_name, call, tasks=False, prompted=True)
+    if asked is None:
+        return DEFAULT_WAIT if limit is None else limit
+    return asked if limit is None else min(asked, limit)

@@ -22,7 +22,7 @@ _MARK = secrets.token_hex(16)
 _NOT_FINITE = {name: Decimal(name) for name in ("NaN", "Infinity", "-Infinity")}
 
 
-def _parse_float(text: str) -> float | Decimal:
+def parse_float(text: str) -> float | Decimal:
     number = float(text)
     if repr(number) == text:
         return number
@@ -45,9 +45,15 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")
 
 
+def to_plain(struct: msgspec.Struct) -> JsonObject:
+    """A typed record as the JSON object that it is written as."""
+    plain: JsonObject = msgspec.to_builtins(struct, builtin_types=[Decimal])
+    return plain
+
+
 def _plain(value: object) -> object:
     if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
+        return to_plain(value)
     if isinstance(value, Decimal):
         return f"{_MARK}{value}{_MARK}"
     raise TypeError(f"{type(value).__name__} is not JSON")
@@ -57,11 +63,11 @@ def _encoder(**options: Any) -> json.JSONEncoder:
     return json.JSONEncoder(default=_plain, check_circular=False, **options)
 
 
-_decode = json.JSONDecoder(parse_float=_parse_float, parse_int=_parse_int, parse_constant=_NOT_FINITE.get).decode
+_decode = json.JSONDecoder(parse_float=parse_float, parse_int=_parse_int, parse_constant=_NOT_FINITE.get).decode
 _decode_strictly = json.JSONDecoder(
-    parse_float=_parse_float, parse_int=_parse_int, parse_constant=_refuse_constant
+    parse_float=parse_float, parse_int=_parse_int, parse_constant=_refuse_constant
 ).decode
-_fast_decode = msgspec.json.Decoder(float_hook=_parse_float).decode
+_fast_decode = msgspec.json.Decoder(float_hook=parse_float).decode
 # `int` raises for the text of a fraction or an exponent.
 _refuse_fractions = msgspec.json.Decoder(float_hook=int).decode
 _fast_encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -123,6 +129,8 @@ def strictly_json(value: Any) -> Any:
 
 
 def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        value = to_plain(value)
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -149,6 +157,11 @@ def canonical(value: Any) -> bytes:
 def digest(value: Any, key: bytes = b"") -> str:
     """A fingerprint of a JSON value. With a secret key, nobody can test guesses against it."""
     return hashlib.blake2b(canonical(value), key=key, digest_size=16).hexdigest()
+
+
+def bytes_digest(body: bytes, key: bytes) -> str:
+    """A keyed fingerprint of these very bytes."""
+    return hashlib.blake2b(body, key=key, digest_size=16).hexdigest()
 
 
 def depth(value: Any) -> int:

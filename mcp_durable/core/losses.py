@@ -1,61 +1,102 @@
-"""What becomes of a call when its answer is lost, or its worker dies."""
+"""What becomes of a call when its answer is lost, or its worker dies.
 
-from mcp_durable.core import gate
+A write is never sent again on a guess: it becomes `unknown`. Only a read or an idempotent call goes back to be sent
+again, and `core.gate` judges it anew when it does.
+"""
+
+from msgspec import Struct
+
+from mcp_durable.core import holds
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, apply, event
+from mcp_durable.core.events import (
+    CallAcknowledged,
+    CallDisowned,
+    CallFailed,
+    CallInterrupted,
+    CallLost,
+    CallProbed,
+    Event,
+    RequestLeft,
+)
+from mcp_durable.core.fold import apply
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import Kind, PauseReason, Phase
+from mcp_durable.core.states import PauseReason, Phase
+from mcp_durable.core.units import HOUR
 
 MOST_RETRIES = 3
 TRIES_WORTH_WAITING_FOR = 3
 """How many tries at an automatic settlement a caller waits for. Later ones go on without it."""
 
 
+class Loss(Struct, frozen=True):
+    why: str
+    written_since: bool
+    """The call's server has been sent another write since."""
+    stopped: bool = False
+    """What took the request is known to be gone."""
+    seen: bool = True
+    """It was noticed when it happened."""
+    progress: float | None = None
+
+
 def may_resend(call: Call, now: float, twin_window: float) -> bool:
     """Under the same key, while the upstream can be expected to remember it."""
-    fresh = now - (call.sent_at or 0) < twin_window
-    return bool(call.rule.idempotency_arg) and not call.cancel and not call.job and fresh
+    remembered = now - (call.sent_at or 0) < twin_window
+    return bool(call.rule.idempotency_arg) and not call.cancel and not call.job and remembered
 
 
-def answer_lost(call: Call, now: float, why: str, *, stopped: bool, written_since: bool, seen: bool) -> list[Event]:
-    """`stopped`: what took the request is known to be gone. `seen`: the loss was noticed when it happened."""
-    truncated = None if seen else True
+def _first_settlement(call: Call, now: float) -> float | None:
+    if call.rule.idempotency_arg and not call.job:
+        return now
+    return now + call.rule.reconcile.after if call.rule.reconcile else None
+
+
+def answer_lost(call: Call, now: float, loss: Loss) -> list[Event]:
+    unseen = not loss.seen
     if call.effect_class is EffectClass.WRITE:
-        rule = call.rule
-        resends = rule.idempotency_arg and not call.job
-        delay = 0 if resends else rule.reconcile.after if rule.reconcile else None
-        settle = {} if delay is None else {"due_at": now + delay, "settling": True}
-        return [event(Kind.LOST, now, reason=why, stopped=stopped, truncated=truncated, **settle)]
-    wanted = bool(call.requests) or call.parks
-    safe = call.is_read or not written_since
+        due_at = _first_settlement(call, now)
+        return [CallLost(now, loss.why, loss.stopped, unseen, due_at, due_at is not None, loss.progress)]
+    interrupted = CallInterrupted(now, loss.why, unseen, loss.progress)
+    wanted = bool(call.requests) or call.promised
+    safe = call.is_read or not loss.written_since
     if wanted and safe and call.tries < MOST_RETRIES:
-        then = gate.hold(PauseReason.UPSTREAM_UNAVAILABLE, now, why, due_at=now + backoff(call.tries, 0.2, 5))
-    else:
-        then = event(Kind.FAILED, now, reason=why, code="interrupted", truncated=truncated)
-    return [event(Kind.INTERRUPTED, now, reason=why, truncated=truncated), then]
+        retry_at = now + backoff(call.tries, 0.2, 5)
+        return [interrupted, holds.hold(PauseReason.UPSTREAM_UNAVAILABLE, now, loss.why, due_at=retry_at)]
+    return [interrupted, CallFailed(now, loss.why, code="interrupted", truncated=unseen)]
 
 
-def unsettled(call: Call, now: float, found: str, twin_window: float) -> Event:
-    """A try at an automatic settlement showed nothing: when to try again, if at all."""
-    reconcile = call.rule.reconcile
-    if now - (call.ended_at or now) > twin_window or not (reconcile or may_resend(call, now, twin_window)):
-        return event(Kind.PROBED, now, found=found)
-    soon = call.settling and call.tries + 1 < TRIES_WORTH_WAITING_FOR
-    pause = max(reconcile.after if reconcile else 0, 0.5)
-    return event(
-        Kind.PROBED, now, found=found, settling=soon, due_at=now + backoff(0 if soon else call.tries, pause, 3600)
-    )
+def asked_for(call: Call, now: float, twin_window: float) -> CallProbed | None:
+    """A twin has come for an unknown call: have one more try at a settlement, where the rule has one."""
+    possible = call.rule.reconcile or may_resend(call, now, twin_window)
+    if call.phase is not Phase.UNKNOWN or call.settling or not possible:
+        return None
+    return CallProbed(now, "asked for", due_at=now, settling=True)
 
 
-def orphaned(call: Call, worker: str, now: float, *, locked: bool, written_since: bool) -> list[Event]:
-    """The events that untie a call from a worker that is gone. They depend on nothing but the arguments.
+def unsettled(call: Call, now: float, found: str, twin_window: float, *, resends: bool) -> CallProbed:
+    """A try at an automatic settlement showed nothing: when to try again, if at all.
 
-    `locked`: the worker's death is certain, and so its stdio upstreams died with it. A lapsed lease proves neither.
+    `resends`: the call can still be sent again under its key, now or later.
     """
-    events = [
-        event(Kind.LEFT, now, span_id=span, reason="its worker ended", truncated=True)
-        for span, waiting_on in call.requests.items()
+    probe = call.rule.reconcile
+    too_old = now - (call.ended_at or now) > twin_window
+    if too_old or not (probe or resends):
+        return CallProbed(now, found)
+    pause = max(probe.after if probe else 0, 0.5)
+    if call.settling and call.tries + 1 < TRIES_WORTH_WAITING_FOR:
+        return CallProbed(now, found, due_at=now + pause, settling=True)
+    return CallProbed(now, found, due_at=now + backoff(call.tries, pause, HOUR))
+
+
+def orphaned(call: Call, worker: str, now: float, *, stopped: bool, written_since: bool) -> list[Event]:
+    """The events that free a call from a worker that is gone. They depend on nothing but the arguments.
+
+    `stopped`: that worker's stdio upstreams are known to have ended with it.
+    """
+    events: list[Event] = [
+        RequestLeft(now, span_id, "its worker ended", truncated=True)
+        for span_id, waiting_on in call.requests.items()
         if waiting_on == worker
     ]
     if call.owner != worker:
@@ -63,12 +104,12 @@ def orphaned(call: Call, worker: str, now: float, *, locked: bool, written_since
     for each in events:
         call = apply(call, each)
     if call.phase is Phase.RUNNING or (call.phase is Phase.PARKED and not call.job):
-        stopped = locked and call.checkpoint["transport"] == "stdio"
-        why = "the proxy stopped before the answer came"
-        events += answer_lost(call, now, why, stopped=stopped, written_since=written_since, seen=False)
+        stopped = stopped and call.checkpoint.transport == "stdio"
+        loss = Loss("the proxy stopped before the answer came", written_since, stopped, seen=False)
+        events += answer_lost(call, now, loss)
     elif call.phase is Phase.CANCELLED and call.terminal_ack is None and not call.job:
-        events.append(event(Kind.ACKNOWLEDGED, now, ack="unconfirmed", truncated=True))
-    elif call.phase is Phase.QUEUED and call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE and not call.parks:
+        events.append(CallAcknowledged(now, "unconfirmed", truncated=True))
+    elif call.phase is Phase.QUEUED and call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE and not call.promised:
         # Nobody was told that it would run later, so it must not.
-        events.append(event(Kind.FAILED, now, reason="the proxy stopped before sending it", code="interrupted"))
-    return [*events, event(Kind.DISOWNED, now, worker=worker)]
+        events.append(CallFailed(now, "the proxy stopped before sending it", code="interrupted"))
+    return [*events, CallDisowned(now, worker)]

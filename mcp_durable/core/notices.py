@@ -4,7 +4,7 @@ Each tells what happened, whether anything was sent, and what to do next.
 """
 
 from mcp_durable.core.calls import Call
-from mcp_durable.core.states import Effect, PauseReason, Phase
+from mcp_durable.core.states import Effect, Kind, PauseReason, Phase
 from mcp_durable.core.units import spoken_moment
 
 
@@ -61,12 +61,12 @@ def ended(call: Call, *, can_resolve: bool) -> str:
         how = "reported an error" if call.is_error else "succeeded"
         return f"{name} ran and {how} at {_when(call.ended_at)}. Its answer is no longer stored."
     if verdict := call.verdict:
-        by = f"{verdict['by']} settled this at {_when(verdict['at'])}"
-        if verdict["outcome"] == "applied":
+        by = f"{verdict.by} settled this at {_when(verdict.at)}"
+        if verdict.outcome is Kind.APPLIED:
             return f"{name} took effect, though its answer was lost; {by}. Do not repeat it unless you want it twice."
-        if verdict["outcome"] == "not_applied":
+        if verdict.outcome is Kind.NOT_APPLIED:
             return f"{name} lost its answer and did not take effect; {by}. It is safe to call the tool again."
-        return f"{name} lost its answer, and was run again as {verdict['successor']}; {by}. Do not repeat it."
+        return f"{name} lost its answer, and was run again as {verdict.successor}; {by}. Do not repeat it."
     if call.phase is Phase.UNKNOWN:
         return (
             f"{name} was sent at {_when(call.sent_at)} and its outcome is unknown{_because(call)}. It may or may not "
@@ -118,10 +118,24 @@ def collected(call: Call) -> str:
     return f"[mcp-durable] Call {_named(call)} ended at {_when(call.ended_at)}."
 
 
-def key_conflict(first: Call) -> str:
+def key_conflict(first: Call, *, same_request: bool) -> str:
+    difference = "another tool or other arguments"
+    if same_request:
+        difference = f"another server of the name {first.server} (its command, URL, folder or environment differs)"
     return (
-        f"This call was not sent. Its idempotency key was already used for call {_named(first)}, with another tool "
-        "or other arguments. Use a new key for a new call."
+        f"This call was not sent. Its idempotency key was already used for call {_named(first)}, with {difference}. "
+        "Use a new key for a new call."
+    )
+
+
+def other_target(twin: Call, *, can_wait: bool) -> str:
+    stands = f"is still {twin.state}" if twin.open else f"was sent at {_when(twin.sent_at)} and may have taken effect"
+    collect = f"Tell the user, who can see it with `mcp-durable show {twin.id}`."
+    if can_wait:
+        collect = f'Call durable_wait with call_id "{twin.id}" to learn how it came out, before you repeat it.'
+    return (
+        f"This call was not sent. An identical call, {_named(twin)}, {stands}. That one was made under another "
+        f"configuration or other credentials of {twin.server}, so it does not answer this one. {collect}"
     )
 
 

@@ -1,26 +1,36 @@
 """Records as people and programs see them: what `--json` prints and the console shows."""
 
-from typing import Any
+from msgspec import Struct
 
+from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.core.events import Event
+from mcp_durable.core.events import CallAccepted, Event
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.states import Kind
+from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.units import iso
+from mcp_durable.core.workers import WorkerRecord
 
 _MOMENTS = ("at", "until", "not_before")
+_RESUMABLE = (
+    PauseReason.PAUSED,
+    PauseReason.TOOL_CHANGED,
+    PauseReason.UPSTREAM_UNAVAILABLE,
+    PauseReason.REAUTH_REQUIRED,
+)
 
 
-def _moment(at: float | None) -> str | None:
+def moment(at: float | None) -> str | None:
     return None if at is None else iso(at)
 
 
-def _dated(data: JsonObject | None) -> JsonObject | None:
-    def shown(name: str, value: Any) -> Any:
-        return iso(value) if isinstance(value, float) and (name in _MOMENTS or name.endswith("_at")) else value
-
-    return None if data is None else {name: shown(name, value) for name, value in data.items()}
+def _fields(part: Struct) -> JsonObject:
+    """With its times in ISO 8601."""
+    fields: JsonObject = jsontext.to_plain(part)
+    for name, value in fields.items():
+        if isinstance(value, float) and (name in _MOMENTS or name.endswith("_at")):
+            fields[name] = iso(value)
+    return fields
 
 
 def usage(call: Call) -> JsonObject:
@@ -49,21 +59,21 @@ def call_record(call: Call, request: JsonObject | None) -> JsonObject:
         "attempts": call.attempts,
         "principal": call.principal,
         "envelope_id": call.envelope_id,
-        "epoch": call.checkpoint["epoch"],
-        "trace_id": call.trace["trace_id"],
-        "span_id": call.trace["span_id"],
+        "epoch": call.checkpoint.epoch,
+        "trace_id": call.trace.trace_id,
+        "span_id": call.trace.span_id,
         "created_at": iso(call.created_at),
-        "sent_at": _moment(call.sent_at),
-        "ended_at": _moment(call.ended_at),
-        "expires_at": _moment(call.expires_at),
-        "not_before": _moment(call.not_before),
+        "sent_at": moment(call.sent_at),
+        "ended_at": moment(call.ended_at),
+        "expires_at": moment(call.expires_at),
+        "not_before": moment(call.not_before),
         "delivered": call.delivered,
         "owner": call.owner,
-        "approval": _dated(call.approval),
-        "job": _dated(call.job),
-        "cancel": _dated(call.cancel),
+        "approval": call.approval and _fields(call.approval),
+        "job": call.job and _fields(call.job),
+        "cancel": call.cancel and _fields(call.cancel),
         "terminal_ack": call.terminal_ack,
-        "verdict": _dated(call.verdict),
+        "verdict": call.verdict and _fields(call.verdict),
         "compensates": call.compensates,
         "compensation": call.compensation,
         "usage": usage(call),
@@ -73,24 +83,29 @@ def call_record(call: Call, request: JsonObject | None) -> JsonObject:
 
 def actions(call: Call) -> list[str]:
     """What an operator can do to the call as it stands."""
+    at_rest = call.phase is Phase.QUEUED or (call.phase is Phase.PARKED and call.job is not None)
     offered = {
-        "approve": call.pause_reason == "approval",
-        "deny": call.pause_reason == "approval",
+        "approve": call.pause_reason is PauseReason.APPROVAL,
+        "deny": call.pause_reason is PauseReason.APPROVAL,
         "resolve": call.unsettled,
-        "pause": call.state == "held"
-        and call.pause_reason not in ("paused", "input")
-        and (call.job or call.phase == "queued"),
-        "resume": call.pause_reason in ("paused", "tool_changed", "upstream_unavailable", "reauth_required"),
+        "pause": at_rest and call.pause_reason not in (PauseReason.PAUSED, PauseReason.INPUT),
+        "resume": call.pause_reason in _RESUMABLE,
         "cancel": call.open,
-        "compensate": call.effect == "applied" and "compensate" in call.checkpoint["rule"],
+        "compensate": call.effect is Effect.APPLIED and "compensate" in call.checkpoint.written_rule,
     }
     return [action for action, possible in offered.items() if possible]
 
 
-def event_record(seq: int, happened: Event) -> JsonObject:
+def acknowledgement(call: Call) -> JsonObject:
+    """What has come of cancelling it."""
+    return {"id": call.id, "state": call.state, "effect": call.effect, "terminal_ack": call.terminal_ack}
+
+
+def event_record(seq: int, event: Event) -> JsonObject:
     # `accepted` holds the whole checkpoint, which the record beside it already shows.
-    data = {} if happened.kind == Kind.ACCEPTED else _dated(happened.data)
-    return {"seq": seq, "kind": happened.kind, "at": iso(happened.at), "data": data}
+    fields = {} if isinstance(event, CallAccepted) else _fields(event)
+    data = {name: value for name, value in fields.items() if name not in ("kind", "at")}
+    return {"seq": seq, "kind": event.kind, "at": iso(event.at), "data": data}
 
 
 def envelope_record(envelope: Envelope) -> JsonObject:
@@ -109,7 +124,24 @@ def envelope_record(envelope: Envelope) -> JsonObject:
         "isolated": bool(envelope.isolation),
         "tool_call_id": envelope.tool_call_id,
         "created_at": iso(envelope.created_at),
-        "expires_at": _moment(envelope.expires_at),
-        "retry_at": _moment(envelope.retry_at),
-        "ended_at": _moment(envelope.ended_at),
+        "expires_at": moment(envelope.expires_at),
+        "retry_at": moment(envelope.retry_at),
+        "ended_at": moment(envelope.ended_at),
+    }
+
+
+def worker_record(worker_id: str, worker: WorkerRecord, tied_calls: list[Call]) -> JsonObject:
+    first = worker.workspaces[0] if worker.workspaces else None
+    return {
+        "id": worker_id,
+        "pid": worker.pid,
+        "host": worker.host,
+        "version": worker.version,
+        "mode": worker.mode,
+        "cwd": first and first.cwd,
+        "catalog": first and first.catalog,
+        "draining": worker.draining,
+        "servers": [jsontext.to_plain(each) for each in worker.servers],
+        "started_at": iso(worker.started_at),
+        "calls": sum(call.owner == worker_id for call in tied_calls),
     }

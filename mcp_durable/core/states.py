@@ -117,6 +117,7 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
         Kind.RESUMED: Phase.QUEUED,
         Kind.REPLIED: Phase.QUEUED,
         Kind.SENT: Phase.RUNNING,
+        Kind.LOST: Phase.UNKNOWN,  # it was interrupted, and its tool has since stopped being safe to repeat
         Kind.FAILED: Phase.FAILED,
         Kind.CANCELLED: Phase.CANCELLED,
         Kind.DENIED: Phase.DENIED,
@@ -185,11 +186,14 @@ class IllegalEvent(Exception):
     """A bug, or a journal that was edited: the rules never ask for this."""
 
 
-_NEXT = {phase: row if phase is Phase.NEW else row | dict.fromkeys(NOTES, phase) for phase, row in TRANSITIONS.items()}
+_NEXT: dict[tuple[Phase, str], Phase] = {
+    **{(phase, note): phase for phase in Phase if phase is not Phase.NEW for note in NOTES},
+    **{(phase, kind): then for phase, row in TRANSITIONS.items() for kind, then in row.items()},
+}
 
 
-def after(phase: Phase, kind: Kind) -> Phase:
+def after(phase: Phase, kind: str) -> Phase:
     try:
-        return _NEXT[phase][kind]
+        return _NEXT[phase, kind]
     except KeyError:
         raise IllegalEvent(f"a call that is {phase} cannot be {kind}") from None

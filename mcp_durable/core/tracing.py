@@ -1,4 +1,4 @@
-"""W3C trace context."""
+"""W3C trace context: reading what a client sent, and writing what an upstream gets."""
 
 import re
 
@@ -8,15 +8,25 @@ _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f
 _HEADER_TEXT = re.compile(r"[\x20-\x7e]{1,8192}")
 
 
-class TraceContext(Struct, frozen=True):
+class TraceContext(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A span's place in its trace."""
+
     trace_id: str
     span_id: str
     sampled: bool = True
     tracestate: str | None = None
+    parent_span_id: str | None = None
+    sink: str | None = None
+    """A digest of the backend that it is exported to, if it is."""
 
-    @property
-    def traceparent(self) -> str:
-        return f"00-{self.trace_id}-{self.span_id}-{'01' if self.sampled else '00'}"
+    def traceparent(self, span_id: str | None = None) -> str:
+        """For this span, or for another of its trace."""
+        return f"00-{self.trace_id}-{span_id or self.span_id}-{'01' if self.sampled else '00'}"
+
+
+class SpanLink(Struct, frozen=True, gc=False):
+    trace_id: str
+    span_id: str
 
 
 def header_text(value: object) -> str | None:
@@ -33,3 +43,15 @@ def parse(traceparent: object, tracestate: object = None) -> TraceContext | None
     if version == "ff" or (version == "00" and more) or not int(trace_id, 16) or not int(span_id, 16):
         return None
     return TraceContext(trace_id, span_id, bool(int(flags, 16) & 1), header_text(tracestate))
+
+
+def parent_of_request(
+    sent: TraceContext | None, delegated_by: TraceContext | None, *, link: bool
+) -> TraceContext | None:
+    """A delegate's requests belong under the call that delegated, whatever context they bring.
+
+    With `link`, a request that is no delegate's starts a trace of its own.
+    """
+    if delegated_by is None:
+        return None if link else sent
+    return sent if sent and sent.trace_id == delegated_by.trace_id else delegated_by

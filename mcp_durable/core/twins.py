@@ -1,12 +1,19 @@
-"""Whether a new call is a retry of an earlier one, when the caller sent no key to say so."""
+"""Whether a new call is a retry of an earlier one.
+
+With a key, the caller has said so. Without one, calls are twins when principal, server name, tool and arguments are
+equal. That is enough to stop a repeat. To join a twin or be given its answer, the new call must also be bound for the
+same target, under the same credentials.
+"""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
-from mcp_durable.core.calls import Call
+from msgspec import Struct
+
+from mcp_durable.core.calls import Call, Target
+from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import OPEN, UNCERTAIN, Effect, Phase
+from mcp_durable.core.states import OPEN, UNCERTAIN, Effect, Kind, Phase
 from mcp_durable.core.units import MINUTE
 
 CANCEL_WINDOW = 10 * MINUTE
@@ -20,15 +27,16 @@ class Action(Enum):
     JOIN = auto()
     REPLAY = auto()
     TELL = auto()  # not sent, once
+    REFUSE = auto()  # not sent, and the earlier call cannot stand in for it
     RUN = auto()
 
 
-@dataclass
-class Arrival:
+class Arrival(Struct):
     """What is known of the new call."""
 
     now: float
     envelope_path: str
+    target: Target
     replay_window: float
     last_write: tuple[str, float] | None
     """The id and time of the latest write that this principal sent to this server."""
@@ -37,6 +45,8 @@ class Arrival:
     """It asks for the background or a later time."""
     silent: Collection[str] = ()
     """Workers that showed no life since it arrived. Their requests do not count as waiting."""
+    connection: str | None = None
+    arrived_at: float = 0
 
 
 def matters(call: Call) -> bool:
@@ -45,11 +55,12 @@ def matters(call: Call) -> bool:
         return False
     if call.phase in _UNFINISHED:
         return True
-    if call.checkpoint.get("rule", {}).get("dedupe") == "always":
-        return call.answered or call.effect is not Effect.NONE
-    if call.delivered or (call.verdict and call.verdict["outcome"] != "applied" and not call.answered):
+    if not call.answered and call.effect is Effect.NONE:
         return False
-    return call.answered or call.effect is not Effect.NONE
+    if call.rule.dedupe == "always":
+        return True
+    written_off = call.verdict is not None and call.verdict.outcome is not Kind.APPLIED and not call.answered
+    return not (call.delivered or written_off)
 
 
 def attendant(call: Call) -> str | None:
@@ -59,39 +70,17 @@ def attendant(call: Call) -> str | None:
     return call.requests.get(call.origin)
 
 
-def _written_since(twin: Call, moment: float | None, arrival: Arrival) -> bool:
-    last = arrival.last_write
-    return last is not None and moment is not None and last[0] != twin.id and last[1] >= moment
+def same_request(first: Call, new: Call) -> bool:
+    return (first.label, first.arguments_digest) == (new.label, new.arguments_digest)
 
 
-def _action(twin: Call, arrival: Arrival) -> Action:
-    if twin.phase is Phase.UNKNOWN:
-        return Action.BLOCK
-    if not twin.within(arrival.envelope_path) or not matters(twin):
-        return Action.RUN
-    if arrival.dedupe == "always":
-        return Action.JOIN if twin.open else Action.REPLAY
-    # A read that began before a write may show the world as it was.
-    if arrival.detached or (twin.is_read and _written_since(twin, twin.sent_at, arrival)):
-        return Action.RUN
-    if twin.open:
-        left = twin.unattended or twin.origin is None or twin.requests.get(twin.origin) in arrival.silent
-        return Action.JOIN if left else Action.RUN
-    if twin.delivered:
-        return Action.RUN
-    age = arrival.now - twin.updated_at
-    # An answer is consumed once: one that is on its way to a request is as good as delivered. The news of a
-    # cancel is no answer.
-    waiting = [worker for span, worker in twin.requests.items() if span != twin.origin or not twin.cancel]
-    if any(worker not in arrival.silent for worker in waiting):
-        return Action.RUN
-    if twin.verdict and not twin.answered:
-        return Action.REPLAY
-    if twin.answered and age < arrival.replay_window and not _written_since(twin, twin.updated_at, arrival):
-        return Action.REPLAY
-    if twin.effect_class is not EffectClass.WRITE or twin.effect is Effect.COMPENSATED:
-        return Action.RUN
-    return Action.TELL if twin.answered or age < CANCEL_WINDOW else Action.RUN
+def by_key(first: Call, new: Call, target: Target) -> Action:
+    """One key is one call, to one target. A changed credential does not make it another."""
+    if not same_request(first, new) or not target.is_that_of(first):
+        return Action.REFUSE
+    if first.open:
+        return Action.JOIN
+    return Action.BLOCK if first.phase is Phase.UNKNOWN else Action.REPLAY
 
 
 def decide(twins: Sequence[Call], arrival: Arrival) -> tuple[Action, Call | None]:
@@ -106,3 +95,87 @@ def decide(twins: Sequence[Call], arrival: Arrival) -> tuple[Action, Call | None
 def doubted(twins: Sequence[Call], worker: str) -> set[str]:
     """Other workers whose word the decision rests on: they must show life, and so commit what they know."""
     return {other for twin in twins for other in twin.requests.values() if other != worker}
+
+
+def stands_in(twin: Call, envelope_path: str, target: Target) -> bool:
+    """Whether a new call may wait for this twin and be given its answer."""
+    return twin.within(envelope_path) and target.is_that_of(twin) and target.has_credential_of(twin)
+
+
+def may_be_retry_of(twin: Call, twin_request: RequestJoined | None, request: RequestJoined, left_at: float) -> bool:
+    """For a request whose caller left before it was admitted: whether the twin may have been sent in its place.
+
+    A retry is sent after its caller has given up, and one connection's pipe shows whether it was.
+    """
+    if not twin.open and twin.effect is Effect.NONE:
+        return False
+    if twin_request and keeps_order(request) and twin_request.connection == request.connection:
+        return twin_request.started_at >= left_at
+    return True
+
+
+def keeps_order(request: RequestJoined) -> bool:
+    """On HTTP each message has a connection of its own, so any may overtake another."""
+    return request.transport == "pipe"
+
+
+def _action(twin: Call, arrival: Arrival) -> Action:
+    action = _action_at_same_target(twin, arrival)
+    if action in (Action.BLOCK, Action.RUN) or stands_in(twin, arrival.envelope_path, arrival.target):
+        return action
+    return Action.REFUSE if twin.effect_class is EffectClass.WRITE else Action.RUN
+
+
+def _action_at_same_target(twin: Call, arrival: Arrival) -> Action:
+    if twin.phase is Phase.UNKNOWN:
+        return Action.BLOCK
+    if not twin.within(arrival.envelope_path) or not matters(twin):
+        return Action.RUN
+    if arrival.dedupe == "always":
+        return Action.JOIN if twin.open else Action.REPLAY
+    if arrival.detached or _sent_together(twin, arrival):
+        return Action.RUN
+    if twin.is_read and _written_since(twin, twin.sent_at, arrival):  # it may show the world as it was
+        return Action.RUN
+    if twin.open:
+        return Action.JOIN if _caller_left(twin, arrival) else Action.RUN
+    if twin.delivered or _on_its_way(twin, arrival):
+        return Action.RUN
+    return _action_when_undelivered(twin, arrival)
+
+
+def _action_when_undelivered(twin: Call, arrival: Arrival) -> Action:
+    age = arrival.now - twin.updated_at
+    if twin.verdict and not twin.answered:
+        return Action.REPLAY
+    if twin.answered and age < arrival.replay_window and not _written_since(twin, twin.updated_at, arrival):
+        return Action.REPLAY
+    if twin.effect_class is not EffectClass.WRITE or twin.effect is Effect.COMPENSATED:
+        return Action.RUN
+    return Action.TELL if twin.answered or age < CANCEL_WINDOW else Action.RUN
+
+
+def _sent_together(twin: Call, arrival: Arrival) -> bool:
+    """The new call came on the twin's own connection, while its caller was still waiting there."""
+    left = twin.departure
+    return left is not None and left.connection == arrival.connection and arrival.arrived_at < left.at
+
+
+def _caller_left(twin: Call, arrival: Arrival) -> bool:
+    return twin.unattended or twin.origin is None or twin.requests.get(twin.origin) in arrival.silent
+
+
+def _on_its_way(twin: Call, arrival: Arrival) -> bool:
+    """An answer is consumed once, so one that a request is about to get is as good as delivered."""
+    for span_id, worker in twin.requests.items():
+        only_hears_of_cancel = twin.cancel is not None and span_id == twin.origin
+        if not only_hears_of_cancel and worker not in arrival.silent:
+            return True
+    return False
+
+
+def _written_since(twin: Call, moment: float | None, arrival: Arrival) -> bool:
+    if arrival.last_write is None or moment is None:
+        return False
+    call_id, sent_at = arrival.last_write
+    return call_id != twin.id and sent_at >= moment

@@ -62,7 +62,8 @@ async def job(stage: Stage, scene: Scene) -> None:
         scene.expect("pause_reason", paused["pause_reason"], "paused")
         await _run(stage, scene, "resume", call_id)
     await agent.result(pending)
-    record, jobs, polls = await stage.desk.show(call_id), len(stage.ledger("job")), len(stage.ledger("poll"))
+    record = await stage.operations.queries.show(call_id)
+    jobs, polls = len(stage.ledger("job")), len(stage.ledger("poll"))
     scene.expect("state", record["state"], "completed")
     scene.expect("jobs", jobs, 1)
     states = f"{paused['state']} ({paused['pause_reason']}), then {record['state']}"
@@ -74,7 +75,7 @@ async def delegate(stage: Stage, scene: Scene) -> None:
     issued = await _run(stage, scene, "delegate", "--to", "auditor", "--scope", "bank/audit")
     token = {meta.ENVELOPE: issued["token"]}
     scene.tell("The auditor tries a charge, which is outside its scope, then a long audit.")
-    refused = await stage.desk.show(stamp(await agent.call("charge", order, token))["id"])
+    refused = await stage.operations.queries.show(stamp(await agent.call("charge", order, token))["id"])
     scene.expect("charge_state", refused["state"], "denied")
     scene.found("ledger", f"{_charges(stage, scene, order, 0)}; the call was {refused['state']}")
     with stage.slow_bank():
@@ -118,7 +119,7 @@ async def unknown(stage: Stage, scene: Scene) -> None:
     stage.crash_bank_at_next_charge()
     call_id = stamp(await agent.call("charge", order))["id"]
     scene.expect("retry_state", stamp(await agent.call("charge", order)).get("state"), "unknown")
-    lost = await stage.desk.show(call_id)
+    lost = await stage.operations.queries.show(call_id)
     scene.expect("attempts", lost["attempts"], 1)
     scene.found("journal", f"{lost['state']} after {counted(lost['attempts'], 'attempt')}; the retry was not sent")
     seen = await agent.call("find_charges", {"order": order["order"]})
@@ -132,7 +133,7 @@ async def compensation(stage: Stage, scene: Scene) -> None:
     call = await stage.until_call(tool="charge", arguments=_LARGE)
     scene.tell(f"The ${call['arguments']['amount']} charge was a mistake. Its rule says how to undo it.")
     await _run(stage, scene, "compensate", call["id"])
-    effect, refunds = (await stage.desk.show(call["id"]))["effect"], stage.ledger("refund")
+    effect, refunds = (await stage.operations.queries.show(call["id"]))["effect"], stage.ledger("refund")
     scene.expect("effect", effect, "compensated")
     scene.expect("refunded", [each["amount"] for each in refunds], [_LARGE["amount"]])
     scene.found("ledger", f"{counted(len(refunds), 'refund')}, ${refunds[0]['amount']}; the charge is {effect}")
@@ -141,7 +142,7 @@ async def compensation(stage: Stage, scene: Scene) -> None:
 async def spans(stage: Stage, scene: Scene) -> None:
     call = await stage.until_call(tool="charge", arguments=_LARGE)
     ids = (call["id"], call["compensation"])
-    found = await stage.desk.journal.read(lambda tx: [span for each in ids for span in spans_of(tx, each)])
+    found = await stage.operations.journal.read(lambda tx: [span for each in ids for span in spans_of(tx, each)])
     scene.expect("open_spans", sum(span["end"] is None for span in found), 0)
     scene.expect("approval_spans", sum(span["name"] == "approval" for span in found), 1)
     scene.figures["spans"] = found

@@ -20,7 +20,8 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.demo import bank
 from mcp_durable.demo.agent import Agent, DemoFailed
 from mcp_durable.engine.callers import local_caller
-from mcp_durable.engine.desk import Actor, Desk
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Actor
 from mcp_durable.journal import CallFilter, Journal
 from mcp_durable.platform.process_groups import is_running
 from mcp_durable.platform.tasks import owned_tasks
@@ -47,10 +48,10 @@ _TO_EXIT = 15.0
 
 
 class Stage:
-    def __init__(self, tasks: TaskGroup, desk: Desk, folder: Path) -> None:
+    def __init__(self, tasks: TaskGroup, operations: Operations, folder: Path) -> None:
         """`folder` is new, and is the workspace. So the demo is a principal of its own, with no earlier twins."""
         self._tasks = tasks
-        self.desk = desk
+        self.operations = operations
         self.folder = folder
         self._own = local_caller(folder).envelope
         self._started: list[anyio.TaskHandle[asyncio.subprocess.Process]] = []
@@ -61,7 +62,7 @@ class Stage:
         (folder / bank.LEDGER).touch()
         # None of the user's tokens, catalogs or telemetry settings reach what the demo starts.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(("MCP_DURABLE", "OTEL_"))}
-        self._env |= {"MCP_DURABLE_HOME": str(desk.home), "MCP_DURABLE_CONFIG": str(folder / "catalog.json")}
+        self._env |= {"MCP_DURABLE_HOME": str(operations.home), "MCP_DURABLE_CONFIG": str(folder / "catalog.json")}
 
     # Processes
 
@@ -129,7 +130,7 @@ class Stage:
 
     async def calls(self) -> list[JsonObject]:
         """The demo's own, newest first."""
-        return await self.desk.calls(CallFilter(within=self._own.path), 0)
+        return await self.operations.queries.calls(CallFilter(within=self._own.path), 0)
 
     async def until_call(self, **match: object) -> JsonObject:
         while not (found := [each for each in await self.calls() if match.items() <= each.items()]):
@@ -143,7 +144,7 @@ class Stage:
         for record in await self.calls():
             if record["state"] == "held":
                 with suppress(Refusal):  # it has ended meanwhile
-                    await self.desk.cancel(record["id"], "the demo was interrupted")
+                    await self.operations.cancel(record["id"], "the demo was interrupted")
 
     def _detached(self) -> set[int]:
         """Each bank enters its pid in the ledger, and that of its worker."""
@@ -166,7 +167,7 @@ class Stage:
                     await asyncio.sleep(_POLL)
                 await self._cancel_what_is_held()
                 return
-        workers = [each["pid"] for each in await self.desk.workers() if each["cwd"] == str(self.folder)]
+        workers = [each["pid"] for each in await self.operations.queries.workers() if each["cwd"] == str(self.folder)]
         for pid in (*workers, *(process.pid for process in processes if process.returncode is None)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -182,6 +183,6 @@ async def staged(home: Path | None) -> AsyncIterator[Stage]:
         (home / "demo").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=home / "demo")).resolve()
         tasks = await stack.enter_async_context(owned_tasks())
-        stage = Stage(tasks, Desk(journal, Settings(), home, Actor.local_operator()), folder)
+        stage = Stage(tasks, Operations(journal, Settings(), home, Actor.local_operator()), folder)
         stack.push_async_callback(stage.clear)
         yield stage

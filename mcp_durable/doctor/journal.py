@@ -12,8 +12,8 @@ from mcp_durable.core.plain import counted
 from mcp_durable.core.states import State
 from mcp_durable.core.units import spoken_duration, spoken_size
 from mcp_durable.doctor.checks import Check
-from mcp_durable.engine import recovery
-from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
+from mcp_durable.engine.steps import recover
+from mcp_durable.journal import CallFilter, Journal, JournalError
 
 _NETWORK = re.compile(
     r"nfs\d?|cifs|smb\w*|9p|afs|ceph|lustre|davfs|vboxsf|drvfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|glusterfs)"
@@ -67,30 +67,23 @@ async def _write(journal: Journal) -> Check:
 
 
 async def _integrity(journal: Journal) -> Check:
-    if journal.leases:
+    if (damage := await journal.damage()) is None:
         return Check("journal", "integrity", "skipped", "PostgreSQL looks after its own")
-    rows = await journal.read(lambda tx: tx.sql.rows("PRAGMA quick_check(3)"))
-    if (said := " ".join(" ".join(str(row[0]).split()) for row in rows)) == "ok":
+    if not damage:
         return Check("journal", "integrity", "ok", f"SQLite {sqlite3.sqlite_version} finds no damage")
     advice = "Run `mcp-durable stop`, then restore it from a backup, or move it aside to start anew."
-    return Check("journal", "integrity", "failed", f"The journal is corrupt: {said}", advice)
+    return Check("journal", "integrity", "failed", f"The journal is corrupt: {' '.join(damage)}", advice)
 
 
 async def _size(journal: Journal) -> Check:
-    embedded = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    query = "SELECT pg_database_size(current_database())" if journal.leases else embedded
-
-    def measure(tx: Tx) -> tuple[int, int]:
-        return int(tx.sql.rows(query)[0][0]), tx.calls.count(CallFilter())
-
-    size, calls = await journal.read(measure)
+    size, calls = await journal.size(), await journal.read(lambda tx: tx.calls.count(CallFilter()))
     detail = f"{counted(calls, 'call')} in {spoken_size(size)}"
     return Check("journal", "size", "ok", detail, facts={"bytes": size, "calls": calls})
 
 
 async def _unknown(journal: Journal) -> Check:
     with suppress(JournalError):  # the check of writing reports it
-        await recovery.tidy(journal)
+        await recover.tidy(journal)
     count = await journal.read(lambda tx: tx.calls.count(CallFilter(states=[State.UNKNOWN])))
     if not count:
         return Check("journal", "outcomes", "ok", "no call's outcome is unknown", facts={"unknown": 0})

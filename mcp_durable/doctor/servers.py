@@ -1,11 +1,12 @@
 """The catalog's servers, each really started, and its rules against the tools that they list."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+
+import anyio
 
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.core.jsontext import JsonObject
@@ -14,10 +15,11 @@ from mcp_durable.core.rules import Rule, Step
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.doctor.checks import Check, Status
 from mcp_durable.engine.callers import local_caller
-from mcp_durable.engine.directory import Viewpoint
-from mcp_durable.engine.shelf import Shelf, rule_of
-from mcp_durable.engine.survey import findings, surveying
 from mcp_durable.journal import Journal
+from mcp_durable.tools.directory import Viewpoint
+from mcp_durable.tools.server_tools import ServerTools
+from mcp_durable.tools.survey import findings, surveying
+from mcp_durable.tools.tool import rule_of
 from mcp_durable.upstream.contract import ClientProfile
 
 _DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))
@@ -66,19 +68,19 @@ def _path_advice(entry: ServerEntry, *, started: bool) -> str | None:
     return None
 
 
-def _check_server(shelf: Shelf, found: JsonObject, patience: float) -> Check:
-    upstream, entry = shelf.upstream, shelf.upstream.entry
-    advice = _path_advice(entry, started=shelf.fresh)
-    if not shelf.fresh or upstream.peer is None:
+def _check_server(server: ServerTools, found: JsonObject, patience: float) -> Check:
+    upstream, entry = server.upstream, server.upstream.entry
+    advice = _path_advice(entry, started=server.fresh)
+    if not server.fresh or upstream.peer is None:
         late = f"It started, and did not list its tools within {spoken_duration(patience)}. Try a longer --timeout."
-        problem = shelf.problem or upstream.problem or late
+        problem = server.problem or upstream.problem or late
         if entry.startup_timeout == patience and "did not answer the handshake" in problem:
             advice = "That limit was doctor's own --timeout, so try a longer one first."
         return Check("server", entry.name, "failed", problem, advice)
     repairs, withheld = (
         [each for each in found[kind] if each["server"] == entry.name] for kind in ("repairs", "withheld")
     )
-    tools = sum(not tool.withheld for tool in shelf.tools(modern=False))
+    tools = sum(not tool.withheld for tool in server.tools(modern=False))
     detail = (
         f"started in {spoken_duration(upstream.started_in or 0)} on {entry.transport}, revision "
         f"{upstream.peer.revision}, {counted(tools, 'tool')}, {counted(len(repairs), 'repair')}"
@@ -86,7 +88,7 @@ def _check_server(shelf: Shelf, found: JsonObject, patience: float) -> Check:
     if lossy := sum(not each["lossless"] for each in repairs):
         detail += f" ({lossy} not lossless: see `mcp-durable tools`)"
     notes = [f"Withheld {each['name'] or 'tools'}: {each['reason']}." for each in withheld]
-    notes += [] if shelf.definitions else ["It lists no tools."]
+    notes += [] if server.definitions else ["It lists no tools."]
     advice = " ".join([*notes, advice or ""]).strip() or None
     facts = {"started_in": upstream.started_in, "transport": entry.transport, "revision": upstream.peer.revision}
     facts |= {"tools": tools, "repairs": len(repairs), "withheld": len(withheld)}
@@ -98,15 +100,15 @@ def _steps(rule: Rule) -> dict[str, Step | None]:
     return {"reconcile": rule.reconcile, "compensate": rule.compensate, **job}
 
 
-def _check_steps(catalog: Catalog, shelf: Shelf) -> Iterator[Check]:
+def _check_steps(catalog: Catalog, server: ServerTools) -> Iterator[Check]:
     """A missing step would otherwise show only on the day that it is needed."""
-    server, tools = shelf.upstream.entry.name, shelf.definitions or {}
-    for name in tools if shelf.fresh else ():
-        for key, step in _steps(rule_of(catalog.settings, server, name)).items():
+    tools = server.definitions or {}
+    for name in tools if server.fresh else ():
+        for key, step in _steps(rule_of(catalog.settings, server.name, name)).items():
             if step and step.tool not in tools:
-                detail = f"Its {key} step names the tool {step.tool!r}, which {server} does not have."
+                detail = f"Its {key} step names the tool {step.tool!r}, which {server.name} does not have."
                 advice = "Use the name that the server itself gives the tool, with no prefix."
-                yield Check("rule", f"{server}/{name}", "failed", detail, advice)
+                yield Check("rule", f"{server.name}/{name}", "failed", detail, advice)
 
 
 def _without_secrets(check: Check, secrets: list[str]) -> Check:
@@ -124,22 +126,26 @@ async def check_servers(
     }
     at = Viewpoint(local_caller(catalog.workspace).principal, "", ClientProfile())
     async with surveying(replace(catalog, servers=entries), journal, home) as directory:
-        fetching = [shelf.refresh(at.client) for shelf in directory.view(at).shelves]
-        for task in fetching:
-            task.add_done_callback(lambda _: on_each())
-        if fetching:
-            await asyncio.wait(fetching, timeout=patience + _TO_LIST)
+
+        async def list_tools(server: ServerTools) -> None:
+            with anyio.move_on_after(patience + _TO_LIST):
+                await server.refresh(at.client).wait()
+            on_each()
+
+        async with anyio.create_task_group() as listing:
+            for each in directory.view(at).servers:
+                listing.start_soon(list_tools, each)
         view = directory.view(at)
         found = findings(directory, view)
         checks = [
-            _without_secrets(_check_server(shelf, found, patience), list(shelf.upstream.entry.secrets))
-            for shelf in view.shelves
+            _without_secrets(_check_server(server, found, patience), list(server.upstream.entry.secrets))
+            for server in view.servers
         ]
-        faults = [check for shelf in view.shelves for check in _check_steps(catalog, shelf)]
+        faults = [check for server in view.servers for check in _check_steps(catalog, server)]
     advice = "Rules are patterns over server/tool, with the tool's name as its server gives it."
     faults += [Check("rule", each, "failed", "It matches no tool.", advice) for each in found["unmatched_rules"]]
     if catalog.settings.tools and not faults:
-        unseen = any(not shelf.fresh for shelf in view.shelves) or any(each.fault for each in catalog.skipped)
+        unseen = any(not server.fresh for server in view.servers) or any(each.fault for each in catalog.skipped)
         detail = f"{counted(len(catalog.settings.tools), 'rule')}, with no fault"
         faults = [Check("rule", "all", "ok", detail + (" for the servers that started" if unseen else ""))]
     return [*checks, *faults]

@@ -1,5 +1,7 @@
-"""Admits, sends, parks, recovers and cancels calls.
+"""Admits, sends, holds, recovers and cancels calls.
 
-`Desk` is what every surface uses to look at calls and act on them; it needs only the journal. `Engine` is the part
-of a worker that takes new calls and drives the ones that it owns. A function that takes a `Tx` is one atomic step.
+There are three ways in. `engine` is all that the gateway needs. `operations` is what a person does, and `queries`
+what a person reads; those two need only the journal, so a command can use them with no worker.
+
+Beneath them, `steps` are the transactions, and `run` is what lives in time between one transaction and the next.
 """

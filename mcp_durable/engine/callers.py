@@ -1,4 +1,8 @@
-"""Who is calling: a principal, under an envelope."""
+"""Who is calling: a principal, under an envelope.
+
+A caller is recognised once, when its request arrives. That grants nothing for later: every transaction that acts for
+it reads its chain of envelopes anew.
+"""
 
 import os
 from dataclasses import dataclass
@@ -6,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 
 from mcp_durable.core import envelopes
-from mcp_durable.core.envelopes import Envelope, EnvelopeEvent
+from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.events import event
+from mcp_durable.core.events import EnvelopeIssued
 from mcp_durable.engine import ids
 from mcp_durable.journal import Tx
 from mcp_durable.platform.files import user_name
@@ -25,7 +29,6 @@ class UnknownToken(BadToken):
 @dataclass(frozen=True)
 class Caller:
     chain: tuple[Envelope, ...]
-    """As it was when the caller was recognised. Whatever counts is checked again in the transaction that acts."""
 
     @cached_property
     def envelope(self) -> Envelope:
@@ -73,5 +76,5 @@ def current_chain(tx: Tx, caller: Caller) -> list[Envelope]:
         return chain
     root = envelopes.root(caller.envelope.id, caller.principal, tx.now)
     tx.envelopes.insert(root)
-    tx.append(root.id, event(EnvelopeEvent.ISSUED, tx.now, by=caller.principal, epoch=0))
+    tx.append(root.id, EnvelopeIssued(tx.now, epoch=0, by=caller.principal))
     return [root]

@@ -1,308 +1,351 @@
-"""A worker's engine, as the gateway sees it: submit a call, wait beside it, and say how each request ended."""
+"""One workspace's engine, as the gateway sees it: submit a call, wait beside it, and report how each request ended.
 
-import asyncio
+The gateway imports nothing beneath this module. It knows the protocol, and this knows calls: neither decides for the
+other. Whatever is decided here is decided by a step, in a transaction.
+"""
+
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any
+
+import anyio
+from msgspec import Struct
 
 from mcp_durable.catalog.model import Catalog
-from mcp_durable.core import envelopes
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import delivery
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import event
+from mcp_durable.core.delivery import Ending, Report
+from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.rules import needs_approval
-from mcp_durable.core.states import Kind
+from mcp_durable.core.tracing import SpanLink, TraceContext, parent_of_request
 from mcp_durable.core.twins import Action
-from mcp_durable.engine import admission, intake, outcomes, recovery, settling
-from mcp_durable.engine.admission import Admission, Doubt, Draft
-from mcp_durable.engine.attempt import attempt
-from mcp_durable.engine.callers import Caller, living_chain
-from mcp_durable.engine.checkpoint import Permission
+from mcp_durable.engine import ids, intake
+from mcp_durable.engine.callers import Caller, living_chain, token_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.desk import Actor, Desk
-from mcp_durable.engine.directory import Directory
-from mcp_durable.engine.housekeeping import Housekeeping
-from mcp_durable.engine.live import Board, Departure, Live, Ticket
-from mcp_durable.engine.runners import Runners
-from mcp_durable.engine.runtime import Runtime
-from mcp_durable.engine.shelf import Tool
+from mcp_durable.engine.intake import BadRequest, CallOptions, forwarded_meta
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Actor
+from mcp_durable.engine.replies import Replies
+from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.runner import Runner
+from mcp_durable.engine.run.scheduler import Scheduler
+from mcp_durable.engine.run.sender import Sender
+from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
+from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
+from mcp_durable.engine.steps import admit, authorize, deliver
+from mcp_durable.engine.steps.admit import Admission, Application, Doubt
+from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx
-from mcp_durable.upstream.pool import Pool
+from mcp_durable.tools.directory import LONGEST_WAIT, TOOLS_CHANGED, View, Viewpoint
+from mcp_durable.tools.server_tools import ServerTools
+from mcp_durable.tools.tool import Tool
+from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.server import Upstream
+
+__all__ = [
+    "LONGEST_WAIT",
+    "TOOLS_CHANGED",
+    "ActiveCall",
+    "Admission",
+    "BadRequest",
+    "CallOptions",
+    "ClientGone",
+    "ClientProfile",
+    "Engine",
+    "JournalError",
+    "Operations",
+    "RequestInfo",
+    "ServerTools",
+    "Signal",
+    "Tool",
+    "Upstream",
+    "View",
+    "Viewpoint",
+    "Waiter",
+    "forwarded_meta",
+]
 
 logger = logging.getLogger(__name__)
 
-_LIFE_SIGN_WAIT = 2.0
 
+class RequestInfo(Struct):
+    """What the record of a request says of it."""
 
-def _response(ticket: Ticket, how: JsonObject) -> Callable[[Tx], None]:
-    call_id, span_id = ticket.call_id, ticket.span["span_id"]
-    known = ticket.live.call if ticket.live else None
-
-    def note(tx: Tx) -> None:
-        call = tx.calls.get(call_id, known) if call_id else None
-        if call and span_id in call.requests:
-            tx.record(call, event(Kind.RESPONDED, tx.now, span_id=span_id, **how))
-        elif call and how.get("delivered") and not call.delivered:  # a hand-off or a lapsed lease unseated the request
-            tx.record(call, event(Kind.RESPONDED, tx.now, delivered=True))
-
-    return note
+    method: str
+    name: str
+    id: str
+    transport: str
+    connection: str | None
+    arrived_at: float
+    trace: TraceContext | None
 
 
 class Engine:
     def __init__(
-        self, worker_id: str, mode: str, home: Path, catalog: Catalog, journal: Journal, pool: Pool, evidence: Evidence
+        self,
+        workspace: Workspace,
+        journal: Journal,
+        presence: Presence,
+        active_calls: ActiveCalls,
+        sender: Sender,
+        runner: Runner,
+        scheduler: Scheduler,
+        evidence: Evidence,
     ) -> None:
-        self.runtime = Runtime(
-            worker_id, mode, home, journal, pool, Directory(catalog, journal, pool), Board(worker_id)
+        self.directory = workspace.directory
+        self.replies = Replies(journal, workspace)
+        self._workspace = workspace
+        self._journal = journal
+        self._presence = presence
+        self._active_calls = active_calls
+        self._sender = sender
+        self._runner = runner
+        self._scheduler = scheduler
+        self._evidence = evidence
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.directory.catalog
+
+    @property
+    def settings(self) -> Settings:
+        return self.directory.catalog.settings
+
+    def operations(self, caller: Caller) -> Operations:
+        """What this caller may see and do: cancel, resolve, delegate."""
+        return Operations(self._journal, self.settings, self._presence.home, Actor.agent(caller))
+
+    # Submitting and waiting
+
+    def waiter(self, caller: Caller, client: ClientProfile, request: RequestInfo, relayed: JsonObject) -> Waiter:
+        sent = request.trace
+        parent = parent_of_request(sent, caller.envelope.trace, link=self.settings.telemetry.context == "link")
+        trace_id = parent.trace_id if parent else ids.trace_id()
+        joining = RequestJoined(
+            at=request.arrived_at,
+            worker=self._presence.worker_id,
+            how="",
+            span_id=ids.span_id(),
+            trace_id=trace_id,
+            sampled=self._evidence.sampler.sampled(trace_id, parent),
+            started_at=request.arrived_at,
+            method=request.method,
+            name=request.name[:200],
+            request_id=request.id[:200],
+            client=client.name,
+            revision=client.revision,
+            transport=request.transport,
+            connection=request.connection,
+            parent_span_id=parent.span_id if parent else None,
+            tracestate=parent.tracestate if parent else None,
+            link=SpanLink(sent.trace_id, sent.span_id) if sent and sent is not parent else None,
+            sink=self._evidence.sink,
         )
-        self.journal = journal
-        self.directory = self.runtime.directory
-        self.evidence = evidence
-        self.stop_asked = asyncio.Event()
-        self._runners = Runners(self.runtime)
-        self.housekeeping = Housekeeping(self.runtime, self._runners, self.stop_asked.set)
-        journal.on_commit = self._committed
-        journal.enter(worker_id)
-
-    def _committed(self, calls: Iterable[Call]) -> None:
-        self.runtime.board.publish(calls)
-        self.housekeeping.noticed(calls)
-        self.evidence.nudge()
-
-    def desk(self, actor: Actor) -> Desk:
-        return Desk(self.journal, self.runtime.settings, self.runtime.home, actor)
-
-    # Requests
+        # A client's pipe is no older than its worker. An HTTP request may have been any time on its way.
+        sent_after = self._presence.started_at if self._presence.mode == "stdio" else 0
+        return Waiter(caller=caller, joining=joining, sent_after=sent_after, client=client, relayed=relayed)
 
     async def submit(
-        self, tool: Tool, params: JsonObject, wishes: intake.Wishes, ticket: Ticket, relayed: JsonObject
+        self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions
     ) -> Admission:
         """Admit a call, or seat the request beside the earlier call that it repeats.
 
         Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
-        runtime = self.runtime
-        draft = intake.draft(runtime, tool, params, wishes, ticket)
-        made: list[Permission] = []
-        silent: Collection[str] | None = None
+        draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
+        asked = Application(draft, self._workspace.target(tool.entry), waiter, options.later, self.settings)
 
-        def admit(tx: Tx) -> Admission | Doubt:
-            runtime.enrol(tx)
-            decided = admission.admit(tx, draft, ticket, runtime.id, runtime.settings, silent)
-            if isinstance(decided, Admission):
-                if decided.permission:
-                    made.append(decided.permission)
-                elif decided.action is Action.BLOCK and ticket.call_id:
-                    decided.call = settling.try_again(tx, decided.call, runtime.settings.twin_window)
-            return decided
+        def step(tx: Tx) -> Admission | Doubt:
+            self._presence.enrol(tx)
+            return admit.admit(tx, asked)
 
-        start = partial(self._start, tool, draft, ticket, relayed)
+        def admitted(decided: Admission | Doubt) -> None:
+            """Straight from the commit, so that the upstream is at work while the request settles down to wait."""
+            if isinstance(decided, Admission) and waiter.call_id:
+                waiter.action = decided.action
+                active = self._attach(waiter, channel, decided.call)
+                if decided.action is Action.RUN:
+                    self._start(active, decided, tool, draft.request, waiter.relayed)
+
         reach(CrashPoint.BEFORE_CHECKPOINT)
         while True:
             try:
-                decided = await self.journal.write(admit, sync=not draft.call.is_read, then=start)
+                decided = await self._journal.write(step, sync=not draft.call.is_read, then=admitted)
             except JournalError as error:
-                if ticket.call_id:
-                    undo = partial(
-                        outcomes.abandon, call_id=draft.call.id, permissions=made, why=error.message, retry=False
-                    )
-                    self.journal.write(undo, owed=True)
-                    self.responded(ticket, error_type=error.code)
+                logger.warning("%s", error.message)
+                if waiter.call_id:
+                    undo = partial(authorize.withdraw, before=draft.call, worker_id=self._presence.worker_id)
+                    self._journal.write(partial(undo, why=error.message, retry=False), owed=True)
+                    self._unseat(waiter, error.code)
                 raise
             if isinstance(decided, Admission):
                 return decided
-            silent = await self._silent_among(decided.pings)
+            asked.silent = await self._silent_among(decided.pings)
 
-    def _start(self, tool: Tool, draft: Draft, ticket: Ticket, relayed: JsonObject, decided: Admission | Doubt) -> None:
-        """Straight from the commit, so that the upstream is at work while the request settles down to wait."""
-        if isinstance(decided, Doubt) or ticket.call_id is None:
-            return
-        call = decided.call
-        live = self._attach(ticket, call)
-        if decided.action is Action.RUN:
-            reach(CrashPoint.AFTER_CHECKPOINT)
-            live.relayed_meta, live.request = relayed, draft.request if draft.rule.record == "digests" else None
-            if decided.permission:
-                target = tool.shelf.upstream, tool.definition
-                self._runners.start(live, partial(attempt, self.runtime, live, call, decided.permission, *target))
-            elif call.due_at and call.due_at <= call.updated_at:
-                self._runners.start(live)
+    def _start(self, active: ActiveCall, new: Admission, tool: Tool, request: JsonObject, relayed: JsonObject) -> None:
+        reach(CrashPoint.AFTER_CHECKPOINT)
+        active.relayed = relayed
+        if tool.rule.record == "digests":
+            active.request = request
+        if new.permit:
+            send = partial(self._sender.send, active, new.permit, tool.upstream, tool.definition)
+            self._runner.start(self._workspace, active, send)
+        elif new.call.due_at and new.call.due_at <= new.call.updated_at:
+            self._runner.start(self._workspace, active)
 
     async def _silent_among(self, pings: dict[str, int]) -> set[str]:
         def unanswered(tx: Tx) -> set[str]:
             return {each.id for each in tx.workers.all() if each.alive and each.pongs < pings.get(each.id, 0)}
 
-        give_up = time.monotonic() + _LIFE_SIGN_WAIT
-        while (silent := await self.journal.read(unanswered)) and time.monotonic() < give_up:
-            await asyncio.sleep(0.01)
+        give_up = time.monotonic() + LIFE_SIGN_WAIT
+        while (silent := await self._journal.read(unanswered)) and time.monotonic() < give_up:
+            await anyio.sleep(0.01)
         return silent
 
-    def _attach(self, ticket: Ticket, call: Call) -> Live:
-        live = ticket.live = self.runtime.board.hold(call)
-        live.tickets.append(ticket)
-        return live
+    async def submit_unrecorded(
+        self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions
+    ) -> JsonObject | None:
+        """After a `JournalError`: the answer to a plain read, or `None` for a call that may not go unrecorded."""
+        caller = waiter.caller
+        draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
+        root = self._workspace.roots.get(caller.envelope.id)
+        with suppress(JournalError):
+            root = await self._journal.read(lambda tx: tx.envelopes.get(caller.envelope.id))
+        chain = [root] if root and not caller.delegated else caller.chain
+        if waiter.report or (permit := authorize.unrecorded(draft, chain, time.time())) is None:
+            return None
+        return await self._sender.send_unrecorded(permit, tool, channel)
 
-    def detach(self, ticket: Ticket) -> None:
-        if live := ticket.live:
-            ticket.live = None
-            live.tickets.remove(ticket)
-            self.runtime.board.release(live)
+    async def join(self, waiter: Waiter, channel: Channel, call_id: str, *, successor: bool = False) -> ActiveCall:
+        """Wait for a call that is named by its id, or with `successor`, for the latest that runs in its place."""
+        queries = self.operations(waiter.caller).queries
 
-    async def join(self, ticket: Ticket, find: Callable[[Tx], Call], how: str) -> Live:
-        """Seat a request beside the call that `find` returns, which may also change it."""
+        def find(tx: Tx) -> Call:
+            call = queries.call_in(tx, call_id)
+            while successor and call.successor:
+                call = queries.call_in(tx, call.successor)
+            return call
 
+        return await self._join(waiter, channel, find, "wait")
+
+    async def continue_call(
+        self, waiter: Waiter, channel: Channel, tool: Tool | None, params: JsonObject
+    ) -> ActiveCall:
+        """A modern client's replies to `input_required`: its own call going on, and no twin."""
+        return await self._join(waiter, channel, self.replies.continuation(waiter, tool, params), "continue")
+
+    async def _join(self, waiter: Waiter, channel: Channel, find: Callable[[Tx], Call], how: str) -> ActiveCall:
         def join(tx: Tx) -> Call:
-            self.runtime.enrol(tx)
-            living_chain(tx, ticket.caller.envelope)
+            self._presence.enrol(tx)
+            living_chain(tx, waiter.caller.envelope)
             call = find(tx)
-            call = tx.record(call, admission.seat(tx, call, ticket, self.runtime.id, how, origin=how == "continue"))
-            return admission.depart(tx, ticket, 0) or call if ticket.gone else call
+            call = tx.record(call, deliver.seat(tx, waiter, call, how, origin=how == "continue"))
+            return deliver.unanswered(tx, waiter) or call
 
         try:
-            return self._attach(ticket, await self.journal.write(join))
+            return self._attach(waiter, channel, await self._journal.write(join))
         except JournalError as error:
-            self.responded(ticket, error_type=error.code)
+            self._unseat(waiter, error.code)
             raise
 
-    def leave(self, ticket: Ticket, departure: Departure) -> None:
-        """The request ends unanswered. This is queued at once, and so comes before any retry's admission."""
-        reach(CrashPoint.BEFORE_DEPARTURE)
-        ticket.gone = departure
-        waited = time.monotonic() - ticket.arrived
-        self.journal.write(lambda tx: admission.depart(tx, ticket, waited), sync=departure.cancel, owed=True)
-        if ticket.live:
-            ticket.live.poke()
+    def _attach(self, waiter: Waiter, channel: Channel, call: Call) -> ActiveCall:
+        active = waiter.active = self._active_calls.hold(call)
+        active.channels[waiter] = channel
+        return active
 
-    async def hand_off(self, ticket: Ticket) -> None:
+    def detach(self, waiter: Waiter) -> None:
+        if active := waiter.active:
+            waiter.active = None
+            del active.channels[waiter]
+            self._active_calls.release(active)
+
+    # Delivering
+
+    async def take_outcome(self, waiter: Waiter, call: Call) -> JsonObject | None:
+        """For the response about a call that has ended: the upstream's answer, if it is still to be had."""
+        if not call.open:
+            waiter.call_id = call.id  # a task's poll is never seated
+        answer = await self._answer_of(call, waiter.active) if call.answered else None
+        waiter.tells_outcome = delivery.is_news(call, waiter.action)
+        return answer
+
+    async def _answer_of(self, call: Call, active: ActiveCall | None) -> JsonObject | None:
+        if active and active.answer and active.answer.digest == call.answer_digest:
+            return active.answer.message
+        stored = await self._journal.read(lambda tx: tx.calls.read_payload(call.id, "answer"))
+        return stored or self._active_calls.unstored.get(call.id)
+
+    async def hand_off(self, waiter: Waiter) -> None:
         """Commit the promise that a call goes on, before it is made. A slow journal does not hold it up for long."""
-        await asyncio.wait([self.journal.write(_response(ticket, {"handed_off": True}), owed=True)], timeout=1)
+        if waiter.report is None:
+            with anyio.move_on_after(1), suppress(JournalError):
+                await self._journal.write(partial(deliver.handed_off, request=waiter), owed=True)
 
-    def responded(self, ticket: Ticket, **how: Any) -> None:
-        """The request was answered: `delivered`, `error_type`, `error_code`."""
-        reach(CrashPoint.AFTER_RESPONSE)
-        if ticket.call_id:
-            self.journal.write(_response(ticket, how), owed=True, patient=True)
+    def deliver(self, waiter: Waiter, report: Report) -> None:
+        """How a request ended, by its transport's word. It is queued at once, so before any retry's admission."""
+        earlier = waiter.report
+        if earlier:
+            if waiter.tells_outcome and earlier.ending is Ending.WRITTEN and delivery.takes_back(earlier, report):
+                self._journal.write(partial(deliver.taken_back, request=waiter), owed=True)
+        elif report.ending is Ending.WRITTEN:
+            reach(CrashPoint.AFTER_RESPONSE)
+            waiter.report = report
+            self._note_written(waiter, report)
+        else:
+            reach(CrashPoint.BEFORE_DEPARTURE)
+            waiter.report = report
+            unanswered = partial(deliver.unanswered, request=waiter)
+            self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
+            if waiter.active:
+                waiter.active.wake()
 
-    def set_delivered(self, call_id: str, delivered: bool) -> None:
-        """For an answer that a task's poll carried, or that a cancel crossed on the wire."""
+    def look_again(self, waiter: Waiter) -> None:
+        """The twin that it waited for is not its answer after all. Its request will come anew, with a new waiter."""
+        self._unseat(waiter, None)
+        self.detach(waiter)
 
-        def note(tx: Tx) -> None:
-            if (call := tx.calls.get(call_id)) and not call.open and call.delivered != delivered:
-                tx.record(
-                    call,
-                    event(Kind.RESPONDED, tx.now, delivered=True) if delivered else event(Kind.UNDELIVERED, tx.now),
-                )
+    def _unseat(self, waiter: Waiter, error_type: str | None) -> None:
+        waiter.tells_outcome = False
+        self._note_written(waiter, Report(Ending.WRITTEN, time.time(), error_type=error_type))
 
-        self.journal.write(note, owed=True)
+    def _note_written(self, waiter: Waiter, report: Report) -> None:
+        if waiter.call_id:
+            known = waiter.active.call if waiter.active else None
+            step = partial(deliver.written, request=waiter, report=report, known=known, told=waiter.tells_outcome)
+            self._journal.write(step, owed=True, patient=True)
 
-    async def answer_of(self, call: Call, live: Live | None) -> JsonObject | None:
-        """The upstream's answer, if there is one and it is still to be had."""
-        if not call.answered:
-            return None
-        if live and live.answer and live.answer.digest == call.answer_digest:
-            return live.answer.message
-        stored = await self.journal.read(lambda tx: tx.calls.read_payload(call.id, "answer"))
-        return stored or self.runtime.board.unstored.get(call.id)
+    # Callers, connections and the worker's health
 
-    async def may_go_unrecorded(self, tool: Tool, arguments: JsonObject, wishes: intake.Wishes, caller: Caller) -> bool:
-        """Without the journal, only a plain read that needs no approval and no budget goes ahead."""
-        rule = tool.rule
-        if tool.effect_class != "read" or caller.delegated or wishes.background or wishes.not_before or wishes.task:
-            return False
-        if rule.job or rule.delegate or needs_approval(rule, arguments):
-            return False
-        root = self.runtime.roots.get(caller.envelope.id)
-        with suppress(JournalError):
-            root = await self.journal.read(lambda tx: tx.envelopes.get(caller.envelope.id))
-        return root is None or not (envelopes.paused([root]) or root.budget or (root.retry_at or 0) > time.time())
+    async def caller_for(self, token: str) -> Caller:
+        """Raises `BadToken`."""
+        return await self._journal.read(partial(token_caller, token=token))
 
-    # The worker's life
+    async def require_living(self, caller: Caller) -> None:
+        """Raises `BadToken` once its envelope is dead."""
+        await self._journal.read(partial(living_chain, envelope=caller.envelope))
 
-    def connection_opened(self, connection_id: str) -> None:
-        self.runtime.connections.add(connection_id)
-        self.housekeeping.nudge()
+    def connection_opened(self) -> str:
+        """Returns its id."""
+        self._presence.connections.add(connection_id := ids.new_id("n"))
+        self._scheduler.nudge()
+        return connection_id
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
-        runtime = self.runtime
-        runtime.connections.discard(connection_id)
-        record = runtime.record()
+        self._presence.connection_ended(connection_id, client, reason)
 
-        def note(tx: Tx) -> None:
-            tx.append(
-                connection_id, event(recovery.CONNECTION_ENDED, tx.now, worker=runtime.id, client=client, reason=reason)
-            )
-            tx.workers.announce(runtime.id, record)
+    @property
+    def draining(self) -> bool:
+        return self._presence.draining
 
-        self.journal.write(note)
+    @property
+    def stopping(self) -> bool:
+        return self._presence.stopping
 
-    def reload(self, catalog: Catalog) -> None:
-        self.directory.reload(catalog)
-        self.journal.write(partial(self.housekeeping.disown_unserved, upstreams=self.runtime.record()["upstreams"]))
-
-    async def drain(self) -> None:
-        """With no client left: return once nothing is in flight, and no waiting work needs this worker."""
-        runtime = self.runtime
-        runtime.draining = True
-        self._wake_all()
-        next_stop = 0.0
-        while True:
-            if not self._runners.tasks:
-                try:
-                    if await self.journal.write(partial(self.housekeeping.retire, record=runtime.record())):
-                        runtime.stopping = True
-                        return await self.finish_in_flight()
-                except JournalError:
-                    if not self.journal.owes:
-                        return None
-            if time.monotonic() > next_stop:
-                await self._stop_idle_upstreams()
-                next_stop = time.monotonic() + 30
-            await self._runners.finished.wait(0.5)
-
-    async def _stop_idle_upstreams(self) -> None:
-        """A server may keep a job or a task in its memory, so one with a call open is not idle."""
-        with suppress(JournalError), ExitStack() as holds:
-            tied = await self.journal.read(lambda tx: tx.calls.tied_to(self.runtime.id))
-            needed = {call.upstream for call in tied if call.job or call.id in self.runtime.board.lives}
-            for upstream in self.runtime.pool.all():
-                if upstream.entry.identity in needed:
-                    holds.enter_context(upstream.hold())
-            await self.runtime.pool.stop_idle()
-
-    def _wake_all(self) -> None:
-        for live in list(self.runtime.board.lives.values()):
-            live.poke()
-
-    async def finish_in_flight(self) -> None:
-        """Take on nothing more, and return when the steps under way are over."""
-        self.runtime.draining = self.runtime.stopping = True
-        self._wake_all()
-        while self._runners.tasks:
-            await self._runners.finished.wait()
-
-    async def close(self) -> None:
-        """End whatever is still in flight, with its upstream, and record that."""
-        self.runtime.stopping = True
-        self.directory.close()
-        closing = asyncio.create_task(self.runtime.pool.close())
-        if self._runners.tasks:
-            await closing
-            await asyncio.wait([closing, *self._runners.tasks], timeout=1)
-            for task in self._runners.tasks:
-                task.cancel()
-        await asyncio.gather(closing, self.evidence.stop(1.0))
-
-        def sign_off(tx: Tx) -> None:
-            for worker in tx.workers.all():
-                if worker.id == self.runtime.id:
-                    recovery.untie(tx, worker, locked=True)
-
-        try:
-            await self.journal.write(sign_off)
-        except JournalError as error:
-            logger.warning("%s The next worker will recover this one's calls.", error.message)
+    @property
+    def trouble(self) -> str | None:
+        """The code of the journal's fault, while it has one."""
+        return self._scheduler.trouble

@@ -35,9 +35,5 @@ def token_digest(token: str) -> str:
     return hashlib.sha256(token.encode("utf-8", "replace")).hexdigest()
 
 
-def payload_digest(body: bytes, key: bytes) -> str:
-    return hashlib.blake2b(body, key=key, digest_size=16).hexdigest()
-
-
 def root_id(principal: str) -> str:
     return "e_" + digest(principal)[:20]

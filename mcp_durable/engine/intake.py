@@ -1,22 +1,25 @@
-"""From a client's request to the draft of a call, and to the request's own span."""
+"""From a client's request to the draft of a call, and to the request's own span.
+
+It separates what the request asks of the proxy from what is meant for the upstream, and takes the digests that later
+decide what is a retry. It reads nothing from the journal.
+"""
 
 import time
 
 from msgspec import Struct
 
 from mcp_durable.core import jsontext, meta, tracing
-from mcp_durable.core.calls import Call
+from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.errors import DurableError
+from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.units import parse_moment
 from mcp_durable.engine import ids
-from mcp_durable.engine.admission import Draft
-from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.live import Ticket
-from mcp_durable.engine.runtime import Runtime
-from mcp_durable.engine.shelf import Tool
-from mcp_durable.evidence.service import Evidence
+from mcp_durable.engine.run.waiters import Waiter
+from mcp_durable.engine.steps.authorize import Draft
+from mcp_durable.engine.workspace import Workspace
+from mcp_durable.tools.tool import Tool
 from mcp_durable.wire import revisions
 
 MOST_KEY = 255
@@ -38,7 +41,7 @@ class BadRequest(DurableError):
     code = "bad_request"
 
 
-class Wishes(Struct):
+class CallOptions(Struct):
     """What a request asks of the proxy itself."""
 
     key: str | None = None
@@ -47,23 +50,29 @@ class Wishes(Struct):
     task: bool = False
 
     @classmethod
-    def of(cls, params: JsonObject) -> "Wishes":
+    def of(cls, params: JsonObject) -> "CallOptions":
         if "_meta" not in params and "idempotencyKey" not in params:
             return cls()
         given = object_at(params, "_meta")
         keys = (given.get(meta.IDEMPOTENCY_KEY), params.get("idempotencyKey"), given.get(meta.UNOFFICIAL_KEY))
-        key, background = next((each for each in keys if each is not None), None), given.get(meta.BACKGROUND, False)
+        key = next((each for each in keys if each is not None), None)
         if key is not None and not (isinstance(key, str) and key):
             raise BadRequest("The idempotency key must be a string that is not empty.")
         if key and len(key) > MOST_KEY:
             raise BadRequest(f"The idempotency key is {len(key)} characters; the limit is {MOST_KEY}.")
-        if not isinstance(background, bool | None):
+        if not isinstance(given.get(meta.BACKGROUND), bool | None):
             raise BadRequest(f"{meta.BACKGROUND} must be true or false.")
-        try:
-            not_before = None if given.get(meta.NOT_BEFORE) is None else parse_moment(given[meta.NOT_BEFORE])
-        except ValueError as error:
-            raise BadRequest(f"{meta.NOT_BEFORE}: {error}.") from None
-        return cls(key, bool(background), not_before)
+        options = cls(key, background=bool(given.get(meta.BACKGROUND)))
+        if given.get(meta.NOT_BEFORE) is not None:
+            try:
+                options.not_before = parse_moment(given[meta.NOT_BEFORE])
+            except ValueError as error:
+                raise BadRequest(f"{meta.NOT_BEFORE}: {error}.") from None
+        return options
+
+    @property
+    def later(self) -> bool:
+        return self.background or self.not_before is not None
 
 
 def forwarded_meta(given: JsonObject) -> JsonObject:
@@ -75,23 +84,32 @@ def forwarded_meta(given: JsonObject) -> JsonObject:
     }
 
 
-def request_span(evidence: Evidence, caller: Caller, sent: TraceContext | None, *, link: bool) -> JsonObject:
-    """A delegate's requests belong under the call that delegated, whatever context they bring."""
-    parent, above = None if link else sent, caller.envelope.trace
-    if above and (sent is None or sent.trace_id != above["trace_id"]):
-        parent = TraceContext(above["trace_id"], above["span_id"], above["sampled"], above.get("tracestate"))
-    elif above:
-        parent = sent
-    trace_id = parent.trace_id if parent else ids.trace_id()
-    sampled = evidence.sampler.sampled(trace_id, parent)
-    span = {"span_id": ids.span_id(), "trace_id": trace_id, "sampled": sampled, "started_at": time.time()}
-    if parent:
-        span |= {"parent_span_id": parent.span_id, "tracestate": parent.tracestate}
-    if sent and sent is not parent:
-        span["link"] = {"trace_id": sent.trace_id, "span_id": sent.span_id}
-    if evidence.sink:
-        span["sink"] = evidence.sink
-    return span
+def draft(
+    workspace: Workspace, tool: Tool, params: JsonObject, options: CallOptions, waiter: Waiter, secret: bytes
+) -> Draft:
+    envelope, entry, span = waiter.caller.envelope, tool.entry, waiter.joining
+    request, target = _request(tool, params), workspace.target(entry)
+    arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
+    call = Call(
+        id=ids.new_id("c"),
+        principal=envelope.principal,
+        envelope_path=envelope.path,
+        server=entry.name,
+        upstream=entry.identity,
+        tool=tool.name,
+        effect_class=tool.effect_class,
+        twin=jsontext.digest([envelope.principal, entry.name, tool.name, arguments_digest], secret),
+        arguments_digest=arguments_digest,
+        checkpoint=_checkpoint(workspace, tool, target.digest, options, waiter, secret),
+        trace=TraceContext(span.trace_id, ids.span_id(), span.sampled, span.tracestate, span.span_id, span.sink),
+        created_at=time.time(),
+        key=options.key and jsontext.digest([envelope.id, options.key], secret),
+        credential=target.credential,
+        not_before=options.not_before,
+        cost=tool.rule.cost,
+    )
+    ready = tool.upstream.up and workspace.directory.is_fresh(tool)
+    return Draft(call, request, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready))
 
 
 def _request(tool: Tool, params: JsonObject) -> JsonObject:
@@ -106,42 +124,21 @@ def _request(tool: Tool, params: JsonObject) -> JsonObject:
     return request
 
 
-def draft(runtime: Runtime, tool: Tool, params: JsonObject, wishes: Wishes, ticket: Ticket) -> Draft:
-    secret, catalog, envelope = runtime.journal.key, runtime.directory.catalog, ticket.caller.envelope
-    upstream, profile, span = tool.shelf.upstream, ticket.client, ticket.span
-    entry, request = upstream.entry, _request(tool, params)
-    arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
-    client: JsonObject = {"revision": profile.revision, "capabilities": profile.capabilities, "name": profile.name}
-    detached = wishes.background or wishes.not_before is not None
-    if detached or wishes.task:
-        client["detached"] = True
-    checkpoint = {**tool.checkpoint, **catalog.whereabouts, "client": client, "isolation": envelope.isolation}
-    if catalog.settings.webhooks:
-        checkpoint["webhooks"] = [jsontext.digest(each.url, secret) for each in catalog.settings.webhooks]
-    trace = {
-        "trace_id": span["trace_id"],
-        "sampled": span["sampled"],
-        "span_id": ids.span_id(),
-        "parent_span_id": span["span_id"],
-    }
-    for name in ("tracestate", "sink"):
-        if span.get(name) is not None:
-            trace[name] = span[name]
-    call = Call(
-        id=ids.new_id("c"),
-        principal=envelope.principal,
-        envelope_path=envelope.path,
-        server=entry.name,
-        upstream=entry.identity,
-        tool=tool.name,
-        effect_class=tool.effect_class,
-        twin=jsontext.digest([envelope.principal, entry.identity, tool.name, arguments_digest], secret),
-        arguments_digest=arguments_digest,
-        checkpoint=checkpoint,
-        trace=trace,
-        created_at=0,
-        key=wishes.key and jsontext.digest([envelope.id, wishes.key], secret),
-        not_before=wishes.not_before,
-        cost=tool.rule.cost,
+def _checkpoint(
+    workspace: Workspace, tool: Tool, target: str, options: CallOptions, waiter: Waiter, secret: bytes
+) -> Checkpoint:
+    catalog, client = workspace.catalog, waiter.client
+    return Checkpoint(
+        tool=tool.digest,
+        entry=target,
+        written_rule=tool.written_rule,
+        transport=tool.entry.transport,
+        credentials=list(tool.entry.credential_origin),
+        catalog=workspace.record.catalog,
+        cwd=workspace.record.cwd,
+        trust="command_line" if catalog.wrapping else catalog.trust,
+        client=ClientInfo(client.revision, client.capabilities, client.name, options.later or options.task),
+        isolation=waiter.caller.envelope.isolation,
+        epoch=0,  # until it is accepted
+        webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],
     )
-    return Draft(call, request, tool.rule, detached, upstream_up=tool.shelf.fresh and upstream.up)

@@ -1,17 +1,22 @@
-"""An operator's desk, with views that stay quick however large the journal and its payloads are."""
+"""The console's queries. Each stays quick however large the journal and its payloads are.
 
-import asyncio
+They are for operators: nothing here is narrowed to a subtree.
+"""
+
 from dataclasses import replace
+
+import anyio.to_thread
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import call_record, envelope_record, event_record
-from mcp_durable.engine import inventory, recovery
-from mcp_durable.engine.desk import Desk
+from mcp_durable.engine.queries import Queries
+from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import lookup, stats
 from mcp_durable.journal import CallFilter, Slot, Stretch, Tx
+from mcp_durable.tools import inventory
 
 MOST_COUNTED = 1000
 _MOST_IN_A_QUEUE = 20
@@ -35,7 +40,7 @@ def _summary(tx: Tx, call: Call) -> JsonObject:
 
 
 def _summaries(tx: Tx, calls: list[Call]) -> list[JsonObject]:
-    return [_summary(tx, call) for call in recovery.as_recovered(tx, calls)]
+    return [_summary(tx, call) for call in recover.as_recovered(tx, calls)]
 
 
 def _envelope(envelope: Envelope) -> JsonObject:
@@ -60,8 +65,11 @@ def _tree(tx: Tx, root_path: str, below: str, limit: int) -> JsonObject:
     }
 
 
-class Overview(Desk):
-    """For operators: nothing here is narrowed to a subtree."""
+class Overview(Queries):
+    @classmethod
+    def of(cls, queries: Queries) -> "Overview":
+        queries.actor.require_operator("use the console")
+        return cls(queries.journal, queries.settings, queries.actor)
 
     async def pulse(self) -> JsonObject:
         """`version` moves whenever a call or an envelope does."""
@@ -71,7 +79,7 @@ class Overview(Desk):
             workers = sum(each.alive for each in tx.workers.all())
             return {"version": tx.latest_event(), "now": tx.now, "waiting": waiting, "workers": workers}
 
-        return await self._look(look)
+        return await self.look(look)
 
     async def attention(self) -> JsonObject:
         """The head of each queue of calls that wait for a person."""
@@ -80,13 +88,13 @@ class Overview(Desk):
             queues = tx.browse.queues(_MOST_IN_A_QUEUE)
             return {name: _summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
 
-        return await self._look(look)
+        return await self.look(look)
 
     async def page(self, wanted: CallFilter, stretch: Stretch, envelope_id: str | None = None) -> JsonObject:
         """See `Browsing.page`."""
 
         def look(tx: Tx) -> JsonObject:
-            within = self._envelope_in(tx, envelope_id).path if envelope_id else None
+            within = self.envelope_in(tx, envelope_id).path if envelope_id else None
             named = tx.calls.get(wanted.search) if wanted.search else None
             part = replace(stretch, window=0, also=[named.id]) if named else stretch
             found, after = tx.browse.page(replace(wanted, within=within), part)
@@ -94,10 +102,10 @@ class Overview(Desk):
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
             return {"calls": calls, "next": None if named else after}
 
-        return await self._look(look)
+        return await self.look(look)
 
     async def summary(self, call_id: str) -> JsonObject:
-        return await self._look(lambda tx: _summaries(tx, [self.call_in(tx, call_id)])[0])
+        return await self.look(lambda tx: _summaries(tx, [self.call_in(tx, call_id)])[0])
 
     async def detail(self, call_id: str) -> JsonObject:
         """Like `show`, with spans and receipts, and without the payloads that `payload` gives."""
@@ -110,27 +118,27 @@ class Overview(Desk):
                 "answered": call.answered,
                 "answer_bytes": tx.calls.payload_size(call_id, "answer"),
                 "round": call.round,
-                "rule": call.checkpoint["rule"],
+                "rule": call.checkpoint.written_rule,
                 "events": [event_record(each.seq, each.event) for each in ends],
                 "events_left_out": len(events) - len(ends),
                 "spans": lookup.spans_of(tx, call_id),
                 "receipts": lookup.receipts_of(tx, call_id),
-                "trace_url": link.replace("{trace_id}", call.trace["trace_id"]) if link else None,
+                "trace_url": link.replace("{trace_id}", call.trace.trace_id) if link else None,
             }
 
         link = self.settings.trace_url
-        return await self._look(look)
+        return await self.look(look)
 
     async def payload(self, call_id: str, slot: Slot) -> JsonObject | None:
         body = await self.journal.read(lambda tx: tx.calls.payload(self.call_in(tx, call_id).id, slot))
-        return None if body is None else dict(await asyncio.to_thread(jsontext.loads, body))
+        return None if body is None else dict(await anyio.to_thread.run_sync(jsontext.loads, body))
 
     async def trees(self, root_id: str | None, below: str | None) -> JsonObject:
         """Each root with its newest descendants, or more of one root's. `older` and `next` are further `below`s."""
 
         def look(tx: Tx) -> JsonObject:
             if root_id:
-                path = self._envelope_in(tx, root_id).path
+                path = self.envelope_in(tx, root_id).path
                 end = path[:-1] + "0"  # "0" is the character after "/"
                 return {"trees": [_tree(tx, path, min(below or end, end), _MOST_ENVELOPES)], "next": None}
             trees: list[JsonObject] = []
@@ -143,13 +151,13 @@ class Overview(Desk):
                 cursor = root_path
             return {"trees": trees, "next": None}
 
-        return await self._look(look)
+        return await self.look(look)
 
     async def servers(self) -> JsonObject:
-        known = await self._look(inventory.known_servers)
-        servers = await asyncio.to_thread(lambda: [inventory.described(each, self.settings) for each in known])
+        known = await self.look(inventory.known_servers)
+        servers = await anyio.to_thread.run_sync(lambda: [inventory.described(each, self.settings) for each in known])
         return {"servers": servers, "workers": await self.workers(), "profile": self.settings.schema_profile}
 
     async def figures(self) -> JsonObject:
         """This one counts every call."""
-        return await self._look(lambda tx: {**stats.figures(tx), "at": tx.now})
+        return await self.look(lambda tx: {**stats.figures(tx), "at": tx.now})

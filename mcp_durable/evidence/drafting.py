@@ -7,15 +7,13 @@ say how it all came out.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import events, jsontext
 from mcp_durable.core.calls import Call
-from mcp_durable.core.envelopes import EnvelopeEvent
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.states import Kind
 from mcp_durable.core.units import iso
 from mcp_durable.evidence import call_receipts
 from mcp_durable.evidence.call_receipts import Setting
-from mcp_durable.evidence.story import Step, is_call
+from mcp_durable.evidence.story import Transition
 from mcp_durable.evidence.tallies import Share, Tallies, Tally, include, share_of
 from mcp_durable.journal import LoggedEvent
 from receipts import chain
@@ -31,7 +29,7 @@ _SURFACE = (
 )
 
 
-class Draft(NamedTuple):
+class ReceiptDraft(NamedTuple):
     """A receipt before it has a place in the chain."""
 
     kind: str
@@ -48,40 +46,42 @@ def _envelope_ack(total: Share, acks: Sequence[str]) -> str:
     """The weakest word that the subtree's upstreams gave."""
     if total.unconfirmed or "unconfirmed" in acks:
         return "unconfirmed"
-    return "confirmed" if "confirmed" in acks else "answered" if total.sent else "never_sent"
+    if "confirmed" in acks:
+        return "confirmed"
+    return "answered" if total.sent else "never_sent"
 
 
 class Drafter:
     def __init__(self, tallies: Tallies, key: bytes) -> None:
         self._tallies = tallies
         self._key = key
-        self._drafts: list[Draft] = []
+        self._drafts: list[ReceiptDraft] = []
         self._at = 0.0
 
-    def drafts(self, batch: Sequence[LoggedEvent], steps: Sequence[Step]) -> list[Draft]:
+    def drafts(self, batch: Sequence[LoggedEvent], steps: Sequence[Transition]) -> list[ReceiptDraft]:
         by_seq = {step.seq: step for step in steps}
-        for seq, subject, happened in batch:
-            kind, self._at, data = happened.kind, happened.at, happened.data
+        for seq, subject, event in batch:
+            self._at = event.at
             if seq in by_seq:
                 self._call_moved(by_seq[seq])
-            elif kind == "connection_ended":
-                self._connection_ended(subject, data)
-            elif kind == "surface_changed":
-                self._add("surface", subject, {name: data.get(name) for name in _SURFACE})
-            elif not is_call(subject) and kind in tuple(EnvelopeEvent):
-                self._envelope_moved(seq, subject, kind, data)
+            elif isinstance(event, events.ConnectionEnded):
+                self._connection_ended(subject, event)
+            elif isinstance(event, events.SurfaceChanged):
+                self._add("surface", subject, {name: getattr(event, name) for name in _SURFACE})
+            elif isinstance(event, events.EnvelopeEvent):
+                self._envelope_moved(seq, subject, event)
         return self._drafts
 
     def _add(self, kind: str, subject: str, fields: JsonObject) -> None:
-        self._drafts.append(Draft(kind, subject, self._at, fields))
+        self._drafts.append(ReceiptDraft(kind, subject, self._at, fields))
 
-    def _call_moved(self, step: Step) -> None:
+    def _call_moved(self, step: Transition) -> None:
         call = step.call
         before, after = share_of(step.before), share_of(call)
         tallies = {each: self._tallies.of(each) for each in _envelope_ids(call)}
         for tally in tallies.values():
             tally.move(before, after)
-            if step.kind == Kind.SENT:
+            if isinstance(step.event, events.CallSent):
                 include(tally.servers, call.server)
         cancelled = call_receipts.takes_cancel(step)
         if cancelled or step.concludes or step.hold_began or step.hold_ended:
@@ -96,7 +96,7 @@ class Drafter:
         for connection in step.connections:
             self._connection_moved(connection, step, before, after)
 
-    def _call_receipts(self, step: Step, tallies: dict[str, Tally], cancelled: bool) -> None:
+    def _call_receipts(self, step: Transition, tallies: dict[str, Tally], cancelled: bool) -> None:
         call_id, own = step.call.id, tallies[step.call.envelope_id].total
         budgets = [
             {"envelope_id": envelope_id, "limits": tally.budget, "calls": tally.total.calls}
@@ -114,28 +114,33 @@ class Drafter:
         if step.concludes:
             self._add("call", call_id, call_receipts.outcome(step, setting))
 
-    def _envelope_moved(self, seq: int, envelope_id: str, kind: str, data: JsonObject) -> None:
+    def _envelope_moved(self, seq: int, envelope_id: str, event: events.EnvelopeEvent) -> None:
         tally, envelope = self._tallies.of(envelope_id), self._tallies.envelope(envelope_id)
-        tally.epoch = data.get("epoch", tally.epoch)
-        tally.budget = {**tally.budget, **data.get("budget", {})}
-        if kind == EnvelopeEvent.ISSUED:
-            self._delegation(envelope_id, tally, "issued", None)
-        elif kind == EnvelopeEvent.PAUSED:
-            self._scope(envelope_id, tally, "paused", "retained")
-        elif kind in (EnvelopeEvent.CANCELLED, EnvelopeEvent.ENDED):
-            tally.ended = kind == EnvelopeEvent.ENDED or envelope is None or envelope.parent_id is not None
-            cancel = {
-                "subject": envelope_id,
-                "requested_by": data.get("by"),
-                "requested_at": iso(self._at),
-                "reason_digest": jsontext.digest(data["reason"], self._key) if "reason" in data else None,
-                "cancellation_epoch": tally.epoch,
-                "run_step": data.get("run_step", tally.total.calls),
-                "retry_after": data.get("retry_after"),
-            }
-            ending = {"seq": seq, "open": tally.total.open, "acks": []}
-            tally.endings.append({**ending, "cancel": cancel if kind == EnvelopeEvent.CANCELLED else None})
-            self._finish_envelope(envelope_id, tally)
+        tally.epoch, tally.budget = event.epoch, {**tally.budget, **event.budget}
+        ending: JsonObject = {"seq": seq, "open": tally.total.open, "acks": [], "cancel": None}
+        match event:
+            case events.EnvelopeIssued():
+                self._delegation(envelope_id, tally, "issued", None)
+            case events.EnvelopePaused():
+                self._scope(envelope_id, tally, "paused", "retained")
+            case events.EnvelopeEnded():
+                tally.ended = True
+                tally.endings.append(ending)
+            case events.EnvelopeCancelled():
+                tally.ended = envelope is None or envelope.parent_id is not None  # a root goes on
+                tally.endings.append({**ending, "cancel": self._cancel_order(envelope_id, tally, event)})
+        self._finish_envelope(envelope_id, tally)
+
+    def _cancel_order(self, envelope_id: str, tally: Tally, event: events.EnvelopeCancelled) -> JsonObject:
+        return {
+            "subject": envelope_id,
+            "requested_by": event.by,
+            "requested_at": iso(event.at),
+            "reason_digest": None if event.reason is None else jsontext.digest(event.reason, self._key),
+            "cancellation_epoch": event.epoch,
+            "run_step": tally.total.calls if event.run_step is None else event.run_step,
+            "retry_after": event.retry_after,
+        }
 
     def _finish_envelope(self, envelope_id: str, tally: Tally) -> None:
         for ending in [each for each in tally.endings if each["open"] <= 0]:
@@ -188,7 +193,7 @@ class Drafter:
         }
         self._add("scope", envelope_id, fields)
 
-    def _connection_moved(self, connection: str, step: Step, before: Share, after: Share) -> None:
+    def _connection_moved(self, connection: str, step: Transition, before: Share, after: Share) -> None:
         is_new = connection == step.newcomer
         tally = self._tallies.of(connection) if is_new else self._tallies.find(connection)
         if tally is None:  # it is finalized
@@ -199,13 +204,13 @@ class Drafter:
         include(tally.workers, step.call.owner, *step.call.requests.values())
         self._finish_connection(connection, tally)
 
-    def _connection_ended(self, connection: str, data: JsonObject) -> None:
+    def _connection_ended(self, connection: str, event: events.ConnectionEnded) -> None:
         tally = self._tallies.of(connection)
         include(tally.lineage, connection)
-        include(tally.workers, data.get("worker"))
+        include(tally.workers, event.worker)
         ending = {
             "disconnected_at": iso(self._at),
-            "truncated": bool(data.get("truncated")),
+            "truncated": event.truncated,
             "disconnect_epoch": self._tallies.of(tally.envelope).epoch if tally.envelope else None,
         }
         tally.endings = tally.endings or [ending]
@@ -214,7 +219,9 @@ class Drafter:
     def _finish_connection(self, connection: str, tally: Tally) -> None:
         if not tally.endings or (total := tally.total).open or total.awaited:
             return
-        verdict = "unknown_effects" if total.unsettled else "undelivered" if total.undelivered else "clean"
+        verdict = "undelivered" if total.undelivered else "clean"
+        if total.unsettled:
+            verdict = "unknown_effects"
         fields = {
             "connection_id": connection,
             **tally.endings[0],

@@ -89,10 +89,10 @@ class Encoder:
             meter.create_observable_gauge(f"{_SCOPE}.{name}", [partial(self._observe, name)], unit, about)
 
     def _readable(self, span: Span) -> ReadableSpan:
-        trace_id, parent = span.context["trace_id"], span.parent_span_id
+        trace_id, parent = span.context.trace_id, span.parent_span_id
         return ReadableSpan(
             printable(span.name),
-            _context(trace_id, span.span_id, state=span.context.get("tracestate")),
+            _context(trace_id, span.span_id, state=span.context.tracestate),
             parent=_context(trace_id, parent, remote=span.kind == "SERVER") if parent else None,
             resource=self._resource,
             attributes=_encodable(span.attributes),

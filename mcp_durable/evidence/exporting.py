@@ -49,7 +49,7 @@ def _add_payloads(tx: Tx, call: Call, span: Span) -> None:
     request, answer = tx.calls.read_payload(call.id, "request"), tx.calls.read_payload(call.id, "answer")
     found = {"arguments": request and request.get("arguments"), "result": answer and answer.get("result")}
     for name, value in found.items():
-        if value is None or call.checkpoint["rule"].get("record") == "digests":
+        if value is None or call.rule.record == "digests":
             continue
         if len(body := jsontext.encode(value)) <= LARGEST_PAYLOAD:
             span.note({f"gen_ai.tool.call.{name}": body.decode()})
@@ -126,11 +126,11 @@ class Exporter:
         for steps in stories(tx, events):
             call = steps[-1].call
             spans = spans_from(steps, tx.envelopes.chain(call.envelope_path))
-            ours = [span for span in spans if span.end_seq > place.after and span.context.get("sink") == self._sink]
+            ours = [span for span in spans if span.end_seq > place.after and span.context.sink == self._sink]
             if self._destination.capture_payloads and ours and ours[0] is spans[0]:
                 _add_payloads(tx, call, spans[0])
             batch.spans += ours
-            if call.trace.get("sink") == self._sink:
+            if call.trace.sink == self._sink:
                 batch.measures += (each for step in steps if step.seq > place.after for each in measures_of(step))
         return batch
 
@@ -160,7 +160,7 @@ class Exporter:
 
     async def _send(self, encoder: "Encoder", batch: _SpanBatch) -> bool:
         """Whether the outbox moved. Raises `Unreachable`."""
-        sampled = [span for span in batch.spans if span.context.get("sampled", True)] if self._traces else []
+        sampled = [span for span in batch.spans if span.context.sampled] if self._traces else []
         release = self._outbox.release
         try:
             refused = 0

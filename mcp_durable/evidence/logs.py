@@ -47,7 +47,7 @@ class _Handler(logging.Handler):
             message = str(record.msg)
         call = current_call.get()
         call_id = getattr(record, "call_id", None) or (call and call.id)
-        trace_id = call.trace["trace_id"] if call and call.id == call_id else None
+        trace_id = call.trace.trace_id if call and call.id == call_id else None
         entry = {
             "at": iso(record.created),
             "level": record.levelname.lower(),

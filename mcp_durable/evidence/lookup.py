@@ -24,7 +24,7 @@ def spans_of(tx: Tx, call_id: str) -> list[JsonObject]:
             "kind": span.kind,
             "span_id": span.span_id,
             "parent_span_id": span.parent_span_id,
-            "trace_id": span.context["trace_id"],
+            "trace_id": span.context.trace_id,
             "start": span.start,
             "end": span.end,
             "attributes": span.attributes,

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mcp_durable.core.events import CallInterrupted, CallLost, CallSent, RequestJoined
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.states import Kind, PauseReason, Phase
+from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.core.units import DAY, HOUR
-from mcp_durable.evidence.story import Step
+from mcp_durable.evidence.story import Transition
 
 BUCKETS = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005),
@@ -27,7 +28,7 @@ TIMES = {
     "journal_latency": "From queueing a write to the journal until its commit",
 }
 
-_DUPLICATES = frozenset({"key", "join", "replay", "tell", "block"})
+_DUPLICATES = frozenset({"key", "join", "replay", "tell", "block", "overtaken"})
 
 
 class Measure(NamedTuple):
@@ -36,7 +37,7 @@ class Measure(NamedTuple):
     attributes: dict[str, str]
 
 
-def _free_since(step: Step) -> float | None:
+def _free_since(step: Transition) -> float | None:
     """When the hold that a `sent` event ends could first have ended."""
     before = step.before
     if before.pause_reason is PauseReason.TIMER:
@@ -44,20 +45,20 @@ def _free_since(step: Step) -> float | None:
     return before.due_at if before.pause_reason is None else None
 
 
-def measures_of(step: Step) -> Iterator[Measure]:
-    call, before, at = step.call, step.before, step.at
-    if step.kind == Kind.JOINED and step.data.get("how") in _DUPLICATES:
-        yield Measure("duplicates_prevented", 1, {"how": step.data["how"]})
-    if step.kind == Kind.SENT and (since := _free_since(step)) is not None:
+def measures_of(step: Transition) -> Iterator[Measure]:
+    call, before, event, at = step.call, step.before, step.event, step.at
+    if isinstance(event, RequestJoined) and event.how in _DUPLICATES:
+        yield Measure("duplicates_prevented", 1, {"how": event.how})
+    if isinstance(event, CallSent) and (since := _free_since(step)) is not None:
         yield Measure("time_to_resume", max(at - since, 0), {})
-    if step.kind in (Kind.LOST, Kind.INTERRUPTED) and step.data.get("truncated"):
+    if isinstance(event, CallLost | CallInterrupted) and event.truncated:
         yield Measure("interruptions", 1, {})
     if not step.concludes:
         return
     if call.phase is Phase.UNKNOWN:
         yield Measure("unknown_outcomes", 1, {})
     if call.cancel and call.terminal_ack and before.terminal_ack is None:
-        yield Measure("time_to_cancel", max(at - call.cancel["at"], 0), {"terminal_ack": call.terminal_ack})
+        yield Measure("time_to_cancel", max(at - call.cancel.at, 0), {"terminal_ack": call.terminal_ack})
     if before.unsettled and not call.unsettled and (before.phase is Phase.UNKNOWN or before.terminal_ack):
         yield Measure("settlements", 1, {"effect": str(call.effect)})
         yield Measure("time_to_settle", max(at - (before.ended_at or at), 0), {})
@@ -101,7 +102,7 @@ class Totals:
         self.counts: dict[str, int] = {name: (stored or {}).get(name, 0) for name in COUNTS}
         self.times = {name: Histogram((stored or {}).get(name)) for name in TIMES}
 
-    def add(self, steps: Iterable[Step]) -> None:
+    def add(self, steps: Iterable[Transition]) -> None:
         for step in steps:
             for name, value, _ in measures_of(step):
                 if name in self.counts:

@@ -6,31 +6,34 @@ import hmac
 from mcp_durable.catalog.settings import Webhook, WebhookEvent
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.core.states import Kind, Phase
+from mcp_durable.core.events import CallReminded
+from mcp_durable.core.records import moment
+from mcp_durable.core.states import Phase
 from mcp_durable.core.units import iso
-from mcp_durable.evidence.story import Step
+from mcp_durable.evidence.story import Transition
 
 
-def news_of(step: Step) -> WebhookEvent | None:
+def news_of(step: Transition) -> WebhookEvent | None:
     if step.hold_began:
         return "held"
-    if step.kind == Kind.REMINDED:
+    if isinstance(step.event, CallReminded):
         return "reminder"
     if step.concludes:
         return "unknown" if step.call.phase is Phase.UNKNOWN else "ended"
     return None
 
 
-def hears(hook: Webhook, step: Step, news: WebhookEvent) -> bool:
+def hears(hook: Webhook, step: Transition, news: WebhookEvent) -> bool:
     if news not in hook.events:
         return False
     if hook.escalation:
         return step.call.escalated
-    approval = step.call.rule.approval if step.data.get("escalated") else None
+    escalates = isinstance(step.event, CallReminded) and step.event.escalated
+    approval = step.call.rule.approval if escalates else None
     return approval is None or approval.remind_every is not None
 
 
-def body_of(step: Step, news: WebhookEvent) -> str:
+def body_of(step: Transition, news: WebhookEvent) -> str:
     """No arguments, results or free text: `show` has those, for whoever may see them."""
     call = step.call
     data = {
@@ -41,13 +44,13 @@ def body_of(step: Step, news: WebhookEvent) -> str:
         "state": call.state,
         "effect": call.effect,
         "pause_reason": call.pause_reason,
-        "expires_at": None if call.expires_at is None else iso(call.expires_at),
+        "expires_at": moment(call.expires_at),
         "escalated": call.escalated,
         "settling": call.settling,
         "terminal_ack": call.terminal_ack,
         "principal": call.principal,
         "envelope_id": call.envelope_id,
-        "trace_id": call.trace["trace_id"],
+        "trace_id": call.trace.trace_id,
         "arguments_digest": call.arguments_digest,
         "show": f"mcp-durable show {call.id}",
     }

@@ -15,7 +15,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import iso
 from mcp_durable.evidence import signing_key
-from mcp_durable.evidence.drafting import Draft, Drafter
+from mcp_durable.evidence.drafting import Drafter, ReceiptDraft
 from mcp_durable.evidence.measures import Histogram, Totals
 from mcp_durable.evidence.story import steps_in
 from mcp_durable.evidence.tallies import Tallies
@@ -32,15 +32,15 @@ _BATCH = 400
 _LARGEST_FIELD = 2**20
 
 
-class Place(NamedTuple):
+class ChainEnd(NamedTuple):
     event: int
     """Every event up to this one is sealed."""
     tip: Tip
 
 
-def place(tx: Tx) -> Place:
+def place(tx: Tx) -> ChainEnd:
     event, *tip = tx.fact(_PLACE) or (0, *Tip())
-    return Place(event, Tip(*tip))
+    return ChainEnd(event, Tip(*tip))
 
 
 def public_keys(tx: Tx) -> dict[str, str]:
@@ -54,15 +54,15 @@ def enrol(tx: Tx, signer: "Signer") -> None:
 
 @dataclass
 class _Sealed:
-    start: Place
-    end: Place
+    start: ChainEnd
+    end: ChainEnd
     rows: list[ReceiptRow]
     signer: "Signer | None"
     tallies: dict[str, JsonObject | None]
     totals: Totals
 
 
-def _payload(tip: Tip, draft: Draft) -> bytes:
+def _payload(tip: Tip, draft: ReceiptDraft) -> bytes:
     """Peers choose some of the names in it. A huge one stands as its digest, or the line could never be verified."""
     payload = tip.next_payload(draft.kind, iso(draft.at), draft.fields)
     if len(payload) <= _LARGEST_FIELD:
@@ -84,7 +84,7 @@ def _prepare(tx: Tx, get_signer: Callable[[], "Signer"]) -> _Sealed | None:
         payload = _payload(tip, draft)
         tip = tip.after(payload)
         rows.append(ReceiptRow(tip.seq, draft.subject, payload.decode(), signer.key_id, signer.sign(payload)))
-    return _Sealed(start, Place(batch[-1].seq, tip), rows, signer, tallies.changes(), totals)
+    return _Sealed(start, ChainEnd(batch[-1].seq, tip), rows, signer, tallies.changes(), totals)
 
 
 def _commit(tx: Tx, sealed: _Sealed, latency: Histogram) -> bool:

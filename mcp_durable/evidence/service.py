@@ -18,7 +18,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
 from mcp_durable.evidence.sealing import Sealer
-from mcp_durable.journal import Journal, JournalError
+from mcp_durable.journal import Commit, Journal, JournalError
 from mcp_durable.platform.tasks import Subtasks, owned_tasks
 
 if TYPE_CHECKING:
@@ -63,15 +63,13 @@ class Evidence:
             for receiver in receivers(journal, settings.webhooks, worker_id):
                 self._senders.append(Chore("Webhooks", receiver.send))
                 self._closers.append(receiver.close)
-        journal.on_latency = self._note_latency
+        journal.subscribe(self._committed)
 
-    def _note_latency(self, seconds: float, synced: bool) -> None:
-        self._sealer.latency.add(seconds)
-        if self._exporter:
-            self._exporter.note_latency(seconds, synced)
-
-    def nudge(self) -> None:
+    def _committed(self, commit: Commit) -> None:
         self._nudged = True
+        self._sealer.latency.add(commit.seconds)
+        if self._exporter:
+            self._exporter.note_latency(commit.seconds, commit.synced)
 
     async def run(self) -> None:
         """Until `stop`."""

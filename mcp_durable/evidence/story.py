@@ -5,18 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import events, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain
-from mcp_durable.core.events import apply
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.events import Event
+from mcp_durable.core.fold import apply
 from mcp_durable.core.states import IllegalEvent, Kind, Phase
 from mcp_durable.journal import LoggedEvent, Tx
 from receipts import chain
 
 logger = logging.getLogger(__name__)
 
-_HOLDS = frozenset({Kind.HELD, Kind.PARKED, Kind.ASKED})
 _ROUTINE = frozenset({Kind.POLLED, Kind.ADOPTED, Kind.PURGED, Kind.COMPENSATING})
 """Nothing follows from these alone, so a job's polls do not have its whole history read again."""
 
@@ -26,18 +25,16 @@ def over(call: Call) -> bool:
     return not call.open and (call.phase is not Phase.CANCELLED or call.terminal_ack is not None)
 
 
-class Hold(NamedTuple):
+class HoldStart(NamedTuple):
     at: float
     call: Call
     """As it was when the hold began."""
 
 
 @dataclass(slots=True)
-class Step:
+class Transition:
     seq: int
-    kind: str
-    at: float
-    data: JsonObject
+    event: Event
     before: Call
     call: Call
     first_seq: int
@@ -45,27 +42,35 @@ class Step:
     """Those that have made or joined the call so far."""
     newcomer: str | None
     """The one among them that this event added."""
-    hold_began: Hold | None
-    hold_ended: Hold | None
+    hold_began: HoldStart | None
+    hold_ended: HoldStart | None
     concludes: bool
     """The call ends here, becomes unknown, or has its outcome settled or changed."""
 
     @property
+    def at(self) -> float:
+        return self.event.at
+
+    @property
     def truncated(self) -> bool:
         """Of a step that concludes: the real end of the work was not seen."""
-        call = self.call
+        call, event = self.call, self.event
         if call.answered:
             return False
-        unconfirmed = call.terminal_ack == "unconfirmed" or self.data.get("code") == "interrupted"
-        return bool(call.phase is Phase.UNKNOWN or call.verdict or unconfirmed or self.data.get("truncated"))
+        if isinstance(event, events.CallFailed) and event.code == "interrupted":
+            return True
+        if isinstance(event, events.CallFailed | events.CallAcknowledged) and event.truncated:
+            return True
+        return call.phase is Phase.UNKNOWN or call.verdict is not None or call.terminal_ack == "unconfirmed"
 
     @property
     def hold_outcome(self) -> str:
         """Of a step that ends a hold."""
-        if self.kind == Kind.APPROVED:
-            return "approved"
-        if self.data.get("by") == "expiry" or self.data.get("code") == "expired":
-            return "expired"
+        match self.event:
+            case events.CallApproved():
+                return "approved"
+            case events.CallDenied(by="expiry") | events.CallCancelled(by="expiry") | events.CallFailed(code="expired"):
+                return "expired"
         if not self.call.open:
             return str(self.call.state)
         return "superseded" if self.hold_began else "resumed"
@@ -75,26 +80,26 @@ def _outcome(call: Call) -> tuple[object, ...]:
     return call.phase, call.effect, call.answered, call.verdict
 
 
-def tell(events: Sequence[LoggedEvent]) -> list[Step]:
-    """`events` are one call's, from its first."""
-    call = Call.from_stored(events[0].event.data)
-    steps, hold = [], None
+def tell(history: Sequence[LoggedEvent]) -> list[Transition]:
+    """`history` is one call's, from its first event. Raises `IllegalEvent`."""
+    first = history[0]
+    if not isinstance(first.event, events.CallAccepted):
+        raise IllegalEvent("a call's history begins with its acceptance")
+    call, steps, hold = first.event.call, [], None
     connections: tuple[str, ...] = ()
-    for seq, _, happened in events:
-        before, call = call, apply(call, happened)
-        kind, at, data = happened.kind, happened.at, happened.data
+    for seq, _, event in history:
+        before, call = call, apply(call, event)
         began = ended = newcomer = None
         if hold and hold.call.pause_reason is not call.pause_reason:
             ended, hold = hold, None
-        if kind in _HOLDS and call.pause_reason and not hold and not data.get("brief"):
-            began = hold = Hold(at, call)
-        if kind == Kind.JOINED and data.get("connection") not in (None, *connections):
-            newcomer = data["connection"]
+        brief = isinstance(event, events.CallHeld) and event.brief
+        if isinstance(event, events.Hold) and call.pause_reason and not hold and not brief:
+            began = hold = HoldStart(event.at, call)
+        if isinstance(event, events.RequestJoined) and event.connection and event.connection not in connections:
+            newcomer = event.connection
             connections = (*connections, newcomer)
         concludes = over(call) and (not over(before) or _outcome(before) != _outcome(call))
-        steps.append(
-            Step(seq, kind, at, data, before, call, events[0].seq, connections, newcomer, began, ended, concludes)
-        )
+        steps.append(Transition(seq, event, before, call, first.seq, connections, newcomer, began, ended, concludes))
     return steps
 
 
@@ -102,28 +107,28 @@ def is_call(subject: str) -> bool:
     return subject.startswith("c_")
 
 
-def stories(tx: Tx, batch: Iterable[LoggedEvent]) -> list[list[Step]]:
+def stories(tx: Tx, batch: Iterable[LoggedEvent]) -> list[list[Transition]]:
     """For each call in the batch, its steps from the very first up to the batch's end."""
     by_call: dict[str, list[LoggedEvent]] = {}
     for logged in batch:
         if is_call(logged.subject):
             by_call.setdefault(logged.subject, []).append(logged)
     told = []
-    for call_id, events in by_call.items():
-        if all(each.event.kind in _ROUTINE for each in events):
+    for call_id, history in by_call.items():
+        if all(each.event.kind in _ROUTINE for each in history):
             continue
-        if events[0].event.kind != Kind.ACCEPTED:
-            last = events[-1].seq
-            events = [each for each in tx.events_of(call_id) if each.seq <= last]
+        if not isinstance(history[0].event, events.CallAccepted):
+            last = history[-1].seq
+            history = [each for each in tx.events_of(call_id) if each.seq <= last]
         try:
-            told.append(tell(events))
-        except (IllegalEvent, LookupError, TypeError, ValueError) as error:
+            told.append(tell(history))
+        except (IllegalEvent, LookupError, ValueError) as error:
             # One damaged call must not stop the evidence of all later ones.
             logger.warning("The events of %s are damaged, so they give no evidence: %r", call_id, error)
     return told
 
 
-def steps_in(tx: Tx, batch: Sequence[LoggedEvent]) -> list[Step]:
+def steps_in(tx: Tx, batch: Sequence[LoggedEvent]) -> list[Transition]:
     """The batch's own steps, in the journal's order."""
     found = (step for story in stories(tx, batch) for step in story if step.seq >= batch[0].seq)
     return sorted(found, key=lambda step: step.seq)
@@ -136,7 +141,7 @@ def parent_ref(call: Call, envelopes: Chain) -> str:
 
 
 def approval_ref(call: Call) -> str | None:
-    return call.approval.get("ref") if call.approval else None
+    return call.approval.ref if call.approval else None
 
 
 def effect_digest(call: Call) -> str | None:

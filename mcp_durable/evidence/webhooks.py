@@ -74,7 +74,7 @@ class Receiver:
         rows = []
         for step in steps_in(tx, events):
             news = notices.news_of(step)
-            if news is None or self._mark not in step.call.checkpoint.get("webhooks", ()):
+            if news is None or self._mark not in step.call.checkpoint.webhooks:
                 continue
             if any(notices.hears(hook, step, news) for hook, _ in self._hooks):
                 notice_id = "msg_" + jsontext.digest([self._outbox.name, step.call.id, step.call.version])

@@ -1,4 +1,8 @@
-"""One client, and one of its requests. Neither knows the transport."""
+"""One client, and one of its requests. Neither knows the transport.
+
+A request ends once: it is answered, or its caller leaves, times out or cancels. This module passes that on to the
+engine as a report, and draws no conclusion from it.
+"""
 
 import asyncio
 import itertools
@@ -6,22 +10,23 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+import anyio
+from anyio.abc import TaskGroup
 from msgspec import Struct, field
 
-from mcp_durable.core import jsontext
-from mcp_durable.core.hand_off import says_timeout
+from mcp_durable.core import delivery, jsontext, tracing
+from mcp_durable.core.calls import Call
+from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.meta import ANNOUNCE, CALL
+from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.directory import Viewpoint
-from mcp_durable.engine.engine import Engine
-from mcp_durable.engine.live import ClientGone, Departure, Ticket
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.engine.engine import ClientGone, ClientProfile, Engine, RequestInfo, Viewpoint, Waiter
+from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId
 
 _REMEMBERED = 1024
-_CROSSING = 5.0
 _UNKNOWN_CLIENT = ClientProfile()
 
 
@@ -40,11 +45,23 @@ class Outlet(Protocol):
 class Reply(Struct):
     answer: JsonObject
     """`{"result": …}` or `{"error": …}`."""
-    delivers: str | None = None
-    """The call whose answer this is."""
     handed_off: bool = False
     status: int | None = None
     """An HTTP status other than the one that the answer implies."""
+
+
+class Prompt(Struct):
+    """One round of a held call's questions, which a legacy client is being asked."""
+
+    round: int
+    scope: anyio.CancelScope
+    open: bool = True
+
+    def is_for(self, call: Call) -> bool:
+        return call.round == self.round and call.pause_reason in (PauseReason.INPUT, PauseReason.APPROVAL)
+
+    def withdraw(self) -> None:
+        self.scope.cancel()
 
 
 def passes(level: object, threshold: str | None) -> bool:
@@ -55,17 +72,19 @@ def passes(level: object, threshold: str | None) -> bool:
 class Connection:
     def __init__(
         self,
+        owner: TaskGroup,
         engine: Engine,
         caller: Caller,
         send: Callable[[JsonObject], bool],
-        connection_id: str | None,
         transport: str,
+        *,
+        stateless: bool,
     ) -> None:
         """`send` carries what belongs to no request. A stateless HTTP request is a connection with no id."""
         self.engine = engine
         self.caller = caller
         self.send = send
-        self.id = connection_id
+        self.id = None if stateless else engine.connection_opened()
         self.transport = transport
         self.profile: ClientProfile | None = None
         """Set by `initialize`."""
@@ -74,13 +93,16 @@ class Connection:
         self.log_level = "debug"
         self.closed = False
         self.requests: dict[RequestId, Request] = {}
-        self.prompts: dict[tuple[str, int], asyncio.Task[None]] = {}
-        """Questions from the journal that this client is being asked, by call and round."""
+        self.prompts: dict[tuple[str, int], Prompt] = {}
+        """By call and round."""
+        self.tasks = logged(owner, "Asking the client")
+        """Those that outlast a request, and end with the connection."""
+        self.recognising = asyncio.Lock()
+        """Reads of the journal may end in any order, and requests must keep theirs."""
         self._questions: dict[RequestId, asyncio.Future[JsonObject]] = {}
         self._numbers = itertools.count(1)
-        self._delivered: dict[RequestId, tuple[str, float]] = {}
-        if connection_id:
-            engine.connection_opened(connection_id)
+        self._answered: dict[RequestId, Waiter] = {}
+        """For a cancel that crosses its answer on the wire."""
 
     def can_ask(self, method: str) -> bool:
         needs = revisions.QUESTIONS.get(method)
@@ -107,24 +129,20 @@ class Connection:
         if reply and not reply.done():
             reply.set_result({"error": message["error"]} if message.get("error") else {"result": message.get("result")})
 
-    def remember_delivery(self, request_id: RequestId, call_id: str) -> None:
-        self._delivered[request_id] = call_id, time.monotonic()
-        if len(self._delivered) > _REMEMBERED:
-            del self._delivered[next(iter(self._delivered))]
+    def remember(self, request_id: RequestId, waiter: Waiter) -> None:
+        self._answered[request_id] = waiter
+        if len(self._answered) > _REMEMBERED:
+            del self._answered[next(iter(self._answered))]
 
     def cancelled(self, params: JsonObject) -> None:
-        request_id, reason = params.get("requestId"), params.get("reason")
+        request_id = params.get("requestId")
         if not isinstance(request_id, str | int):
             return
-        timed_out = says_timeout(reason)
+        report = delivery.of_cancel(params.get("reason"), time.time())
         if request := self.requests.get(request_id):
-            why = reason[:500] if isinstance(reason, str) and reason else "the client cancelled it"
-            request.abandon(Departure(why, cancel=not timed_out, timed_out=timed_out))
-        elif delivery := self._delivered.pop(request_id, None):
-            # Some clients cancel requests long since answered, when a whole turn is aborted. That takes nothing back.
-            call_id, at = delivery
-            if timed_out or time.monotonic() - at < _CROSSING:
-                self.engine.set_delivered(call_id, False)
+            request.abandon(report)
+        elif waiter := self._answered.pop(request_id, None):
+            self.engine.deliver(waiter, report)
 
     def close(self, reason: str) -> None:
         """The client has left. Its calls go on."""
@@ -132,10 +150,11 @@ class Connection:
             return
         self.closed = True
         for request in list(self.requests.values()):
-            request.abandon(Departure(reason))
+            request.abandon(Report(Ending.LEFT, time.time(), reason))
         for reply in self._questions.values():
             if not reply.done():
                 reply.set_exception(ClientGone())
+        self.tasks.cancel()
         if self.id:
             self.engine.connection_ended(self.id, self.client_name, reason)
 
@@ -157,10 +176,11 @@ class Request(Struct, eq=False):
     """What an outer proxy sent for the upstream."""
     related_task: str | None = None
     arrived: float = field(default_factory=time.monotonic)
-    ticket: Ticket | None = None
-    gone: Departure | None = None
-    interruptible: asyncio.Task[None] | None = None
-    """Its task, unless it stands for a call, whose admission must never be cut short."""
+    arrived_at: float = field(default_factory=time.time)
+    waiter: Waiter | None = None
+    gone: Report | None = None
+    scope: anyio.CancelScope | None = None
+    """Cancelled when it is gone. One that stands for a call has none: its admission must never be cut short."""
     progress: float | None = None
     progress_at: float = 0
 
@@ -177,25 +197,41 @@ class Request(Struct, eq=False):
     def log_level(self) -> str | None:
         return self.meta.get(revisions.LOG_LEVEL) if self.client.modern else self.connection.log_level
 
-    def abandon(self, departure: Departure) -> None:
+    def begin_waiting(self, name: str) -> Waiter:
+        """From here on the request stands for a call. `name` is the tool's or the task's, for its span."""
+        connection, engine = self.connection, self.connection.engine
+        carrier = self.meta if "traceparent" in self.meta else self.headers or {}
+        trace = tracing.parse(carrier["traceparent"], carrier.get("tracestate")) if "traceparent" in carrier else None
+        info = RequestInfo(self.method, name, str(self.id), connection.transport, connection.id, self.arrived_at, trace)
+        self.waiter = engine.waiter(self.caller, self.client, info, self.relayed)
+        self.waiter.report = self.gone
+        return self.waiter
+
+    def answered(self, reply: Reply) -> None:
+        """Its response was written whole."""
+        del self.connection.requests[self.id]
+        if self.waiter is None:
+            return
+        self.connection.engine.deliver(self.waiter, delivery.of_response(reply.answer, reply.handed_off, time.time()))
+        if self.connection.id:
+            self.connection.remember(self.id, self.waiter)
+
+    def abandon(self, report: Report) -> None:
         """It will not be answered."""
         if self.gone:
             return
-        self.gone = departure
+        self.gone = report
         if self.connection.requests.get(self.id) is self:
             del self.connection.requests[self.id]
-        if self.ticket:
-            self.connection.engine.leave(self.ticket, departure)
-        elif self.interruptible:
-            self.interruptible.cancel(departure.reason)
+        if self.waiter:
+            self.connection.engine.deliver(self.waiter, report)
+        elif self.scope:
+            self.scope.cancel()
 
     def stream_closed(self) -> None:
         """Its HTTP response was closed before it was complete."""
-        # That is a modern client's only way to cancel. A legacy one has merely left.
-        if self.client.modern and not self.connection.engine.runtime.stopping:
-            self.abandon(Departure("the client closed its stream", cancel=True, disconnect=True))
-        else:
-            self.abandon(Departure("its stream was dropped"))
+        stopping = self.connection.engine.stopping
+        self.abandon(delivery.of_closed_stream(time.time(), modern=self.client.modern, stopping=stopping))
 
     def notified(self, method: str, params: JsonObject) -> None:
         if self.gone or (method == "notifications/message" and not passes(params.get("level"), self.log_level)):

@@ -1,7 +1,7 @@
 """Which revision a request speaks, and an answer put into that revision's words."""
 
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.engine.engine import ClientProfile
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 

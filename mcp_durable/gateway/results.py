@@ -4,7 +4,7 @@ from mcp_durable.core import jsontext, meta, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect
-from mcp_durable.engine.shelf import Tool
+from mcp_durable.engine.engine import Tool
 
 
 def text(words: str) -> JsonObject:

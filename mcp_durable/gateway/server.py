@@ -1,23 +1,29 @@
-"""From a client's message to its response, on any transport."""
+"""From a client's message to its response, on any transport.
+
+It checks that a message is well formed, finds out whose authority it has, and gives each request a task. Messages are
+taken in the order of their arrival, and a fault in one request costs only that request.
+"""
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
+import anyio
+from anyio.abc import TaskGroup
+
 from mcp_durable.core import meta
+from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
-from mcp_durable.engine import ids
-from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, living_chain, root_caller, token_caller
-from mcp_durable.engine.engine import Engine
-from mcp_durable.engine.intake import BadRequest
-from mcp_durable.engine.live import ClientGone, Departure
+from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, root_caller
+from mcp_durable.engine.engine import BadRequest, ClientGone, Engine
 from mcp_durable.gateway import eras, results
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection, Outlet, Reply, Request
-from mcp_durable.gateway.methods import Methods
+from mcp_durable.gateway.methods.table import Methods
+from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 
@@ -46,53 +52,45 @@ class _Batch:
 
 
 class Gateway:
-    def __init__(self, engine: Engine, audience: Audience) -> None:
-        self.engine = engine
+    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience) -> None:
+        self._owner = owner
+        self._engine = engine
         self._audience = audience
-        self._methods = Methods(engine, audience)
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._loop = asyncio.get_running_loop()
-        audience.on_tools_changed = engine.directory.tools_changed
-        engine.directory.on_change = audience.tools_arrived
+        self._methods = Methods(owner, engine, audience)
+        self._requests = logged(owner, "Responding")
 
     def connect(
         self, caller: Caller, send: Callable[[JsonObject], bool], transport: str, *, stateless: bool = False
     ) -> Connection:
         """A stateless connection carries one request and ends with it: `disconnect` is not called for it."""
-        return Connection(self.engine, caller, send, None if stateless else ids.new_id("n"), transport)
-
-    async def caller_for(self, *, token: str = "", principal: str | None = None) -> Caller:
-        """The holder of an envelope token, or a principal that an OAuth issuer vouched for. Raises `BadToken`."""
-        if principal is not None:
-            return root_caller(principal)
-        return await self.engine.journal.read(partial(token_caller, token=token))
-
-    @property
-    def draining(self) -> bool:
-        return self.engine.runtime.draining
-
-    async def not_ready(self) -> str | None:
-        """Why a balancer should send no calls here."""
-        return "draining" if self.draining else self.engine.housekeeping.trouble
+        return Connection(self._owner, self._engine, caller, send, transport, stateless=stateless)
 
     def disconnect(self, connection: Connection, reason: str) -> None:
         self._audience.remove(self._audience.of(connection))
         connection.close(reason)
 
+    async def caller_for(self, *, token: str = "", principal: str | None = None) -> Caller:
+        """The holder of an envelope token, or a principal that an OAuth issuer vouched for. Raises `BadToken`."""
+        if principal is not None:
+            return root_caller(principal)
+        return await self._engine.caller_for(token)
+
+    @property
+    def draining(self) -> bool:
+        return self._engine.draining
+
+    async def not_ready(self) -> str | None:
+        """Why a balancer should send no calls here."""
+        return "draining" if self.draining else self._engine.trouble
+
     async def settled(self) -> None:
         """Return once every request has been answered, or has left its call to go on."""
-        self._methods.closing.set()
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def _spawn(self, work: Any) -> asyncio.Task[Any]:
-        self._tasks.add(task := self._loop.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-        return task
+        self._methods.subscriptions.closing.set()
+        await self._requests.wait()
 
     def refuse(self, outlet: Outlet, request_id: Any, error: RpcError) -> None:
         known = request_id if messages.is_request_id(request_id) else None
-        self._spawn(outlet.finish(messages.response(known, {"error": error.error})))
+        self._requests.start(outlet.finish, messages.response(known, {"error": error.error}))
 
     def receive(
         self, connection: Connection, message: Any, outlet: Outlet, headers: Mapping[str, str] | None = None
@@ -105,9 +103,8 @@ class Gateway:
             self.refuse(outlet, None, RpcError(INVALID_REQUEST, why))
             return []
         batch = _Batch(outlet)
-        answered = [
-            found for each in message if (found := self._receive_one(connection, each, batch, headers)) is not None
-        ]
+        received = [self._receive_one(connection, each, batch, headers) for each in message]
+        answered = [found for found in received if found is not None]
         batch.waiting = len(answered)
         return [request for found in answered for request in found] if answered else None
 
@@ -135,7 +132,7 @@ class Gateway:
             self.refuse(outlet, fields.get("id"), error)
             return []
         connection.requests[request.id] = request
-        self._spawn(self._serve(request))
+        self._requests.start(self._serve, request)
         return [request]
 
     def _identify(self, request: Request) -> None:
@@ -153,40 +150,42 @@ class Gateway:
         connection.client_name = request.client.name
 
     def _notified(self, connection: Connection, method: str, params: JsonObject) -> None:
+        # Many servers run whatever method they are sent, with an id or without, and this one would pass no rule.
+        if self._methods.knows(method.lower()) or self._methods.knows(method):
+            raise RpcError(INVALID_REQUEST, f"{method} is a request, and needs an id. Nothing was sent.")
         if method == "notifications/cancelled":
             connection.cancelled(params)
         elif method == "notifications/initialized":
             connection.initialized.set()
-        elif method != "notifications/progress" and (hearer := self._audience.of(connection)):
-            for upstream in self.engine.runtime.pool.all():
-                if hearer.owns(upstream) and (
-                    method == "notifications/roots/list_changed" or self.engine.runtime.catalog.wrapping
-                ):
+        elif method != "notifications/progress":
+            self._pass_on(connection, method, params)
+
+    def _pass_on(self, connection: Connection, method: str, params: JsonObject) -> None:
+        subscriber = self._audience.of(connection)
+        if subscriber and (method == "notifications/roots/list_changed" or self._engine.catalog.wrapping):
+            for upstream in self._engine.directory.pool.all():
+                if subscriber.owns(upstream):
                     upstream.notify(method, params or None)
 
     async def _recognise(self, request: Request) -> None:
         """Settle whose authority the request has. A bad token never falls back to the connection's own."""
-        given, own, journal = request.meta, request.caller, self.engine.journal
-        token, outer = given.get(meta.ENVELOPE), object_at(given, meta.DELEGATION)
-        # An outer proxy's word is passed on only for a caller who could issue any envelope here anyway.
-        chained = own.local and request.client.name == revisions.IDENTITY["name"]
-        chained = chained and "tool_call_id" in outer and outer["tool_call_id"] == given.get(meta.CALL_ID)
-        if chained:
+        own, token = request.caller, request.meta.get(meta.ENVELOPE)
+        if outer := _outer_delegation(request):
             request.relayed = {meta.DELEGATION: outer}
         if token is None:
             if own.delegated:
-                await journal.read(partial(living_chain, envelope=own.envelope))
+                async with request.connection.recognising:
+                    await self._engine.require_living(own)
             return
         try:
-            caller = await journal.read(partial(token_caller, token=str(token)))
+            async with request.connection.recognising:
+                caller = await self._engine.caller_for(str(token))
         except UnknownToken:
-            if not chained:
+            if not outer:
                 raise
             caller = None
-        if chained and (caller is None or caller.envelope.tool_call_id == outer["tool_call_id"]):
-            request.relayed[meta.ENVELOPE] = (
-                token  # it was handed out for the agent behind us, and is not presented to us
-            )
+        if outer and (caller is None or caller.envelope.tool_call_id == outer["tool_call_id"]):
+            request.relayed[meta.ENVELOPE] = token  # it is for the agent behind us, and is not presented to us
         elif caller and caller.envelope.path.startswith(own.envelope.path):
             request.caller, request.relayed = caller, {}
         else:
@@ -194,10 +193,6 @@ class Gateway:
 
     async def _answer(self, request: Request) -> Reply | None:
         try:
-            if request.method not in _STAND_FOR_A_CALL:
-                if request.gone:
-                    return None
-                request.interruptible = asyncio.current_task()
             handler = self._methods.handler(request)
             if request.meta or request.caller.delegated:
                 await self._recognise(request)
@@ -212,40 +207,44 @@ class Gateway:
         except DurableError as error:
             code = INVALID_PARAMS if isinstance(error, Refusal | BadRequest) else INTERNAL_ERROR
             return Reply({"error": RpcError(code, error.message).error})
-        except (ClientGone, asyncio.CancelledError):  # the client left, or cancelled it
+        except ClientGone:
             return None
         except Exception:
             logger.exception("Answering %s failed unexpectedly", request.method)
             return Reply({"error": RpcError(INTERNAL_ERROR, "The proxy failed; see the worker's log.").error})
 
     async def _serve(self, request: Request) -> None:
-        reply = await self._answer(request)
-        request.interruptible = None
-        if reply and reply.handed_off and request.ticket and not request.gone:
-            await self.engine.hand_off(request.ticket)
-        if reply is None or request.gone:
-            await request.outlet.finish(None)
-            written = False
-        else:
-            answer = eras.for_client(reply.answer, request.method, request.client)
-            written = await request.outlet.finish(messages.response(request.id, answer), reply.status)
-        if reply and written and not request.gone:
-            del request.connection.requests[request.id]
-            self._note_response(request, reply)
-        else:
-            request.abandon(Departure("the answer could not be written"))
-        if request.ticket:
-            self.engine.detach(request.ticket)
+        reply = None
+        if request.method in _STAND_FOR_A_CALL:
+            reply = await self._answer(request)
+        elif not request.gone:
+            with anyio.CancelScope() as request.scope:
+                reply = await self._answer(request)
+        try:
+            if reply is None or request.gone:
+                await request.outlet.finish(None)
+            elif await self._write(request, reply) and not request.gone:
+                request.answered(reply)
+                return
+            request.abandon(Report(Ending.LEFT, time.time(), "the answer could not be written"))
+        finally:
+            if request.waiter:
+                self._engine.detach(request.waiter)
 
-    def _note_response(self, request: Request, reply: Reply) -> None:
-        if request.ticket:
-            how: JsonObject = {"delivered": True} if reply.delivers else {}
-            if "error" in reply.answer and isinstance(code := object_at(reply.answer, "error").get("code"), int):
-                how |= {"error_code": code, "error_type": str(code)}
-            elif object_at(reply.answer, "result").get("isError") is True and not reply.handed_off:
-                how["error_type"] = "tool_error"
-            self.engine.responded(request.ticket, **how)
-        elif reply.delivers:
-            self.engine.set_delivered(reply.delivers, True)
-        if reply.delivers:
-            request.connection.remember_delivery(request.id, reply.delivers)
+    async def _write(self, request: Request, reply: Reply) -> bool:
+        """Whether it was written whole. A response that cannot be encoded is not, and so is not delivered."""
+        try:
+            answer = eras.for_client(reply.answer, request.method, request.client)
+            return await request.outlet.finish(messages.response(request.id, answer), reply.status)
+        except Exception:
+            logger.exception("The response to %s could not be written", request.method)
+            return False
+
+
+def _outer_delegation(request: Request) -> JsonObject | None:
+    """What another mcp-durable in front of us says. It is taken only from a caller who could issue any envelope."""
+    outer = object_at(request.meta, meta.DELEGATION)
+    from_a_proxy = request.caller.local and request.client.name == revisions.IDENTITY["name"]
+    if from_a_proxy and "tool_call_id" in outer and outer["tool_call_id"] == request.meta.get(meta.CALL_ID):
+        return outer
+    return None

@@ -3,7 +3,7 @@
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.states import PauseReason, Phase
+from mcp_durable.core.states import Kind, PauseReason, Phase
 from mcp_durable.core.units import iso
 
 _POLL_MS = 500
@@ -23,7 +23,7 @@ def status(call: Call, *, modern: bool) -> str:
     if call.phase is Phase.CANCELLED:
         return "cancelled"
     if call.verdict:
-        return "completed" if call.verdict["outcome"] == "applied" else troubled
+        return "completed" if call.verdict.outcome is Kind.APPLIED else troubled
     if call.answered and call.phase is Phase.FAILED:
         return "failed"
     return "completed" if call.answered and not call.is_error else troubled

@@ -5,10 +5,12 @@ processes, so such a function sees no concurrent change, and events are numbered
 """
 
 from mcp_durable.journal.browsing import WINDOW, Stretch
-from mcp_durable.journal.calls import CallFilter, Slot
+from mcp_durable.journal.calls import CallFilter
 from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.payloads import Payload, Slot
+from mcp_durable.journal.queue import Commit
 from mcp_durable.journal.store import LEASE, JournalError
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.workers import WorkerRow
@@ -17,11 +19,13 @@ __all__ = [
     "LEASE",
     "WINDOW",
     "CallFilter",
+    "Commit",
     "Journal",
     "JournalError",
     "LoggedEvent",
     "NoticeRow",
     "NoticeRows",
+    "Payload",
     "ReceiptRow",
     "Slot",
     "Stretch",

@@ -1,11 +1,9 @@
 """Group commit: several writes in one transaction, each of which can fail alone."""
 
-import logging
 from collections.abc import Callable, Sequence
 
-from mcp_durable.journal.store import Sql, Write
-
-logger = logging.getLogger(__name__)
+from mcp_durable.journal.queue import Write
+from mcp_durable.journal.store import Sql
 
 
 def run_each(batch: Sequence[Write], begin: Callable[[], Sql], *, fatal: type[Exception]) -> None:
@@ -20,14 +18,5 @@ def run_each(batch: Sequence[Write], begin: Callable[[], Sql], *, fatal: type[Ex
             raise
         except Exception as error:
             write.error = error
-            sql.memo.clear()
             sql.run("ROLLBACK TO one_write")
         sql.run("RELEASE one_write")
-
-
-def finish(batch: Sequence[Write]) -> None:
-    for write in batch:
-        try:
-            write.finish()
-        except Exception:  # the others in the batch must still hear of theirs
-            logger.exception("Reporting a commit failed unexpectedly")

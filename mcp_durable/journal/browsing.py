@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.calls import CallFilter, clause_for, marks, storable
+from mcp_durable.journal.calls import CallFilter, clause_for
+from mcp_durable.journal.codec import decode_call, decode_envelope, marks, storable
 from mcp_durable.journal.store import Row, Sql
 
 WINDOW = 20_000
@@ -63,12 +63,12 @@ def _page_by_name(sql: Sql, text: str, top: int, limit: int) -> tuple[list[tuple
     each_label = (sql.rows(query, (label, top, limit + 1)) for label in _labels_with(sql, text))
     newest = heapq.nlargest(limit + 1, (seq for rows in each_label for (seq,) in rows))
     shown = newest[:limit]
-    rows = sql.rows(f"SELECT seq, record FROM calls WHERE seq IN ({marks(shown) or 'NULL'}) ORDER BY seq DESC", shown)
+    rows = sql.rows(f"SELECT seq, record FROM calls WHERE seq IN ({marks(shown)}) ORDER BY seq DESC", shown)
     return _decoded(rows), shown[-1] if len(newest) > limit else None
 
 
 def _decoded(rows: Sequence[Row]) -> list[tuple[int, Call]]:
-    return [(seq, Call.from_stored(jsontext.loads(record))) for seq, record in rows]
+    return [(seq, decode_call(record)) for seq, record in rows]
 
 
 def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int, Call]], int | None]:
@@ -101,7 +101,7 @@ def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int
 def envelopes_between(sql: Sql, least: str, below: str, limit: int) -> list[Envelope]:
     """By path, backwards. Ids begin with their time, so that is each parent's newest children first."""
     query = "SELECT record FROM envelopes WHERE path >= ? AND path < ? ORDER BY path DESC LIMIT ?"
-    return [Envelope(**jsontext.loads(record)) for (record,) in sql.rows(query, (least, storable(below), limit))]
+    return [decode_envelope(record) for (record,) in sql.rows(query, (least, storable(below), limit))]
 
 
 class Browsing:

@@ -1,23 +1,21 @@
 """Queries on envelopes."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
-from mcp_durable.core import jsontext
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.calls import marks, storable
-from mcp_durable.journal.memo import MOST_ENVELOPES
+from mcp_durable.journal.codec import decode_envelope, encode, marks, storable
 from mcp_durable.journal.store import Sql
 
 
 class EnvelopeRows:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
-        self._known = sql.memo.envelopes
 
     def _select(self, rest: str, values: Sequence[Any] = ()) -> list[Envelope]:
         rows = self._sql.rows(f"SELECT record FROM envelopes WHERE {rest}", values)
-        return [Envelope(**jsontext.loads(record)) for (record,) in rows]
+        return [decode_envelope(record) for (record,) in rows]
 
     def get(self, envelope_id: str) -> Envelope | None:
         return next(iter(self._select("id = ?", (storable(envelope_id),))), None)
@@ -28,14 +26,9 @@ class EnvelopeRows:
     def chain(self, path: str) -> list[Envelope]:
         """An envelope and its ancestors, root first."""
         ids = path.strip("/").split("/")
-        try:
-            return [*map(self._known.__getitem__, ids)]
-        except KeyError:
-            chain = sorted(self._select(f"id IN ({marks(ids)})", ids), key=lambda each: len(each.path))
-        if len(self._known) > MOST_ENVELOPES:
-            self._known.clear()
-        self._known.update((each.id, each) for each in chain)
-        return chain
+        if len(ids) == 1:  # as for most calls
+            return self._select("id = ?", ids)
+        return sorted(self._select(f"id IN ({marks(ids)})", ids), key=attrgetter("path"))
 
     def subtree(self, path: str = "/") -> list[Envelope]:
         """An envelope and all beneath it, each after its parent. "0" is the character after "/"."""
@@ -46,13 +39,11 @@ class EnvelopeRows:
         return self._select("expires_at <= ?", (now,))
 
     def insert(self, envelope: Envelope) -> None:
-        record = jsontext.dumps(envelope)
+        record = encode(envelope)
         values = (envelope.id, envelope.path, envelope.token_digest, envelope.expires_at, record)
         self._sql.run("INSERT INTO envelopes VALUES (?, ?, ?, ?, ?)", values)
 
     def update(self, envelope: Envelope) -> None:
         expires_at = None if envelope.ended_at else envelope.expires_at
-        values = (expires_at, jsontext.dumps(envelope), envelope.id)
+        values = (expires_at, encode(envelope), envelope.id)
         self._sql.run("UPDATE envelopes SET expires_at = ?, record = ? WHERE id = ?", values)
-        if envelope.id in self._known:
-            self._known[envelope.id] = envelope

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.journal.calls import storable
+from mcp_durable.journal.codec import decode_json, encode, storable
 from mcp_durable.journal.store import Sql
 
 
@@ -49,7 +48,7 @@ class NoticeRows:
         self._sql.run(
             "INSERT INTO notices VALUES (?, ?, ?, ?) ON CONFLICT (receiver, event_seq) "
             "DO UPDATE SET due_at = excluded.due_at, record = excluded.record",
-            (self._receiver, row.event_seq, row.due_at, jsontext.dumps(row.record)),
+            (self._receiver, row.event_seq, row.due_at, encode(row.record)),
         )
 
     def remove(self, event_seq: int) -> None:
@@ -62,7 +61,7 @@ class NoticeRows:
             "ORDER BY due_at, event_seq LIMIT ?",
             (self._receiver, self._sql.now, limit),
         )
-        return [NoticeRow(seq, due_at, jsontext.loads(record)) for seq, due_at, record in sorted(rows)]
+        return [NoticeRow(seq, due_at, decode_json(record)) for seq, due_at, record in sorted(rows)]
 
     def next_due(self) -> float | None:
         due_at = self._sql.rows("SELECT min(due_at) FROM notices WHERE receiver = ?", (self._receiver,))[0][0]

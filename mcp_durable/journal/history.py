@@ -1,79 +1,74 @@
-"""Queries on events. Those of a call are a chain, which costs a commit less than an index does."""
+"""Queries on events, which are stored one step to a row.
 
-from collections.abc import Sequence
-from functools import cache
+A step takes the next numbers after the highest that was ever given. Writes are serialized, so that is the order of
+commits: whoever has read up to an event will never find a new one before it.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from mcp_durable.core import jsontext
-from mcp_durable.core.events import Event
+from mcp_durable.core.events import AnyEvent, Event, Unreadable
+from mcp_durable.journal import codec
+from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.store import Row, Sql
 
-_ISSUED = "events/issued"
-_NUMBERS_OF = """
-    WITH RECURSIVE chain (seq) AS (
-        SELECT last_event FROM calls WHERE id = ?
-        UNION ALL SELECT (SELECT previous FROM events WHERE seq = chain.seq AND previous < seq) FROM chain WHERE seq > 0
-    )
-    SELECT seq FROM chain UNION ALL SELECT seq FROM events WHERE subject = ? AND previous IS NULL
+HIGHEST_PRUNED = "events/issued"
+"""The fact that keeps a pruned event's seq from being given again."""
+
+_HIGHEST_SEQ = f"""(
+    SELECT coalesce(max(seq), 0) FROM (
+        SELECT max(last_seq) AS seq FROM history
+        UNION ALL SELECT CAST(value AS BIGINT) FROM facts WHERE name = '{HIGHEST_PRUNED}'
+    ) AS given
+)"""
+NEXT_NUMBER = "(SELECT coalesce(max(first_number), 0) + 1 FROM history WHERE subject = ?)"
+_ADD_STEP = f"INSERT INTO history VALUES ({_HIGHEST_SEQ} + ?, ?, ?, ?, ?, ?)"
+_ADD_EVENT = f"INSERT INTO history VALUES ({_HIGHEST_SEQ} + 1, ?, {NEXT_NUMBER}, ?, NULL, NULL)"
+_KEEP_HIGHEST_SEQ = f"""
+    INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({_HIGHEST_SEQ} AS TEXT))
+    ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
-_SELECT = "SELECT seq, subject, kind, at, data FROM events"
+_SELECT = "SELECT last_seq, subject, events FROM history"
 
 
 class LoggedEvent(NamedTuple):
     seq: int
     subject: str
-    event: Event
+    event: AnyEvent | Unreadable
 
 
-@cache
-def _insert(count: int, continuing: bool) -> str:
-    first = "(SELECT last_event FROM calls WHERE id = ?)" if continuing else "?"
-    return f"INSERT INTO events VALUES (?, ?, ?, ?, ?, {first})" + ", (?, ?, ?, ?, ?, ?)" * (count - 1)
+def add_step(sql: Sql, call_id: str, first_number: int, events: Sequence[Event], payload: Payload | None) -> None:
+    slot, body = payload or (None, None)
+    sql.run(_ADD_STEP, (len(events), call_id, first_number, codec.encode(events), slot, body))
 
 
-def _logged(rows: list[Row]) -> list[LoggedEvent]:
-    return [LoggedEvent(seq, subject, Event(kind, at, jsontext.loads(data))) for seq, subject, kind, at, data in rows]
+def add_event(sql: Sql, subject: str, event: Event) -> None:
+    """For a subject that is not a call."""
+    sql.run(_ADD_EVENT, (subject, subject, codec.encode([event])))
 
 
-class EventRows:
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
-        self._memo = sql.memo
+def _logged(rows: list[Row]) -> Iterator[LoggedEvent]:
+    for last_seq, subject, stored in rows:
+        events = codec.decode_events(stored)
+        for seq, event in enumerate(events, start=last_seq - len(events) + 1):
+            yield LoggedEvent(seq, subject, event)
 
-    def _issued(self) -> int:
-        """The highest number ever given. None is given twice, since the outboxes keep their place by it."""
-        query = "SELECT (SELECT max(seq) FROM events), (SELECT value FROM facts WHERE name = ?)"
-        [(highest, pruned)] = self._sql.rows(query, (_ISSUED,))
-        return max(int(highest or 0), int(pruned or 0))
 
-    def add(self, subject: str, happened: Event) -> None:
-        """For a subject that is not a call."""
-        seq = self._memo.latest_event = (self._memo.latest_event or self._issued()) + 1
-        self._sql.run(
-            _insert(1, False), (seq, subject, str(happened.kind), happened.at, jsontext.dumps(happened.data), None)
-        )
+def of(sql: Sql, subject: str) -> list[LoggedEvent]:
+    return list(_logged(sql.rows(f"{_SELECT} WHERE subject = ? ORDER BY first_number", (subject,))))
 
-    def chain(self, call_id: str, events: Sequence[Event], continuing: bool) -> int:
-        """Returns the last one's number, which the call's row must then be given."""
-        seq = self._memo.latest_event or self._issued()
-        previous: object = call_id if continuing else 0
-        values: list[object] = []
-        for each in events:
-            seq += 1
-            values += seq, call_id, str(each.kind), each.at, jsontext.encode(each.data).decode(), previous
-            previous = seq
-        self._sql.run(_insert(len(events), continuing), values)
-        self._memo.latest_event = seq
-        return seq
 
-    def of(self, subject: str) -> list[LoggedEvent]:
-        return _logged(self._sql.rows(f"{_SELECT} WHERE seq IN ({_NUMBERS_OF}) ORDER BY seq", (subject, subject)))
+def after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:
+    """Both ends may fall inside a step."""
+    rows = sql.rows(f"{_SELECT} WHERE last_seq > ? ORDER BY last_seq LIMIT ?", (seq, limit))
+    return list(islice((each for each in _logged(rows) if each.seq > seq), limit))
 
-    def after(self, seq: int, limit: int) -> list[LoggedEvent]:
-        return _logged(self._sql.rows(f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", (seq, limit)))
 
-    def delete(self, subject: str) -> None:
-        self._memo.latest_event = self._memo.latest_event or self._issued()
-        keep = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        self._sql.run(keep, (_ISSUED, str(self._memo.latest_event)))
-        self._sql.run(f"DELETE FROM events WHERE seq IN ({_NUMBERS_OF}) AND subject = ?", (subject,) * 3)
+def latest(sql: Sql) -> int:
+    return int(sql.rows("SELECT coalesce(max(last_seq), 0) FROM history")[0][0])
+
+
+def delete(sql: Sql, subject: str) -> None:
+    sql.run(_KEEP_HIGHEST_SEQ)
+    sql.run("DELETE FROM history WHERE subject = ?", (subject,))

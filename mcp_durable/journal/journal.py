@@ -1,17 +1,20 @@
-"""Opening the journal, and running work on it."""
+"""Opening the journal, and running work on it.
+
+It chooses the store and queues the work. The order of writes is kept by `queue`, and committing is left to the store.
+"""
 
 import asyncio
 import secrets
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.journal.queued_write import QueuedWrite, Work
+from mcp_durable.journal.debts import Debt, Work
+from mcp_durable.journal.queue import Commit, Write, WriteQueue
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
 
@@ -28,19 +31,19 @@ def make_home(home: Path) -> None:
             home.chmod(mode & 0o700)
 
 
-async def open_store(home: Path, url: str | None) -> Store:
+async def _open_store(home: Path, url: str | None, queue: WriteQueue) -> Store:
     make_home(home)
     if url is None or url == "sqlite":
         from mcp_durable.journal.sqlite.store import SqliteStore
 
-        return SqliteStore(home)
+        return SqliteStore(home, queue)
     if not url.startswith(("postgresql://", "postgres://")):
         raise ConfigError("durable.store must be a postgresql:// URL. Leave it out to use the embedded journal.")
     try:
         from mcp_durable.journal.postgres.store import PostgresStore
     except ImportError:
         raise ConfigError("durable.store names PostgreSQL, which needs the extra: mcp-durable[postgres].") from None
-    return await PostgresStore.open(url)
+    return await PostgresStore.open(url, queue)
 
 
 def _digest_key(tx: Tx) -> str:
@@ -50,25 +53,20 @@ def _digest_key(tx: Tx) -> str:
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, queue: WriteQueue) -> None:
+        self._store = store
+        self._queue = queue
+        self._loop = asyncio.get_running_loop()
         self.key = b""
         self.leases, self.description = store.leases, store.description
         self.enter, self.changed = store.enter, store.changed
-        self.on_commit: Callable[[Iterable[Call]], None] | None = None
-        """Told of the calls that each of this process's commits changed."""
-        self.on_latency: Callable[[float, bool], None] | None = None
-        """Told how long each write took, and whether it was synced."""
-        self.fault: JournalError | None = None
-        """Why the latest write failed, until one succeeds."""
-        self.debts: Sequence[Work] = ()
-        """Owed work that failed."""
-        self._tx: Tx | None = None
-        self._loop = asyncio.get_running_loop()
 
     @classmethod
     async def open(cls, home: Path, settings: Settings) -> "Journal":
-        journal = cls(await open_store(home, settings.store.get_secret_value() if settings.store else None))
+        """Makes the journal or upgrades it, if need be, or waits while another process does."""
+        url = settings.store.get_secret_value() if settings.store else None
+        queue = WriteQueue()
+        journal = cls(await _open_store(home, url, queue), queue)
         try:
             key = await journal.read(lambda tx: tx.fact("digest_key"))
             journal.key = bytes.fromhex(key or await journal.write(_digest_key, sync=True))
@@ -77,42 +75,62 @@ class Journal:
             raise
         return journal
 
+    @property
+    def fault(self) -> JournalError | None:
+        """Why the latest write failed, until one succeeds."""
+        return self._queue.fault
+
+    @property
+    def owes(self) -> bool:
+        """Owed work has failed, and waits for the next write."""
+        return bool(self._queue.debts)
+
+    def subscribe(self, listener: Callable[[Commit], None]) -> None:
+        """It is told of each of this process's commits, on the event loop, before any later batch runs."""
+        self._queue.listeners.append(listener)
+
     def write(
         self,
         work: Callable[[Tx], T],
         *,
         sync: bool = False,
         owed: bool = False,
+        otherwise: Work | None = None,
         patient: bool = False,
         then: Callable[[T], None] | None = None,
     ) -> asyncio.Future[T]:
-        """Queue `work` now, in order; see `Write`. The future need not be awaited, and cancelling it stops nothing.
+        """Queue `work` now, in order. The future need not be awaited, and cancelling it stops nothing.
 
-        Work that is `owed` records something that has already happened. If it fails, it is run again ahead of
-        every later write until one is committed, so no decision is made without it. It must be harmless to repeat.
+        The work may run on another thread, and again if it was not committed. An exception undoes it alone.
 
-        `then` gets the result as soon as it is committed, ahead of whoever awaits it.
+        - `sync`: the commit is on disk before anyone hears of it.
+        - `owed`: it records something that has already happened. If it fails, so does the future, but the work is
+          run again ahead of later writes, so that no decision is made without it. It must be harmless to repeat.
+        - `otherwise`: a smaller record, which takes the place of owed work that keeps failing although the journal
+          takes other writes. If there is none, or it fails too, the work is dropped with a logged error.
+        - `patient`: nobody waits for it, so it may wait a moment to share the commit of the next write.
+        - `then`: gets the result as soon as it is committed, ahead of whoever awaits it.
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
-        self.store.write(
-            QueuedWrite(self, work, sync or bool(self.debts), owed, patient, outcome, time.monotonic(), then)
-        )
+        debt = Debt(work, otherwise) if owed else None
+        self._queue.waiting.append(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then))
+        self._store.flush_soon(patient)
         return outcome
 
-    def writing(self, sql: Sql) -> Tx:
-        """For one write. They run one at a time, and so can take turns with one object."""
-        tx = self._tx
-        if tx is None or tx.sql is not sql:
-            tx = self._tx = Tx(sql, self.store, self.key)
-        tx.now, tx.key, tx.changed = sql.now, self.key, {}
-        return tx
-
-    @property
-    def owes(self) -> bool:
-        return bool(self.debts)
+    def _begin(self, sql: Sql) -> Tx:
+        return Tx(sql, self._store, self.key)
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self.store.read(lambda sql: work(Tx(sql, self.store, self.key)))
+        """On one snapshot, off the event loop. Reads run side by side, and may end in any order."""
+        return await self._store.read(lambda sql: work(self._begin(sql)))
+
+    async def size(self) -> int:
+        """Of the whole database, in bytes."""
+        return await self._store.read(self._store.size)
+
+    async def damage(self) -> list[str] | None:
+        """What the database finds wrong with its file. None from PostgreSQL, which looks after its own."""
+        return await self._store.read(self._store.damage)
 
     async def close(self) -> None:
-        await self.store.close()
+        await self._store.close()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.journal.memo import Memo
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -12,6 +11,8 @@ Row = tuple[Any, ...]
 LOCK_WAIT = 5.0
 """No write waits longer than this for its turn."""
 LEASE = 15.0
+READERS = 8
+"""How many reads may run at once, each on a thread and a connection of its own."""
 
 
 class JournalError(DurableError):
@@ -28,38 +29,20 @@ class Sql(Protocol):
         """The time on the journal's clock."""
         ...
 
-    @property
-    def memo(self) -> Memo:
-        """The store empties it whenever it may no longer be true."""
+    def run(self, query: str, values: Sequence[Any] = (), /) -> object:
+        """It may be sent, and fail, as late as the commit."""
         ...
-
-    def run(self, query: str, values: Sequence[Any] = (), /) -> object: ...
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]: ...
 
-
-class Write(Protocol):
-    """Work that waits for its commit."""
-
-    sync: bool
-    """The commit must be on disk before `finish`."""
-    patient: bool
-    """Nobody waits for it, so it may wait a moment to share the commit of the next write."""
-    queued_at: float
-    """On the monotonic clock."""
-    error: Exception | None
-    """Set by the store: why the work, or its commit, failed."""
-
-    def run(self, sql: Sql) -> None:
-        """An exception undoes this work alone. It may run on another thread, and again if it was not committed."""
-        ...
-
-    def finish(self) -> None:
-        """Called once, on the event loop, before any later batch runs."""
+    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
+        """Run it now, and say how many rows it changed."""
         ...
 
 
 class Store(Protocol):
+    """It is made with the `WriteQueue` that it serves."""
+
     @property
     def description(self) -> str:
         """Where the journal is, with no password in it."""
@@ -70,8 +53,8 @@ class Store(Protocol):
         """Whether a worker must renew a lease to count as alive."""
         ...
 
-    def write(self, write: Write) -> None:
-        """Queue it now. Queued work runs in order, alone among all processes, and may share a commit."""
+    def flush_soon(self, patient: bool) -> None:
+        """The queue has a new write. Its work runs in order, alone among all processes, and may share a commit."""
         ...
 
     async def read(self, work: Callable[[Sql], T]) -> T:
@@ -81,6 +64,10 @@ class Store(Protocol):
     async def changed(self, timeout: float) -> bool:
         """Wait until another process may have committed since the last call; false at the timeout."""
         ...
+
+    def size(self, sql: Sql) -> int: ...
+
+    def damage(self, sql: Sql) -> list[str] | None: ...
 
     def enter(self, worker_id: str) -> None:
         """Show this process to be that worker, until it closes the store or dies."""
@@ -93,5 +80,5 @@ class Store(Protocol):
         ...
 
     async def close(self) -> None:
-        """Finish queued writes, then let go."""
+        """Finish queued writes, then end every thread and connection."""
         ...

@@ -1,15 +1,24 @@
-"""A transaction, as the layers above see it."""
+"""A transaction, as the layers above see it.
 
+A call is changed only by recording events, so its stored record is always the fold of its history. Which events to
+record is for the caller to decide.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
-from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, apply
+from mcp_durable.core.events import Event
+from mcp_durable.core.fold import apply
+from mcp_durable.journal import call_rows, codec, history
 from mcp_durable.journal.browsing import Browsing
-from mcp_durable.journal.calls import CallRows, storable
+from mcp_durable.journal.calls import CallQueries
+from mcp_durable.journal.codec import storable
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
-from mcp_durable.journal.history import EventRows, LoggedEvent
+from mcp_durable.journal.history import LoggedEvent
+from mcp_durable.journal.payloads import Payload, fits_in_history
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
 
@@ -17,15 +26,26 @@ from mcp_durable.journal.workers import WorkerRows
 class Tx:
     def __init__(self, sql: Sql, store: Store, key: bytes) -> None:
         self.sql = sql
+        """For this package alone."""
         self.now = sql.now
         self.key = key
         """The journal's secret, for keyed digests."""
-        self.calls = CallRows(sql)
-        self.envelopes = EnvelopeRows(sql)
-        self._events = EventRows(sql)
-        self.workers = WorkerRows(sql, store)
-        self.leases = store.leases
         self.changed: dict[str, Call] = {}
+        """The calls that this work has recorded, as they now stand."""
+        self.calls = CallQueries(sql, self.changed)
+        self._store = store
+
+    @property
+    def leases(self) -> bool:
+        return self._store.leases
+
+    @property
+    def envelopes(self) -> EnvelopeRows:
+        return EnvelopeRows(self.sql)
+
+    @property
+    def workers(self) -> WorkerRows:
+        return WorkerRows(self.sql, self._store)
 
     @property
     def receipts(self) -> ReceiptRows:
@@ -38,43 +58,60 @@ class Tx:
     def browse(self) -> Browsing:
         return Browsing(self.sql)
 
-    def latest_event(self) -> int:
-        return int(self.sql.rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
+    def record(self, call: Call, *events: Event, payload: Payload | None = None) -> Call:
+        """Append events to a call that is new or was read in this transaction, and store what they make of it.
 
-    def record(self, call: Call, *events: Event) -> Call:
-        """Append events to a call that was read in this transaction, and store what they make of it."""
-        before = call
-        for each in events:
-            call = apply(call, each)
-        if before.version:
-            self.calls.update(before, call, self._events.chain(call.id, events, True))
+        The payload replaces what its slot held. If `call` is stale, the whole write fails.
+        """
+        after = reduce(apply, events, call)
+        if call.version:
+            self.sql.run(*call_rows.update(call, after, events))
         else:
-            self.calls.insert(call, self._events.chain(call.id, events, False))
+            call_rows.insert(self.sql, after, events)
+        return self._add_step(call, after, events, payload)
+
+    def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
+        """`record` for a copy from an earlier commit. None, with nothing written, if it has moved on or is gone."""
+        after = reduce(apply, events, known)
+        if not self.sql.count_changed(*call_rows.update(known, after, events)):
+            return None
+        return self._add_step(known, after, events, payload)
+
+    def _add_step(self, before: Call, call: Call, events: Sequence[Event], payload: Payload | None) -> Call:
+        if payload and not (events and fits_in_history(payload, before)):
+            self.calls.put_payload(call.id, *payload)
+            payload = None
+        if events:
+            history.add_step(self.sql, call.id, before.version + 1, events, payload)
         self.changed[call.id] = call
         return call
 
     def forget(self, call_id: str) -> None:
         """Delete a call, with its events and payloads."""
-        self._events.delete(call_id)
+        history.delete(self.sql, call_id)
         self.calls.delete(call_id)
+        self.changed.pop(call_id, None)
 
     def append(self, subject: str, happened: Event) -> None:
         """For an envelope, a connection or an upstream."""
-        self._events.add(subject, happened)
+        history.add_event(self.sql, storable(subject), happened)
 
     def events_of(self, subject: str) -> list[LoggedEvent]:
-        return self._events.of(storable(subject))
+        return history.of(self.sql, storable(subject))
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
-        return self._events.after(seq, limit)
+        return history.after(self.sql, seq, limit)
+
+    def latest_event(self) -> int:
+        return history.latest(self.sql)
 
     def fact(self, name: str) -> Any:
         rows = self.sql.rows("SELECT value FROM facts WHERE name = ?", (storable(name),))
-        return jsontext.loads(rows[0][0]) if rows else None
+        return codec.decode_json(rows[0][0]) if rows else None
 
     def set_fact(self, name: str, value: Any) -> None:
         query = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        self.sql.run(query, (storable(name), jsontext.dumps(value)))
+        self.sql.run(query, (storable(name), codec.encode(value)))
 
     def drop_fact(self, name: str) -> None:
         self.sql.run("DELETE FROM facts WHERE name = ?", (storable(name),))
@@ -82,4 +119,4 @@ class Tx:
     def facts_under(self, prefix: str) -> dict[str, Any]:
         """The facts named `prefix/…`, by the rest of their names."""
         rows = self.sql.rows("SELECT name, value FROM facts WHERE name >= ? AND name < ?", (f"{prefix}/", f"{prefix}0"))
-        return {name[len(prefix) + 1 :]: jsontext.loads(value) for name, value in rows}
+        return {name[len(prefix) + 1 :]: codec.decode_json(value) for name, value in rows}

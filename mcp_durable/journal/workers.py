@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from mcp_durable.core import jsontext
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.journal.codec import decode_worker, encode
 from mcp_durable.journal.store import LEASE, Sql, Store
 
 
@@ -14,8 +14,7 @@ class WorkerRow:
     pings: int
     pongs: int
     stop: bool
-    record: JsonObject
-    """`pid`, `host`, `mode`, `started_at`, `cwd`, `catalog`, `upstreams`, `draining`, `connections`, `servers`."""
+    record: WorkerRecord
 
 
 class WorkerRows:
@@ -32,7 +31,7 @@ class WorkerRows:
                 pings,
                 pongs,
                 bool(stop),
-                jsontext.loads(record),
+                decode_worker(record),
             )
             for worker_id, lease_until, pings, pongs, stop, record in rows
         ]
@@ -40,12 +39,12 @@ class WorkerRows:
     def exists(self, worker_id: str) -> bool:
         return bool(self._sql.rows("SELECT 1 FROM workers WHERE id = ?", (worker_id,)))
 
-    def announce(self, worker_id: str, record: JsonObject) -> None:
+    def announce(self, worker_id: str, record: WorkerRecord) -> None:
         """Register, renew the lease, and answer every ping so far."""
         self._sql.run(
             "INSERT INTO workers (id, lease_until, record) VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET lease_until = excluded.lease_until, record = excluded.record, pongs = workers.pings",
-            (worker_id, self._sql.now + LEASE, jsontext.dumps(record)),
+            (worker_id, self._sql.now + LEASE, encode(record)),
         )
 
     def ping(self, worker_id: str) -> int:

@@ -5,6 +5,7 @@ error of a task is dropped. What the tasks do is left to their owner.
 """
 
 import asyncio
+import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -12,6 +13,8 @@ from typing import TypeVarTuple
 
 import anyio
 from anyio.abc import TaskGroup
+
+logger = logging.getLogger(__name__)
 
 Arguments = TypeVarTuple("Arguments")
 Task = anyio.TaskHandle[None]
@@ -70,3 +73,8 @@ class Subtasks:
     async def wait(self) -> None:
         while self._running:
             await next(iter(self._running)).wait()
+
+
+def logged(group: TaskGroup, doing: str) -> Subtasks:
+    """Subtasks whose errors go to the log."""
+    return Subtasks(group, lambda error: logger.error("%s failed unexpectedly", doing, exc_info=error))

@@ -41,7 +41,7 @@ def test_a_call_reads_well_from_every_side(proxy):
     assert "more characters; --json prints them" in replayed
     assert re.search(r"accepted\n(.*\n)*.* sent\n.* answered\n(.*\n)*Its events give exactly this record", replayed)
     with closing(sqlite3.connect(proxy.home / "journal.db")) as database, database:
-        database.execute("DELETE FROM events WHERE subject = ? AND kind = 'sent'", [big])
+        database.execute("DELETE FROM history WHERE subject = ? AND instr(events, '\"answered\"')", [big])
     assert "The check failed" in printed(proxy, "replay", big, status=1)
 
     child = proxy.cli("delegate", "--to", "調査員", "--scope", "bank/find_*", "--max-calls", "3")

@@ -6,19 +6,21 @@ import json
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.grants import Grant
 from mcp_durable.engine.callers import root_caller
-from mcp_durable.engine.desk import Actor
+from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
+from mcp_durable.engine.queries import Actor
 from mcp_durable.journal import CallFilter, Journal, Stretch
 from tests.console.kit import RULES, Console, awaiting_approval, running
 from tests.support.proxy import call_id, eventually
 
 
-def at_a_desk(proxy, work):
+def as_operator(proxy, work):
     async def run():
         settings = Settings(store=proxy.store)
         journal = await Journal.open(proxy.home, settings)
         try:
-            await work(Overview(journal, settings, proxy.home, Actor("operator")))
+            operations = Operations(journal, settings, proxy.home, Actor("operator"))
+            await work(Overview.of(operations.queries), operations)
         finally:
             await journal.close()
 
@@ -30,9 +32,9 @@ def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store):
     made = [call_id(client.call("bank__balance" if n in (0, 1, 2, 6, 7, 29) else "bank__echo")) for n in range(30)]
     rare = [made[n] for n in (29, 7, 6, 2, 1, 0)]
 
-    async def work(desk):
+    async def work(overview, operations):
         async def page(wanted, below=None, also=(), limit=2):
-            found = await desk.page(wanted, Stretch(limit, below, window=7, also=also))
+            found = await overview.page(wanted, Stretch(limit, below, window=7, also=also))
             return [each["id"] for each in found["calls"]], found["next"]
 
         narrowed = CallFilter(search="balance", effects=["none"])
@@ -54,22 +56,22 @@ def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store):
         assert await page(CallFilter(search=made[3])) == ([made[3]], None)
         assert await page(CallFilter(search="%"), below=5) == ([], None)
 
-    at_a_desk(proxy, work)
+    as_operator(proxy, work)
 
 
 def test_a_crowded_root_hides_no_other_and_all_its_envelopes_can_be_reached(proxy, store):
-    async def work(desk):
+    async def work(overview, operations):
         grant, names = Grant(scope=["*"]), ["ada"] * 90 + ["bob", "cyd"]
-        issued = await asyncio.gather(*(desk.delegate(root_caller(name), grant) for name in names))
-        trees = {each["envelopes"][0]["principal"]: each for each in (await desk.trees(None, None))["trees"]}
+        issued = await asyncio.gather(*(operations.delegate(root_caller(name), grant) for name in names))
+        trees = {each["envelopes"][0]["principal"]: each for each in (await overview.trees(None, None))["trees"]}
         assert {name: len(each["envelopes"]) for name, each in trees.items()} == {"ada": 41, "bob": 2, "cyd": 2}
         assert trees["bob"]["older"] is None
         root, *newer = trees["ada"]["envelopes"]
-        (rest,) = (await desk.trees(root["id"], trees["ada"]["older"]))["trees"]
+        (rest,) = (await overview.trees(root["id"], trees["ada"]["older"]))["trees"]
         assert rest["older"] is None
         assert sorted(each["id"] for each in newer + rest["envelopes"][1:]) == sorted(e["id"] for e in issued[:90])
 
-    at_a_desk(proxy, work)
+    as_operator(proxy, work)
 
 
 def test_what_needs_a_person_and_what_is_known_of_servers(proxy, store):

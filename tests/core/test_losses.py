@@ -5,28 +5,28 @@ import itertools
 
 import pytest
 
-from mcp_durable.core import jsontext, losses
-from mcp_durable.core.calls import Call
-from mcp_durable.core.events import apply
+from mcp_durable.core import losses
+from mcp_durable.core.fold import apply
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.units import DAY
-from tests.core.kit import NOW, call_after, happening, histories
+from mcp_durable.journal import codec
+from tests.core.kit import NOW, call_after, checkpoint, happening, histories
 
 PROBE = {"tool": "find", "after": 5, "applied_if": {"path": "$.output.found", "equals": True}}
 
 
-def recovered(call, worker="w_1", locked=True, written_since=False):
-    events = losses.orphaned(call, worker, NOW + 50, locked=locked, written_since=written_since)
+def recovered(call, worker="w_1", stopped=True, written_since=False):
+    events = losses.orphaned(call, worker, NOW + 50, stopped=stopped, written_since=written_since)
     return events, functools.reduce(apply, events, call)
 
 
 def test_recovery_of_any_history():
-    for (_, calls), locked in itertools.product(histories(1200), (True, False)):
+    for (_, calls), stopped in itertools.product(histories(1200), (True, False)):
         before = calls[-1]
-        events, call = recovered(before, locked=locked)
-        reread = Call.from_stored(jsontext.loads(jsontext.encode(before.stored())))
-        assert recovered(reread, locked=locked) == (events, call)
-        assert recovered(call, locked=locked) == ([], call)
+        events, call = recovered(before, stopped=stopped)
+        reread = codec.decode_call(codec.encode(before))
+        assert recovered(reread, stopped=stopped) == (events, call)
+        assert recovered(call, stopped=stopped) == ([], call)
         assert recovered(before, "w_stranger") == ([], before)
         assert "w_1" not in (call.owner, *call.requests.values())
         assert call.requests == {span: worker for span, worker in before.requests.items() if worker != "w_1"}
@@ -36,7 +36,7 @@ def test_recovery_of_any_history():
             assert call.phase is not Phase.QUEUED
 
 
-ELSEWHERE = happening("joined", span_id="other", worker="w_2", origin=None)
+ELSEWHERE = happening("joined", span_id="other", worker="w_2", origin=False)
 
 
 @pytest.mark.parametrize(
@@ -63,11 +63,11 @@ def test_a_cancel_that_was_never_confirmed_leaves_the_effect_unknown():
     assert (call.terminal_ack, call.effect) == ("unconfirmed", Effect.UNKNOWN)
 
 
-def test_the_sender_is_known_to_have_stopped_only_with_a_lock_and_a_child_process():
-    for transport, locked in itertools.product(("stdio", "http"), (True, False)):
-        call = call_after("sent", checkpoint={"rule": {"reconcile": PROBE}, "transport": transport})
-        call = recovered(call, locked=locked)[1]
-        assert (call.sender_stopped, call.due_at) == (locked and transport == "stdio", NOW + 55)
+def test_the_sender_is_known_to_have_stopped_only_on_evidence_and_for_a_child_process():
+    for transport, stopped in itertools.product(("stdio", "http"), (True, False)):
+        call = call_after("sent", checkpoint=checkpoint({"reconcile": PROBE}, transport=transport))
+        call = recovered(call, stopped=stopped)[1]
+        assert (call.sender_stopped, call.due_at) == (stopped and transport == "stdio", NOW + 55)
 
 
 def test_a_call_is_re_sent_only_under_a_key_uncancelled_and_within_the_window():
@@ -84,5 +84,5 @@ def test_callers_stop_waiting_for_probes_and_then_the_probes_stop():
     for _ in range(100):
         if call.due_at:
             waited_for += call.settling
-            call = apply(call, losses.unsettled(call, call.due_at, "nothing", DAY))
+            call = apply(call, losses.unsettled(call, call.due_at, "nothing", DAY, resends=False))
     assert (waited_for, call.due_at, call.phase) == (losses.TRIES_WORTH_WAITING_FOR, None, Phase.UNKNOWN)

@@ -5,17 +5,12 @@ import itertools
 
 import pytest
 
-from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, apply, fold
+from mcp_durable.core.fold import apply, fold
 from mcp_durable.core.states import NOTES, OPEN, TRANSITIONS, VERDICTS, Effect, IllegalEvent, Kind, Phase, after
+from mcp_durable.journal import codec
 from tests.core.kit import call_after, happening, histories
 
 HISTORIES = list(histories(4000))
-
-
-def through_json(value):
-    return jsontext.loads(jsontext.encode(value))
 
 
 def test_the_histories_take_every_transition():
@@ -46,8 +41,8 @@ def test_only_a_queued_call_is_sent_and_the_ways_back_are_few():
 
 def test_a_record_is_the_fold_of_its_events_as_both_are_stored():
     for events, calls in HISTORIES[:1000]:
-        stored = [Event(str(each.kind), each.at, through_json(each.data)) for each in events]
-        assert fold(stored) == Call.from_stored(through_json(calls[-1].stored())) == calls[-1]
+        stored = codec.decode_events(codec.encode(events))
+        assert fold(stored) == codec.decode_call(codec.encode(calls[-1])) == calls[-1]
         assert calls[-1].version == len(events)
 
 
@@ -77,6 +72,7 @@ def test_what_holds_over_every_history():
     [
         ("sent", "interrupted"),
         ("sent lost", "resent"),
+        ("held", "lost"),
         ("", "approved"),
         ("held approved", "approved"),
         ("cancelled", "applied"),
@@ -121,4 +117,4 @@ def test_state_effect_and_key(steps, state, effect, holds_key):
 def test_a_late_answer_flags_only_a_contrary_verdict():
     for verdict, answer in itertools.product(("applied", "not_applied"), ("answered", "errored")):
         contrary = (verdict == "applied") != (answer == "answered")
-        assert call_after("sent lost", verdict, answer).verdict.get("overridden", False) == contrary
+        assert call_after("sent lost", verdict, answer).verdict.overridden == contrary

@@ -93,8 +93,8 @@ TRACE, SPAN = "a1" * 16, "b2" * 8
 def test_trace_context():
     for flags, sampled in (("00", False), ("01", True)):
         context = tracing.parse(header := f"00-{TRACE}-{SPAN}-{flags}", "a=b")
-        assert (context, context.traceparent) == (tracing.TraceContext(TRACE, SPAN, sampled, "a=b"), header)
-    assert tracing.parse(f"01-{TRACE}-{SPAN}-03-more").traceparent == f"00-{TRACE}-{SPAN}-01"
+        assert (context, context.traceparent()) == (tracing.TraceContext(TRACE, SPAN, sampled, "a=b"), header)
+    assert tracing.parse(f"01-{TRACE}-{SPAN}-03-more").traceparent() == f"00-{TRACE}-{SPAN}-01"
     for tracestate in ("a=b\r\nx: y", "a=b\n", "é", "", "a" * 8193, 5):
         assert tracing.parse(f"00-{TRACE}-{SPAN}-01", tracestate).tracestate is None
 

@@ -1,21 +1,24 @@
 """The twin table, row by row."""
 
 import pytest
+from msgspec.structs import replace
 
-from mcp_durable.core.twins import CANCEL_WINDOW, Action, Arrival, decide, doubted, matters
-from tests.core.kit import NOW, call_after, happening, histories
+from mcp_durable.core.twins import CANCEL_WINDOW, Action, Arrival, by_key, decide, doubted, matters, may_be_retry_of
+from tests.core.kit import NOW, TARGET, call_after, happening, histories
 
-BLOCK, JOIN, REPLAY, TELL, RUN = Action
+BLOCK, JOIN, REPLAY, TELL, REFUSE, RUN = Action
 UNDELIVERED = "joined sent left answered"
 WROTE_SINCE = {"last_write": ("c_other", NOW + 0.5)}
 LATER = {"now": NOW + 121}
 SIBLING = {"envelope_path": "/e_root/e_other/"}
 READ, IDEMPOTENT = {"effect_class": "read"}, {"effect_class": "idempotent"}
 ALWAYS = {"dedupe": "always"}
+ELSEWHERE = {"target": replace(TARGET, digest="another target")}
+ROTATED = {"target": replace(TARGET, credential="rotated")}
 
 
 def arrival(**facts):
-    return Arrival(**{"now": NOW + 1, "envelope_path": "/e_root/", "replay_window": 120, "last_write": None, **facts})
+    return replace(Arrival(NOW + 1, "/e_root/", TARGET, replay_window=120, last_write=None), **facts)
 
 
 ROWS = {
@@ -55,6 +58,12 @@ ROWS = {
     "always: awaited": ("joined sent", {"rule": ALWAYS}, ALWAYS, JOIN),
     "always: delivered": ("joined sent answered responded", {"rule": ALWAYS}, ALWAYS, REPLAY),
     "always: never sent": ("held denied", {"rule": ALWAYS}, ALWAYS, RUN),
+    "unknown, at another target": ("sent lost", {}, ELSEWHERE, BLOCK),
+    "running, at another target": ("joined sent left", {}, ELSEWHERE, REFUSE),
+    "undelivered, at another target": (UNDELIVERED, {}, ELSEWHERE, REFUSE),
+    "undelivered, under another credential": (UNDELIVERED, {}, ROTATED, REFUSE),
+    "an undelivered read, under another credential": (UNDELIVERED, READ, ROTATED, RUN),
+    "delivered, at another target": ("joined sent answered responded", {}, ELSEWHERE, RUN),
     "off: unknown": ("sent lost", {}, {"dedupe": "off"}, RUN),
 }
 
@@ -66,7 +75,7 @@ def test_a_row(steps, fields, facts, action):
 
 
 def test_a_hand_off_counts_as_leaving():
-    twin = call_after("joined sent", happening("responded", delivered=None, handed_off=True))
+    twin = call_after("joined sent", happening("responded", delivered=False, handed_off=True))
     assert decide([twin], arrival()) == (JOIN, twin)
 
 
@@ -76,9 +85,27 @@ def test_the_first_row_that_fits_any_twin_decides():
 
 
 def test_each_retry_joins_a_twin_of_its_own():
-    retried = happening("joined", span_id="retry", origin=None)
+    retried = happening("joined", span_id="retry", origin=False)
     taken, free = call_after("joined sent left", retried), call_after("joined sent left", id="c_2")
     assert decide([taken, free], arrival()) == (JOIN, free)
+
+
+def test_a_key_stands_for_one_request_to_one_target_under_any_credential():
+    first = call_after("joined sent answered")
+    assert by_key(first, first, TARGET) is by_key(first, first, **ROTATED) is REPLAY
+    assert by_key(first, first, **ELSEWHERE) is by_key(first, replace(first, tool="refund"), TARGET) is REFUSE
+
+
+def test_on_one_pipe_only_what_was_sent_after_the_caller_left_is_its_retry():
+    twin = call_after("joined sent", happening("left", connection="n_1", left_at=NOW))
+    assert decide([twin], arrival(connection="n_1", arrived_at=NOW - 1))[0] is RUN
+    assert decide([twin], arrival(connection="n_1", arrived_at=NOW + 1))[0] is JOIN
+    assert decide([twin], arrival(connection="n_2", arrived_at=NOW - 1))[0] is JOIN
+
+    late = happening("joined", connection="n_1")
+    assert may_be_retry_of(twin, happening("joined", connection="n_1", started_at=NOW + 2), late, left_at=NOW + 1)
+    assert not may_be_retry_of(twin, happening("joined", connection="n_1"), late, left_at=NOW + 1)
+    assert may_be_retry_of(twin, happening("joined", connection="n_2"), late, left_at=NOW + 1)
 
 
 def test_only_other_workers_must_show_life():

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mcp_durable.core import envelopes, gate, patterns
+from mcp_durable.core import envelopes, patterns
+from mcp_durable.core.backpressure import Contender, with_room
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.gate import Contender
 from mcp_durable.core.grants import Grant
 
 NAMES = ["a/x", "a/y", "a/xy", "b/x"]
@@ -81,5 +81,5 @@ def test_a_call_that_delegates_lends_its_room_to_one_call_beneath_it():
 
     agent = Contender("agent", "/top/", "running", None)
     line = [waiting("next agent", "/top/"), waiting("first", "/top/sub/"), waiting("second", "/top/sub/")]
-    assert gate.with_room([agent, *line], {"top": 1}, {"sub": "agent"}) == {"agent", "first"}
-    assert gate.with_room([agent, *line], {"top": 2}, {"sub": "agent"}) == {"agent", "next agent", "first"}
+    assert with_room([agent, *line], {"top": 1}, {"sub": "agent"}) == {"agent", "first"}
+    assert with_room([agent, *line], {"top": 2}, {"sub": "agent"}) == {"agent", "next agent", "first"}

@@ -8,25 +8,28 @@ from collections import Counter
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, apply, event, refusal
+from mcp_durable.core.events import CallAccepted
+from mcp_durable.core.fold import apply, refusal
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import TRANSITIONS, Kind, Phase
+from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import sealing
 from mcp_durable.evidence.lookup import receipts_of, spans_of
 from mcp_durable.evidence.stats import figures
 from mcp_durable.evidence.story import over
 from mcp_durable.journal import Journal
 from receipts import models
+from tests.core.kit import checkpoint, happening
 
 DIGEST = "ab" * 16
 
 
 def new_call(number, seeded):
-    checkpoint = {"rule": {"idempotency_arg": "key"}, "epoch": 0, "entry": DIGEST, "trust": "named"}
-    trace = {"trace_id": DIGEST, "span_id": f"{number:016x}", "sampled": True}
+    accepted_under = checkpoint({"idempotency_arg": "key"}, entry=DIGEST, tool=DIGEST)
+    trace = TraceContext(DIGEST, f"{number:016x}")
     effect_class = seeded.choice(list(EffectClass))
     names = (f"c_{number}", "me", "/e_1/", "bank", "u", "charge")
-    return Call(*names, effect_class, DIGEST, DIGEST, checkpoint, trace, 1.0, DIGEST, owner="w")
+    return Call(*names, effect_class, DIGEST, DIGEST, accepted_under, trace, 1.0, DIGEST, owner="w")
 
 
 def next_events(call, at, seeded):
@@ -42,10 +45,16 @@ def next_events(call, at, seeded):
     (kind,) = seeded.choices(kinds, [4 if kind in (Kind.SENT, Kind.HELD, Kind.LOST) else 1 for kind in kinds])
     data = {"span_id": f"{seeded.getrandbits(64):016x}", "bytes": 1, "digest": DIGEST, "by": "me", "reason": "hush"}
     data |= {"pause_reason": seeded.choice(["approval", "paused", "input"]), "expires_at": at + 9, "until": at + 9}
-    data |= {"effect": call.effect, "ack": seeded.choice(["confirmed", "unconfirmed"]), "evidence": "hush"}
+    data |= {
+        "effect": call.effect,
+        "job": None,
+        "ack": seeded.choice(["confirmed", "unconfirmed"]),
+        "evidence": "hush",
+        "ref": DIGEST,
+    }
     if kind is Kind.PARKED and (call.phase is not Phase.RUNNING or seeded.random() < 0.7):
-        data |= {"job": {"kind": "job", "ref": "hush"}, "pause_reason": "job"}
-    return [event(Kind.ADOPTED, at, worker="w"), event(kind, at, **data)]
+        data |= {"job": {"kind": "job", "ref": "hush", "until": at + 9}, "pause_reason": "job"}
+    return [happening(Kind.ADOPTED, at, worker="w"), happening(kind, at, **data)]
 
 
 def write_histories(tx):
@@ -54,8 +63,8 @@ def write_histories(tx):
     calls = []
     for number in range(1, 301):
         call = new_call(number, seeded)
-        hold = event(Kind.HELD, 1.0, pause_reason="upstream_unavailable", expires_at=9.0, brief=True)
-        calls.append(record(tx, call, [Event(Kind.ACCEPTED, 1.0, call.stored()), hold]))
+        hold = happening(Kind.HELD, 1.0, pause_reason="upstream_unavailable", expires_at=9.0, brief=True)
+        calls.append(record(tx, call, [CallAccepted(1.0, call), hold]))
     for at in range(2, 14):
         calls = [record(tx, call, next_events(call, float(at), seeded)) for call in calls]
     return calls

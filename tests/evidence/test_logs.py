@@ -22,7 +22,7 @@ def test_lines_carry_the_call_and_its_trace_and_only_warnings_reach_stderr(proxy
     code = """
 logging.getLogger("httpx2").info("POST http://example.invalid/hush")
 logger.info("named", extra={"call_id": "c_1", "trace_id": "t1"})
-logs.current_call.set(types.SimpleNamespace(id="c_2", trace={"trace_id": "t2"}))
+logs.current_call.set(types.SimpleNamespace(id="c_2", trace=types.SimpleNamespace(trace_id="t2")))
 logger.warning("from an upstream: %s", "\\x1b[2J\\nforged")
 """
     process, output = run(proxy, code)

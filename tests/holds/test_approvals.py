@@ -28,7 +28,7 @@ ASK = {"bank/charge": {"approval": True}}
 ELICIT = {"bank/charge": {"approval": {"elicit": True}}}
 ELICITS = {"capabilities": {"elicitation": {}}}
 
-FORGE_REQUEST = "UPDATE payloads SET body = ? WHERE place = (SELECT 65536 * 4 * seq FROM calls WHERE id = ?)"
+FORGE_REQUEST = "UPDATE history SET payload = ? WHERE subject = ? AND slot = 'request'"
 
 
 def test_four_approvals_race_after_every_process_was_killed(proxy, store):

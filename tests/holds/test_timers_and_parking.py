@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.holds.kit import after, begin, collect, comes_to, refs, refusal, standing, stands, words
+from tests.holds.kit import BACKGROUND, after, begin, collect, comes_to, refs, refusal, standing, stands, words
 from tests.support.authorization_server import AuthorizationServer
 from tests.support.client import RpcError
 from tests.support.proxy import call_id, call_meta, eventually
@@ -118,3 +118,21 @@ def test_an_approved_call_is_parked_until_its_user_logs_in_again(proxy):
         proxy.cli("login", "wiki", env={"BROWSER": browser})
         assert standing(collect(client, id, 60)) == "completed"
         assert wiki.calls == ["ada"]
+
+
+def test_due_calls_of_a_workspace_that_no_worker_serves_starve_nothing(proxy):
+    proxy.configure(tools={"bank/refund": {"approval": True}})
+    (elsewhere := proxy.root / "elsewhere").mkdir()
+    gone, moment = proxy.connect(cwd=elsewhere), after(20)
+    timed = {**BACKGROUND, NOT_BEFORE: moment}
+    for pending in [gone.start("bank__charge", {"ref": str(number)}, timed) for number in range(400)]:
+        pending.result()
+    proxy.kill_all()
+    client = proxy.connect()
+    held = begin(client, "bank__refund", ref="here")
+    eventually(lambda: after(0) > moment, 30)
+    sent_there = len(refs(proxy))
+    proxy.cli("approve", held)
+    comes_to(client, held, "completed")
+    assert (len(refs(proxy)), refs(proxy, "refund")) == (sent_there, ["here"])
+    assert sent_there < 100

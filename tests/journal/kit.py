@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 import json
+import os
 import sqlite3
 import sys
 import textwrap
+import time
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, event
+from mcp_durable.core import events
+from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import Kind
-from mcp_durable.engine import ids
+from mcp_durable.core.tracing import TraceContext
+from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.journal import Journal
 from mcp_durable.journal.postgres.schema import LOCK_CLASS
 from tests.support.postgres import query
@@ -26,6 +28,7 @@ import asyncio, os, pathlib, signal, sys, time
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.journal import Journal
 
+{first}
 async def main():
     journal = await Journal.open(pathlib.Path({home!r}), Settings(store={url!r}))
 {body}
@@ -50,10 +53,14 @@ class Journals:
         while self._open:
             await self._open.pop().close()
 
-    def spawn(self, body, under=()):
-        """Run `body` in a new process, with `journal` open. Returns the process and the file of its output."""
+    def spawn(self, body, under=(), first=""):
+        """Run `body` in a new process, with `journal` open, and `first` before that.
+
+        Returns the process and the file of its output."""
         body = textwrap.indent(textwrap.dedent(body), "    ")
-        program = _PROGRAM.format(home=str(self.proxy.home), url=self.proxy.store, body=body)
+        program = _PROGRAM.format(
+            home=str(self.proxy.home), url=self.proxy.store, body=body, first=textwrap.dedent(first)
+        )
         return self.proxy.spawn([*under, sys.executable, "-c", program])
 
 
@@ -94,29 +101,49 @@ def run_on(proxy, on_file, on_server=None):
     return query(proxy.store, on_server or on_file) if proxy.store else on_sqlite(proxy.home, on_file)
 
 
-def send_call(tx, *, tool="charge", path="/e_root/", **fields):
+def worker_record(pid=1):
+    return WorkerRecord(pid, "host", "1.0", "stdio", 0.5, draining=False, connections=[], servers=[])
+
+
+def new_call(now, *, cwd="/work", transport="stdio", rule=None, **fields):
+    client = ClientInfo("2025-11-25", {}, "tests")
+    usual = {
+        "id": f"c_{int(time.time() * 1000):011x}{os.urandom(12).hex()}",
+        "principal": "ada",
+        "envelope_path": "/e_root/",
+        "server": "bank",
+        "upstream": "u_bank",
+        "tool": "charge",
+        "effect_class": EffectClass.WRITE,
+        "twin": "twin",
+        "arguments_digest": "digest",
+        "checkpoint": Checkpoint("tool", "entry", rule or {}, transport, [], [], cwd, "trusted", client, "", 0),
+        "trace": TraceContext(os.urandom(16).hex(), os.urandom(8).hex()),
+        "created_at": now,
+    }
+    return Call(**{**usual, **fields})
+
+
+def joined(now, span_id="s", worker="w_1"):
+    request = {"method": "tools/call", "name": "bank__charge", "request_id": "1", "client": "tests"}
+    link = {"revision": "2025-11-25", "transport": "pipe"}
+    return events.RequestJoined(now, worker, "new", span_id, "trace", True, now, **request, **link, origin=True)
+
+
+def send_call(tx, *, payload=None, **fields):
     """Record a write that is running on worker `w_1`."""
-    call = Call(
-        id=ids.new_id("c"),
-        principal="ada",
-        envelope_path=path,
-        server="bank",
-        upstream="u_bank",
-        tool=tool,
-        effect_class=EffectClass.WRITE,
-        twin="twin",
-        arguments_digest="digest",
-        checkpoint={"rule": {}, "transport": "stdio"},
-        trace={"trace_id": ids.trace_id(), "span_id": ids.span_id()},
-        created_at=tx.now,
-        **{"owner": "w_1", "fence": 1, **fields},
-    )
-    sent = event(Kind.SENT, tx.now, span_id=ids.span_id(), bytes=10)
-    return tx.record(call, Event(Kind.ACCEPTED, tx.now, call.stored()), sent)
+    call = new_call(tx.now, **{"owner": "w_1", "fence": 1, **fields})
+    return tx.record(call, events.CallAccepted(tx.now, call), events.CallSent(tx.now, "span", 10), payload=payload)
 
 
-def answer_call(tx, call):
-    return tx.record(call, event(Kind.ANSWERED, tx.now, digest="answer", bytes=2**33))
+def hold_call(tx, hold, **fields):
+    """Record a call that is nobody's, and waits."""
+    call = new_call(tx.now, **fields)
+    return tx.record(call, events.CallAccepted(tx.now, call), hold)
+
+
+def answer_call(tx, call, payload=None):
+    return tx.record(call, events.CallAnswered(tx.now, "answer", 2**33), payload=payload)
 
 
 def printed(log):

@@ -1,18 +1,17 @@
 """What both stores promise."""
 
 import asyncio
-import random
 import threading
 import time
 
 import pytest
 
+from mcp_durable.core import events
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.events import event, fold
-from mcp_durable.core.states import Kind
+from mcp_durable.core.fold import fold
 from mcp_durable.journal import CallFilter, JournalError
-from tests.journal.kit import answer_call, count_up, facts, printed, put, quiet, run_on, send_call, soon
+from tests.journal.kit import answer_call, count_up, facts, printed, quiet, send_call, soon, worker_record
 from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.anyio
@@ -67,42 +66,6 @@ async def test_a_patient_write_keeps_its_place_and_needs_no_other_to_follow(stor
     assert await facts(await journals.open()) == {"count": 4}
 
 
-async def test_owed_work_is_done_before_any_later_write(journal):
-    broken = True
-
-    def owed(tx):
-        if broken:
-            tx.sql.rows("SELECT * FROM a_table_that_is_not_there")
-        tx.set_fact("test/owed", True)
-
-    with pytest.raises(JournalError):
-        await journal.write(owed, owed=True)
-    with pytest.raises(JournalError):
-        await journal.write(put("decision"))
-    assert journal.owes
-    assert journal.fault
-    broken = False
-    assert await journal.write(lambda tx: tx.facts_under("test")) == {"owed": True}
-    assert (journal.owes, journal.fault) == (False, None)
-
-
-async def test_owed_work_that_can_never_be_done_does_not_block_the_journal(journal):
-    full = True
-
-    def owed(tx):
-        if full:
-            tx.sql.rows("SELECT * FROM a_table_that_is_not_there")
-        raise KeyError("a bug")
-
-    with pytest.raises(JournalError):
-        await journal.write(owed, owed=True)
-    full = False
-    with pytest.raises(JournalError):
-        await journal.write(count_up)
-    assert await journal.write(count_up) == 1
-    assert not journal.owes
-
-
 async def test_a_read_sees_one_snapshot_and_holds_up_no_write(journal):
     looked, written = threading.Event(), threading.Event()
 
@@ -118,6 +81,41 @@ async def test_a_read_sees_one_snapshot_and_holds_up_no_write(journal):
     await journal.write(count_up)
     written.set()
     assert await reading == (1, 1)
+
+
+async def test_a_long_read_holds_up_no_other(journal):
+    others_done = threading.Event()
+    slow = [asyncio.create_task(journal.read(lambda tx: others_done.wait(TIMEOUT))) for _ in range(3)]
+    await asyncio.sleep(0)
+    assert await facts(journal) == {}
+    others_done.set()
+    assert await asyncio.gather(*slow) == [True] * 3
+
+
+async def test_closing_ends_every_thread(store, journals):
+    before = set(threading.enumerate())
+    journal = await journals.open()
+    await asyncio.gather(journal.changed(0.1), *(facts(journal) for _ in range(20)))
+    await asyncio.gather(*(journal.write(count_up, sync=True) for _ in range(20)))
+    await journals.close()
+    assert [each.name for each in set(threading.enumerate()) - before if not each.name.startswith("asyncio")] == []
+
+
+async def test_it_knows_its_size_and_finds_no_damage(store, journal):
+    assert await journal.size() > 10_000
+    assert await journal.damage() == {"sqlite": [], "postgres": None}[store]
+
+
+async def test_every_listener_hears_of_each_commit(journal):
+    heard = []
+    journal.subscribe(lambda commit: 1 / 0)
+    journal.subscribe(heard.append)
+    call = await journal.write(send_call, sync=True)
+    with pytest.raises(Refusal):
+        await journal.write(refuse)
+    await journal.write(count_up)
+    assert [(list(commit.calls), commit.synced) for commit in heard] == [([call], True), ([], False)]
+    assert all(0 < commit.seconds < TIMEOUT for commit in heard)
 
 
 async def test_a_read_cannot_write(journal):
@@ -142,11 +140,11 @@ async def test_others_commits_are_noticed_and_ones_own_are_not(journal, journals
 
 async def test_many_processes_create_a_journal_and_write_to_it_at_once(store, journals):
     body = """
-        from mcp_durable.core.events import event
+        from mcp_durable.core.events import EnvelopePaused
 
         def count(tx):
             tx.set_fact("count", number := (tx.fact("count") or 0) + 1)
-            tx.append("counter", event("counted", tx.now, number=number))
+            tx.append("counter", EnvelopePaused(tx.now, epoch=number))
 
         for turn in range(20):
             await asyncio.gather(*(journal.write(count, sync=turn % 2 == 0) for _ in range(3)))
@@ -156,9 +154,9 @@ async def test_many_processes_create_a_journal_and_write_to_it_at_once(store, jo
     assert [process.wait(90) for process, _ in children] == [0] * 5, [log.read_text() for _, log in children]
     journal = await journals.open()
     assert {printed(log) for _, log in children} == {journal.key.hex()}
-    events = [logged.event for logged in await journal.read(lambda tx: tx.events_after(0, 1000))]
-    assert [each.data["number"] for each in events] == list(range(1, 301))
-    assert [each.at for each in events] == sorted(each.at for each in events)
+    counted = [logged.event for logged in await journal.read(lambda tx: tx.events_after(0, 1000))]
+    assert [each.epoch for each in counted] == list(range(1, 301))
+    assert [each.at for each in counted] == sorted(each.at for each in counted)
 
 
 async def test_a_process_killed_in_a_transaction_leaves_nothing_and_blocks_nobody(journal, journals):
@@ -180,8 +178,11 @@ async def test_a_worker_lives_until_it_is_killed(journal, journals):
         return [worker.alive for worker in await journal.read(lambda tx: tx.workers.all())]
 
     process, log = journals.spawn("""
+        from mcp_durable.core.workers import WorkerRecord
+
         journal.enter("w_1")
-        await journal.write(lambda tx: tx.workers.announce("w_1", {}))
+        record = WorkerRecord(1, "host", "1.0", "stdio", 0.5, False, [], [])
+        await journal.write(lambda tx: tx.workers.announce("w_1", record))
         print("in", flush=True)
         await asyncio.sleep(600)
     """)
@@ -197,43 +198,23 @@ async def test_a_worker_lives_until_it_is_killed(journal, journals):
 
 async def test_pings_are_answered_by_announcing(journal):
     def converse(tx):
-        tx.workers.announce("w_1", {"pid": 1})
+        tx.workers.announce("w_1", worker_record(1))
         asked = tx.workers.ping("w_1"), tx.workers.ping("w_1"), tx.workers.ping("w_gone")
-        tx.workers.announce("w_1", {"pid": 2})
+        tx.workers.announce("w_1", worker_record(2))
         tx.workers.ask_to_stop(["w_1"])
         return asked, tx.workers.all()
 
     asked, [worker] = await journal.write(converse)
-    assert (asked, worker.pongs, worker.stop, worker.record) == ((1, 2, 0), 2, True, {"pid": 2})
+    assert (asked, worker.pongs, worker.stop, worker.record) == ((1, 2, 0), 2, True, worker_record(2))
 
 
 async def test_a_record_is_the_fold_of_its_events(journal):
     call = await journal.write(lambda tx: send_call(tx, tool="naïve \0 \ud800 ?", cost=0.1))
-    call = await journal.write(lambda tx: tx.record(call, event(Kind.LOST, tx.now, reason="cut", stopped=False)))
+    call = await journal.write(lambda tx: tx.record(call, events.CallLost(tx.now, "cut", stopped=False)))
     call = await journal.write(lambda tx: answer_call(tx, call))
-    stored, events = await journal.read(lambda tx: (tx.calls.get(call.id), tx.events_of(call.id)))
-    assert stored == call == fold(logged.event for logged in events)
+    stored, history = await journal.read(lambda tx: (tx.calls.get(call.id), tx.events_of(call.id)))
+    assert stored == call == fold(logged.event for logged in history)
     assert abs(call.created_at - time.time()) < TIMEOUT
-
-
-async def test_payloads_come_back_byte_for_byte(journal):
-    large = random.Random(1).randbytes(5_000_000)
-    bodies = {"request": large, "answer": b"", "input": large[: 2**20]}
-
-    def keep(tx):
-        call = send_call(tx)
-        for slot, body in bodies.items():
-            tx.calls.put_payload(call.id, slot, large[::-1])
-            tx.calls.put_payload(call.id, slot, body)
-        return call
-
-    def look(tx):
-        return {slot: (tx.calls.payload(call.id, slot), tx.calls.payload_size(call.id, slot)) for slot in bodies}
-
-    call = await journal.write(keep)
-    assert await journal.read(look) == {slot: (body, len(body)) for slot, body in bodies.items()}
-    await journal.write(lambda tx: tx.calls.drop_payloads(call.id))
-    assert await journal.read(look) == dict.fromkeys(bodies, (None, None))
 
 
 async def test_two_calls_cannot_hold_one_key_and_a_running_call_needs_an_owner(journal):
@@ -267,55 +248,6 @@ async def test_ranges_of_paths_and_names_go_by_bytes(journal):
     await journal.write(fill)
     assert [each.path for each in await journal.read(lambda tx: tx.envelopes.subtree("/e_a/"))] == paths[:3]
     assert await facts(journal) == {"z": 1, "-": 1}
-
-
-async def test_queries_on_calls(journal):
-    def fill(tx):
-        running = send_call(tx, tool="Pay_100%", path="/e_root/e_child/", key="k")
-        done = answer_call(tx, send_call(tx, tool="pay-1000"))
-        lost = tx.record(send_call(tx), event(Kind.LOST, tx.now, reason="cut", stopped=True, due_at=tx.now + 5))
-        tx.calls.note_write(done)
-        return running, done, lost, tx.now
-
-    running, done, lost, now = await journal.write(fill)
-
-    def check(tx):
-        calls = tx.calls
-        assert calls.find(CallFilter()) == [lost, done, running]
-        assert calls.find(CallFilter(before=lost.id), limit=1) == [done]
-        assert (
-            calls.find(CallFilter(search="pay_100%")) == calls.find(CallFilter(within="/e_root/e_child/")) == [running]
-        )
-        assert calls.find(CallFilter(search="'?\0")) == calls.find(CallFilter(pause_reason="job")) == []
-        assert calls.count(CallFilter(states=["running", "unknown"], effects=["unknown"])) == 2
-        assert (calls.keyed("k"), calls.get("no\0such"), calls.anyone_in_line()) == (running, None, False)
-        assert {each.id for each in calls.twins("twin", now)} == {running.id, done.id, lost.id}
-        assert calls.tied_to("w_1") == [running, lost]
-        assert calls.newer_than({done.id: 1, lost.id: lost.version} | {f"c_{n}": 0 for n in range(600)}) == [done]
-        assert calls.due("w_1", ["u_bank"], now + 5, 10) == [lost]
-        assert calls.due("w_1", ["u_bank"], now + 4.999, 10) == calls.due("w_1", [], now + 5, 10) == []
-        assert [each.id for each in calls.open_within("/e_root/")] == [running.id]
-        assert calls.with_old_payloads(reads=False, closed_before=now, limit=5) == [done]
-        assert calls.closed_before("c_z", now, now, now, 5) == [done.id]
-        assert calls.last_write("u_bank") == calls.last_write("u_bank", "ada") == (done.id, now)
-        assert calls.prunable_bytes() == 2**33 + 11
-        return tx.sql.rows("SELECT sum(version), avg(version), count(*), '?' FROM calls WHERE version = ?", (3,))
-
-    assert repr(await journal.read(check)) == "[(6, 3.0, 2, '?')]"
-
-
-async def test_a_calls_events_and_payloads_go_with_it_and_leave_the_others(proxy, journal):
-    def fill(tx):
-        calls = [send_call(tx) for _ in range(3)]
-        for call in calls:
-            tx.calls.put_payload(answer_call(tx, call).id, "answer", call.id.encode())
-        return [call.id for call in calls]
-
-    first, *others = await journal.write(fill)
-    await journal.write(lambda tx: [tx.forget(call_id) for call_id in others])
-    assert {each.subject for each in await journal.read(lambda tx: tx.events_after(0, 100))} == {first}
-    assert len(await journal.read(lambda tx: tx.events_of(first))) == 3
-    assert run_on(proxy, "SELECT body FROM payloads") == [(first.encode(),)]
 
 
 async def test_a_commit_is_reported_to_the_rest_of_its_batch_when_one_listener_fails(journal):

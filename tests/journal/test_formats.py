@@ -1,12 +1,14 @@
 """The two schemas, and what is done with a journal that is not one of ours."""
 
 import re
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
-from mcp_durable.journal import JournalError, migrations
+from mcp_durable.journal import JournalError, schema
 from mcp_durable.journal.postgres.schema import OWN_TABLES
-from tests.journal.kit import Journals, count_up, facts, on_sqlite, run_on
+from tests.journal.kit import count_up, on_sqlite, run_on
 from tests.support import tools
 from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
@@ -57,27 +59,14 @@ async def test_both_schemas_have_the_same_tables_columns_and_indexes(proxy, jour
     assert postgres_shape(database) == (columns, indexes)
 
 
-async def test_an_upgraded_journal_equals_a_fresh_one_and_keeps_its_rows(store, proxy, journals, request, monkeypatch):
-    def shape(world):
-        return postgres_shape(world.store) if world.store else sqlite_shape(world.home)
-
-    await (await journals.open()).write(count_up)
-    await journals.close()
-    before, scripts, version = shape(proxy), migrations.scripts, migrations.FORMAT_VERSION
-
-    def with_one_more(database, found):
-        with monkeypatch.context() as patch:
-            patch.setattr(migrations, "FORMAT_VERSION", version)
-            steps = scripts(database, found)
-        return steps + ["CREATE INDEX facts_by_value ON facts (value);"] * (found <= version)
-
-    monkeypatch.setattr(migrations, "scripts", with_one_more)
-    monkeypatch.setattr(migrations, "FORMAT_VERSION", version + 1)
-    assert await facts(await journals.open()) == {"count": 1}
-    fresh = type(proxy)(proxy.root)
-    fresh.store = proxy.store and request.getfixturevalue("postgres").new_database()
-    await (await Journals(fresh).open()).close()
-    assert before != shape(proxy) == shape(fresh)
+def test_the_schema_says_what_each_column_index_and_constraint_is_for():
+    for path in Path(schema.__file__).with_name("sql").glob("*.sql"):
+        lines = path.read_text().splitlines()
+        for above, line in pairwise(lines):
+            if re.match(r"CREATE|    CONSTRAINT|    PRIMARY KEY", line):
+                assert above.strip().startswith("--"), line
+            elif re.match(r"    [a-z_]+ +[A-Z]", line):
+                assert " -- " in line, line
 
 
 async def test_a_newer_journal_is_refused_untouched(store, proxy, journals):
@@ -100,10 +89,10 @@ async def test_a_worker_stops_writing_when_a_newer_one_upgrades_the_journal(prox
 
 
 async def test_someone_elses_tables_are_left_alone(journals, database):
-    query(database, "CREATE TABLE events (title text)")
+    query(database, "CREATE TABLE history (title text)")
     with pytest.raises(JournalError, match="not a journal's"):
         await journals.open(database)
-    assert query(database, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("events",)]
+    assert query(database, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("history",)]
 
 
 async def test_a_synced_write_reaches_the_disk_on_sqlite_and_no_other_waits_for_it(proxy, journals):

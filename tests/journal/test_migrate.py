@@ -3,8 +3,8 @@
 import pytest
 
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal import CallFilter
-from tests.journal.kit import answer_call, on_sqlite, put, send_call
+from mcp_durable.journal import CallFilter, Payload
+from tests.journal.kit import answer_call, on_sqlite, put, send_call, worker_record
 from tests.support.postgres import query
 
 pytestmark = pytest.mark.anyio
@@ -14,20 +14,20 @@ TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
 
 def fill(tx):
     tx.envelopes.insert(Envelope("e_root", "/e_root/", "ada", "ada", "ada", tx.now, expires_at=1 / 3))
-    tx.workers.announce("w_1", {"pid": 1})
+    tx.workers.announce("w_1", worker_record())
     tx.set_fact("test/naïve\t\\N", "\n\\.\n\0\ud800")
     for number in range(300):
-        call = send_call(tx, key=f"k{number}")
-        tx.calls.put_payload(call.id, "request", bytes(range(number % 257)))
-        tx.calls.note_write(answer_call(tx, call) if number % 2 else call)
+        call = send_call(tx, key=f"k{number}", payload=Payload("request", bytes(range(number % 257))))
+        if number % 2:
+            answer_call(tx, call, Payload("answer", b"x" * 300 * number))
     tx.forget(call.id)  # so the highest event number is in no row
 
 
 def everything(tx):
     calls = tx.calls.find(CallFilter())
-    payloads = [tx.calls.payload(call.id, "request") for call in calls]
+    payloads = [tx.calls.payload(call.id, slot) for call in calls for slot in ("request", "answer")]
     workers = [worker.record for worker in tx.workers.all()]
-    rest = tx.envelopes.subtree(), tx.facts_under("test"), tx.calls.last_write("u_bank"), tx.key
+    rest = tx.envelopes.subtree(), tx.facts_under("test"), tx.calls.last_write("bank"), tx.key
     return calls, payloads, tx.events_after(0, 10_000), workers, rest
 
 
@@ -45,7 +45,7 @@ async def test_the_whole_journal_moves_and_the_source_is_untouched(proxy, journa
     before = (proxy.home / "journal.db").read_bytes()
     proxy.configure(store=database)
     moved = proxy.cli("migrate")
-    assert (moved["rows"]["calls"], moved["rows"]["events"]) == (299, 747)
+    assert (moved["rows"]["calls"], moved["rows"]["history"]) == (299, 448)
     assert (proxy.home / "journal.db").read_bytes() == before
     journal = await journals.open(database)
     assert await journal.read(everything) == original
@@ -88,8 +88,8 @@ async def test_a_copy_that_differs_is_not_kept(proxy, journals, database, origin
     query(
         database,
         """
-        CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.at = 0; RETURN NEW; END';
-        CREATE TRIGGER spoil BEFORE INSERT ON events FOR EACH ROW WHEN (NEW.seq = 500) EXECUTE FUNCTION spoil()
+        CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.first_number = 9; RETURN NEW; END';
+        CREATE TRIGGER spoil BEFORE INSERT ON history FOR EACH ROW WHEN (NEW.last_seq = 2) EXECUTE FUNCTION spoil()
         """,
     )
     assert proxy.cli("migrate", "--to", database, status=2)["error"]["code"] == "copy_differs"

@@ -12,7 +12,7 @@ import pytest
 from mcp_durable.core.errors import DurableError
 from mcp_durable.journal import JournalError
 from mcp_durable.journal.postgres import leases as postgres_leases
-from tests.journal.kit import CUT_ALL, TAKE_LOCK, count_up, facts, put, quiet, soon
+from tests.journal.kit import CUT_ALL, TAKE_LOCK, count_up, facts, put, quiet, soon, worker_record
 from tests.journal.relay import Relay
 from tests.support.postgres import query
 from tests.support.proxy import free_port
@@ -187,7 +187,8 @@ async def test_after_an_outage_the_others_get_a_lease_in_which_to_return(
 
     journal = await journals.open(database)
     journal.enter("w_self")
-    query(database, "INSERT INTO workers (id, lease_until, record) VALUES ('w_other', 0, '{}')")
+    await journal.write(lambda tx: tx.workers.announce("w_other", worker_record()))
+    query(database, "UPDATE workers SET lease_until = 0")
     await soon(dead)
     if outage == "restart":
         await journals.close()

@@ -58,6 +58,7 @@ GUARDS = [
 
 ABSTRACTED = {
     (Phase.QUEUED, Kind.RESUMED),
+    (Phase.QUEUED, Kind.LOST),
     (Phase.PARKED, Kind.HELD),
     (Phase.PARKED, Kind.RESUMED),
     (Phase.PARKED, Kind.REPLIED),

@@ -3,7 +3,7 @@ import re
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from mcp_durable.catalog.names import assign_names
+from mcp_durable.tools.names import assign_names
 
 parts = st.text("a_.1é\n", max_size=3) | st.text("ab", min_size=20, max_size=21)
 

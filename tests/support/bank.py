@@ -98,7 +98,7 @@ class Bank(LedgerTasks, Server):
 
     def on_tools_call(self, request):
         name, controls = request.params.get("name"), request.arguments
-        if name in self._extra:
+        if name in self._extra and name not in TOOLS:
             return echo(self, request)
         if name == "task_charge" and self.has_tasks:
             if self.wants_task(request):

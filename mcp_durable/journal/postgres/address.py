@@ -7,9 +7,15 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.journal.store import LOCK_WAIT, JournalError
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
 
 APPLICATION = "mcp-durable"
+
+# Only the first schema of the search path counts, so that a journal further along is never mistaken for ours.
+PIN_SCHEMA = """
+    SELECT oid::int, current_setting('server_encoding'), set_config('search_path', quote_ident(nspname), false)
+    FROM pg_namespace WHERE nspname = current_schema()
+"""
 
 # The URL may override these. The kernel gives up on a silent peer after ten seconds.
 _DEFAULTS = {
@@ -55,8 +61,21 @@ class Address:
         port = f":{given['port']}" if "port" in given else ""
         self.description = f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
+    def parameters(self, application: str = APPLICATION) -> dict[str, Any]:
+        return {**self._parameters, "application_name": application, "autocommit": True}
+
     def connect(self, application: str = APPLICATION) -> psycopg.Connection[Any]:
-        return psycopg.connect(**{**self._parameters, "application_name": application}, autocommit=True)
+        return psycopg.connect(**self.parameters(application))
+
+    def pinned(self, rows: list[Row]) -> int:
+        """The schema's number, from the answer to `PIN_SCHEMA`."""
+        if not rows:
+            problem = "has no schema: its search_path names none that exists and is open to this role. Create it"
+        elif rows[0][1] not in ("UTF8", "SQL_ASCII"):
+            problem = f"is in a {rows[0][1]} database, which cannot hold all text. Use one with ENCODING 'UTF8'"
+        else:
+            return int(rows[0][0])
+        raise JournalError(f"The journal {self.description} {problem}.")
 
     def explained(self, error: psycopg.Error) -> JournalError:
         state = error.sqlstate or ""

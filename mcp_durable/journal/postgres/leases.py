@@ -4,7 +4,7 @@ A lease that lapsed while nobody could renew it proves nothing. So after an outa
 in which to come back.
 """
 
-from mcp_durable.journal import migrations
+from mcp_durable.journal import schema
 from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.store import LEASE
 
@@ -26,7 +26,7 @@ class Leases:
     def read_clock(self, link: Link) -> float:
         """Also refuses a journal that a newer replica has upgraded since it was opened."""
         [(now, started_at, version)] = link.ask(_CLOCK)
-        migrations.refuse_newer(version or 0, self._description)
+        schema.refuse_newer(version or 0, self._description)
         silent = self.renews and self.committed_at is not None and now - self.committed_at > LEASE / 2
         self._back_at = max(self._back_at, now if self.cut_off or silent else started_at)
         self.cut_off = False

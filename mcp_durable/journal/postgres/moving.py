@@ -1,8 +1,6 @@
 """Copying a SQLite journal to PostgreSQL: all of it in one transaction, or none. The source is only read."""
 
-import fcntl
 import hashlib
-import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -17,8 +15,8 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.journal.postgres import schema as postgres_schema
 from mcp_durable.journal.postgres.address import APPLICATION, Address
 from mcp_durable.journal.sqlite import file as sqlite_file
-from mcp_durable.journal.sqlite.store import FILE_NAME
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
+from mcp_durable.journal.store import LOCK_WAIT, JournalError
+from mcp_durable.platform import locks
 
 Target = psycopg.Connection[Any]
 _REPORT_EVERY = 500
@@ -58,28 +56,16 @@ class _Tally:
         self.digest += int.from_bytes(hasher.digest())
 
 
-def _is_held(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
-
-
 @contextmanager
 def _source(home: Path) -> Iterator[sqlite3.Connection]:
     """The journal with no worker on it, and with its write lock held so that nothing changes it meanwhile."""
-    path = home / FILE_NAME
+    path = home / sqlite_file.FILE_NAME
     if not path.exists():
         raise Refusal(f"There is no journal at {path}. Name its home with --home.", code="no_journal")
     with ExitStack() as stack:
-        lock = os.open(home / "journal.lock", os.O_CREAT | os.O_RDONLY, 0o600)
-        stack.callback(os.close, lock)
-        stack.enter_context(sqlite_file.write_lock(lock))
-        if live := sum(map(_is_held, (home / "workers").glob("*"))):
+        lock = stack.enter_context(closing(locks.OpenLock(home / sqlite_file.LOCK_NAME)))
+        stack.enter_context(lock.held(LOCK_WAIT))
+        if live := sum(map(locks.is_held, (home / "workers").glob("*"))):
             raise Refusal(
                 f"The journal {path} has {live} live worker(s), so nothing was copied. "
                 "End them with `mcp-durable stop`, and close the clients that would start more.",
@@ -146,20 +132,9 @@ def _copy(source: sqlite3.Connection, target: Target, table: _Table, step: Calla
         )
 
 
-def _continue_numbering(target: Target) -> None:
-    numbered: list[Row] = target.execute(
-        "SELECT table_name, column_name FROM information_schema.columns "
-        "WHERE table_schema = current_schema() AND is_identity = 'YES'"
-    ).fetchall()
-    for name, column in numbered:
-        table = _Table(name, [column], 0)
-        [(highest,)] = target.execute(table.statement("SELECT coalesce(max({columns}), 0) FROM {table}")).fetchall()
-        target.execute(table.statement(f"ALTER TABLE {{table}} ALTER {{columns}} RESTART WITH {highest + 1:d}"))
-
-
 def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
     """`report(done, total)` counts each row twice: once copied, once read back."""
-    address, path, done = Address(url), home / FILE_NAME, 0
+    address, path, done = Address(url), home / sqlite_file.FILE_NAME, 0
 
     def step() -> None:
         nonlocal done
@@ -177,7 +152,7 @@ def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
             for table in tables:
                 _copy(source, target, table, step)
                 target.execute(table.statement("ANALYZE {table}"))
-            _continue_numbering(target)
+            postgres_schema.continue_numbering(target)
     except psycopg.Error as error:
         raise address.explained(error) from None
     except (sqlite3.Error, OSError) as error:

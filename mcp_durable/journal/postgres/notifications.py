@@ -17,17 +17,21 @@ _CHECK_AFTER = 5.0
 _SPACING = 0.01  # busy neighbours commit far more often than it is worth looking
 
 
-class Listener:
+class CommitListener:
     def __init__(self, address: Address, own_id: str, tell: Callable[[], object]) -> None:
         self._address = address
         self._own_id = own_id
         self._tell = tell
         self._stopped = threading.Event()
-        threading.Thread(target=self._run, name="journal-listen", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="journal-listen", daemon=True)
+        self._thread.start()
 
     def _run(self) -> None:
         while not self._stopped.is_set():
-            with suppress(psycopg.Error, JournalError), closing(Link(self._address, {})) as link:
+            with (
+                suppress(psycopg.Error, JournalError),
+                closing(Link(self._address.connect(), self._address, {})) as link,
+            ):
                 self._listen(link)
             if not self._stopped.wait(_LOOK_UP):
                 self._tell()  # until it can listen again, it polls
@@ -46,5 +50,6 @@ class Listener:
                 link.ask("SELECT 1")
                 heard_at = time.monotonic()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._stopped.set()
+        self._thread.join()

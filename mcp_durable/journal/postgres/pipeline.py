@@ -16,8 +16,7 @@ from psycopg import errors, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
-from mcp_durable.journal.postgres.address import Address
-from mcp_durable.journal.postgres.schema import PIN_SCHEMA, pinned
+from mcp_durable.journal.postgres.address import PIN_SCHEMA, Address
 from mcp_durable.journal.store import LOCK_WAIT, Row
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")
@@ -34,7 +33,9 @@ _SETTINGS = {
 }
 
 
-def _numbered(query: str) -> bytes:
+def _translated(query: str) -> bytes:
+    """From SQLite's spelling."""
+    query = query.replace("instr(", "strpos(")
     numbers = iter(range(1, len(query) + 1))
     return _PLACEHOLDER.sub(lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], query).encode()
 
@@ -58,8 +59,10 @@ def _plain(value: Any) -> Any:
 
 
 class Link:
-    def __init__(self, address: Address, settings: Mapping[str, str]) -> None:
-        self._connection = address.connect()
+    def __init__(self, connection: psycopg.Connection[Any], address: Address, settings: Mapping[str, str]) -> None:
+        self.rows_changed = 0
+        """By the statement of the latest `ask`."""
+        self._connection = connection
         self._wire = self._connection.pgconn
         self._loader = Transformer(self._connection)
         self._prepared: dict[str, bytes] = {}
@@ -69,7 +72,7 @@ class Link:
             self._wire.enter_pipeline_mode()
             for setting in {**_SETTINGS, **settings}.items():
                 self.queue("SELECT set_config(?, ?, false)", setting)
-            self.schema = pinned(self.ask(PIN_SCHEMA), address)
+            self.schema = address.pinned(self.ask(PIN_SCHEMA))
             """The schema's number, which names the journal's lock and its channel."""
         except BaseException:
             self.close()
@@ -95,6 +98,7 @@ class Link:
             last = result
         if failure:
             raise failure
+        self.rows_changed = (last and last.command_tuples) or 0
         return self._rows(last) if last and last.ntuples else []
 
     def _send(self) -> deque[str | None]:
@@ -106,10 +110,10 @@ class Link:
             if name is None and len(values) <= _MOST_VALUES_PREPARED and len(self._prepared) < _MOST_PREPARED:
                 self._names += 1
                 name = self._prepared[query] = b"q%d" % self._names
-                self._wire.send_prepare(name, _numbered(query))
+                self._wire.send_prepare(name, _translated(query))
                 preparing.append(query)
             if name is None:
-                self._wire.send_query_params(_numbered(query), values, None, formats, pq.Format.BINARY)
+                self._wire.send_query_params(_translated(query), values, None, formats, pq.Format.BINARY)
             else:
                 self._wire.send_query_prepared(name, values, formats, pq.Format.BINARY)
             preparing.append(None)

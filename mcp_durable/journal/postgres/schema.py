@@ -1,21 +1,17 @@
 """Creating a PostgreSQL journal, or bringing it up to date. A journal is one schema."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import psycopg
 
-from mcp_durable.journal import migrations
-from mcp_durable.journal.postgres.address import Address
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
+from mcp_durable.journal import schema
+from mcp_durable.journal.postgres.address import APPLICATION, PIN_SCHEMA, Address
+from mcp_durable.journal.store import LOCK_WAIT, Row
 
 LOCK_CLASS = 0x4D435044
 """With the schema's number, the key of the advisory lock that every write holds."""
-
-# Only the first schema of the search path counts, so that a journal further along is never mistaken for ours.
-PIN_SCHEMA = """
-    SELECT oid::int, current_setting('server_encoding'), set_config('search_path', quote_ident(nspname), false)
-    FROM pg_namespace WHERE nspname = current_schema()
-"""
+_UPGRADE_LOCK_CLASS = LOCK_CLASS + 1
 
 # Every commit is synced, asked for or not. A worker outlives a crash of the database, and would wait for ever on a
 # call that the crash took back. A stronger setting of the server's, such as `remote_apply`, stays.
@@ -32,15 +28,25 @@ _OWN_TABLES = """
 """
 
 
-def pinned(rows: list[Row], address: Address) -> int:
-    """The schema's number, from the answer to `PIN_SCHEMA`."""
-    if not rows:
-        problem = "has no schema: its search_path names none that exists and is open to this role. Create it"
-    elif rows[0][1] not in ("UTF8", "SQL_ASCII"):
-        problem = f"is in a {rows[0][1]} database, which cannot hold all text. Use one with ENCODING 'UTF8'"
-    else:
-        return int(rows[0][0])
-    raise JournalError(f"The journal {address.description} {problem}.")
+class _PlainSql:
+    """A transaction on an ordinary connection, where a statement may take as long as it needs."""
+
+    now = 0.0
+
+    def __init__(self, database: psycopg.Connection[Any]) -> None:
+        self._cursor = database.cursor(binary=True)
+
+    def run(self, query: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Row]:
+        return self._cursor.execute((query.replace("?", "%s") if values else query).encode(), values or None)
+
+    def run_many(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
+        self._cursor.executemany(query.replace("?", "%s").encode(), rows)
+
+    def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
+        return self.run(query, values).fetchall()
+
+    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
+        return self.run(query, values).rowcount
 
 
 def _version(database: psycopg.Connection[Any], address: Address) -> int | None:
@@ -48,31 +54,54 @@ def _version(database: psycopg.Connection[Any], address: Address) -> int | None:
     if not database.execute(exists).fetchall():
         return None
     [(found,)] = database.execute("SELECT coalesce(max(version), 0) FROM journal_format").fetchall()
-    migrations.refuse_newer(found, address.description)
+    schema.refuse_newer(found, address.description)
     return int(found)
 
 
 def lock_and_upgrade(database: psycopg.Connection[Any], address: Address) -> None:
-    """As the first step of a transaction. Replicas that start together take turns, and the later ones do nothing."""
-    database.execute(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_WAIT}s'")
+    """As the first step of a transaction. Replicas that start together take turns, and the later ones do nothing.
+
+    An upgrade takes as long as the journal is large. So they wait for each other with no limit, on a lock of their own,
+    and only then for the write lock, which a frozen worker may hold.
+    """
+    database.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    database.execute("SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0")
+    database.execute("SET LOCAL idle_in_transaction_session_timeout = '1min'")
     database.execute(ALWAYS_SYNC)
-    schema = pinned(database.execute(PIN_SCHEMA).fetchall(), address)
-    database.execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (LOCK_CLASS, schema))
+    number = address.pinned(database.execute(PIN_SCHEMA).fetchall())
+    database.execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (_UPGRADE_LOCK_CLASS, number))
+    database.execute(f"SET LOCAL lock_timeout = '{LOCK_WAIT}s'")
+    database.execute("SELECT pg_advisory_xact_lock(%s::int, %s::int)", (LOCK_CLASS, number))
     found = _version(database, address)
     if found is None:
         database.execute(_OWN_TABLES)
-    if found != migrations.FORMAT_VERSION:
-        for script in migrations.scripts("postgres", found or 0):
-            database.execute(script.encode())
-        database.execute("UPDATE journal_format SET version = %s", (migrations.FORMAT_VERSION,))
+    if found != schema.FORMAT_VERSION:
+        from mcp_durable.journal.upgrade import upgrade
+
+        database.execute("SET LOCAL enable_seqscan = off")  # plans are made while the new tables are empty
+        database.execute("SET LOCAL jit = off")
+        upgrade(_PlainSql(database), "postgres", found or 0)
+        _number_calls(database)
+        database.execute("UPDATE journal_format SET version = %s", (schema.FORMAT_VERSION,))
+
+
+def _number_calls(database: psycopg.Connection[Any]) -> None:
+    """SQLite numbers the rows of an integer key by itself."""
+    database.execute("ALTER TABLE calls ALTER seq ADD GENERATED BY DEFAULT AS IDENTITY")
+    continue_numbering(database)
+
+
+def continue_numbering(database: psycopg.Connection[Any]) -> None:
+    """After calls were copied with their numbers."""
+    database.execute("SELECT setval(pg_get_serial_sequence('calls', 'seq'), max(seq)) FROM calls")
 
 
 def prepare(address: Address) -> None:
     """Takes no lock when the journal is up to date, so that one which is busy or read-only can still be read."""
-    with address.connect() as database:
+    # Under a name of its own, or a replica waiting for the lock would take it for a frozen one.
+    with address.connect(f"{APPLICATION} upgrade") as database:
         database.execute(f"SET statement_timeout = '{LOCK_WAIT}s'")
-        pinned(database.execute(PIN_SCHEMA).fetchall(), address)
-        if _version(database, address) != migrations.FORMAT_VERSION:
-            database.execute("SET statement_timeout = '10min'")
+        address.pinned(database.execute(PIN_SCHEMA).fetchall())
+        if _version(database, address) != schema.FORMAT_VERSION:
             with database.transaction():
                 lock_and_upgrade(database, address)

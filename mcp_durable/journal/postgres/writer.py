@@ -9,12 +9,12 @@ import psycopg
 from psycopg.errors import LockNotAvailable
 
 from mcp_durable.journal.batch import run_each
-from mcp_durable.journal.memo import Memo
 from mcp_durable.journal.postgres.address import APPLICATION, Address, is_outage
 from mcp_durable.journal.postgres.leases import Leases
 from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.postgres.schema import ALWAYS_SYNC, LOCK_CLASS
-from mcp_durable.journal.store import LOCK_WAIT, Row, Write
+from mcp_durable.journal.queue import Write
+from mcp_durable.journal.store import LOCK_WAIT, Row
 
 STALL = LOCK_WAIT / 2
 """A process that holds the lock and is silent this long is cut off, in time for those that wait behind it."""
@@ -36,7 +36,7 @@ _MARK = """
     ON CONFLICT (id) DO UPDATE SET number = excluded.number, at = excluded.at
 """
 _FORGET = "DELETE FROM journal_writers WHERE at < now() - interval '30 days'"
-_CHANGES_NOTHING = ("SELECT", "SAVEPOINT", "RELEASE", "ROLLBACK")
+_CHANGES_NOTHING = ("SELECT", "WITH", "SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
 def channel(link: Link) -> str:
@@ -57,7 +57,6 @@ class _Transaction:
 
     def __init__(self, link: Link, now: float, *, careful: bool) -> None:
         self.now = now
-        self.memo = Memo()
         self.wrote = False
         self.failure: psycopg.Error | None = None
         self._link = link
@@ -67,12 +66,12 @@ class _Transaction:
         if self._careful:
             self.rows(query, values)
         else:
-            self.wrote = self.wrote or not query.startswith(_CHANGES_NOTHING)
+            self.wrote = self.wrote or not query.lstrip().startswith(_CHANGES_NOTHING)
             self._link.queue(query, values)
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
         if self.failure is None:
-            self.wrote = self.wrote or not query.startswith(_CHANGES_NOTHING)
+            self.wrote = self.wrote or not query.lstrip().startswith(_CHANGES_NOTHING)
             try:
                 return self._link.ask(query, values)
             except psycopg.Error as error:
@@ -80,6 +79,10 @@ class _Transaction:
                     raise
                 self.failure = error
         raise _Abandoned
+
+    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
+        self.rows(query, values)
+        return self._link.rows_changed
 
 
 class Writer:
@@ -93,7 +96,7 @@ class Writer:
         self._number = 0
 
     def _connect(self) -> Link:
-        self._link = Link(self._address, _SETTINGS)
+        self._link = Link(self._address.connect(), self._address, _SETTINGS)
         self._link.ask(ALWAYS_SYNC)
         return self._link
 

@@ -1,17 +1,21 @@
 """Opening a SQLite journal, and saying what is wrong with one."""
 
 import errno
-import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from mcp_durable.journal import migrations
-from mcp_durable.journal.store import LOCK_WAIT, JournalError
+from mcp_durable.journal import schema
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
+from mcp_durable.platform import locks
+from mcp_durable.platform.files import open_private
 
+FILE_NAME = "journal.db"
+LOCK_NAME = "journal.lock"
 _APPLICATION_ID = 0x4D435044
 
 _LOCKED = (
@@ -39,6 +43,9 @@ _CAUSES = {
 }
 _OS_CAUSES = {errno.EAGAIN: _LOCKED, errno.ENOSPC: _FULL, errno.EDQUOT: _FULL}
 
+# Without one, the module searches for an adapter each time that it binds a null, at ten times the cost of a number.
+sqlite3.register_adapter(type(None), lambda null: null)
+
 
 def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> JournalError:
     if isinstance(error, JournalError):
@@ -64,28 +71,25 @@ def connect(path: Path, *, busy_timeout: float, mode: str = "rw") -> sqlite3.Con
     )
 
 
-@contextmanager
-def write_lock(descriptor: int, wait: float = LOCK_WAIT) -> Iterator[None]:
-    """Blocking, for opening and closing."""
-    give_up = time.monotonic() + wait
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            break
-        except BlockingIOError:
-            if time.monotonic() > give_up:
-                raise
-            time.sleep(0.002)
-    try:
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+class SqliteSql:
+    """Serves one transaction after another, on one cursor."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        cursor = database.cursor()
+        self.run, self.run_many = cursor.execute, cursor.executemany
+        self.now = time.time()
+
+    def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
+        return self.run(query, values).fetchall()
+
+    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
+        return self.run(query, values).rowcount
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:
     query = "SELECT * FROM pragma_user_version, pragma_application_id, (SELECT count(*) FROM sqlite_master)"
     version, application, tables = database.execute(query).fetchone()
-    migrations.refuse_newer(version, str(path))
+    schema.refuse_newer(version, str(path))
     if application != _APPLICATION_ID and (tables or version):
         raise JournalError(f"The journal {path} {_CORRUPT[1]}.", code=_CORRUPT[0])
     return int(version)
@@ -97,32 +101,46 @@ def is_current(path: Path) -> bool:
         return False
     with closing(connect(path, busy_timeout=LOCK_WAIT, mode="ro")) as database:
         try:
-            return _version(database, path) == migrations.FORMAT_VERSION
+            return _version(database, path) == schema.FORMAT_VERSION
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:  # its maker died; a writer can mend that
                 return False
             raise
 
 
-def prepare(path: Path, lock: int) -> None:
-    """Create the journal or bring it up to date."""
+def prepare(path: Path, write_lock: locks.OpenLock) -> None:
+    """Create the journal or bring it up to date.
+
+    An upgrade takes as long as the journal is large. So openers wait for each other with no limit, on a lock of their
+    own, and only then for the write lock, which a frozen worker may hold.
+    """
     if is_current(path):
         return
-    with write_lock(lock):
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with closing(connect(path, busy_timeout=LOCK_WAIT)) as database:
-            found = _version(database, path)
-            database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
-            database.execute("PRAGMA journal_mode = WAL")
-            database.execute("PRAGMA secure_delete = ON")  # a step may copy payloads
-            steps = "\n".join(migrations.scripts("sqlite", found))
-            database.executescript(
-                f"BEGIN IMMEDIATE; {steps} PRAGMA application_id = {_APPLICATION_ID};"
-                f"PRAGMA user_version = {migrations.FORMAT_VERSION}; COMMIT;"
-            )
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    with locks.locked(path.with_name("upgrade.lock")):
+        if not is_current(path):
+            with write_lock.held(LOCK_WAIT):
+                _upgrade(path)
+
+
+def _upgrade(path: Path) -> None:
+    from mcp_durable.journal.upgrade import upgrade
+
+    if not path.exists():
+        os.close(open_private(path, os.O_WRONLY))
+    with closing(connect(path, busy_timeout=LOCK_WAIT)) as database:
+        found = _version(database, path)
+        database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA fullfsync = ON")
+        database.execute("PRAGMA secure_delete = ON")  # the old tables hold payloads
+        database.execute("PRAGMA cache_size = -65536")
+        database.execute("BEGIN IMMEDIATE")
+        upgrade(SqliteSql(database), "sqlite", found)
+        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        database.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+        database.execute("COMMIT")
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

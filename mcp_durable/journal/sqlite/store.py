@@ -9,66 +9,52 @@ races another connection's checkpoint.
 """
 
 import asyncio
-import fcntl
-import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
-from mcp_durable.journal import migrations
-from mcp_durable.journal.batch import finish, run_each
-from mcp_durable.journal.memo import Memo
+from mcp_durable.journal import schema
+from mcp_durable.journal.batch import run_each
+from mcp_durable.journal.queue import Write, WriteQueue
 from mcp_durable.journal.sqlite import file as sqlite_file
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T, Write
+from mcp_durable.journal.sqlite.readers import SqliteReaders
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
+from mcp_durable.platform import locks
 
-FILE_NAME = "journal.db"
 _POLL = 0.05
 _MOST_IN_A_BATCH = 256
 _QUICK_SYNC = 0.002
 _FEW = 4
+_LONGEST_PAUSE = 0.005
 _IS_SYNCED = attrgetter("sync")
-
-
-class _Transaction:
-    """Serves one transaction after another, on one cursor."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self.run = database.cursor().execute
-        self.now = time.time()
-        self.memo = Memo()
-
-    def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
-        return self.run(query, values).fetchall()
 
 
 class SqliteStore:
     leases = False
 
-    def __init__(self, home: Path) -> None:
-        self._path = home / FILE_NAME
+    def __init__(self, home: Path, queue: WriteQueue) -> None:
+        self._queue = queue
+        self._path = home / sqlite_file.FILE_NAME
         self._workers = home / "workers"
         self.description = str(self._path)
         try:
             self._workers.mkdir(mode=0o700, exist_ok=True)
-            self._lock = os.open(home / "journal.lock", os.O_CREAT | os.O_RDONLY, 0o600)
+            self._lock = locks.OpenLock(home / sqlite_file.LOCK_NAME)
             sqlite_file.prepare(self._path, self._lock)
             self._writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
             self._writer.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0")
             self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
             self._writer.execute("PRAGMA wal_autocheckpoint = 2000")
-            self._reader = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT, mode="ro")
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         self._loop = asyncio.get_running_loop()
         self._syncing = ThreadPoolExecutor(1, "journal-sync")
-        self._reading = ThreadPoolExecutor(1, "journal-read")
-        self._sql = _Transaction(self._writer)
-        self._queue: list[Write] = []
+        self._readers = SqliteReaders(self._path)
+        self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
         self._committing = False
         self._sync_time = 0.0  # a running average
@@ -76,30 +62,28 @@ class SqliteStore:
         self._data_version = -1  # it moves with each commit of another connection
         self._others_wrote = False
         self._format_unchecked = False  # a newer release may have upgraded the journal
-        self._presence: tuple[str, int] | None = None
+        self._presence: tuple[str, locks.OpenLock] | None = None
 
-    def write(self, write: Write) -> None:
-        self._queue.append(write)
+    def flush_soon(self, patient: bool) -> None:
         if not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
 
     def _begin(self, sync: bool) -> None:
-        fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self._lock.acquire()
         if sync is not self._synchronous:
             self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._synchronous = sync
         self._sql.run("BEGIN IMMEDIATE")
         self._notice_others()
         if self._format_unchecked:
-            migrations.refuse_newer(self._sql.rows("PRAGMA user_version")[0][0], self.description)
+            schema.refuse_newer(self._sql.rows("PRAGMA user_version")[0][0], self.description)
             self._format_unchecked = False
 
     def _notice_others(self) -> None:
         [(version,)] = self._sql.run("PRAGMA data_version")
         if version != self._data_version:
             self._data_version, self._others_wrote, self._format_unchecked = version, True, True
-            self._sql.memo.clear()
 
     def _end(self, statement: str) -> None:
         try:
@@ -109,10 +93,10 @@ class SqliteStore:
             if self._writer.in_transaction:
                 with suppress(sqlite3.Error):
                     self._writer.execute("ROLLBACK")
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            self._lock.release()
 
     def _flush(self) -> None:
-        batch = self._queue[:_MOST_IN_A_BATCH]
+        batch = self._queue.next_batch(_MOST_IN_A_BATCH)
         sync = any(map(_IS_SYNCED, batch))
         try:
             self._begin(sync)
@@ -125,17 +109,9 @@ class SqliteStore:
         except (sqlite3.Error, OSError, JournalError) as error:
             with suppress(sqlite3.Error):
                 self._end("ROLLBACK")
-            self._sql.memo.clear()
-            if sqlite_file.is_busy(error):
-                now = time.monotonic()
-                batch = [write for write in batch if write.queued_at + LOCK_WAIT < now]
-                if not batch:
-                    waited = now - self._queue[0].queued_at
-                    self._loop.call_later(min(waited / 10, 0.005), self._flush)
-                    return
-            self._done(batch, error)
+            self._failed(batch, error)
         else:
-            self._done(batch, None)
+            self._done(batch)
 
     def _run(self, batch: list[Write]) -> None:
         """Work seldom fails, and savepoints cost a copy of every page, so they are for the second try."""
@@ -148,7 +124,6 @@ class SqliteStore:
         except Exception:
             self._writer.execute("ROLLBACK")
             self._writer.execute("BEGIN IMMEDIATE")
-            self._sql.memo.clear()
             run_each(batch, self._at_present, fatal=sqlite3.OperationalError)
 
     def _at_present(self) -> Sql:
@@ -162,39 +137,45 @@ class SqliteStore:
             self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
     def _commit_on_thread(self, batch: list[Write]) -> None:
-        failure = None
         try:
             self._commit(True)
         except sqlite3.Error as error:
-            failure = error
-            self._sql.memo.clear()
-        self._loop.call_soon_threadsafe(self._done, batch, failure)
+            self._loop.call_soon_threadsafe(self._failed, batch, error)
+        else:
+            self._loop.call_soon_threadsafe(self._done, batch)
 
-    def _done(self, batch: list[Write], error: sqlite3.Error | OSError | JournalError | None) -> None:
-        self._committing = False
-        del self._queue[: len(batch)]
+    def _failed(self, batch: list[Write], error: sqlite3.Error | OSError | JournalError) -> None:
+        pause = 0.0
+        if sqlite_file.is_busy(error):
+            waited = time.monotonic() - batch[0].queued_at
+            pause = min(waited / 10, _LONGEST_PAUSE)
+            batch = self._queue.overdue(LOCK_WAIT)
+        elif self._queue.split(batch):
+            batch = []
         for write in batch:
-            if error is not None:
-                write.error = sqlite_file.explained(error, self._path)
-            elif isinstance(write.error, sqlite3.Error):
-                write.error = sqlite_file.explained(write.error, self._path)
-        self._busy = bool(self._queue)
-        if self._busy:
-            self._loop.call_soon(self._flush)
-        finish(batch)
+            write.error = sqlite_file.explained(error, self._path)
+        self._done(batch, pause)
 
-    def _read(self, work: Callable[[Sql], T]) -> T:
-        try:
-            self._reader.execute("BEGIN")
-            try:
-                return work(_Transaction(self._reader))
-            finally:
-                self._reader.rollback()
-        except sqlite3.Error as error:
-            raise sqlite_file.explained(error, self._path) from None
+    def _done(self, writes: list[Write], pause: float = 0) -> None:
+        self._committing = False
+        for write in writes:
+            if isinstance(write.error, sqlite3.Error):
+                write.error = sqlite_file.explained(write.error, self._path)
+        self._queue.finish(writes)
+        self._busy = bool(self._queue.waiting)
+        if self._busy and pause:
+            self._loop.call_later(pause, self._flush)
+        elif self._busy:
+            self._loop.call_soon(self._flush)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
-        return await self._loop.run_in_executor(self._reading, self._read, work)
+        return await self._readers.read(work)
+
+    def size(self, sql: Sql) -> int:
+        return int(sql.rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0])
+
+    def damage(self, sql: Sql) -> list[str]:
+        return [" ".join(finding.split()) for (finding,) in sql.rows("PRAGMA quick_check(3)") if finding != "ok"]
 
     async def changed(self, timeout: float) -> bool:
         give_up = time.monotonic() + timeout
@@ -217,22 +198,15 @@ class SqliteStore:
 
     def enter(self, worker_id: str) -> None:
         try:
-            descriptor = os.open(self._workers / worker_id, os.O_CREAT | os.O_RDONLY, 0o600)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            lock = locks.OpenLock(self._workers / worker_id)
+            lock.acquire(LOCK_WAIT)  # whoever asks whether it lives holds it for a moment
         except OSError as error:
             raise sqlite_file.explained(error, self._path) from None
-        self._presence = worker_id, descriptor
+        self._presence = worker_id, lock
 
     def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
         """The lock alone decides, so death is noticed at once and sleep is not mistaken for it."""
-        try:
-            with open(self._workers / worker_id, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except OSError:
-            return True
-        return False
+        return locks.is_held(self._workers / worker_id)
 
     def forget(self, worker_id: str) -> None:
         with suppress(OSError):
@@ -242,13 +216,12 @@ class SqliteStore:
         while self._busy:
             await asyncio.sleep(0.001)
         self._syncing.shutdown()
-        self._reading.shutdown()
-        self._reader.close()
+        self._readers.close()
         # The last connection to close checkpoints. If the lock is busy, ours is not the last.
-        with suppress(BlockingIOError), sqlite_file.write_lock(self._lock, wait=0.2):
+        with suppress(BlockingIOError), self._lock.held(wait=0.2):
             self._writer.close()
         self._writer.close()
-        os.close(self._lock)
+        self._lock.close()
         if self._presence:
             self.forget(self._presence[0])
-            os.close(self._presence[1])
+            self._presence[1].close()

@@ -1,0 +1,45 @@
+"""What the commands that look at the journal or act on it have in common."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from mcp_durable.catalog.loading import load_settings
+from mcp_durable.cli.options import Options
+from mcp_durable.cli.output import print_json, say, warn
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import printable
+from mcp_durable.engine.callers import token_caller
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Actor
+from mcp_durable.journal import Journal
+
+
+@asynccontextmanager
+async def open_operations(options: Options) -> AsyncIterator[Operations]:
+    """With an envelope token in its environment, a command has that envelope's authority and no more."""
+    settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    journal = await Journal.open(options.home, settings)
+    try:
+        actor = Actor.local_operator()
+        if (token := options.token) is not None:
+            actor = Actor.agent(await journal.read(lambda tx: token_caller(tx, token)))
+        yield Operations(journal, settings, options.home, actor)
+    finally:
+        await journal.close()
+
+
+def report(options: Options, record: JsonObject, words: str) -> None:
+    """What an action did."""
+    if options.json:
+        print_json(record)
+        return
+    say(words)
+    for note in record.get("notes", []):
+        warn(note)
+
+
+def named(record: JsonObject) -> str:
+    if "tool" in record:
+        return printable(f"call {record['id']} ({record['server']}/{record['tool']})")
+    return printable(f"envelope {record['id']} ({record['delegatee']})")

@@ -1,0 +1,67 @@
+"""What a worker says of itself in the journal, and which waiting calls that lets it take."""
+
+from typing import Literal
+
+from mcp_durable.core.calls import Call, Stored
+from mcp_durable.core.holds import APPROVAL_LIFE
+
+Mode = Literal["stdio", "http", "background"]
+"""`background` is a worker that was started with no client."""
+
+
+class ServerHealth(Stored, frozen=True):
+    name: str
+    up: bool
+    problem: str | None
+
+
+class WorkspaceRecord(Stored, frozen=True):
+    cwd: str
+    catalog: list[str]
+    upstreams: list[str]
+    """The identities of its catalog's entries."""
+    destinations: list[str]
+    any_folder: bool = False
+    """It also takes its entries' calls that were made in another folder, as replicas do."""
+
+    def reaches(self, call: Call) -> bool:
+        """It has the very server and credentials that the call was accepted for."""
+        return call.destination in self.destinations
+
+    def serves(self, call: Call) -> bool:
+        """It may continue the call. A command may mean another thing in another folder."""
+        in_its_folder = self.any_folder or call.folder in (None, self.cwd)
+        return (call.upstream in self.upstreams and in_its_folder) or self.reaches(call)
+
+
+class WorkerRecord(Stored, frozen=True):
+    pid: int
+    host: str
+    version: str
+    mode: Mode
+    started_at: float
+    draining: bool
+    connections: list[str]
+    servers: list[ServerHealth]
+    workspaces: list[WorkspaceRecord] = []
+    home: str | None = None
+    """Where it keeps what shows whether its servers have stopped."""
+    retired: bool = False
+    """It takes on no more work that waits."""
+
+    def reaches(self, call: Call) -> bool:
+        return not self.retired and any(each.reaches(call) for each in self.workspaces)
+
+    def serves(self, call: Call) -> bool:
+        return not self.retired and any(each.serves(call) for each in self.workspaces)
+
+
+def may_reclaim(worker: WorkerRecord, call: Call, now: float) -> bool:
+    """For a call that is held because a worker had another server of its name: whether this one can let it go on.
+
+    It must have the very server that the call was accepted for, and come no later than an approval would last.
+    """
+    if not (call.changed and call.changed.entry and worker.reaches(call)):
+        return False
+    waiting_since = call.approval.at if call.approval else call.held_at or now
+    return call.job is not None or now < max(waiting_since, call.not_before or 0) + APPROVAL_LIFE

@@ -1,0 +1,227 @@
+"""What a person or an agent does: approve, resolve, cancel, compensate, delegate.
+
+The commands, the console and the control tools all come here. It needs only the journal. It knows who may do what,
+and leaves the doing to a step. Each action is synced before it returns the record as it left it, and if it makes
+work due, it sees that a worker is there for that.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from mcp_durable.catalog.model import Catalog
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import holds
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.errors import ConfigError, DurableError, Refusal
+from mcp_durable.core.grants import Budget, Grant
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.records import acknowledgement, envelope_record
+from mcp_durable.core.states import VERDICTS, Kind
+from mcp_durable.engine.callers import Caller, current_chain, living_chain
+from mcp_durable.engine.crash_points import CrashPoint, reach
+from mcp_durable.engine.queries import Actor, Queries, record_of
+from mcp_durable.engine.run.spawn import catalog_of, find_workers
+from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
+from mcp_durable.engine.steps.changes import cancel_envelope
+from mcp_durable.engine.steps.compensate import PlanItem
+from mcp_durable.journal import Journal, Tx
+from mcp_durable.tools import pins
+
+
+def _is_envelope(subject: str) -> bool:
+    return subject.startswith("e_")
+
+
+class Operations:
+    def __init__(self, journal: Journal, settings: Settings, home: Path, actor: Actor) -> None:
+        self.journal = journal
+        self.settings = settings
+        self.home = home
+        self.actor = actor
+        self.queries = Queries(journal, settings, actor)
+
+    async def _act(self, work: Callable[[Tx], JsonObject], subject: str = "") -> JsonObject:
+        def act(tx: Tx) -> tuple[JsonObject, list[str]]:
+            if self.actor.envelope:
+                living_chain(tx, self.actor.envelope)
+            record = work(tx)
+            # Repeating an action changes nothing, but its work may have lost its worker.
+            calls = map(tx.calls.get, {*tx.changed, subject})
+            return record, [call.id for call in calls if call and holds.needs_worker(call, tx.now)]
+
+        await recover.tidy(self.journal)
+        reach(CrashPoint.BEFORE_DECISION)
+        record, due = await self.journal.write(act, sync=True)
+        reach(CrashPoint.AFTER_DECISION)
+        waiting = await find_workers(self.journal, self.home, due)
+        return {**record, "notes": waiting} if waiting else record
+
+    async def _on_call(self, call_id: str, work: Callable[[Tx, Call], Call]) -> JsonObject:
+        def act(tx: Tx) -> JsonObject:
+            call = self.queries.call_in(tx, call_id)
+            if expired := holds.expiry(call, tx.now):  # its owner has yet to notice
+                raise Refusal(f"Call {call.id} is no longer held: {expired.reason}.", code="moved_on")
+            return record_of(tx, work(tx, call))
+
+        return await self._act(act, call_id)
+
+    async def _on_envelope(self, envelope_id: str, work: Callable[[Tx, Envelope], Envelope]) -> JsonObject:
+        return await self._act(lambda tx: envelope_record(work(tx, self.queries.envelope_in(tx, envelope_id))))
+
+    # Calls
+
+    async def approve(self, call_id: str, reason: str | None = None) -> JsonObject:
+        def approve(tx: Tx, call: Call) -> Call:
+            if call.principal == self.actor.name:  # a local principal is never an operator's name
+                raise Refusal(f"Call {call.id} is your own. Someone else must approve it.", code="forbidden")
+            return decide.approve(tx, call, self.actor.name, reason)
+
+        self.actor.require_operator("approve a call")
+        return await self._on_call(call_id, approve)
+
+    async def deny(self, call_id: str, reason: str | None = None) -> JsonObject:
+        self.actor.require_operator("deny a call")
+        return await self._on_call(call_id, partial(decide.deny, by=self.actor.name, reason=reason))
+
+    async def resolve(self, call_id: str, outcome: str, evidence: str) -> JsonObject:
+        def resolve(tx: Tx, call: Call) -> Call:
+            if self.actor.envelope and (call.rule.resolve == "operator" or call.compensates):
+                command = f"mcp-durable resolve {call.id} {outcome} --evidence TEXT"
+                why = f"Only an operator may settle call {call.id}. Ask the user to check, and run: {command}"
+                raise Refusal(why, code="forbidden")
+            by = self.actor.name
+            return settle.by_verdict(tx, call, Kind(outcome), by=by, evidence=evidence, settings=self.settings)
+
+        if outcome not in VERDICTS or not evidence.strip():
+            why = "A verdict is applied, not_applied or run_again, with evidence: what you checked."
+            raise DurableError(why, code="usage")
+        return await self._on_call(call_id, resolve)
+
+    # A call or an envelope
+
+    async def cancel(self, subject: str, reason: str | None = None, retry_after: float | None = None) -> JsonObject:
+        """An envelope's record gains `cancelled`: each call beneath it, with its acknowledgement so far."""
+
+        def cancel_one(tx: Tx, call: Call) -> Call:
+            if call.compensates:
+                self.actor.require_operator("cancel a compensation")
+            return cancel.on_order(tx, call, self.actor.name, reason)
+
+        def cancel_all(tx: Tx) -> JsonObject:
+            envelope, why = self.queries.envelope_in(tx, subject), decide.checked_reason(reason)
+            calls = cancel_envelope(tx, envelope, by=self.actor.name, reason=why, retry_after=retry_after)
+            record = envelope_record(self.queries.envelope_in(tx, subject))
+            return {**record, "cancelled": [acknowledgement(call) for call in calls]}
+
+        if _is_envelope(subject):
+            return await self._act(cancel_all)
+        if retry_after is not None:
+            raise DurableError("retry-after is for an envelope, not a call. Nothing was cancelled.", code="usage")
+        return await self._on_call(subject, cancel_one)
+
+    async def pause(self, subject: str) -> JsonObject:
+        self.actor.require_operator("pause")
+        if _is_envelope(subject):
+            return await self._on_envelope(subject, partial(delegate.pause, by=self.actor.name))
+        return await self._on_call(subject, partial(decide.pause, by=self.actor.name))
+
+    async def resume(self, subject: str) -> JsonObject:
+        self.actor.require_operator("resume")
+        if _is_envelope(subject):
+            return await self._on_envelope(subject, partial(delegate.resume, by=self.actor.name))
+        return await self._on_call(subject, partial(decide.resume, by=self.actor.name))
+
+    async def compensate(self, subject: str, *, dry_run: bool = False, patience: float = 0) -> JsonObject:
+        """Undo a call, or an envelope's calls, latest first. Returns the plan, or the report after `patience`."""
+        self.actor.require_operator("compensate")
+        calls = await self.queries.look(partial(self._to_compensate, subject=subject))
+        catalogs = self._catalogs_of(calls)
+
+        def assess(tx: Tx, *, retry: bool) -> list[PlanItem]:
+            current = [self.queries.call_in(tx, each.id) for each in calls]
+            return [compensate.assess(tx, call, catalogs.get(call.upstream), retry=retry) for call in current]
+
+        def begin(tx: Tx) -> JsonObject:
+            items = assess(tx, retry=True)
+            if not _is_envelope(subject) and items[0].status != "to_undo":
+                raise items[0].refusal()
+            if not dry_run:
+                compensate.begin(tx, items, self.actor.name, self.settings, catalogs)
+            return {"id": subject, "dry_run": dry_run, "calls": [each.record() for each in items]}
+
+        if dry_run:
+            return await self.journal.read(begin)
+        await find_workers(self.journal, self.home, [call.compensation for call in calls if call.compensation])
+        return await self._see_through(await self._act(begin), partial(assess, retry=False), patience)
+
+    def _to_compensate(self, tx: Tx, subject: str) -> list[Call]:
+        if _is_envelope(subject):
+            return compensate.candidates(tx, self.queries.envelope_in(tx, subject).path)
+        return [self.queries.call_in(tx, subject)]
+
+    def _catalogs_of(self, calls: list[Call]) -> dict[str, Catalog]:
+        """By the calls' upstreams, for the rules as they are now."""
+        catalogs = {}
+        for upstream, call in {call.upstream: call for call in calls}.items():
+            with suppress(ConfigError):
+                catalogs[upstream] = catalog_of(call, self.home)
+        return catalogs
+
+    async def _see_through(
+        self, report: JsonObject, assess: Callable[[Tx], list[PlanItem]], patience: float
+    ) -> JsonObject:
+        """Wait while the undos take their turns. Each may be of another catalog, and so need another worker."""
+        give_up, turn = time.monotonic() + patience, None
+        while True:
+            items = await self.queries.look(assess)
+            undos = [each.call.compensation or "" for each in items if each.status == "under_way"]
+            if undos and undos[0] != turn and "notes" not in report:
+                turn = undos[0]
+                if notes := await find_workers(self.journal, self.home, [turn]):
+                    report["notes"] = notes
+            if not undos or "notes" in report or time.monotonic() >= give_up:
+                return {**report, "calls": [each.record() for each in items]}
+            await anyio.sleep(0.05)
+
+    # Envelopes, tools and workers
+
+    async def delegate(self, parent: Caller, grant: Grant) -> JsonObject:
+        """The record gains `token`, which is never shown again."""
+
+        def issue(tx: Tx) -> JsonObject:
+            if not parent.envelope.path.startswith(self.actor.subtree):
+                raise Refusal("That parent is outside your own envelope.", code="forbidden")
+            envelope, token = delegate.issue(tx, current_chain(tx, parent), grant, by=self.actor.name)
+            return {"id": envelope.id, "token": token, **envelope_record(envelope)}
+
+        return await self._act(issue)
+
+    async def limit(self, envelope_id: str, budget: Budget) -> JsonObject:
+        self.actor.require_operator("change a budget")
+        return await self._on_envelope(envelope_id, partial(delegate.limit, budget=budget, by=self.actor.name))
+
+    async def accept_tools(self, pattern: str) -> list[str]:
+        self.actor.require_operator("accept a changed tool")
+        accepted = await self.journal.write(partial(pins.accept, pattern=pattern, by=self.actor.name), sync=True)
+        if not accepted:
+            raise Refusal(f"No changed tool matches {pattern!r}. `mcp-durable tools` shows what is withheld.")
+        return accepted
+
+    async def stop_workers(self, worker_ids: list[str]) -> None:
+        """Each finishes its calls in flight, within `drain_timeout`, and exits."""
+        self.actor.require_operator("stop workers")
+        await self.journal.write(lambda tx: tx.workers.ask_to_stop(worker_ids))
+
+    async def prune(self, older_than: float | None, report: Callable[[int, int], None]) -> JsonObject:
+        self.actor.require_operator("prune")
+        settings = self.settings
+        if older_than is not None:
+            ages = dict.fromkeys(("reads", "writes", "records"), older_than)
+            settings = settings.model_copy(update={"retention": settings.retention.model_copy(update=ages)})
+        return await prune.prune(self.journal, settings, self.home, report)

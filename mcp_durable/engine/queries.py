@@ -1,0 +1,170 @@
+"""What a person or an agent reads: calls, their stories, envelopes and workers.
+
+It needs only the journal. An agent sees its own envelope's subtree, and to it nothing else exists. Before it looks it
+recovers dead workers, so nothing is shown as running that nobody runs.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import anyio
+from msgspec.structs import asdict
+
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import jsontext
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.errors import NotFound, Refusal
+from mcp_durable.core.fold import fold
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.records import acknowledgement, call_record, envelope_record, event_record, worker_record
+from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
+from mcp_durable.engine.callers import Caller
+from mcp_durable.engine.steps import recover
+from mcp_durable.engine.steps.authorize import intact_request
+from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
+from mcp_durable.platform.files import user_name
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    envelope: Envelope | None = None
+    """An agent's own. It sees only that subtree, and may do less than an operator, who has none."""
+
+    @classmethod
+    def local_operator(cls) -> "Actor":
+        return cls(user_name())
+
+    @classmethod
+    def agent(cls, caller: Caller) -> "Actor":
+        return cls(caller.envelope.delegatee, caller.envelope)
+
+    @property
+    def subtree(self) -> str:
+        return self.envelope.path if self.envelope else "/"
+
+    def require_operator(self, action: str) -> None:
+        if self.envelope:
+            raise Refusal(f"Only an operator can {action}, and never with a delegate's token.", code="forbidden")
+
+
+class Queries:
+    def __init__(self, journal: Journal, settings: Settings, actor: Actor) -> None:
+        self.journal = journal
+        self.settings = settings
+        self.actor = actor
+
+    async def look(self, work: Callable[[Tx], T]) -> T:
+        with suppress(JournalError):  # a journal that cannot be written can still be read
+            await recover.tidy(self.journal)
+        return await self.journal.read(work)
+
+    def call_in(self, tx: Tx, call_id: str) -> Call:
+        call = tx.calls.get(call_id)
+        if call is None or not call.within(self.actor.subtree):
+            raise NotFound(f"There is no call {call_id[:80]!r}.")
+        return call
+
+    def envelope_in(self, tx: Tx, envelope_id: str) -> Envelope:
+        envelope = tx.envelopes.get(envelope_id)
+        if envelope is None or not envelope.path.startswith(self.actor.subtree):
+            raise NotFound(f"There is no envelope {envelope_id[:80]!r}.")
+        return envelope
+
+    async def call(self, call_id: str) -> Call:
+        """For a client that polls. It leaves recovery to the worker, and shows what that will make of the call."""
+        return await self.journal.read(lambda tx: recover.as_recovered(tx, [self.call_in(tx, call_id)])[0])
+
+    async def older_calls(self, before: str | None, limit: int) -> list[Call]:
+        """Newest first."""
+
+        def look(tx: Tx) -> list[Call]:
+            if before is not None:
+                self.call_in(tx, before)
+            return tx.calls.find(CallFilter(within=self.actor.subtree, before=before), limit)
+
+        return await self.journal.read(look)
+
+    async def calls(self, wanted: CallFilter, limit: int) -> list[JsonObject]:
+        """Newest first. A limit of 0 is all."""
+        if self.actor.envelope and not (wanted.within or "").startswith(self.actor.subtree):
+            wanted = replace(wanted, within=self.actor.subtree)
+
+        def look(tx: Tx) -> list[JsonObject]:
+            return [record_of(tx, call) for call in recover.as_recovered(tx, tx.calls.find(wanted, limit))]
+
+        return await self.look(look)
+
+    async def calls_in_state(self, state: str | None, limit: int) -> list[JsonObject]:
+        return await self.calls(CallFilter(states=[state] if state else []), limit)
+
+    async def show(self, call_id: str) -> JsonObject:
+        return await self.look(lambda tx: _story(tx, recover.as_recovered(tx, [self.call_in(tx, call_id)])[0]))
+
+    async def replay(self, call_id: str) -> JsonObject:
+        return await self.look(lambda tx: replayed(tx, self.call_in(tx, call_id)))
+
+    async def acknowledgements(self, call_ids: list[str], patience: float) -> list[JsonObject]:
+        """Wait a little for what came of cancelling these calls."""
+        give_up = time.monotonic() + patience
+        while True:
+            calls = await self.look(lambda tx: [self.call_in(tx, each) for each in call_ids])
+            pending = any(call.phase is Phase.CANCELLED and not call.terminal_ack for call in calls)
+            if not pending or time.monotonic() > give_up:
+                return [acknowledgement(call) for call in calls]
+            await anyio.sleep(0.05)
+
+    async def envelopes(self) -> list[JsonObject]:
+        """Each after its parent."""
+        return await self.look(lambda tx: [envelope_record(each) for each in tx.envelopes.subtree(self.actor.subtree)])
+
+    async def workers(self) -> list[JsonObject]:
+        def look(tx: Tx) -> list[JsonObject]:
+            live = [each for each in tx.workers.all() if each.alive]
+            return [worker_record(each.id, each.record, tx.calls.tied_to(each.id)) for each in live]
+
+        self.actor.require_operator("list workers")
+        return await self.look(look)
+
+
+def record_of(tx: Tx, call: Call) -> JsonObject:
+    return call_record(call, tx.calls.read_payload(call.id, "request"))
+
+
+def _story(tx: Tx, call: Call) -> JsonObject:
+    answer = tx.calls.read_payload(call.id, "answer") or {}
+    asked = tx.calls.read_payload(call.id, "input") if call.pause_reason is PauseReason.INPUT else None
+    return {
+        **record_of(tx, call),
+        "result": answer.get("result"),
+        "error": answer.get("error"),
+        "questions": asked["requests"] if asked else None,
+        "rule": call.checkpoint.written_rule,
+        "workspace": call.checkpoint.cwd,
+        "events": [event_record(each.seq, each.event) for each in tx.events_of(call.id)],
+    }
+
+
+def replayed(tx: Tx, stored: Call) -> JsonObject:
+    """The story re-derived from the events, with `verified`, and `problems` where the journal disagrees with itself."""
+    problems, call = [], stored
+    try:
+        call = fold(each.event for each in tx.events_of(stored.id))
+    except (IllegalEvent, ValueError) as error:
+        problems.append(f"its events are not a possible history: {error}")
+    derived, kept = (jsontext.loads(jsontext.encode(asdict(each))) for each in (call, stored))
+    for name in sorted(kept):
+        if derived[name] != kept[name]:
+            problems.append(f"its record has {name} {kept[name]!r}, and its events give {derived[name]!r}")
+    if tx.calls.payload_size(call.id, "request") is not None and intact_request(tx, call) is None:
+        problems.append("its stored arguments or checkpoint are not those that were accepted")
+    answer = tx.calls.payload(call.id, "answer")
+    if answer is not None and jsontext.bytes_digest(answer, tx.key) != call.answer_digest:
+        problems.append("its stored answer is not the one that was received")
+    return {**_story(tx, call), "verified": not problems, "problems": problems}

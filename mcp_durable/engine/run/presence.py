@@ -1,0 +1,100 @@
+"""This worker as the others see it: its row in the journal, and how far it is on its way out.
+
+No call is tied to a worker that has no row, so recovery finds all that a dead one left.
+"""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mcp_durable import __version__
+from mcp_durable.core.events import ConnectionEnded
+from mcp_durable.core.workers import Mode, ServerHealth, WorkerRecord, WorkspaceRecord
+from mcp_durable.engine.steps import recover
+from mcp_durable.engine.workspace import Workspace
+from mcp_durable.journal import LEASE, Journal, Tx, WorkerRow
+
+
+class Presence:
+    def __init__(
+        self,
+        worker_id: str,
+        mode: Mode,
+        home: Path,
+        started_at: float,
+        journal: Journal,
+        workspaces: Sequence[Workspace],
+    ) -> None:
+        self.worker_id = worker_id
+        self.mode: Mode = mode
+        self.home = home
+        self.started_at = started_at
+        self.workspaces = workspaces
+        self.connections: set[str] = set()
+        self.draining = False
+        """Its clients have gone, or are to go elsewhere."""
+        self.stopping = False
+        """It finishes what is in flight, and takes on nothing that waits."""
+        self._journal = journal
+        self._enrolled = False
+        """Its row is known to be there, and no lease can lapse."""
+        self._announced: WorkerRecord | None = None
+        self._announced_at = 0.0
+        self._matched: list[WorkspaceRecord] = []
+        journal.enter(worker_id)
+
+    def record(self) -> WorkerRecord:
+        upstreams = [each for workspace in self.workspaces for each in workspace.directory.pool.all()]
+        return WorkerRecord(
+            pid=os.getpid(),
+            host=socket.gethostname(),
+            version=__version__,
+            mode=self.mode,
+            started_at=self.started_at,
+            draining=self.draining,
+            connections=sorted(self.connections),
+            servers=[ServerHealth(each.entry.name, each.up, each.problem) for each in upstreams],
+            workspaces=[each.record for each in self.workspaces],
+            home=str(self.home),
+            retired=self.stopping,
+        )
+
+    def enrol(self, tx: Tx) -> None:
+        """Before anything is tied to this worker. A lapsed lease takes its row."""
+        if not (self._enrolled or tx.workers.exists(self.worker_id)):
+            self._announce(tx, self.record())
+
+    async def show_life(self, own: WorkerRow | None) -> None:
+        """Being a write, this comes after all that the worker knew when it was pinged, and repays what is owed."""
+        journal, record = self._journal, self.record()
+        self._enrolled = own is not None and not journal.leases
+        asked = own is None or own.pings > own.pongs
+        lease_due = journal.leases and time.monotonic() - self._announced_at > LEASE / 5
+        if not (asked or lease_due or record != self._announced or journal.owes or journal.fault):
+            return
+
+        def announce(tx: Tx) -> None:
+            self._announce(tx, record)
+            if record.workspaces != self._matched and not self.stopping:
+                recover.match_catalog(tx, self.worker_id, record)
+
+        await journal.write(announce)
+        self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspaces
+
+    def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
+        self.connections.discard(connection_id)
+        record = self.record()
+
+        def note(tx: Tx) -> None:
+            tx.append(connection_id, ConnectionEnded(tx.now, self.worker_id, reason, client))
+            self._announce(tx, record)
+
+        self._journal.write(note)
+
+    def _announce(self, tx: Tx, record: WorkerRecord) -> None:
+        """The worker may have retired since `record` was taken, and must not seem to come back."""
+        tx.workers.announce(self.worker_id, replace(record, retired=self.stopping))

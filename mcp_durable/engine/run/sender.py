@@ -1,0 +1,164 @@
+"""Making an attempt, and seeing that what came of it is recorded.
+
+The outcome is committed before any caller hears of it. If the journal will not take it, it is owed: the journal keeps
+trying, and whoever waits is not kept from an answer that this worker holds.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+from msgspec import Struct
+
+from mcp_durable.core import paths
+from mcp_durable.core.calls import Call, OpenJob
+from mcp_durable.core.fold import apply
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.states import Phase
+from mcp_durable.core.units import MINUTE
+from mcp_durable.engine.crash_points import CrashPoint, reach
+from mcp_durable.engine.run.attempt import TASK_TIMEOUT, Attempt
+from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel
+from mcp_durable.engine.steps import record_outcome
+from mcp_durable.engine.steps.authorize import SendPermit
+from mcp_durable.engine.steps.record_outcome import Answer
+from mcp_durable.engine.workspace import outage_of, viewpoint_of
+from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.tools.tool import Tool
+from mcp_durable.upstream.contract import AnswerLost, Exchange, LoginRequired, NotTaken, RefusedByStatus
+from mcp_durable.upstream.server import Upstream
+from mcp_durable.wire import revisions
+
+_LINGER = 10 * MINUTE
+
+
+class Recording(Struct):
+    """The step that records an outcome."""
+
+    step: Callable[[Tx], None]
+    smaller: Callable[[Tx], None] | None = None
+    """What to record instead, should the journal take other writes and never this one."""
+
+
+class Sender:
+    def __init__(self, journal: Journal, presence: Presence, active_calls: ActiveCalls) -> None:
+        self._journal = journal
+        self._presence = presence
+        self._active_calls = active_calls
+        self._cancelling = anyio.Lock()
+
+    def attempt(self, active: ActiveCall, permit: SendPermit) -> Attempt:
+        return Attempt(permit, active, self._journal, self._presence, self._cancelling)
+
+    async def send(self, active: ActiveCall, permit: SendPermit, upstream: Upstream, definition: JsonObject) -> None:
+        attempt, exchange = self.attempt(active, permit), None
+        try:
+            level = object_at(permit.request, "_meta").get(revisions.LOG_LEVEL)
+            if level and permit.call.checkpoint.client.revision == revisions.MODERN:
+                await upstream.set_log_level(level)
+            if active.call.phase is Phase.CANCELLED:
+                raise NotTaken("it was cancelled first")
+            exchange = attempt.send(upstream, definition)
+            reach(CrashPoint.AFTER_SEND)
+            message = await attempt.answer_of(exchange)
+            active.notice = upstream.take_restart_notice() if active.channels else None
+            recording = self.interpret(active, permit, message, attempt.progress)
+        except NotTaken as error:
+            passing = not isinstance(error, RefusedByStatus | LoginRequired)
+            step = partial(record_outcome.not_taken, permit=permit, outage=outage_of(error), passing=passing)
+            recording = Recording(step)
+        except AnswerLost as error:
+            lost = partial(record_outcome.lost, known=permit.call, why=error.message)
+            recording = Recording(partial(lost, stopped=error.stopped, progress=attempt.progress))
+        finally:
+            if exchange and not exchange.answer.done() and upstream.entry.transport == "stdio":
+                self._linger(active, permit, exchange)
+            elif exchange:
+                exchange.close()
+        await self.commit(active, recording)
+
+    async def send_unrecorded(self, permit: SendPermit, tool: Tool, channel: Channel) -> JsonObject:
+        """Nothing is kept of it, so nothing follows it: no retry, no question that waits, no hand-off."""
+        params, client = {"name": tool.name, **permit.request}, viewpoint_of(permit.call).client
+        schema = object_at(tool.definition, "inputSchema")
+        return await tool.upstream.ask("tools/call", params, client=client, listener=channel, input_schema=schema)
+
+    def interpret(
+        self, active: ActiveCall, permit: SendPermit, message: JsonObject, progress: float | None
+    ) -> Recording:
+        """An upstream's answer may be only the start of the work."""
+        call, result = permit.call, object_at(message, "result")
+        if result.get("resultType") == "input_required":
+            return _or_lost(call, partial(record_outcome.asked, permit=permit, result=result))
+        if task_id := _task_id(result):
+            return _job_started(call, OpenJob("task", task_id, time.time() + TASK_TIMEOUT), 0.05)
+        answer = Answer.of(message, self._journal.key, progress)
+        if (job := call.rule.job) and not answer.is_error:
+            try:
+                ref = paths.lookup(job.ref, {**call.facts(permit.request), "output": paths.output_of(result)})
+                return _job_started(call, OpenJob("job", ref, time.time() + job.timeout), job.every)
+            except paths.MissingField as missing:
+                active.notice = (
+                    f"[mcp-durable] The job that this call started is not being followed: {missing.message}."
+                )
+        return self._answered(active, answer)
+
+    async def finish(self, active: ActiveCall, message: JsonObject) -> None:
+        """With the answer that a job or a task ended in."""
+        await self.commit(active, self._answered(active, Answer.of(message, self._journal.key)))
+
+    def _answered(self, active: ActiveCall, answer: Answer) -> Recording:
+        call, active.answer = active.call, answer
+        unstored = partial(record_outcome.answered, known=call, answer=answer, store=False)
+        if call.rule.record == "digests":
+            self._active_calls.keep_unstored(call.id, answer.message)
+            return Recording(unstored)
+        return Recording(partial(unstored, store=True), unstored)
+
+    async def commit(self, active: ActiveCall, recording: Recording) -> None:
+        reach(CrashPoint.BEFORE_OUTCOME)
+        try:
+            sync = not active.call.is_read
+            await self._journal.write(recording.step, sync=sync, owed=True, otherwise=recording.smaller)
+        except JournalError as error:
+            active.fault = error.message
+            if active.answer and active.call.phase in (Phase.RUNNING, Phase.PARKED):
+                active.provisional = apply(active.call, active.answer.event(time.time()))
+                self._active_calls.keep_unstored(active.call.id, active.answer.message)
+            active.wake()
+        reach(CrashPoint.AFTER_OUTCOME)
+
+    def _linger(self, active: ActiveCall, permit: SendPermit, exchange: Exchange) -> None:
+        """On stdio it costs nothing to go on listening for the answer to a cancelled request."""
+
+        def arrived(answer: asyncio.Future[JsonObject]) -> None:
+            timer.cancel()
+            exchange.close()
+            if not answer.cancelled() and answer.exception() is None:
+                late = self.interpret(active, permit, answer.result(), None)
+                self._journal.write(late.step, sync=True, owed=True, otherwise=late.smaller)
+
+        timer = asyncio.get_running_loop().call_later(_LINGER, exchange.close)
+        exchange.answer.add_done_callback(arrived)
+
+
+def _task_id(result: JsonObject) -> str | None:
+    """The extension's result is the task itself. In 2025 it stands in place of the content."""
+    if result.get("resultType") == "task":
+        task_id = result.get("taskId")
+    elif "content" not in result:
+        task_id = object_at(result, "task").get("taskId")
+    else:
+        return None
+    return task_id if isinstance(task_id, str) else None
+
+
+def _job_started(call: Call, job: OpenJob, first_poll: float) -> Recording:
+    return _or_lost(call, partial(record_outcome.job_started, known=call, job=job, first_poll=first_poll))
+
+
+def _or_lost(call: Call, step: Callable[[Tx], None]) -> Recording:
+    return Recording(step, partial(record_outcome.lost, known=call, why="its answer could not be recorded"))

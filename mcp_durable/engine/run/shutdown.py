@@ -1,0 +1,118 @@
+"""A worker's way out: draining, stopping, and signing off.
+
+A worker with no client stays only while it has something to do. It withdraws in the same transaction that finds
+nothing, so whoever makes work due after that knows to start another.
+"""
+
+import logging
+import time
+from contextlib import ExitStack, suppress
+
+import anyio
+from msgspec.structs import replace
+
+from mcp_durable.core.holds import needs_worker
+from mcp_durable.core.units import HOUR
+from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.runner import Runner
+from mcp_durable.engine.run.waiters import ActiveCalls
+from mcp_durable.engine.steps import recover
+from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.platform.processes import forget_servers
+
+logger = logging.getLogger(__name__)
+
+_MOST_LOOKED_AT = 2560
+_STOP_IDLE_EVERY = 30.0
+
+
+class Shutdown:
+    def __init__(self, journal: Journal, presence: Presence, active_calls: ActiveCalls, runner: Runner) -> None:
+        self._journal = journal
+        self._presence = presence
+        self._active_calls = active_calls
+        self._runner = runner
+
+    async def drain(self) -> None:
+        """With no client left: return once nothing is in flight, and no waiting work needs this worker."""
+        self._presence.draining = True
+        self._wake_all()
+        next_stop = 0.0
+        while self._runner.busy or not await self._try_to_retire():
+            if time.monotonic() > next_stop:
+                await self._stop_idle_upstreams()
+                next_stop = time.monotonic() + _STOP_IDLE_EVERY
+            await self._runner.finished.wait(0.5)
+        await self.finish_in_flight()
+
+    async def finish_in_flight(self) -> None:
+        """Take on nothing more, and return when the steps under way are over."""
+        self._presence.draining = self._presence.stopping = True
+        self._wake_all()
+        await self._runner.idle()
+
+    async def stop_upstreams(self) -> None:
+        """That ends whatever is still in flight, which gets a moment to record it."""
+        self._presence.stopping = True
+        for workspace in self._presence.workspaces:
+            await workspace.directory.pool.close()
+        with anyio.move_on_after(1):
+            await self._runner.idle()
+
+    async def sign_off(self) -> None:
+        """When no task is left: free what is still tied to this worker, as recovery would."""
+        worker_id = self._presence.worker_id
+
+        def sign_off(tx: Tx) -> None:
+            for worker in tx.workers.all():
+                if worker.id == worker_id:
+                    recover.recover_worker(tx, worker, ended=True)
+
+        try:
+            await self._journal.write(sign_off)
+        except JournalError as error:
+            logger.warning("%s The next worker will recover this one's calls.", error.message)
+        else:
+            forget_servers(self._presence.home, worker_id)  # one that never had a row has left some too
+
+    def _wake_all(self) -> None:
+        for active in list(self._active_calls.by_id.values()):
+            active.wake()
+
+    async def _try_to_retire(self) -> bool:
+        record = self._presence.record()
+
+        def retire(tx: Tx) -> bool:
+            if self._is_needed(tx, record):
+                return False
+            tx.workers.announce(self._presence.worker_id, replace(record, retired=True))
+            return True
+
+        def stop(retired: bool) -> None:
+            self._presence.stopping |= retired
+
+        try:
+            return await self._journal.write(retire, then=stop)
+        except JournalError:
+            return not self._journal.owes
+
+    def _is_needed(self, tx: Tx, record: WorkerRecord) -> bool:
+        worker_id = self._presence.worker_id
+        calls = tx.calls.due(worker_id, record.workspaces, tx.now + HOUR, _MOST_LOOKED_AT)
+        calls += [call for call in tx.calls.tied_to(worker_id) if call.owner == worker_id]
+        if record.mode == "background":  # it may have been started for work whose owner is dead or stopping
+            theirs = (call for each in tx.workers.all() for call in tx.calls.tied_to(each.id))
+            calls += [call for call in theirs if call.due_at and call.due_at <= tx.now]
+        return any(needs_worker(call, tx.now) and record.serves(call) for call in calls)
+
+    async def _stop_idle_upstreams(self) -> None:
+        """A server may keep a job or a task in its memory, so one with a call open is not idle."""
+        with suppress(JournalError), ExitStack() as holds:
+            tied = await self._journal.read(lambda tx: tx.calls.tied_to(self._presence.worker_id))
+            needed = {call.server for call in tied if call.job or call.id in self._active_calls.by_id}
+            for workspace in self._presence.workspaces:
+                for upstream in workspace.directory.pool.all():
+                    if upstream.entry.name in needed:
+                        holds.enter_context(upstream.hold())
+                await workspace.directory.pool.stop_idle()

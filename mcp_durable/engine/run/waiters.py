@@ -1,0 +1,133 @@
+"""The calls that this worker is working on or waiting for, and the requests that wait.
+
+An `ActiveCall` is a copy of a call's record, kept current as commits are heard of. It is there from the commit that
+seats a request, so no change can slip by before that request begins to wait.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Protocol
+
+from mcp_durable.core.calls import Call
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.twins import Action
+from mcp_durable.engine.steps.deliver import OpenRequest
+from mcp_durable.engine.steps.record_outcome import Answer
+from mcp_durable.upstream.contract import ClientProfile
+
+_UNSTORED_ANSWERS = 128
+
+
+class ClientGone(Exception):
+    """The client can no longer be asked."""
+
+
+class Channel(Protocol):
+    """The way back to the client that made one request."""
+
+    def notified(self, method: str, params: JsonObject) -> None: ...
+
+    def can_ask(self, method: str) -> bool:
+        """Whether the client takes this question as a request of its own."""
+        ...
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject:
+        """Raises `ClientGone`."""
+        ...
+
+
+class Waiter(OpenRequest, eq=False, kw_only=True):
+    """One open request that stands for a call."""
+
+    client: ClientProfile
+    relayed: JsonObject
+    """What an outer proxy sent for the upstream. It may hold a token, so it is never stored."""
+    action: Action | None = None
+    """What admission made of it."""
+    active: "ActiveCall | None" = None
+    tells_outcome: bool = False
+    """Its response says how the call came out."""
+
+
+class Signal:
+    """Wakes everyone who waits; each then looks again at what it waits for."""
+
+    def __init__(self) -> None:
+        self._waiting: list[asyncio.Future[None]] = []
+
+    def wake(self, _: object = None) -> None:
+        waiting, self._waiting = self._waiting, []
+        for future in waiting:
+            if not future.done():
+                future.set_result(None)
+
+    def wait(self, timeout: float | None = None) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[None] = loop.create_future()
+        self._waiting.append(future)
+        if timeout is not None:
+            timer = loop.call_later(timeout, self.wake)
+            future.add_done_callback(lambda _: timer.cancel())
+        return future
+
+
+class ActiveCall(Signal):
+    def __init__(self, call: Call) -> None:
+        super().__init__()
+        self.call = call
+        self.channels: dict[Waiter, Channel] = {}
+        self.running = False
+        """A task of this worker is working on it."""
+        self.request: JsonObject | None = None
+        """Kept here only when the journal may not have it."""
+        self.relayed: JsonObject = {}
+        self.answer: Answer | None = None
+        """Saves reading it back."""
+        self.provisional: Call | None = None
+        """The call as it will be once the journal takes its answer."""
+        self.fault: str | None = None
+        """Why the journal does not have the outcome yet."""
+        self.notice: str | None = None
+        """A sentence to add to the answer."""
+
+    def update(self, call: Call) -> None:
+        if call.version >= self.call.version:
+            self.call, self.provisional, self.fault = call, None, None
+            self.wake()
+
+    def notify(self, method: str, params: JsonObject) -> None:
+        for channel in self.channels.values():
+            channel.notified(method, params)
+
+
+class ActiveCalls:
+    def __init__(self, worker_id: str) -> None:
+        self.by_id: dict[str, ActiveCall] = {}
+        self.unstored: dict[str, JsonObject] = {}
+        """The latest answers that the journal does not have, by call id."""
+        self._worker_id = worker_id
+
+    def hold(self, call: Call) -> ActiveCall:
+        active = self.by_id.get(call.id)
+        if active is None:
+            active = self.by_id[call.id] = ActiveCall(call)
+        elif call.version > active.call.version:
+            active.update(call)
+        return active
+
+    def release(self, active: ActiveCall) -> None:
+        if not (active.channels or active.running or self._worker_id in active.call.requests.values()):
+            self.by_id.pop(active.call.id, None)
+
+    def publish(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            if active := self.by_id.get(call.id):
+                active.update(call)
+                self.release(active)
+            elif self._worker_id in call.requests.values():
+                self.hold(call)
+
+    def keep_unstored(self, call_id: str, answer: JsonObject) -> None:
+        self.unstored[call_id] = answer
+        if len(self.unstored) > _UNSTORED_ANSWERS:
+            del self.unstored[next(iter(self.unstored))]

@@ -1,0 +1,209 @@
+"""May it be sent? This module alone makes a `SendPermit`, and nothing reaches an upstream for a call without one.
+
+Each function asks `core.gate`, with the tool, the rule, the envelope and its epoch as they are now. A permit to send
+the call itself is made in the transaction that records the sending, so the journal knows before the upstream does.
+An undo and a `run_again` are new calls, and pass here like any other.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcp_durable.core import gate, holds, jsontext
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Chain, Envelope, spend
+from mcp_durable.core.errors import DurableError, Refusal
+from mcp_durable.core.events import CallDenied, CallFailed, CallHeld, CallResent, CallSent, CallUnsent, Event
+from mcp_durable.core.gate import Situation, ToolState
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.states import Effect, PauseReason, Phase
+from mcp_durable.engine import ids
+from mcp_durable.engine.steps import delegate, line
+from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
+from mcp_durable.journal import Payload, Tx
+
+
+class SendPermit(Struct, frozen=True):
+    """Leave to speak to a call's upstream. One task holds it, and no other ever does."""
+
+    call: Call
+    """As the permit's transaction left it."""
+    span_id: str
+    request: JsonObject
+    """The call's `params`, less the tool's name."""
+    envelope: Envelope
+    """The call's own, or under a `delegate` rule the child's."""
+    effect_before: Effect = Effect.NONE
+    token: str | None = None
+
+
+class NotPermitted(DurableError):
+    """Not now. The message says why."""
+
+
+class DamagedCheckpoint(DurableError):
+    def __init__(self) -> None:
+        super().__init__("its checkpoint is damaged")
+
+
+class Draft(Struct):
+    """A call before it is accepted."""
+
+    call: Call
+    request: JsonObject
+    tool: ToolState
+    body: bytes = b""
+    """The request as it is stored."""
+
+    def __post_init__(self) -> None:
+        self.body = jsontext.encode(self.request)
+
+    @property
+    def arguments(self) -> JsonObject:
+        return self.request.get("arguments") or {}
+
+
+class _Decision(Struct):
+    event: Event
+    chain: Chain
+    """With the write counted, if this is one."""
+    child: Envelope | None = None
+    token: str | None = None
+
+    def permit(self, before: Call, after: Call, request: JsonObject) -> SendPermit | None:
+        if not isinstance(self.event, CallSent):
+            return None
+        return SendPermit(after, self.event.span_id, request, self.child or self.chain[-1], before.effect, self.token)
+
+
+def new_call(
+    tx: Tx, draft: Draft, chain: Chain, first_events: list[Event], max_queue: int
+) -> tuple[Call, SendPermit | None]:
+    """Record a new call, and in the same breath send it, hold it or deny it."""
+    call = draft.call
+    charged = chain if call.compensates else spend(chain, call.twin, call.cost)
+    at = Situation(tx.now, charged, draft.arguments, draft.tool, line.calls_ahead(tx, call, chain), max_queue)
+    decision = _decide(tx, call, at, len(draft.body))
+    if isinstance(decision.event, CallSent | CallHeld):
+        for each in decision.chain:
+            tx.envelopes.update(each)
+    payload = Payload("request", draft.body) if _keeps_request(call, decision.event) else None
+    recorded = change(tx, call, *first_events, decision.event, payload=payload)
+    return recorded, decision.permit(call, recorded, draft.request)
+
+
+def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None) -> SendPermit | None:
+    """Let a held call go, if all that was true when it was accepted still is. `unstored` is its request in memory."""
+    call = owned(tx, known)
+    if call is None or call.phase is not Phase.QUEUED or call.pause_reason in holds.WAITS_FOR_OTHERS:
+        return None
+    if lapsed := holds.lapse(call, tx.now):
+        change(tx, call, lapsed)
+        return None
+    request = intact_request(tx, call) or unstored
+    if request is None:
+        change(tx, call, _without_request(tx, call))
+        return None
+    chain = tx.envelopes.chain(call.envelope_path)
+    at = Situation(tx.now, chain, request.get("arguments") or {}, tool, line.calls_ahead(tx, call, chain))
+    at.written_since = written_since(tx, call)
+    decision = _decide(tx, call, at, tx.calls.payload_size(call.id, "request") or 0)
+    if decision.chain is not chain:
+        for each in decision.chain:
+            tx.envelopes.update(each)
+    request = _with_replies(tx, call, request)
+    return decision.permit(call, change(tx, call, decision.event), request)
+
+
+def resend(tx: Tx, known: Call, tool: ToolState) -> SendPermit:
+    """For an unknown call, under the same key. Raises `NotPermitted` or `DamagedCheckpoint`."""
+    call = owned(tx, known)
+    if call is None or call.phase is not Phase.UNKNOWN or call.cancel:
+        raise NotPermitted("it may no longer be re-sent")
+    if (request := intact_request(tx, call)) is None:
+        raise DamagedCheckpoint
+    chain = tx.envelopes.chain(call.envelope_path)
+    if why := gate.resend_obstacle(call, Situation(tx.now, chain, request.get("arguments") or {}, tool)):
+        raise NotPermitted(f"it was not re-sent: {why}")
+    resent = CallResent(tx.now, ids.span_id(), tx.calls.payload_size(call.id, "request") or 0)
+    return SendPermit(change(tx, call, resent), resent.span_id, request, chain[-1])
+
+
+def follow_up(tx: Tx, call: Call, tool: ToolState) -> SendPermit:
+    """For a probe, a poll or a cancel of work that was sent. Raises `NotPermitted` or `DamagedCheckpoint`."""
+    if why := gate.follow_up_obstacle(call, tool):
+        raise NotPermitted(why)
+    request = intact_request(tx, call)
+    is_task = call.open_task is not None  # it is asked after by its id alone
+    if request is None and not is_task:
+        raise DamagedCheckpoint
+    return SendPermit(call, call.trace.span_id, request or {}, tx.envelopes.chain(call.envelope_path)[-1])
+
+
+def unrecorded(draft: Draft, chain: Chain, now: float) -> SendPermit | None:
+    """For a plain read, when the journal cannot be written. `chain` is the latest that could be read."""
+    call = replace(draft.call, checkpoint=replace(draft.call.checkpoint, epoch=chain[-1].epoch))
+    if not gate.may_go_unrecorded(call, Situation(now, chain, draft.arguments, draft.tool)):
+        return None
+    return SendPermit(call, ids.span_id(), draft.request, chain[-1])
+
+
+def withdraw(tx: Tx, before: Call, worker_id: str, why: str, *, retry: bool) -> None:
+    """A permit's commit was reported as failed, so nothing was sent. In case it was committed after all, say so."""
+    call = tx.calls.get(before.id)
+    if call is None or call.owner != worker_id:
+        return
+    if call.phase is Phase.RUNNING and call.attempts == before.attempts + 1:
+        call = change(tx, call, CallUnsent(tx.now, before.effect, why), holds.briefly(tx.now, why))
+    if call.phase is Phase.QUEUED and not retry:
+        change(tx, call, CallFailed(tx.now, why, code="journal_unavailable"))
+
+
+def intact_request(tx: Tx, call: Call) -> JsonObject | None:
+    """The stored request, unless it or the checkpoint is no longer what was accepted."""
+    body = tx.calls.payload(call.id, "request")
+    if body is None or call.seal != call.seal_with(body, tx.key):
+        return None
+    return dict(jsontext.loads(body))
+
+
+def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
+    if obstacle := gate.obstacle(call, at):
+        return _Decision(obstacle, at.chain)
+    child = token = None
+    if grant := call.rule.delegate:
+        if call.child_envelope and (earlier := tx.envelopes.get(call.child_envelope)):
+            end_envelope(tx, earlier, "its call is sent again, with a new token")
+        try:
+            child, token = delegate.issue(tx, at.chain, grant, by="rule", for_call=call)
+        except Refusal as refusal:
+            why = f"its delegate rule cannot be met. {refusal.message}"
+            return _Decision(CallDenied(tx.now, by="policy", reason=why), at.chain)
+    sent, chain = gate.sending(call, at, ids.span_id(), size, child)
+    return _Decision(sent, chain, child, token)
+
+
+def _keeps_request(call: Call, first_step: Event) -> bool:
+    """With `"record": "digests"`, arguments are stored only while a hold or a rule needs them."""
+    rule = call.rule
+    if rule.record != "digests" or isinstance(first_step, CallHeld):
+        return True
+    return isinstance(first_step, CallSent) and bool(rule.reconcile or rule.idempotency_arg or rule.job)
+
+
+def _without_request(tx: Tx, call: Call) -> Event:
+    if call.rule.record == "digests" and tx.calls.payload_size(call.id, "request") is None:
+        return CallFailed(tx.now, "it was interrupted, and its arguments were not stored", code="interrupted")
+    return holds.hold(PauseReason.TOOL_CHANGED, tx.now, "its checkpoint is damaged")
+
+
+def _with_replies(tx: Tx, call: Call, request: JsonObject) -> JsonObject:
+    """The request with the client's replies, when the upstream's last answer was `input_required`."""
+    asked = tx.calls.read_payload(call.id, "input") if call.round else None
+    if not asked or "state" not in asked:
+        return request
+    request = {name: value for name, value in request.items() if name not in ("inputResponses", "requestState")}
+    if asked["replies"] or asked["requests"]:
+        request["inputResponses"] = {key: reply.get("result") for key, reply in asked["replies"].items()}
+    if asked["state"] is not None:
+        request["requestState"] = asked["state"]
+    return request

@@ -1,0 +1,100 @@
+"""Was it delivered? This module alone records how a request that waited for a call came to its end.
+
+A transport reports what it saw (`core.delivery.Report`), and decides nothing. A call counts as delivered only when a
+response that told its outcome was written whole. Each step is harmless to repeat, since it is owed until committed.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mcp_durable.core import delivery, twins
+from mcp_durable.core.calls import Call
+from mcp_durable.core.delivery import Ending, Report
+from mcp_durable.core.events import CallUndelivered, RequestJoined, RequestLeft, RequestResponded
+from mcp_durable.engine.callers import Caller
+from mcp_durable.engine.steps.changes import cancel_call
+from mcp_durable.engine.steps.recover import recover_dead_workers
+from mcp_durable.journal import Tx
+
+
+class OpenRequest(Struct, eq=False, kw_only=True):
+    """A client's request, as the transactions see it."""
+
+    caller: Caller
+    joining: RequestJoined
+    """The event that seats it, but for when and how."""
+    sent_after: float
+    """The earliest that its client can have sent it."""
+    call_id: str | None = None
+    """Set by the transaction that seats it, so that any later one knows."""
+    report: Report | None = None
+    """How it ended, once it has."""
+
+
+def seat(tx: Tx, request: OpenRequest, call: Call, how: str, *, origin: bool = False) -> RequestJoined:
+    """The event by which a request begins to wait for a call."""
+    request.call_id = call.id
+    return replace(request.joining, at=tx.now, how=how, origin=origin)
+
+
+def handed_off(tx: Tx, request: OpenRequest) -> None:
+    """The promise that the call goes on. It is committed before it is made."""
+    call, span_id = _call_of(tx, request), request.joining.span_id
+    if call and span_id in call.requests:
+        tx.record(call, RequestResponded(tx.now, span_id, handed_off=True))
+
+
+def written(tx: Tx, request: OpenRequest, report: Report, known: Call | None, *, told: bool) -> None:
+    """`known` is the call as the request last saw it. `told`: the response said how the call came out."""
+    span_id = request.joining.span_id
+    responded = RequestResponded(tx.now, span_id, told, False, report.error_type, report.error_code)
+    if known and span_id in known.requests and tx.record_if_current(known, responded):
+        return
+    call = _call_of(tx, request)
+    if call and span_id in call.requests:
+        tx.record(call, responded)
+    elif call and told and not call.delivered:  # a task's poll, or a request that is seated no more
+        tx.record(call, RequestResponded(tx.now, delivered=True))
+
+
+def unanswered(tx: Tx, request: OpenRequest) -> Call | None:
+    """The caller left, timed out or cancelled. A cancel is the call's only when no other request waits."""
+    call, report = _call_of(tx, request), request.report
+    if call is None or report is None:
+        return call
+    if request.joining.span_id in call.requests:  # a lapsed lease unseats it, and its cancel still counts
+        call = tx.record(call, _leaving(tx, request.joining, report))
+    if not delivery.cancels(report, call):
+        return call
+    if call.requests and recover_dead_workers(tx):
+        call = tx.changed.get(call.id, call)
+    if call.open and not call.requests:
+        return cancel_call(tx, call, by=request.caller.envelope.delegatee, reason=report.reason)
+    return call
+
+
+def overtaken(tx: Tx, request: OpenRequest, retry: Call) -> Call:
+    """The request is not run, and its retry's history says so. It has no say in that call, not even a cancel."""
+    assert request.report, "only a request that has ended can be overtaken"
+    joined = replace(request.joining, at=tx.now, how="overtaken")
+    return tx.record(retry, joined, RequestLeft(tx.now, joined.span_id, request.report.reason))
+
+
+def taken_back(tx: Tx, request: OpenRequest) -> None:
+    """A cancel crossed the answer on the wire, so the client threw it away."""
+    call = _call_of(tx, request)
+    if call and not call.open and call.delivered:
+        tx.record(call, CallUndelivered(tx.now))
+
+
+def _call_of(tx: Tx, request: OpenRequest) -> Call | None:
+    return tx.calls.get(request.call_id) if request.call_id else None
+
+
+def _leaving(tx: Tx, joined: RequestJoined, report: Report) -> RequestLeft:
+    left = RequestLeft(tx.now, joined.span_id, report.reason)
+    if report.ending is Ending.TIMED_OUT:
+        left = replace(left, timed_out_after=round(report.at - joined.started_at, 3))
+    if twins.keeps_order(joined):
+        left = replace(left, connection=joined.connection, left_at=report.at)
+    return left

@@ -1,0 +1,181 @@
+"""One workspace: a catalog, its upstreams, and the tasks that serve them.
+
+It knows where a call would go if it were sent now, and reloads its catalog when a file changes. Whether the call may
+go there is for `steps.authorize` to say. A worker may have several workspaces, and they share nothing but the journal.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio.to_thread
+from msgspec import Struct
+
+from mcp_durable.catalog.model import Catalog, ServerEntry
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.calls import Call, Target, destination
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.gate import Outage, ToolState
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.rules import effect_class
+from mcp_durable.core.states import PauseReason
+from mcp_durable.core.workers import WorkspaceRecord
+from mcp_durable.platform.tasks import Subtasks
+from mcp_durable.tools.directory import ToolDirectory, Viewpoint
+from mcp_durable.tools.tool import rule_of
+from mcp_durable.upstream.contract import ClientProfile, LoginRequired, NotTaken
+from mcp_durable.upstream.server import Upstream
+
+logger = logging.getLogger(__name__)
+
+
+class Route(Struct):
+    """Where a call would go now. What is not known yet, or not to be had, is `None`."""
+
+    tool: ToolState
+    entry: ServerEntry | None = None
+    upstream: Upstream | None = None
+    definition: JsonObject = {}
+
+
+def viewpoint_of(call: Call) -> Viewpoint:
+    client = call.checkpoint.client
+    profile = ClientProfile(client.revision, client.capabilities, client.name)
+    return Viewpoint(call.principal, call.checkpoint.isolation, profile)
+
+
+def outage_of(error: NotTaken) -> Outage:
+    if isinstance(error, LoginRequired):
+        return Outage(PauseReason.REAUTH_REQUIRED, error.message)
+    return Outage(PauseReason.UPSTREAM_UNAVAILABLE, error.message)
+
+
+class Workspace:
+    def __init__(
+        self, tasks: Subtasks, directory: ToolDirectory, load: Callable[[], Catalog], key: bytes, *, any_folder: bool
+    ) -> None:
+        """`load` reads the catalog again. `key` is the journal's, for digests."""
+        self.tasks = tasks
+        self.directory = directory
+        self.roots: dict[str, Envelope] = {}
+        """Its callers' root envelopes as last read, so that their limits hold while the journal cannot be read."""
+        self._load = load
+        self._key = key
+        self._any_folder = any_folder
+        self._targets: dict[str, Target] = {}
+        self._stamps = _stamps(self.catalog)
+        self.record = self._take_stock()
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.directory.catalog
+
+    @property
+    def settings(self) -> Settings:
+        return self.directory.catalog.settings
+
+    def target(self, entry: ServerEntry) -> Target:
+        current = self.catalog.servers.get(entry.name)
+        if current is entry or current == entry:
+            return self._targets[entry.name]
+        return self._target_of(entry, time.time())  # an upstream that was started before the last reload
+
+    def route(self, call: Call) -> Route:
+        """By the catalog alone. No upstream is started or asked."""
+        tool = ToolState(rule_of(self.settings, call.server, call.tool))
+        entry = self.catalog.servers.get(call.server)
+        if entry is None or not self.record.serves(call):
+            tool.outage = outage_of(NotTaken(f"the server {call.server} is no longer in the catalog"))
+            return Route(tool)
+        tool.target = self.target(entry)
+        return Route(tool, entry)
+
+    async def look_up(self, call: Call) -> Route:
+        """The route, with the tool as its upstream lists it now."""
+        route, at = self.route(call), viewpoint_of(call)
+        if route.entry is None:
+            return route
+        try:
+            await self.directory.upstream(route.entry, at).ready()
+            server = await self.directory.fresh_server(route.entry, at)
+            if not server.fresh:
+                raise NotTaken(server.problem or f"Server {call.server} did not list its tools.")
+            if not server.upstream.up:
+                raise NotTaken(server.upstream.problem or f"Server {call.server} is down.")
+        except NotTaken as error:
+            route.tool.outage = outage_of(error)
+            return route
+        route.upstream = server.upstream
+        route.definition, route.tool.digest = server.definition(call.tool)
+        if call.tool in server.pending or not (route.entry.offers(call.tool) or call.compensates):
+            route.tool.digest = "withheld"
+        trusted = route.entry.trust_annotations
+        route.tool.effect_class = effect_class(route.definition, route.tool.rule, trust_annotations=trusted)
+        return route
+
+    async def refresh(self) -> None:
+        """Reload the catalog if one of its files has changed."""
+        if (stamps := _stamps(self.catalog)) == self._stamps:
+            return
+        self._stamps = stamps
+        try:
+            catalog = await anyio.to_thread.run_sync(self._load)
+        except ConfigError as error:
+            logger.warning("%s The catalog stays as it was.", error.message)
+            return
+        if catalog != self.catalog:  # editors keep their own state in the same file
+            self.directory.reload(catalog)
+            self.record = self._take_stock()
+            self.report_catalog()
+
+    def report_catalog(self) -> None:
+        for skipped in self.catalog.skipped:
+            if skipped.fault:
+                logger.warning("%s is not in use: %s", skipped.name, skipped.reason)
+        if not self.catalog.servers:
+            logger.warning("The catalog has no servers. Name one with --config, or run `mcp-durable servers add`.")
+
+    def _take_stock(self) -> WorkspaceRecord:
+        catalog, earlier = self.catalog, self._targets
+        self._targets = {}
+        for name, entry in catalog.servers.items():
+            from_environment = any(not origin.startswith("catalog:") for origin in entry.credential_origin)
+            since = time.time() if earlier or from_environment else _last_edit(catalog)
+            target = self._target_of(entry, since)
+            if name in earlier and earlier[name].credential == target.credential:
+                target = self._target_of(entry, earlier[name].credential_since)
+            self._targets[name] = target
+        identities = [each for entry in catalog.servers.values() for each in (entry.identity, entry.resolved_identity)]
+        return WorkspaceRecord(
+            cwd=str(catalog.workspace),
+            catalog=[str(path) for path in catalog.named_files],
+            upstreams=[each for each in dict.fromkeys(identities) if each],
+            destinations=[destination(name, each.digest, each.credential) for name, each in self._targets.items()],
+            any_folder=self._any_folder,
+        )
+
+    def _target_of(self, entry: ServerEntry, since: float) -> Target:
+        return Target(entry.target(self._key), entry.format_2_digest(self._key), entry.credential(self._key), since)
+
+
+def _stamps(catalog: Catalog) -> list[object]:
+    def stamp(path: Path) -> object:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    return [stamp(path) for path in catalog.watched_files]
+
+
+def _last_edit(catalog: Catalog) -> float:
+    """When one of its files, or a link to one, was last written, moved or replaced."""
+    moments = []
+    for path in catalog.watched_files:
+        with suppress(OSError):
+            moments += [path.lstat().st_ctime, path.stat().st_ctime]
+    return time.time() if catalog.wrapping or not moments else max(moments)

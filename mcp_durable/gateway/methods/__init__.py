@@ -1,0 +1,1 @@
+"""What each method does, in one file for each family of methods. `table` says which is which."""

@@ -1,0 +1,135 @@
+"""`tools/call` for an upstream's tool: find the tool, submit the call, and put the engine's decision into words."""
+
+from mcp_durable.core import notices
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.states import Effect, Phase
+from mcp_durable.core.twins import Action
+from mcp_durable.engine.engine import Admission, CallOptions, Engine, JournalError, Tool, Waiter
+from mcp_durable.gateway import control_tools, results, task_view
+from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway.waiting import Role, Wait
+from mcp_durable.wire import headers, revisions
+from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
+
+
+async def find_tool(engine: Engine, request: Request, name: str) -> Tool:
+    directory = engine.directory
+    tool = await directory.resolve(request.viewpoint, name)
+    if tool and not tool.withheld:
+        return tool
+    unknown = f"Unknown tool: {name[:200]}"
+    if request.caller.delegated:
+        raise RpcError(INVALID_PARAMS, unknown)
+    servers = directory.servers_named(directory.view(request.viewpoint), name)
+    reasons = [f"It is withheld: {tool.withheld}"] if tool else [each.problem for each in servers if each.problem]
+    for skipped in engine.catalog.skipped:
+        if name.startswith(f"{skipped.name}__"):
+            reasons.append(f"Server {skipped.name} is not in use: {skipped.reason}")
+    raise RpcError(INVALID_PARAMS, ". ".join([unknown, *reasons]))
+
+
+async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Reply | None:
+    """`params` are the request's own, or those that `durable_start` gave."""
+    options = CallOptions.of(params)
+    options.task = request.client.revision == revisions.LEGACY[0] and isinstance(params.get("task"), dict)
+    tool = await find_tool(engine, request, params["name"])
+    if request.client.modern and request.headers is not None and params is request.params:
+        schema = object_at(tool.sanitized.tool, "inputSchema")
+        if why := headers.mismatch(request.headers, request.method, params, schema):
+            raise RpcError(HEADER_MISMATCH, why)
+    if engine.stopping:
+        return Reply(results.notice("This call was not sent, because the proxy is stopping. Try again shortly."))
+    if not request.client.modern and tool.upstream.peer and tool.upstream.peer.modern:
+        params = {**params, "_meta": {**object_at(params, "_meta"), revisions.LOG_LEVEL: request.log_level}}
+    return await _submit(engine, request, tool, params, options)
+
+
+async def _submit(
+    engine: Engine, request: Request, tool: Tool, params: JsonObject, options: CallOptions
+) -> Reply | None:
+    waiter = request.begin_waiting(request.params["name"])
+    try:
+        admission = await engine.submit(waiter, request, tool, params, options)
+    except JournalError as error:
+        return await _without_journal(engine, request, tool, params, options, error)
+    if (active := waiter.active) is None:
+        return _not_sent(engine, waiter, admission, options)
+    if options.task:
+        return await _as_task(engine, waiter, admission)
+    if admission.action is Action.TELL:
+        return Reply(results.told(admission.call, await engine.take_outcome(waiter, admission.call)))
+    if admission.action is not Action.BLOCK:
+        return await Wait(engine, request, waiter, tool, _role(admission), 0 if options.background else None).reply()
+    reply = await Wait(engine, request, waiter, tool, _role(admission)).reply()
+    twin = active.call
+    if reply is None or reply.handed_off or twin.answered or twin.effect is Effect.APPLIED:
+        return reply
+    if twin.phase is Phase.UNKNOWN:
+        can_resolve = control_tools.offers(engine.catalog, "resolve")
+        return Reply(results.notice(notices.blocked(twin, visible=True, can_resolve=can_resolve), twin))
+    engine.look_again(waiter)  # the twin did not take effect after all
+    return await _submit(engine, request, tool, params, options)
+
+
+def _role(admission: Admission) -> Role:
+    if admission.action is Action.RUN:
+        return "own"
+    return "key" if admission.by_key else "twin"
+
+
+def _not_sent(engine: Engine, waiter: Waiter, admission: Admission, options: CallOptions) -> Reply:
+    """An earlier call stands in the way, and cannot stand in for this one."""
+    earlier = admission.call
+    visible = earlier.within(waiter.caller.envelope.path)
+    if admission.by_key:
+        words = notices.key_conflict(earlier, same_request=admission.same_request)
+    elif admission.action is Action.BLOCK:
+        words = notices.blocked(earlier, visible=visible, can_resolve=control_tools.offers(engine.catalog, "resolve"))
+    else:
+        words = notices.other_target(earlier, can_wait=control_tools.offers(engine.catalog, "wait"))
+    if options.task:
+        raise RpcError(INVALID_PARAMS, words)
+    return Reply(results.notice(words, earlier if visible else None))
+
+
+async def _as_task(engine: Engine, waiter: Waiter, admission: Admission) -> Reply:
+    """A 2025 task always begins as `working`, also when it stands for a twin that has ended."""
+    call = admission.call
+    task = {**task_view.describe(call, engine.settings, modern=False), "status": "working"}
+    if admission.action is Action.TELL:
+        await engine.take_outcome(waiter, call)
+        task["statusMessage"] = notices.told(call, with_answer=False)
+    await engine.hand_off(waiter)
+    replayed = admission.action in (Action.JOIN, Action.REPLAY)
+    return Reply({"result": results.stamped({"task": task}, call, replayed=replayed)}, handed_off=True)
+
+
+async def _without_journal(
+    engine: Engine, request: Request, tool: Tool, params: JsonObject, options: CallOptions, error: JournalError
+) -> Reply:
+    waiter = request.begin_waiting(request.params["name"])
+    try:
+        answer = await engine.submit_unrecorded(waiter, request, tool, params, options)
+    except DurableError as failure:
+        return Reply(results.notice(f"{failure.message} {error.message}"))
+    if answer is None:
+        return Reply(results.notice(notices.unrecorded(error.message)))
+    result = object_at(answer, "result")
+    if result.get("resultType", "complete") != "complete":
+        return Reply(results.notice(f"This call needs more than one step, which takes the journal. {error.message}"))
+    if not isinstance(result.get("content"), list):
+        return Reply(answer)
+    warning = results.text(f"[mcp-durable] Warning: this read was not recorded. {error.message}")
+    return Reply({"result": {**tool.sanitized.adapt_result(result), "content": [*result["content"], warning]}})
+
+
+async def continue_call(engine: Engine, request: Request) -> Reply | None:
+    """A modern client's replies to `input_required`."""
+    name, given = request.params["name"], request.params.get("inputResponses", {})
+    if not isinstance(given, dict) or not all(isinstance(reply, dict) for reply in given.values()):
+        raise RpcError(INVALID_PARAMS, "inputResponses must be an object of results, by the keys of inputRequests.")
+    tool = None if control_tools.named(engine.catalog, name) else await find_tool(engine, request, name)
+    waiter = request.begin_waiting(name)
+    await engine.continue_call(waiter, request, tool, request.params)
+    return await Wait(engine, request, waiter, tool, "own" if tool else "wait", prompted=True).reply()

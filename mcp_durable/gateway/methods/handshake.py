@@ -1,0 +1,93 @@
+"""What the proxy says of itself in `initialize` and `server/discover`: the sum of its upstreams."""
+
+from contextlib import suppress
+
+import anyio
+
+from mcp_durable.core import patterns
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.engine import Engine, ServerTools
+from mcp_durable.gateway.connection import Request
+from mcp_durable.wire import revisions
+
+_WAIT = 1.2  # some clients allow 3 s for the handshake, the proxy's own start included
+
+_RELAYED: JsonObject = {
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "logging": {},
+    "completions": {},
+}
+
+
+def _capabilities(servers: list[ServerTools], request: Request, *, wrapping: bool) -> JsonObject:
+    """Until an upstream has answered it may offer anything, and so may one that joins the catalog later."""
+    peers = [each.peer for each in servers if each.peer]
+    certain = wrapping and len(peers) == len(servers)
+    offered = {name: {**object_at(peer.capabilities, name)} for peer in peers for name in peer.capabilities}
+    capabilities = {name: value for name, value in offered.items() if wrapping and name != "tasks"}
+    capabilities["tools"] = {**offered.get("tools", {}), "listChanged": True}
+    for name, ours in _RELAYED.items():
+        if not certain:
+            capabilities[name] = {**offered.get(name, {}), **ours}
+        elif name in offered and "listChanged" in ours:
+            capabilities[name]["listChanged"] = True
+    for name in ("experimental", "extensions"):
+        if merged := {key: each for peer in peers for key, each in object_at(peer.capabilities, name).items()}:
+            capabilities[name] = merged
+    if request.client.modern:
+        capabilities["extensions"] = {**capabilities.get("extensions", {}), revisions.TASKS_EXTENSION: {}}
+    elif request.client.revision == revisions.LEGACY[0]:
+        capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+    return capabilities
+
+
+def _instructions(servers: list[ServerTools], request: Request) -> str:
+    def in_scope(server: str) -> bool:
+        permits = request.caller.envelope.permits
+        return any(patterns.matches(permit.tool.partition("/")[0], server) for permit in permits)
+
+    said = {
+        each.name: each.peer.instructions
+        for each in servers
+        if each.peer and each.peer.instructions and in_scope(each.name)
+    }
+    if len(servers) == 1:
+        return "".join(said.values())
+    return "\n\n".join(f"# {server} (the tools named {server}__*)\n\n{words}" for server, words in said.items())
+
+
+async def meet_upstreams(engine: Engine, request: Request) -> list[ServerTools]:
+    """Start them, and give those that have not answered yet a moment to."""
+
+    async def meet(server: ServerTools) -> None:
+        with suppress(DurableError):
+            await server.upstream.ready(_WAIT)
+        with anyio.move_on_after(0.1):
+            await server.copy_loaded.wait()
+
+    servers = engine.directory.view(request.viewpoint).servers
+    async with anyio.create_task_group() as meeting:
+        for server in servers:
+            if not server.fresh:
+                server.refresh(request.client)
+            if not server.upstream.peer and not server.overdue:
+                meeting.start_soon(meet, server)
+    return servers
+
+
+async def introduce(engine: Engine, request: Request) -> JsonObject:
+    servers = await meet_upstreams(engine, request)
+    result: JsonObject = {"capabilities": _capabilities(servers, request, wrapping=engine.catalog.wrapping)}
+    if instructions := _instructions(servers, request):
+        result["instructions"] = instructions
+    if request.client.modern:
+        result |= {"supportedVersions": [revisions.MODERN], "_meta": {revisions.SERVER_INFO: revisions.IDENTITY}}
+    else:
+        result |= {"protocolVersion": request.client.revision, "serverInfo": revisions.IDENTITY}
+    return {"result": result}
+
+
+async def ping(request: Request) -> JsonObject:
+    return {"result": {}}

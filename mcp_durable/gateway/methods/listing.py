@@ -1,0 +1,51 @@
+"""The listings that a client is shown. Every upstream's pages come as one, so no cursor is ours."""
+
+from mcp_durable.catalog.model import Catalog
+from mcp_durable.core import envelopes
+from mcp_durable.core.envelopes import Chain
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.engine import ClientProfile, Engine, View
+from mcp_durable.gateway import control_tools
+from mcp_durable.gateway.audience import Audience
+from mcp_durable.gateway.connection import Request
+from mcp_durable.gateway.methods.resources import Resources, list_fields
+from mcp_durable.wire import revisions
+from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
+
+
+async def list_tools(engine: Engine, audience: Audience, request: Request) -> JsonObject:
+    _refuse_cursor(request)
+    directory = engine.directory
+    with audience.listing():
+        view = await directory.listing(request.viewpoint)
+    directory.note_seen(view, request.client.name)
+    directory.warn_of_idle_rules(view)
+    result = list_fields([server.extras for server in view.servers])
+    result["tools"] = tools_for(view, engine.catalog, request.caller.chain, request.client)
+    return _signed(result, request)
+
+
+async def list_others(resources: Resources, request: Request) -> JsonObject:
+    _refuse_cursor(request)
+    return _signed(await resources.list_all(request, request.method.removesuffix("/list")), request)
+
+
+def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientProfile) -> list[JsonObject]:
+    offered = {name: tool for name, tool in view.tools.items() if not tool.withheld}
+    tools = [tool.listed(name) for name, tool in offered.items() if envelopes.lists(chain, tool.label)]
+    if client.revision == revisions.LEGACY[0]:  # any call can be a task, and none has to be
+        tools = [{**tool, "execution": {**object_at(tool, "execution"), "taskSupport": "optional"}} for tool in tools]
+    return tools + control_tools.listed(catalog)
+
+
+def _refuse_cursor(request: Request) -> None:
+    if request.params.get("cursor"):
+        raise RpcError(INVALID_PARAMS, "That cursor was not issued here. List again without one.")
+
+
+def _signed(result: JsonObject, request: Request) -> JsonObject:
+    if request.client.modern:
+        result["_meta"] = {**object_at(result, "_meta"), revisions.SERVER_INFO: revisions.IDENTITY}
+    elif result.get("_meta") == {}:
+        del result["_meta"]
+    return {"result": result}

@@ -1,0 +1,74 @@
+"""Which handler answers which method, in each era."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from anyio.abc import TaskGroup
+
+from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject
+from mcp_durable.engine.engine import Engine
+from mcp_durable.gateway import control_tools
+from mcp_durable.gateway.audience import Audience
+from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway.methods import calls, control, handshake, listing, tasks
+from mcp_durable.gateway.methods.forwarding import Forwarder
+from mcp_durable.gateway.methods.resources import Resources
+from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods
+from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+
+Handler = Callable[[Request], Awaitable[Reply | JsonObject | None]]
+"""Returns the reply, or just its answer, or `None` when the request is gone."""
+
+
+class Methods:
+    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience) -> None:
+        self._resources = resources = Resources(engine, Forwarder(owner))
+        self.subscriptions = subscriptions = SubscriptionMethods(engine, audience, resources)
+        both: dict[str, Handler] = {
+            "tools/call": partial(_call_tool, engine),
+            "tools/list": partial(listing.list_tools, engine, audience),
+            "prompts/list": partial(listing.list_others, resources),
+            "resources/list": partial(listing.list_others, resources),
+            "resources/templates/list": partial(listing.list_others, resources),
+            "prompts/get": resources.get_prompt,
+            "resources/read": resources.read,
+            "completion/complete": resources.complete,
+            "tasks/get": partial(tasks.get, engine),
+            "tasks/cancel": partial(tasks.cancel, engine),
+        }
+        self._legacy: dict[str, Handler] = both | {
+            "initialize": partial(handshake.introduce, engine),
+            "ping": handshake.ping,
+            "logging/setLevel": subscriptions.set_level,
+            "resources/subscribe": subscriptions.subscribe,
+            "resources/unsubscribe": subscriptions.unsubscribe,
+            "tasks/result": partial(tasks.result, engine),
+            "tasks/list": partial(tasks.list_all, engine),
+        }
+        self._modern: dict[str, Handler] = both | {
+            "server/discover": partial(handshake.introduce, engine),
+            "subscriptions/listen": subscriptions.listen,
+            "tasks/update": partial(tasks.update, engine),
+        }
+
+    def knows(self, method: str) -> bool:
+        return method in self._legacy or method in self._modern
+
+    def handler(self, request: Request) -> Handler:
+        own = self._modern if request.client.modern else self._legacy
+        if request.method in own:
+            return own[request.method]
+        if self.knows(request.method):
+            raise RpcError(METHOD_NOT_FOUND, f"Revision {request.client.revision} has no method {request.method}.")
+        return self._resources.other
+
+
+async def _call_tool(engine: Engine, request: Request) -> Reply | None:
+    params = request.params
+    if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), OBJECT_OR_NULL):
+        raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")
+    if request.client.modern and params.get("requestState") is not None:
+        return await calls.continue_call(engine, request)
+    if ours := control_tools.named(engine.catalog, params["name"]):
+        return await control.call(engine, request, ours)
+    return await calls.call_tool(engine, request, params)

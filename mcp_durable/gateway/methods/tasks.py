@@ -1,0 +1,109 @@
+"""The `tasks/*` methods of both protocols. A task is a call, so any worker can answer for it."""
+
+from contextlib import suppress
+
+from mcp_durable.core import meta
+from mcp_durable.core.calls import Call
+from mcp_durable.core.errors import Refusal
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.engine import Engine
+from mcp_durable.gateway import control_tools, results, task_view
+from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway.eras import modern_questions
+from mcp_durable.gateway.waiting import Wait
+from mcp_durable.wire import revisions
+from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, MISSING_CAPABILITY, RpcError
+
+_PAGE = 100
+_CANCELLED = "the client cancelled its task"
+
+
+def require_extension(request: Request) -> None:
+    if request.client.modern and not request.declares_tasks:
+        needs: JsonObject = {"requiredCapabilities": {"extensions": {revisions.TASKS_EXTENSION: {}}}}
+        raise RpcError(MISSING_CAPABILITY, "Missing required client capability", needs)
+
+
+def _task_id(request: Request) -> str:
+    require_extension(request)
+    if not isinstance(task_id := request.params.get("taskId"), str):
+        raise RpcError(INVALID_PARAMS, "taskId must be a string.")
+    return task_id
+
+
+async def _call_of(engine: Engine, request: Request) -> Call:
+    return await engine.operations(request.caller).queries.call(_task_id(request))
+
+
+def _key_prefix(call: Call) -> str:
+    """A task's keys are never used twice, though an upstream that is called again may repeat its own."""
+    return f"{call.attempts}:" if call.attempts > 1 else ""
+
+
+async def get(engine: Engine, request: Request) -> JsonObject:
+    call = await _call_of(engine, request)
+    task = task_view.describe(call, engine.settings, modern=request.client.modern)
+    if request.wants_announcement:
+        task = results.stamped(task, call)
+        if call.successor:
+            task["_meta"][meta.CALL]["successor"] = call.successor
+    if request.client.modern and task["status"] == "input_required":
+        asked = modern_questions((await engine.replies.questions(call))["requests"])
+        task["inputRequests"] = {_key_prefix(call) + key: each for key, each in asked.items()}
+    elif request.client.modern and task["status"] in ("completed", "failed"):
+        task |= await _ending(engine, request, call, failed=task["status"] == "failed")
+    return {"result": task}
+
+
+async def _ending(engine: Engine, request: Request, call: Call, *, failed: bool) -> JsonObject:
+    """In the extension, the poll that finds a task ended carries its result."""
+    stored = await engine.take_outcome(request.begin_waiting(call.id), call)
+    answer = results.outcome(call, stored, None, can_resolve=control_tools.offers(engine.catalog, "resolve"), notes=[])
+    if failed and not answer.get("error"):
+        return {"error": {"code": INTERNAL_ERROR, "message": answer["result"]["content"][0]["text"]}}
+    if not failed and "error" in answer:  # it came late, after the task's status was fixed
+        return {"result": results.stamped({"content": results.as_blocks(answer), "isError": True}, call)}
+    return answer
+
+
+async def update(engine: Engine, request: Request) -> JsonObject:
+    call = await _call_of(engine, request)
+    prefix, given = _key_prefix(call), object_at(request.params, "inputResponses")
+    replies = {key.removeprefix(prefix): {"result": each} for key, each in given.items() if key.startswith(prefix)}
+    await engine.replies.take_for_task(call, replies)
+    return {"result": {}}
+
+
+async def cancel(engine: Engine, request: Request) -> JsonObject:
+    call, operations = await _call_of(engine, request), engine.operations(request.caller)
+    if request.client.modern:
+        with suppress(Refusal):  # the extension only acknowledges
+            await operations.cancel(call.id, _CANCELLED)
+        return {"result": {}}
+    if not call.open:
+        raise Refusal(f"Task {call.id} has already ended.")
+    await operations.cancel(call.id, _CANCELLED)
+    return {"result": task_view.describe(await _call_of(engine, request), engine.settings, modern=False)}
+
+
+async def result(engine: Engine, request: Request) -> Reply | None:
+    task_id = request.related_task = _task_id(request)
+    waiter = request.begin_waiting(task_id)
+    label = (await engine.join(waiter, request, task_id)).call.label
+    tools = engine.directory.view(request.viewpoint).tools.values()
+    tool = next((each for each in tools if each.label == label), None)
+    reply = await Wait(engine, request, waiter, tool, "task").reply()
+    if reply and isinstance(given := reply.answer.get("result"), dict):
+        related = {**object_at(given, "_meta"), revisions.RELATED_TASK: {"taskId": task_id}}
+        reply.answer = {"result": {**given, "_meta": related}}
+    return reply
+
+
+async def list_all(engine: Engine, request: Request) -> JsonObject:
+    cursor = request.params.get("cursor")
+    before = None if cursor is None else str(cursor)
+    calls = await engine.operations(request.caller).queries.older_calls(before, _PAGE + 1)
+    page: JsonObject = {"tasks": [task_view.describe(call, engine.settings, modern=False) for call in calls[:_PAGE]]}
+    if len(calls) > _PAGE:
+        page["nextCursor"] = calls[_PAGE - 1].id
+    return {"result": page}

@@ -1,0 +1,124 @@
+-- Calls, and everything that has happened.
+--
+-- These files are written for SQLite. `journal/schema.py` gives PostgreSQL its own name for each type.
+
+-- One row for each call. `record` is the call; the columns before it are copies, kept for queries.
+CREATE TABLE calls (
+    seq           INTEGER PRIMARY KEY,   -- its place in the order of acceptance
+    id            TEXT NOT NULL UNIQUE,  -- begins with the time at which it was made
+    version       INTEGER NOT NULL,      -- how many events it has: what a compare-and-set compares
+
+    -- What was accepted. These never change.
+    principal     TEXT NOT NULL,     -- on whose behalf it was made
+    envelope_path TEXT NOT NULL,     -- /root/child/, so a subtree is a prefix
+    server        TEXT NOT NULL,     -- the server's name
+    label         TEXT NOT NULL,     -- server/tool, cut short, for a person's search
+    twin          TEXT NOT NULL,     -- a keyed digest of principal, server name, tool and arguments
+    upstream      TEXT NOT NULL,     -- the identity of the catalog entry that it was made under
+    folder        TEXT,              -- where its server's command runs; null for a URL
+    created_at    REAL NOT NULL,     -- seconds since 1970, as are all times
+
+    -- Where it stands.
+    phase         TEXT NOT NULL,     -- its row in the table of core/states.py
+    state         TEXT NOT NULL,     -- the phase as people see it
+    effect        TEXT NOT NULL,     -- what it did upstream, as far as is known
+    pause_reason  TEXT,              -- why it is held
+    is_read       INTEGER NOT NULL,  -- 1 if its tool changes nothing
+    is_error      INTEGER NOT NULL,  -- 1 if the upstream answered with an error
+    stops_twins   INTEGER NOT NULL,  -- 1 while a later twin could be joined to it, or stopped by it
+    attendant     TEXT,              -- the worker on which the request that began it still waits
+    key           TEXT,              -- a keyed digest of its idempotency key, only while it holds that key
+    destination   TEXT,              -- its target and credentials: any workspace that has both may continue it
+    owner         TEXT,              -- the one worker that may act on it
+    tied_to       TEXT,              -- the worker that owns it or has a request waiting for it, or 'several'
+    due_at        REAL,              -- when a worker must next look at it
+    lapses_at     REAL,              -- when time alone ends its hold, or brings a reminder
+    written_at    REAL,              -- when it was last sent, unless it is a read
+    closed_at     REAL,              -- when it ended, only once it may be pruned
+    payload_bytes INTEGER NOT NULL,  -- about how much dropping its payloads would free; 0 until it may be pruned
+
+    -- Reserved: nothing fills these yet.
+    run           TEXT,              -- the run that it belongs to
+    run_attempt   TEXT,              -- the attempt of that run
+    tool_call_id  TEXT,              -- a keyed digest of the id that its caller gave it
+    key_digest    TEXT,              -- a keyed digest of its idempotency key alone, by which a person can find it
+
+    record        TEXT NOT NULL,     -- a `Call`, as JSON
+
+    -- A running call that nobody owns would never be recovered.
+    CONSTRAINT running_is_owned CHECK (state <> 'running' OR owner IS NOT NULL),
+    -- A held call that is never due would wait for ever.
+    CONSTRAINT held_is_due CHECK (state <> 'held' OR due_at IS NOT NULL),
+    -- Nothing open or unknown is pruned. With NOT IN, SQLite would build a table of the three for each write.
+    CONSTRAINT closed_has_ended
+        CHECK (closed_at IS NULL OR (state <> 'held' AND state <> 'running' AND state <> 'unknown'))
+);
+-- Two calls never hold one key, whatever races.
+CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
+-- The twins that matter to a new call, however often it was made before.
+CREATE INDEX calls_by_twin ON calls (twin, seq) WHERE stops_twins = 1;
+-- The latest write that a principal sent to a server.
+CREATE INDEX calls_by_write ON calls (server, principal, written_at, seq) WHERE written_at IS NOT NULL;
+-- What a worker leaves behind when it dies.
+CREATE INDEX calls_by_worker ON calls (tied_to) WHERE tied_to IS NOT NULL;
+-- The work that waits, soonest first.
+CREATE INDEX calls_by_due ON calls (due_at, upstream, owner) WHERE due_at IS NOT NULL;
+-- The holds whose time is up.
+CREATE INDEX calls_by_lapse ON calls (lapses_at) WHERE lapses_at IS NOT NULL;
+-- Lists and counts by state, and the open calls.
+CREATE INDEX calls_by_state ON calls (state, seq);
+-- A person's search by server or tool.
+CREATE INDEX calls_by_label ON calls (label, seq);
+-- Whether any call waits its turn.
+CREATE INDEX calls_in_line ON calls (seq) WHERE pause_reason = 'backpressure';
+-- Cancelled calls whose effect nobody knows.
+CREATE INDEX calls_in_doubt ON calls (state, effect, seq) WHERE state = 'cancelled' AND closed_at IS NULL;
+-- The payloads that may be dropped, oldest first, and their total size.
+CREATE INDEX calls_with_payloads ON calls (is_read, closed_at, payload_bytes)
+    WHERE closed_at IS NOT NULL AND payload_bytes > 0;
+-- Reserved: the calls of a run.
+CREATE INDEX calls_by_run ON calls (run, seq) WHERE run IS NOT NULL;
+-- Reserved: the call with a tool-call id.
+CREATE INDEX calls_by_tool_call ON calls (tool_call_id) WHERE tool_call_id IS NOT NULL;
+-- Reserved: the calls that have had a key.
+CREATE INDEX calls_by_key_digest ON calls (key_digest) WHERE key_digest IS NOT NULL;
+
+-- One row for each step: the events that happened to one subject together, and the payload that came with them.
+-- Every event has two numbers. Its `seq` counts through the whole journal in the order of commits, and is never
+-- given twice, since sealing and the outboxes keep their place by it. Its `number` counts within its subject.
+CREATE TABLE history (
+    last_seq     INTEGER PRIMARY KEY,  -- the seq of the last event here; those before it count back from that
+    subject      TEXT NOT NULL,        -- the id of a call, an envelope, a connection or an upstream
+    first_number INTEGER NOT NULL,     -- the number of the first event here, from 1
+    events       TEXT NOT NULL,        -- a JSON array
+    slot         TEXT,                 -- which of the call's payloads came with them, until it is dropped
+    payload      BLOB,                 -- that payload
+
+    -- A payload with no slot could be neither read nor dropped.
+    CONSTRAINT payload_has_slot CHECK ((slot IS NULL) = (payload IS NULL))
+);
+-- A subject's history. It also refuses events that were decided from a stale copy of a call.
+CREATE UNIQUE INDEX history_by_subject ON history (subject, first_number);
+
+-- The payloads that are in no row of `history`: large ones, and those that replace another.
+CREATE TABLE payloads (
+    call_id TEXT NOT NULL,     -- whose it is
+    slot    TEXT NOT NULL,     -- request, answer, or input (the upstream's open questions)
+    piece   INTEGER NOT NULL,  -- from 0
+    body    BLOB NOT NULL,     -- that piece of it
+
+    -- A payload's pieces, in order.
+    PRIMARY KEY (call_id, slot, piece)
+);
+
+-- The latest write of each principal to each server among the calls that were pruned. Without it, pruning a write
+-- would let an older answer be replayed, or an older call be sent again, as if nothing had happened since.
+CREATE TABLE pruned_writes (
+    server     TEXT NOT NULL,  -- the server's name
+    principal  TEXT NOT NULL,  -- who sent it
+    call_id    TEXT NOT NULL,  -- the call that is gone
+    written_at REAL NOT NULL,  -- when it was last sent
+
+    -- Only the latest is kept.
+    PRIMARY KEY (server, principal)
+);

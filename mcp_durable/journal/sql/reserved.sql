@@ -1,0 +1,51 @@
+-- Tables that nothing uses yet. They are part of the format so that the features which need them need no upgrade.
+
+-- Steps that a consumer has yet to take, for consumers that lock rows instead of keeping a place by seq.
+CREATE TABLE outbox (
+    consumer     TEXT NOT NULL,     -- sealing, an exporter or a webhook
+    subject      TEXT NOT NULL,     -- with the next, a row of `history`
+    first_number INTEGER NOT NULL,  -- see above
+    due_at       REAL NOT NULL,     -- when to try next
+
+    -- A consumer takes a step once.
+    PRIMARY KEY (consumer, subject, first_number)
+);
+-- The steps that are due.
+CREATE INDEX outbox_by_due ON outbox (consumer, due_at);
+
+-- HTTP sessions, which any replica may serve.
+CREATE TABLE sessions (
+    id_digest  TEXT PRIMARY KEY,  -- a digest of the session's id
+    principal  TEXT NOT NULL,     -- who alone may use it
+    expires_at REAL NOT NULL,     -- unless it is used again
+    record     TEXT NOT NULL      -- what was agreed in its handshake, as JSON
+);
+
+-- Logins to upstreams, which replicas share.
+CREATE TABLE logins (
+    principal  TEXT NOT NULL,     -- whose it is
+    upstream   TEXT NOT NULL,     -- the identity of the server that it is for
+    version    INTEGER NOT NULL,  -- for a compare-and-set, since a refresh token is good once
+    ciphertext BLOB NOT NULL,     -- its tokens, under a key that is not in the journal
+
+    -- One login for each principal and server.
+    PRIMARY KEY (principal, upstream)
+);
+
+-- Rate limits, which replicas share.
+CREATE TABLE rate_counters (
+    name       TEXT PRIMARY KEY,  -- the limit, and whom it counts
+    used       REAL NOT NULL,     -- how much of it is spent
+    counted_at REAL NOT NULL      -- when that was true
+);
+
+-- Calls that are made again and again.
+CREATE TABLE schedules (
+    principal TEXT NOT NULL,  -- on whose behalf
+    name      TEXT NOT NULL,  -- as a person gave it
+    due_at    REAL,           -- its next firing
+    record    TEXT NOT NULL,  -- when to call what, as JSON
+
+    -- A principal's schedules have different names.
+    PRIMARY KEY (principal, name)
+);

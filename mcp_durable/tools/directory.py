@@ -1,0 +1,252 @@
+"""The tools of all of a catalog's upstreams, under the names that one kind of client sees.
+
+It knows which upstream serves whom, and how long a listing waits for a slow one. What each upstream lists is left to
+`ServerTools`, and starting and stopping them to the pool.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, get_args
+
+import anyio
+from msgspec import Struct
+
+from mcp_durable.catalog.model import Catalog, ServerEntry
+from mcp_durable.catalog.settings import ControlTool
+from mcp_durable.core import patterns
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.journal import Journal
+from mcp_durable.platform.tasks import Subtasks
+from mcp_durable.tools import pins
+from mcp_durable.tools.names import assign_names
+from mcp_durable.tools.server_tools import ServerTools
+from mcp_durable.tools.tool import Tool
+from mcp_durable.upstream.contract import ClientProfile, Listener
+from mcp_durable.upstream.pool import Pool
+from mcp_durable.upstream.server import Upstream
+
+logger = logging.getLogger(__name__)
+
+RESERVED = frozenset(f"durable_{name}" for name in get_args(ControlTool))
+TOOLS_CHANGED = "notifications/tools/list_changed"
+
+LONGEST_WAIT = 9.5
+_WAIT_WITH_A_COPY = 4.0
+
+
+class Clients(Protocol):
+    """Those who hear what upstreams say outside any request."""
+
+    def notified(self, upstream: Upstream, method: str, params: JsonObject) -> None: ...
+
+    async def asked(self, upstream: Upstream, method: str, params: JsonObject) -> JsonObject: ...
+
+    def tools_changed(self, upstream: Upstream | None) -> None:
+        """`None` stands for the whole catalog."""
+        ...
+
+
+class Viewpoint(Struct, frozen=True):
+    """Whatever decides which upstream processes serve a request."""
+
+    principal: str
+    isolation: str
+    client: ClientProfile
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.principal, self.isolation, self.client.modern, self.client.askable
+
+
+@dataclass
+class View:
+    servers: list[ServerTools]
+    tools: dict[str, Tool]
+    """By listed name, the withheld included."""
+
+
+@dataclass
+class _UpstreamListener:
+    directory: "ToolDirectory"
+    clients: Clients
+    upstream: Upstream
+
+    def notified(self, method: str, params: JsonObject) -> None:
+        if method == TOOLS_CHANGED:
+            self.directory.relist(self.upstream)
+        self.clients.notified(self.upstream, method, params)
+
+    async def asked(self, method: str, params: JsonObject) -> JsonObject:
+        return await self.clients.asked(self.upstream, method, params)
+
+
+class ToolDirectory:
+    def __init__(
+        self,
+        tasks: Subtasks,
+        catalog: Catalog,
+        journal: Journal,
+        clients: Clients,
+        make_pool: Callable[[Callable[[Upstream], Listener]], Pool],
+    ) -> None:
+        """`make_pool` is given the function that makes each upstream's listener."""
+        self.catalog = catalog
+        self.pool = make_pool(partial(_UpstreamListener, self, clients))
+        self._tasks = tasks
+        self._journal = journal
+        self._clients = clients
+        self._servers: dict[Upstream, ServerTools] = {}
+        self._views: dict[tuple[object, ...], View] = {}
+        self._warned_of: set[str] = set()
+        self._surfaces: dict[tuple[str, str], JsonObject] = {}
+
+    def upstream(self, entry: ServerEntry, at: Viewpoint) -> Upstream:
+        return self.pool.get(entry, principal=at.principal, client=at.client, isolation=at.isolation)
+
+    def server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
+        upstream = self.upstream(entry, at)
+        if upstream not in self._servers:
+            changed = partial(self._changed, upstream)
+            self._servers[upstream] = ServerTools(self._tasks, upstream, self._journal, self.catalog.settings, changed)
+        return self._servers[upstream]
+
+    async def fresh_server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
+        """Unless it has a `problem`."""
+        server = self.server(entry, at)
+        if not server.fresh:
+            await server.refresh(at.client).wait()
+        return server
+
+    def is_fresh(self, tool: Tool) -> bool:
+        """Whether this is the tool as its upstream lists it now."""
+        server = self._servers.get(tool.upstream)
+        return server is not None and server.fresh and server.is_current(tool)
+
+    def view(self, at: Viewpoint) -> View:
+        """As things stand, with no waiting."""
+        if at.key not in self._views:
+            servers = [self.server(entry, at) for entry in self.catalog.servers.values()]
+            self._views[at.key] = View(servers, self._named(servers, modern=at.client.modern))
+        return self._views[at.key]
+
+    def _named(self, servers: list[ServerTools], *, modern: bool) -> dict[str, Tool]:
+        tools = {(server.name, tool.name): tool for server in servers for tool in server.tools(modern=modern)}
+        names = assign_names(
+            list(tools),
+            prefixed=not self.catalog.wrapping,
+            max_length=self.catalog.settings.max_name_length,
+            renames={pair: tool.rule.rename for pair, tool in tools.items() if tool.rule.rename},
+            reserved=RESERVED,
+        )
+        return {names[pair]: tool for pair, tool in tools.items()}
+
+    async def listing(self, at: Viewpoint, *, patience: float | None = None) -> View:
+        """Ask every upstream anew. A slow one is listed as it last was, and announced when it answers."""
+        began = anyio.current_time()
+        fetching = {server: server.refresh(at.client) for server in self.view(at).servers}
+        await _wait_for_all(fetching.values(), began + (patience or _WAIT_WITH_A_COPY))
+        late = [server for server, fetched in fetching.items() if not fetched.is_set()]
+        # A server that has kept one listing waiting in vain does not get to delay the next.
+        unheard = [fetching[server] for server in late if server.definitions is None and not server.overdue]
+        await _wait_for_all(unheard, began + (patience or LONGEST_WAIT))
+        for server in late:
+            server.overdue = True
+        return self.view(at)
+
+    async def resolve(self, at: Viewpoint, name: str) -> Tool | None:
+        """The tool of this listed name, from a fresh listing if one comes in time."""
+        view = self.view(at)
+        tool = view.tools.get(name)
+        if tool and self.is_fresh(tool):
+            return tool
+        named = [self._servers[tool.upstream]] if tool else self.servers_named(view, name)
+        fetching = [server.refresh(at.client) for server in named or view.servers]
+        began = anyio.current_time()
+        while fetching := [fetched for fetched in fetching if not fetched.is_set()]:
+            # With no copy of its server's tools, a call has nothing to go on but the server's start.
+            patience = LONGEST_WAIT if tool or not named else named[0].upstream.entry.startup_timeout + 1
+            if anyio.current_time() >= began + patience:
+                break
+            await _wait_for_all(fetching[:1], anyio.current_time() + 0.1)
+            tool = self.view(at).tools.get(name)
+            if tool and self.is_fresh(tool):
+                break
+        return tool
+
+    def servers_named(self, view: View, name: str) -> list[ServerTools]:
+        """Those that a tool of this name would come from."""
+        return [server for server in view.servers if self.catalog.wrapping or name.startswith(f"{server.name}__")]
+
+    def relist(self, upstream: Upstream) -> None:
+        if server := self._servers.get(upstream):
+            server.mark_stale()
+            server.refresh(upstream.client)
+
+    def _changed(self, upstream: Upstream | None) -> None:
+        self._views.clear()
+        self._clients.tools_changed(upstream)
+
+    def note_seen(self, view: View, client: str) -> None:
+        """Record how what this client is shown differs from what it was last shown."""
+        shown: dict[Upstream, dict[str, str]] = {server.upstream: {} for server in view.servers}
+        for name, tool in view.tools.items():
+            if not tool.withheld:
+                shown[tool.upstream][name] = tool.digest
+        writable = "user" if self.catalog.trust == "user" else "none"  # `servers` writes no other catalog
+        for server in view.servers:
+            entry, info = server.upstream.entry, server.peer.info if server.peer else {}
+            software = {part: str(info[part])[:200] for part in ("name", "version") if part in info}
+            seen = {"server": software, "tools": shown[server.upstream]}
+            if server.fresh and self._surfaces.get((entry.identity, client)) != seen:
+                self._surfaces[entry.identity, client] = seen
+                note = partial(pins.note_surface, entry=entry, client=client, view=seen, catalog_scope=writable)
+                self._journal.write(note)
+
+    async def recheck_pins(self) -> None:
+        """Another process may have accepted a change."""
+        for server in [each for each in self._servers.values() if each.pending and each.fresh]:
+            pending = await self._journal.read(partial(pins.still_pending, entry=server.upstream.entry))
+            if server.pending - pending:
+                self.relist(server.upstream)
+
+    def idle_rules(self, view: View) -> list[str]:
+        """The rules' patterns that match no tool, but for those that may be for a server that is not up."""
+        labels = [f"{server.name}/{name}" for server in view.servers for name in server.definitions or {}]
+        unheard = [server.name for server in view.servers if server.definitions is None]
+        unheard += [each.name for each in self.catalog.skipped]
+
+        def is_idle(pattern: str) -> bool:
+            names_server = partial(patterns.matches, pattern.partition("/")[0])
+            if self.catalog.wrapping and not any(map(names_server, self.catalog.servers)):
+                return False  # one file of rules serves many wrapped servers
+            return not any(map(names_server, unheard)) and not any(patterns.matches(pattern, each) for each in labels)
+
+        return list(filter(is_idle, self.catalog.settings.tools))
+
+    def warn_of_idle_rules(self, view: View) -> None:
+        """A mistyped pattern silently drops a safeguard, such as an approval."""
+        for pattern in set(self.idle_rules(view)) - self._warned_of:
+            self._warned_of.add(pattern)
+            logger.warning("The rule %r matches no tool. Rules are patterns over server/tool.", pattern)
+
+    def reload(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._servers.clear()
+        self.pool.retire(list(catalog.servers.values()))
+        self._changed(None)
+
+    def isolations(self) -> set[str]:
+        return {upstream.isolation for upstream in self._servers if upstream.isolation}
+
+    def release(self, isolation: str) -> None:
+        self._servers = {each: tools for each, tools in self._servers.items() if each.isolation != isolation}
+        self._views.clear()
+        self.pool.release(isolation)
+
+
+async def _wait_for_all(events: Iterable[anyio.Event], deadline: float) -> None:
+    with anyio.CancelScope(deadline=deadline):
+        for event in events:
+            await event.wait()

@@ -1,0 +1,188 @@
+"""One upstream's tools, as it lists them or as it last did.
+
+The journal keeps a copy of each listing, so that a slow server's tools can be shown at once. That copy is never
+`fresh`, and a call is sent only on a fresh listing.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import NamedTuple
+
+import anyio
+
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import jsontext
+from mcp_durable.core.errors import DurableError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.platform.tasks import Subtasks
+from mcp_durable.schemas import sanitize
+from mcp_durable.tools import pins
+from mcp_durable.tools.tool import Tool, rule_of
+from mcp_durable.upstream.contract import ClientProfile, Peer
+from mcp_durable.upstream.server import Upstream
+
+logger = logging.getLogger(__name__)
+
+_MOST_RELISTINGS = 3
+
+
+class Definition(NamedTuple):
+    tool: JsonObject
+    digest: str
+
+
+class ServerTools:
+    def __init__(
+        self, tasks: Subtasks, upstream: Upstream, journal: Journal, settings: Settings, on_change: Callable[[], None]
+    ) -> None:
+        self.upstream = upstream
+        self.name = upstream.entry.name
+        self.definitions: dict[str, Definition] | None = None
+        """By name. `None` until the upstream or the journal has given some."""
+        self.nameless = 0
+        self.extras: JsonObject = {}
+        """The listing's other fields."""
+        self.fresh = False
+        """The upstream itself gave this listing, and has not said since that it changed."""
+        self.overdue = False
+        """It has kept a listing waiting in vain."""
+        self.problem: str | None = None
+        self.pending: set[str] = set()
+        """Pinned tools whose change nobody has accepted."""
+        self.copy_loaded = anyio.Event()
+        self._tasks = tasks
+        self._journal = journal
+        self._settings = settings
+        self._on_change = on_change
+        self._stored_peer: Peer | None = None
+        self._tools: dict[bool, list[Tool]] = {}
+        self._fetched: anyio.Event | None = None
+        self._notices = 0
+        # One stored copy for each credential. Every local workspace has the same user's.
+        owner = "local" if upstream.principal.startswith("local:") else jsontext.digest(upstream.principal)
+        self._fact = f"listing/{upstream.entry.identity}/{owner}"
+        self._entry_digest = upstream.entry.format_2_digest(journal.key)
+        tasks.start(self._load_copy)
+
+    @property
+    def peer(self) -> Peer | None:
+        return self.upstream.peer or self._stored_peer
+
+    def definition(self, name: str) -> Definition:
+        return (self.definitions or {}).get(name) or Definition({}, "absent")
+
+    def is_current(self, tool: Tool) -> bool:
+        return tool.digest == self.definition(tool.name).digest and tool.name not in self.pending
+
+    def tools(self, *, modern: bool) -> list[Tool]:
+        """All but the hidden and the disabled."""
+        if modern not in self._tools:
+            described = (self._describe(name, modern=modern) for name in self.definitions or {})
+            self._tools[modern] = [tool for tool in described if tool]
+        return self._tools[modern]
+
+    def _describe(self, name: str, *, modern: bool) -> Tool | None:
+        rule = rule_of(self._settings, self.name, name)
+        if rule.hide or not self.upstream.entry.offers(name):
+            return None
+        definition, digest = self.definition(name)
+        sanitized = sanitize(definition, self._settings.schema_profile, modern=modern)
+        withheld = sanitized.withheld
+        if name in self.pending:
+            withheld = f"its definition changed; review it, then run: mcp-durable tools --accept {self.name}/{name}"
+        return Tool(self.upstream, name, definition, digest, rule, sanitized, withheld)
+
+    def mark_stale(self) -> None:
+        self.fresh = False
+        self._notices += 1
+
+    def refresh(self, client: ClientProfile | None) -> anyio.Event:
+        """Ask the upstream, unless it is being asked. Once the event is set, what went wrong is in `problem`."""
+        if self._fetched is None or self._fetched.is_set():
+            self._fetched = anyio.Event()
+            self._tasks.start(self._refresh, client, self._fetched)
+        return self._fetched
+
+    async def _refresh(self, client: ClientProfile | None, fetched: anyio.Event) -> None:
+        try:
+            await self._take_listing(await self._list(client))
+        except DurableError as error:
+            if error.message not in (self.problem, self.upstream.problem):
+                logger.warning("%s", error.message)
+            self.problem = error.message
+            await self.copy_loaded.wait()
+        except Exception:  # one server's listing must cost only that server
+            logger.exception("Listing the tools of %s failed unexpectedly", self.name)
+            self.problem = f"The tools of {self.name} could not be read; see the worker's log."
+        finally:
+            fetched.set()
+
+    async def _list(self, client: ClientProfile | None) -> JsonObject:
+        """A listing that a change notice overtook may be out of date."""
+        for _ in range(_MOST_RELISTINGS):
+            notices = self._notices
+            listing = await self.upstream.list_all("tools", client)
+            if notices == self._notices:
+                break
+        return listing
+
+    async def _take_listing(self, listing: JsonObject) -> None:
+        listed = listing.pop("tools")
+        definitions = self._by_name(listed)
+        pending = self.pending
+        if definitions != self.definitions or not self.fresh:
+            pending = await self._store(listed, definitions)
+        differs = (definitions, pending) != (self.definitions, self.pending)
+        self.definitions, self.pending, self.extras = definitions, pending, listing
+        self.fresh, self.problem = True, None
+        if differs:
+            self._changed()
+
+    def _by_name(self, listed: list[JsonObject]) -> dict[str, Definition]:
+        """Of two tools with one name, servers run the later."""
+        named = [each for each in listed if isinstance(object_at(each).get("name"), str) and each["name"]]
+        self.nameless = len(listed) - len(named)
+        return {each["name"]: Definition(each, jsontext.digest(each)) for each in named}
+
+    def _pinned(self, name: str) -> bool:
+        by_rule = rule_of(self._settings, self.name, name).pin
+        if by_rule is not None:
+            return by_rule
+        return self._settings.pin or self.upstream.entry.pin
+
+    def _changed(self) -> None:
+        self._tools = {}
+        self._on_change()
+
+    async def _load_copy(self) -> None:
+        def read(tx: Tx) -> tuple[JsonObject | None, set[str]]:
+            return tx.fact(self._fact), pins.still_pending(tx, self.upstream.entry)
+
+        with suppress(JournalError):
+            copy, pending = await self._journal.read(read)
+            if copy and copy["entry"] == self._entry_digest and self.definitions is None:
+                self._stored_peer = Peer(**copy["peer"])
+                self.definitions = self._by_name(copy["tools"])
+                self.pending = set(filter(self._pinned, pending))
+                self._changed()
+        self.copy_loaded.set()
+
+    async def _store(self, listed: list[JsonObject], definitions: dict[str, Definition]) -> set[str]:
+        """Keep a copy, and return the pinned tools that changed. Without the journal, that is all of them."""
+        peer = self.upstream.peer
+        copy = {"entry": self._entry_digest, "peer": peer and asdict(peer), "tools": listed}
+
+        def store(tx: Tx) -> set[str]:
+            if peer and tx.fact(self._fact) != copy:
+                tx.set_fact(self._fact, copy)
+            return pins.review(tx, self.upstream.entry, definitions, self._pinned)
+
+        stored = self._journal.write(store)
+        pinned = set(filter(self._pinned, definitions))
+        if pinned:
+            with suppress(JournalError):
+                return await stored
+        return pinned

@@ -1,0 +1,58 @@
+"""One tool of one upstream: its definition, its rule, and how a client is shown it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.rules import EffectClass, Rule, effect_class, rule_for
+from mcp_durable.schemas import Sanitized
+from mcp_durable.upstream.server import Upstream
+
+
+def rule_of(settings: Settings, server: str, tool: str) -> Rule:
+    """With the defaults that the settings give every rule."""
+    rule = rule_for(settings.tools, server, tool)
+    if rule.record is None and settings.record == "digests":
+        return rule.model_copy(update={"record": "digests"})
+    return rule
+
+
+@dataclass(eq=False)
+class Tool:
+    upstream: Upstream
+    name: str
+    """At the upstream."""
+    definition: JsonObject
+    digest: str
+    rule: Rule
+    sanitized: Sanitized
+    withheld: str | None
+    """Why clients are not shown it, if they are not."""
+
+    @property
+    def entry(self) -> ServerEntry:
+        return self.upstream.entry
+
+    @cached_property
+    def label(self) -> str:
+        return f"{self.entry.name}/{self.name}"
+
+    @cached_property
+    def effect_class(self) -> EffectClass:
+        return effect_class(self.definition, self.rule, trust_annotations=self.entry.trust_annotations)
+
+    @cached_property
+    def written_rule(self) -> JsonObject:
+        return self.rule.written()
+
+    def listed(self, name: str) -> JsonObject:
+        listed = {**(self.sanitized.tool or {}), "name": name}
+        if self.rule.job:  # the call ends with a poll's result, which the start's schema does not describe
+            listed.pop("outputSchema", None)
+        required = listed["inputSchema"].get("required")
+        if isinstance(required, list) and self.rule.idempotency_arg in required:  # we fill it
+            rest = [each for each in required if each != self.rule.idempotency_arg]
+            listed["inputSchema"] = {**listed["inputSchema"], "required": rest}
+        return listed
