@@ -60,6 +60,7 @@ class Access:
         self._settings = settings
         self._host = host
         self._anonymous = Identity(anonymous)
+        self._allows_host = lru_cache(maxsize=256)(self._judge_host)
         self._buckets: dict[str, tuple[float, float]] = {}
         self.issuer: Issuer | None = None
         if settings.auth and settings.auth.oauth:
@@ -77,7 +78,7 @@ class Access:
                 403, "That Origin may not call this server. Add it to durable.allowed_origins if it should."
             )
 
-    def _allows_host(self, authority: str) -> bool:
+    def _judge_host(self, authority: str) -> bool:
         host = _host_of(f"//{authority}")
         for pattern in self._settings.allowed_hosts:
             if patterns.matches(pattern.lower(), host) or patterns.matches(pattern.lower(), authority):

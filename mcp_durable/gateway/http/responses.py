@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from mcp_durable.core import jsontext
@@ -30,9 +30,13 @@ async def read_body(
         raise HttpError(415, "The Content-Type must be application/json.")
     if (declared := int(headers.get("content-length", 0))) > limit:
         raise HttpError(413, str(too_large(declared)))
-    body = bytearray()
-    async for part in request.stream():
-        body += part
+    body, more = bytearray(), True
+    while more:  # `request.stream()` would add 1% to a call
+        part = await request.receive()
+        if part["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += part.get("body", b"")
+        more = part.get("more_body", False)
         if len(body) > limit:
             raise HttpError(413, str(too_large(len(body))))
     return body
