@@ -55,7 +55,8 @@ async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_j
             # Wrapping is off meanwhile: a row that wrapped would scroll the heading away.
             click.echo("\x1b[?7l\x1b[H" + "\x1b[K\n".join(lines) + "\x1b[J\x1b[?7h", nl=False)
         for record in [] if redraw else news:
-            say(jsontext.dumps(record) if as_json else click.unstyle(calls_table([record])).split("\n")[1])
+            row = click.unstyle(calls_table([record])).split("\n")[1]
+            say(jsontext.dumps(jsontext.strictly_json(record)) if as_json else row)
         await operations.journal.changed(1.0)
         await asyncio.sleep(0.1)
 

@@ -17,6 +17,8 @@ from mcp_durable.core.states import OPEN, UNCERTAIN, Effect, Kind, Phase
 from mcp_durable.core.units import MINUTE
 
 CANCEL_WINDOW = 10 * MINUTE
+STALLED_AFTER = 1.0
+"""An answer that has waited this long to be written is going to a client that does not read."""
 _UNFINISHED = OPEN | {Phase.UNKNOWN}
 
 
@@ -47,6 +49,8 @@ class Arrival(Struct):
     """Workers that showed no life since it arrived. Their requests do not count as waiting."""
     connection: str | None = None
     arrived_at: float = 0
+    stalled: Collection[str] = ()
+    """Requests, by span id, whose client is not reading the answer. They do not count as waiting either."""
 
 
 def matters(call: Call) -> bool:
@@ -95,6 +99,15 @@ def decide(twins: Sequence[Call], arrival: Arrival) -> tuple[Action, Call | None
 def doubted(twins: Sequence[Call], worker: str) -> set[str]:
     """Other workers whose word the decision rests on: they must show life, and so commit what they know."""
     return {other for twin in twins for other in twin.requests.values() if other != worker}
+
+
+def unwritten_since(twin: Call, joins: Sequence[RequestJoined], arrived_at: float) -> dict[str, float]:
+    """For a twin that has its answer: the requests that had it to write before the new call arrived, and since when.
+
+    Their callers cannot have read it yet. So the new call is no repeat that one of them decided on after reading it.
+    """
+    since = {each.span_id: max(each.at, twin.updated_at) for each in joins if each.span_id in twin.requests}
+    return {span_id: moment for span_id, moment in since.items() if moment < arrived_at}
 
 
 def stands_in(twin: Call, envelope_path: str, target: Target) -> bool:
@@ -169,7 +182,7 @@ def _on_its_way(twin: Call, arrival: Arrival) -> bool:
     """An answer is consumed once, so one that a request is about to get is as good as delivered."""
     for span_id, worker in twin.requests.items():
         only_hears_of_cancel = twin.cancel is not None and span_id == twin.origin
-        if not only_hears_of_cancel and worker not in arrival.silent:
+        if not (only_hears_of_cancel or worker in arrival.silent or span_id in arrival.stalled):
             return True
     return False
 

@@ -184,7 +184,10 @@ class Engine:
                 raise
             if isinstance(decided, Admission):
                 return decided
-            asked.silent = await self._silent_among(decided.pings)
+            if decided.pings:
+                asked.silent = await self._silent_among(decided.pings)
+            else:
+                await anyio.sleep(0.01)
 
     def _start(self, active: ActiveCall, new: Admission, tool: Tool, request: JsonObject, relayed: JsonObject) -> None:
         reach(CrashPoint.AFTER_CHECKPOINT)

@@ -127,12 +127,16 @@ class CallQueries(PayloadQueries):
     def keyed(self, key: str) -> Call | None:
         return self._first("key = ?", (key,))
 
-    def twins(self, twin: str, since: float, *, unless_attended_by: str = "") -> list[Call]:
-        """Those that could stop a twin and are open, or ended after `since`, however long they took. Oldest first."""
+    def twins(self, twin: str, since: float, *, unless_attended_by: str = "", or_ended: bool = False) -> list[Call]:
+        """Those that could stop a twin and are open, or ended after `since`, however long they took. Oldest first.
+
+        With `or_ended`, being attended leaves out only those that are open.
+        """
         found = self._select(
             "twin = ? AND stops_twins = 1 AND (closed_at IS NULL OR closed_at >= ?) "
-            "AND (attendant IS NULL OR attendant <> ?) ORDER BY seq",
-            (twin, since, unless_attended_by),
+            "AND (attendant IS NULL OR attendant <> ? OR (? = 1 AND state <> 'held' AND state <> 'running')) "
+            "ORDER BY seq",
+            (twin, since, unless_attended_by, int(or_ended)),
         )
         return [call for call in found if call.ended_at is None or call.ended_at >= since]
 

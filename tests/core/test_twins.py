@@ -41,6 +41,7 @@ ROWS = {
     "an undelivered read": (UNDELIVERED, READ, {}, REPLAY),
     "delivered, and taken back": ("joined sent answered responded undelivered", {}, {}, REPLAY),
     "on its way, at a worker that shows no life": ("joined sent answered", {}, {"silent": {"w_1"}}, REPLAY),
+    "on its way, to a client that does not read": ("joined sent answered", {}, {"stalled": {"first"}}, REPLAY),
     "settled as applied": ("sent lost applied", {}, LATER, REPLAY),
     "undelivered, too long ago": (UNDELIVERED, {}, LATER, TELL),
     "undelivered, with a write since": (UNDELIVERED, {}, WROTE_SINCE, TELL),

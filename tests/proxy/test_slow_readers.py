@@ -119,3 +119,12 @@ def test_a_closed_stream_is_noticed_after_a_large_request(proxy):
     proxy.ledger.wait_for("received")
     pending.drop()
     proxy.ledger.wait_for("cancelled", timeout=9)  # sooner than a keep-alive would find it out
+
+
+def test_a_retry_beside_a_stream_that_is_still_stalled_runs_nothing(proxy, connect):
+    client, arguments = connect(), {"ref": "a", "progress": 15_000}
+    stall(client)
+    client.start("bank__charge", arguments, PROGRESS)
+    first = ended_call(proxy)
+    assert call_meta(connect().call("bank__charge", arguments))["id"] == first["id"]
+    assert len(proxy.ledger.effects("charge")) == 1

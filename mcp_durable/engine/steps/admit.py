@@ -35,9 +35,10 @@ class Admission(Struct):
 
 
 class Doubt(Struct):
-    """No decision yet: these workers were pinged, and must show life first."""
+    """No decision yet. It is to be asked for again in a moment."""
 
     pings: dict[str, int]
+    """Workers that must show life first."""
 
 
 class Application(Struct):
@@ -107,17 +108,17 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
     call, request, worker = asked.draft.call, asked.request, asked.request.joining.worker
     if call.rule.dedupe == "off":
         return None
-    if retry := _overtaken_by(tx, asked):
+    if request.report and not asked.later and (retry := _overtaken_by(tx, asked, request.report.at)):
         return Admission(Action.REFUSE, deliver.overtaken(tx, request, retry))
-    found = _twins(tx, asked)
-    rests_on_others = any(twin.owner not in (None, worker) or twin.requests for twin in found)
-    if rests_on_others and recover_dead_workers(tx):
-        found = _twins(tx, asked)
-    if not found:
+    if not (found := _twins(tx, asked)):
         return None
-    action, twin = twins.decide(found, _arrival(tx, asked))
+    if any(twin.owner not in (None, worker) or twin.requests for twin in found) and recover_dead_workers(tx):
+        found = _twins(tx, asked)
+    unwritten = _unwritten_answers(tx, found, request)
+    stalled = {span_id for span_id, since in unwritten.items() if tx.now - since >= twins.STALLED_AFTER}
+    action, twin = twins.decide(found, _arrival(tx, asked, stalled))
     if twin is None:
-        return _doubt(tx, asked, found)
+        return _doubt(tx, asked, found, being_written=stalled != unwritten.keys())
     if twins.stands_in(twin, call.envelope_path, asked.target):
         twin = tx.record(twin, deliver.seat(tx, request, twin, action.name.lower()))
     return Admission(action, twin)
@@ -127,10 +128,25 @@ def _twins(tx: Tx, asked: Application) -> list[Call]:
     call, since = asked.draft.call, tx.now - asked.settings.twin_window
     if call.rule.dedupe == "always":
         return tx.calls.twins(call.twin, since)
-    return tx.calls.twins(call.twin, since, unless_attended_by=asked.request.joining.worker)
+    # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
+    joining = asked.request.joining
+    may_stall = not (call.is_read or twins.keeps_order(joining))
+    return tx.calls.twins(call.twin, since, unless_attended_by=joining.worker, or_ended=may_stall)
 
 
-def _arrival(tx: Tx, asked: Application) -> Arrival:
+def _joins(tx: Tx, call: Call) -> list[RequestJoined]:
+    return [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, RequestJoined)]
+
+
+def _unwritten_answers(tx: Tx, found: list[Call], request: OpenRequest) -> dict[str, float]:
+    unwritten: dict[str, float] = {}
+    for twin in found:
+        if twin.answered and twin.requests and not twin.is_read:
+            unwritten |= twins.unwritten_since(twin, _joins(tx, twin), request.joining.started_at)
+    return unwritten
+
+
+def _arrival(tx: Tx, asked: Application, stalled: set[str]) -> Arrival:
     call, joining = asked.draft.call, asked.request.joining
     return Arrival(
         now=tx.now,
@@ -143,30 +159,31 @@ def _arrival(tx: Tx, asked: Application) -> Arrival:
         silent=asked.silent or (),
         connection=joining.connection,
         arrived_at=joining.started_at,
+        stalled=stalled,
     )
 
 
-def _doubt(tx: Tx, asked: Application, found: list[Call]) -> Doubt | None:
-    """Running is the one decision that cannot be taken back, and so the one that needs the other workers' word."""
-    if asked.silent is not None or asked.later:
+def _doubt(tx: Tx, asked: Application, found: list[Call], *, being_written: bool) -> Doubt | None:
+    """Running is the one decision that cannot be taken back.
+
+    So it waits to see whether a twin's answer gets out, and for the word of the other workers that it rests on.
+    """
+    if asked.later:
         return None
-    pings = {other: tx.workers.ping(other) for other in twins.doubted(found, asked.request.joining.worker)}
-    return Doubt(pings) if pings else None
+    others = twins.doubted(found, asked.request.joining.worker) if asked.silent is None else ()
+    if others or being_written:
+        return Doubt({other: tx.workers.ping(other) for other in others})
+    return None
 
 
-def _overtaken_by(tx: Tx, asked: Application) -> Call | None:
+def _overtaken_by(tx: Tx, asked: Application, left_at: float) -> Call | None:
     """A request whose caller left before it was admitted may come after its own retry, and must not run as well."""
     request = asked.request
-    if request.report is None or asked.later:
-        return None
     since = max(request.sent_after, request.joining.started_at - asked.settings.replay_window)
-    twin = tx.calls.recent_twin(asked.draft.call.twin, since)
-    if twin is None:
+    if (twin := tx.calls.recent_twin(asked.draft.call.twin, since)) is None:
         return None
-    joins = [logged.event for logged in tx.events_of(twin.id) if isinstance(logged.event, RequestJoined)]
-    if twins.may_be_retry_of(twin, joins[0] if joins else None, request.joining, request.report.at):
-        return twin
-    return None
+    twin_request = next(iter(_joins(tx, twin)), None)
+    return twin if twins.may_be_retry_of(twin, twin_request, request.joining, left_at) else None
 
 
 def _ask_for_settlement(tx: Tx, twin: Call, settings: Settings) -> Call:
