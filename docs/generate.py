@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 from pydantic import BaseModel, BeforeValidator, SecretStr
 
+from mcp_durable.catalog.descriptions import descriptions
 from mcp_durable.catalog.schema import Server
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli import cli
@@ -155,10 +156,10 @@ def configuration_part():
     models = [Server, Settings]
     for model in models:  # it grows as they mention others
         model.model_rebuild()
-        rows = []
+        rows, meanings = [], descriptions(model)
         for name, field in model.model_fields.items():
             kind = type_name(field.annotation, field.metadata, models)
-            rows.append((f"`{field.alias or name}`", kind, default_of(field, kind), field.description))
+            rows.append((f"`{field.alias or name}`", kind, default_of(field, kind), meanings[name]))
         yield f"### {model.__name__} keys"
         yield from paragraphs(model.__doc__)
         yield table(["Key", "Type", "Default", "Meaning"], rows)

@@ -38,7 +38,7 @@ from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
 from mcp_durable.journal import Journal
-from mcp_durable.platform.tasks import logged, owned_tasks
+from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.upstream.contract import Listener
 from mcp_durable.upstream.pool import Pool
@@ -90,11 +90,11 @@ class Worker:
 
         audience = Audience(tasks)
         directory = ToolDirectory(logged(tasks, "Listing tools"), catalog, journal, audience, make_pool)
-        workspace = Workspace(logged(tasks, "A call"), directory, plan.load, journal.key, any_folder=shared)
+        workspace = Workspace(TaskPool(tasks, "A call"), directory, plan.load, journal.key, any_folder=shared)
 
         evidence = Evidence(journal, settings, home=plan.home, worker_id=worker_id, environ=os.environ)
         presence = Presence(worker_id, mode, plan.home, plan.started_at, journal, [workspace])
-        active_calls = ActiveCalls(worker_id)
+        active_calls = ActiveCalls(worker_id, journal)
         sender = Sender(journal, presence, active_calls)
         runner = Runner(journal, presence, active_calls, sender)
         scheduler = Scheduler(journal, presence, active_calls, runner)
@@ -166,6 +166,7 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     # What the imports made lives as long as the process, so the collector need not walk it again.
     gc.freeze()
     gc.set_threshold(10_000)
+    gc.enable()
     uvloop.run(serving)
 
 

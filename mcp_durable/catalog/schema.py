@@ -3,8 +3,11 @@
 import sys
 
 from pydantic import ConfigDict, Field
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import ModelSchema
 
 from mcp_durable.catalog.clients import URL_KEYS
+from mcp_durable.catalog.descriptions import descriptions
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
@@ -83,8 +86,16 @@ class Configuration(Model):
     """Settings and rules. An unknown key in here is an error."""
 
 
+class _Described(GenerateJsonSchema):
+    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        described, model = super().model_schema(schema), schema["cls"]
+        for name, text in descriptions(model).items():
+            described["properties"][model.model_fields[name].alias or name]["description"] = text
+        return described
+
+
 def configuration_schema() -> JsonObject:
-    schema = Configuration.model_json_schema()
+    schema = Configuration.model_json_schema(schema_generator=_Described)
     for model in (schema, *schema["$defs"].values()):
         for field in model.get("properties", {}).values():
             field.pop("title", None)

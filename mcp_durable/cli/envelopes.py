@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mcp_durable.catalog.descriptions import descriptions
 from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
@@ -20,8 +21,8 @@ from mcp_durable.engine.callers import local_caller, token_caller
 
 
 def _budget_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for name, field in reversed(Budget.model_fields.items()):
-        command = click.option(f"--{name.replace('_', '-')}", metavar="N", help=field.description)(command)
+    for name, meaning in reversed(descriptions(Budget).items()):
+        command = click.option(f"--{name.replace('_', '-')}", metavar="N", help=meaning)(command)
     return command
 
 

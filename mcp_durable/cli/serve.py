@@ -1,5 +1,6 @@
 """`serve`. Nothing heavy is imported here before the launcher has forked."""
 
+import gc
 import os
 import time
 from contextlib import suppress
@@ -50,6 +51,7 @@ def serve(
     started_at = time.time()
     tether = None if where else launcher.detach()
 
+    gc.disable()  # imports leave no garbage to speak of; `worker.run` turns it on again
     from mcp_durable import worker
     from mcp_durable.catalog import loading, proxies
 

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.rules import EffectClass, Job, Rule, read_rule
+from mcp_durable.core.rules import NO_RULE, EffectClass, Job, Rule
 from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, Kind, PauseReason, Phase, State
 from mcp_durable.core.tracing import TraceContext
 
@@ -54,7 +54,7 @@ class Checkpoint(Stored, frozen=True, dict=True):
 
     @cached_property
     def rule(self) -> Rule:
-        return read_rule(self.written_rule)
+        return Rule.model_validate(self.written_rule)
 
 
 class Change(Stored, frozen=True):
@@ -226,7 +226,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     @property
     def rule(self) -> Rule:
         """As it was when the call was accepted."""
-        return self.checkpoint.rule
+        return self.checkpoint.rule if self.checkpoint.written_rule else NO_RULE
 
     @property
     def is_read(self) -> bool:
@@ -239,9 +239,7 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     @property
     def destination(self) -> str | None:
-        if self.credential is None:
-            return None
-        return destination(self.server, self.checkpoint.entry, self.credential)
+        return self.credential and destination(self.server, self.checkpoint.entry, self.credential)
 
     @property
     def job_rule(self) -> Job | None:

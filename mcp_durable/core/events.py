@@ -4,6 +4,8 @@ An event is stored as JSON, with its tag under `kind`. None holds arguments or r
 payloads. `core.states` says when each event of a call may happen, and `core.fold` what it does to the record.
 """
 
+from typing import ClassVar, get_args
+
 from mcp_durable.core.calls import Ack, Call, Change, OpenJob, Stored
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import EffectClass
@@ -12,11 +14,9 @@ from mcp_durable.core.tracing import SpanLink
 
 
 class Event(Stored, frozen=True, tag_field="kind"):
+    kind: ClassVar[str]
+    """Its tag."""
     at: float
-
-    @property
-    def kind(self) -> str:
-        return str(self.__struct_config__.tag)
 
 
 # Waiting
@@ -396,3 +396,6 @@ AnyEvent = (
     | ToolAccepted
     | SurfaceChanged
 )
+
+for _each in (*get_args(AnyEvent), Unreadable):
+    _each.kind = _each.__struct_config__.tag

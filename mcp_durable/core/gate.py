@@ -135,7 +135,7 @@ def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:
 def _against_policy(call: Call, at: Situation) -> str | None:
     if at.tool.rule.hide:
         return "its tool is hidden"
-    if why := envelopes.out_of_scope(at.chain, call.label, at.arguments):
+    if len(at.chain) > 1 and (why := envelopes.out_of_scope(at.chain, call.label, at.arguments)):
         return why
     retry_at = at.chain[0].retry_at
     if retry_at and retry_at > at.now:
@@ -174,17 +174,15 @@ def _awaited(call: Call, at: Situation) -> CallHeld | CallDenied | None:
     return holds.hold(PauseReason.BACKPRESSURE, now, "it waits its turn behind other calls")
 
 
-def _approval_needed(call: Call, at: Situation) -> Approval | None:
-    for rule in (at.tool.rule, call.rule):
-        if needs_approval(rule, at.arguments):
-            return rule.approval
+def _for_approval(call: Call, at: Situation) -> CallHeld | None:
+    """The rule as it is now may ask for one, and so may the rule that the call was accepted under."""
+    for approval in (at.tool.rule.approval, call.rule.approval):
+        if approval and not call.compensates and needs_approval(approval, at.arguments):
+            return _unless_approved(call, approval, at)
     return None
 
 
-def _for_approval(call: Call, at: Situation) -> CallHeld | None:
-    approval = _approval_needed(call, at)
-    if approval is None or call.compensates:
-        return None
+def _unless_approved(call: Call, approval: Approval, at: Situation) -> CallHeld | None:
     if call.approval is None:
         return holds.for_approval(approval, at.now, "a person must approve it")
     target = at.tool.target

@@ -11,9 +11,7 @@ from mcp_durable.core.units import parse_duration, parse_size
 class Model(BaseModel):
     """Immutable, and strict about keys: a mistyped one must not silently drop a safeguard."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
 M = TypeVar("M", bound=Model)

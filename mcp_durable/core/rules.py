@@ -139,10 +139,6 @@ class Rule(Model):
 NO_RULE = Rule.model_construct()
 
 
-def read_rule(written: JsonObject) -> Rule:
-    return Rule.model_validate(written) if written else NO_RULE
-
-
 def rule_for(rules: Mapping[str, Rule], server: str, tool: str) -> Rule:
     merged: JsonObject = {}
     for pattern, rule in rules.items():
@@ -161,5 +157,5 @@ def effect_class(definition: JsonObject, rule: Rule, *, trust_annotations: bool)
     return EffectClass.IDEMPOTENT if hints.get("idempotentHint") is True else EffectClass.WRITE
 
 
-def needs_approval(rule: Rule, arguments: Any) -> bool:
-    return rule.approval is not None and evaluate(rule.approval.when, {"arguments": arguments}) is not False
+def needs_approval(approval: Approval, arguments: Any) -> bool:
+    return evaluate(approval.when, {"arguments": arguments}) is not False

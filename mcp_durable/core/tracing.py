@@ -45,13 +45,11 @@ def parse(traceparent: object, tracestate: object = None) -> TraceContext | None
     return TraceContext(trace_id, span_id, bool(int(flags, 16) & 1), header_text(tracestate))
 
 
-def parent_of_request(
-    sent: TraceContext | None, delegated_by: TraceContext | None, *, link: bool
-) -> TraceContext | None:
+def parent_of_request(sent: TraceContext, delegated_by: TraceContext | None, *, link: bool) -> TraceContext | None:
     """A delegate's requests belong under the call that delegated, whatever context they bring.
 
     With `link`, a request that is no delegate's starts a trace of its own.
     """
     if delegated_by is None:
         return None if link else sent
-    return sent if sent and sent.trace_id == delegated_by.trace_id else delegated_by
+    return sent if sent.trace_id == delegated_by.trace_id else delegated_by

@@ -123,7 +123,9 @@ class Engine:
 
     def waiter(self, caller: Caller, client: ClientProfile, request: RequestInfo, relayed: JsonObject) -> Waiter:
         sent = request.trace
-        parent = parent_of_request(sent, caller.envelope.trace, link=self.settings.telemetry.context == "link")
+        parent = caller.envelope.trace
+        if sent:
+            parent = parent_of_request(sent, parent, link=self.settings.telemetry.context == "link")
         trace_id = parent.trace_id if parent else ids.trace_id()
         joining = RequestJoined(
             at=request.arrived_at,
@@ -131,7 +133,7 @@ class Engine:
             how="",
             span_id=ids.span_id(),
             trace_id=trace_id,
-            sampled=self._evidence.sampler.sampled(trace_id, parent),
+            sampled=self._evidence.sampled(trace_id, parent),
             started_at=request.arrived_at,
             method=request.method,
             name=request.name[:200],
@@ -157,10 +159,11 @@ class Engine:
         Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
-        asked = Application(draft, self._workspace.target(tool.entry), waiter, options.later, self.settings)
+        asked = Application(draft, waiter, options.later, self.settings)
 
         def step(tx: Tx) -> Admission | Doubt:
-            self._presence.enrol(tx)
+            if not self._presence.enrolled:
+                self._presence.enrol(tx)
             return admit.admit(tx, asked)
 
         def admitted(decided: Admission | Doubt) -> None:
@@ -334,7 +337,7 @@ class Engine:
     def connection_opened(self) -> str:
         """Returns its id."""
         self._presence.connections.add(connection_id := ids.new_id("n"))
-        self._scheduler.nudge()
+        self._active_calls.round_wanted.set()
         return connection_id
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:

@@ -88,7 +88,7 @@ def draft(
     workspace: Workspace, tool: Tool, params: JsonObject, options: CallOptions, waiter: Waiter, secret: bytes
 ) -> Draft:
     envelope, entry, span = waiter.caller.envelope, tool.entry, waiter.joining
-    request, target = _request(tool, params), workspace.target(entry)
+    request, target = _request(tool, params), workspace.targets[entry.name]
     arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
     call = Call(
         id=ids.new_id("c"),
@@ -108,7 +108,7 @@ def draft(
         not_before=options.not_before,
         cost=tool.rule.cost,
     )
-    ready = tool.upstream.up and workspace.directory.is_fresh(tool)
+    ready = tool.fresh and tool.upstream.up
     return Draft(call, request, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready))
 
 
@@ -127,7 +127,7 @@ def _request(tool: Tool, params: JsonObject) -> JsonObject:
 def _checkpoint(
     workspace: Workspace, tool: Tool, target: str, options: CallOptions, waiter: Waiter, secret: bytes
 ) -> Checkpoint:
-    catalog, client = workspace.catalog, waiter.client
+    catalog, client = workspace.directory.catalog, waiter.client
     return Checkpoint(
         tool=tool.digest,
         entry=target,

@@ -23,7 +23,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
 from mcp_durable.core.workers import WorkspaceRecord
-from mcp_durable.platform.tasks import Subtasks
+from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
 from mcp_durable.tools.tool import rule_of
 from mcp_durable.upstream.contract import ClientProfile, LoginRequired, NotTaken
@@ -55,7 +55,7 @@ def outage_of(error: NotTaken) -> Outage:
 
 class Workspace:
     def __init__(
-        self, tasks: Subtasks, directory: ToolDirectory, load: Callable[[], Catalog], key: bytes, *, any_folder: bool
+        self, tasks: TaskPool, directory: ToolDirectory, load: Callable[[], Catalog], key: bytes, *, any_folder: bool
     ) -> None:
         """`load` reads the catalog again. `key` is the journal's, for digests."""
         self.tasks = tasks
@@ -65,7 +65,8 @@ class Workspace:
         self._load = load
         self._key = key
         self._any_folder = any_folder
-        self._targets: dict[str, Target] = {}
+        self.targets: dict[str, Target] = {}
+        """By the servers' names."""
         self._stamps = _stamps(self.catalog)
         self.record = self._take_stock()
 
@@ -77,12 +78,6 @@ class Workspace:
     def settings(self) -> Settings:
         return self.directory.catalog.settings
 
-    def target(self, entry: ServerEntry) -> Target:
-        current = self.catalog.servers.get(entry.name)
-        if current is entry or current == entry:
-            return self._targets[entry.name]
-        return self._target_of(entry, time.time())  # an upstream that was started before the last reload
-
     def route(self, call: Call) -> Route:
         """By the catalog alone. No upstream is started or asked."""
         tool = ToolState(rule_of(self.settings, call.server, call.tool))
@@ -90,7 +85,7 @@ class Workspace:
         if entry is None or not self.record.serves(call):
             tool.outage = outage_of(NotTaken(f"the server {call.server} is no longer in the catalog"))
             return Route(tool)
-        tool.target = self.target(entry)
+        tool.target = self.targets[entry.name]
         return Route(tool, entry)
 
     async def look_up(self, call: Call) -> Route:
@@ -139,21 +134,21 @@ class Workspace:
             logger.warning("The catalog has no servers. Name one with --config, or run `mcp-durable servers add`.")
 
     def _take_stock(self) -> WorkspaceRecord:
-        catalog, earlier = self.catalog, self._targets
-        self._targets = {}
+        catalog, earlier = self.catalog, self.targets
+        self.targets = {}
         for name, entry in catalog.servers.items():
             from_environment = any(not origin.startswith("catalog:") for origin in entry.credential_origin)
             since = time.time() if earlier or from_environment else _last_edit(catalog)
             target = self._target_of(entry, since)
             if name in earlier and earlier[name].credential == target.credential:
                 target = self._target_of(entry, earlier[name].credential_since)
-            self._targets[name] = target
+            self.targets[name] = target
         identities = [each for entry in catalog.servers.values() for each in (entry.identity, entry.resolved_identity)]
         return WorkspaceRecord(
             cwd=str(catalog.workspace),
             catalog=[str(path) for path in catalog.named_files],
             upstreams=[each for each in dict.fromkeys(identities) if each],
-            destinations=[destination(name, each.digest, each.credential) for name, each in self._targets.items()],
+            destinations=[destination(name, each.digest, each.credential) for name, each in self.targets.items()],
             any_folder=self._any_folder,
         )
 

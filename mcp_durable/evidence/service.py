@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
 from mcp_durable.evidence.sealing import Sealer
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 _TICK = 0.25
 _LOOK_EVERY = 1.0
-"""For the events of other processes, which do not nudge."""
+"""For the events of other processes, whose commits are not heard of here."""
 _QUIET = 1.0
 _MOST_UNSEALED = 30.0
 """Sealing waits for a quiet second, so as not to compete with calls, but never for longer than this."""
@@ -41,13 +42,14 @@ class Evidence:
         destination = telemetry.destination(settings.telemetry, environ)
         self._journal = journal
         # Variables that were meant for some other program must not stop a proxy that exports nothing.
-        self.sampler = telemetry.Sampler(environ if destination else {})
+        self._sampler = telemetry.Sampler.if_named(environ) if destination else None
         self._sealer = Sealer(journal, settings, home)
         self._sealing = Chore("Receipts", self._sealer.seal, longest_pause=30)
         self._senders: list[Chore] = []
         self._closers: list[Callable[[], Awaitable[None]]] = []
         self._exporter: Exporter | None = None
-        self._nudged = True
+        self._commits: list[tuple[float, bool]] = []
+        """How long each took since the last tick, and whether it was synced."""
         self._stopping = False
         self._flushed = asyncio.Event()
         self.sink = destination.sink(journal.key) if destination else None
@@ -65,11 +67,23 @@ class Evidence:
                 self._closers.append(receiver.close)
         journal.subscribe(self._committed)
 
+    def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
+        """With no sampler, only the caller can leave a trace out."""
+        if self._sampler:
+            return self._sampler.sampled(trace_id, parent)
+        return parent is None or parent.sampled
+
     def _committed(self, commit: Commit) -> None:
-        self._nudged = True
-        self._sealer.latency.add(commit.seconds)
-        if self._exporter:
-            self._exporter.note_latency(commit.seconds, commit.synced)
+        self._commits.append((commit.seconds, commit.synced))
+
+    def _count_commits(self) -> bool:
+        """Whether there were any."""
+        commits, self._commits = self._commits, []
+        for seconds, synced in commits:
+            self._sealer.latency.add(seconds)
+            if self._exporter:
+                self._exporter.note_latency(seconds, synced)
+        return bool(commits)
 
     async def run(self) -> None:
         """Until `stop`."""
@@ -88,8 +102,8 @@ class Evidence:
         while True:
             await asyncio.sleep(_TICK if self._senders else _LOOK_EVERY)
             now = time.monotonic()
-            if self._nudged or now - looked_at >= _LOOK_EVERY:
-                self._nudged, looked_at = False, now
+            if self._count_commits() or now - looked_at >= _LOOK_EVERY:
+                looked_at = now
                 with suppress(JournalError):  # the engine reports it
                     newest = await self._journal.read(lambda tx: tx.latest_event())
                     if newest != latest:
@@ -105,6 +119,7 @@ class Evidence:
     async def stop(self, timeout: float) -> None:
         """A last flush, after which `run` returns. What is left stays in the journal for the next worker."""
         self._stopping = True
+        self._count_commits()
         try:
             with anyio.move_on_after(timeout):
                 await _run_all([chore.finish for chore in (self._sealing, *self._senders)])
@@ -132,5 +147,5 @@ async def check_endpoint(settings: Settings, environ: Mapping[str, str]) -> tupl
         return None
     from mcp_durable.evidence import otlp
 
-    telemetry.Sampler(environ)
+    telemetry.Sampler.if_named(environ)
     return await otlp.probe(destination.endpoint, "traces" if destination.traces else "metrics")

@@ -172,14 +172,16 @@ def _sdk_sampler(environ: Mapping[str, str]) -> "sampling.Sampler":
 
 
 class Sampler:
-    """The SDK's sampler that `OTEL_TRACES_SAMPLER` names. With none, only the caller can leave a trace out."""
+    """The SDK's sampler that `OTEL_TRACES_SAMPLER` names."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._sampler = _sdk_sampler(environ) if environ.get("OTEL_TRACES_SAMPLER") else None
+        self._sampler = _sdk_sampler(environ)
+
+    @classmethod
+    def if_named(cls, environ: Mapping[str, str]) -> "Sampler | None":
+        return cls(environ) if environ.get("OTEL_TRACES_SAMPLER") else None
 
     def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
-        if self._sampler is None:
-            return parent is None or parent.sampled
         from opentelemetry import trace
         from opentelemetry.sdk.trace.sampling import Decision
 

@@ -7,6 +7,7 @@ engine as a report, and draws no conclusion from it.
 import asyncio
 import itertools
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -101,7 +102,7 @@ class Connection:
         """Reads of the journal may end in any order, and requests must keep theirs."""
         self._questions: dict[RequestId, asyncio.Future[JsonObject]] = {}
         self._numbers = itertools.count(1)
-        self._answered: dict[RequestId, Waiter] = {}
+        self._answered: OrderedDict[RequestId, Waiter] = OrderedDict()
         """For a cancel that crosses its answer on the wire."""
 
     def can_ask(self, method: str) -> bool:
@@ -132,7 +133,7 @@ class Connection:
     def remember(self, request_id: RequestId, waiter: Waiter) -> None:
         self._answered[request_id] = waiter
         if len(self._answered) > _REMEMBERED:
-            del self._answered[next(iter(self._answered))]
+            self._answered.popitem(last=False)
 
     def cancelled(self, params: JsonObject) -> None:
         request_id = params.get("requestId")
@@ -213,7 +214,7 @@ class Request(Struct, eq=False):
         if self.waiter is None:
             return
         self.connection.engine.deliver(self.waiter, delivery.of_response(reply.answer, reply.handed_off, time.time()))
-        if self.connection.id:
+        if self.connection.id and self.waiter.tells_outcome:
             self.connection.remember(self.id, self.waiter)
 
     def abandon(self, report: Report) -> None:

@@ -23,7 +23,7 @@ from mcp_durable.gateway import eras, results
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection, Outlet, Reply, Request
 from mcp_durable.gateway.methods.table import Methods
-from mcp_durable.platform.tasks import logged
+from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 
@@ -57,7 +57,7 @@ class Gateway:
         self._engine = engine
         self._audience = audience
         self._methods = Methods(owner, engine, audience)
-        self._requests = logged(owner, "Responding")
+        self._requests = TaskPool(owner, "Responding")
 
     def connect(
         self, caller: Caller, send: Callable[[JsonObject], bool], transport: str, *, stateless: bool = False

@@ -56,25 +56,31 @@ class StdioServer:
     async def finish(self, response: Any, status: int | None = None) -> bool:
         if response is None or self.ended.is_set():
             return False
-        written = self._backlog.add_answer(jsontext.line(response))
+        if self._pipe_is_full:
+            return await self._backlog.add_answer(jsontext.line(response))
+        written = self._write(jsontext.line(response))
+        return written if isinstance(written, bool) else await asyncio.shield(written)
+
+    def _write(self, data: bytes) -> bool | asyncio.Future[bool]:
+        """A full pipe is given one frame at a time. The rest wait in the backlog, which is bounded."""
+        written = self._pipes.write(data)
+        if not isinstance(written, bool):
+            self._pipe_is_full = True
+            written.add_done_callback(self._pipe_has_room)
+        return written
+
+    def _pipe_has_room(self, _: object) -> None:
+        self._pipe_is_full = False
         self._write_backlog()
-        return await written
 
     def _write_backlog(self) -> None:
-        """A full pipe is given one frame at a time. The rest wait in the backlog, which is bounded."""
         while self._backlog and not self._pipe_is_full:
             frame = self._backlog.take()
-            written = self._pipes.write(frame.data)
+            written = self._write(frame.data)
             if isinstance(written, bool):
                 frame.report(written)
             else:
-                self._pipe_is_full = True
-                written.add_done_callback(partial(self._write_ended, frame))
-
-    def _write_ended(self, frame: Frame, written: asyncio.Future[bool]) -> None:
-        frame.report(written.result())
-        self._pipe_is_full = False
-        self._write_backlog()
+                written.add_done_callback(partial(_report, frame))
 
     def end(self, reason: str) -> None:
         """The client has left. Nothing more is written."""
@@ -86,3 +92,7 @@ class StdioServer:
         self._lines.finish()
         self._backlog.discard()
         self._gateway.disconnect(self._connection, reason)
+
+
+def _report(frame: Frame, written: asyncio.Future[bool]) -> None:
+    frame.report(written.result())

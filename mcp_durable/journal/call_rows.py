@@ -25,7 +25,7 @@ _LONGEST_LABEL = 500  # PostgreSQL limits what an index holds
 _FIXED = ("id", "principal", "envelope_path", "server", "label", "twin", "upstream", "folder", "created_at")
 _CHANGING = (
     *("phase", "state", "effect", "pause_reason", "is_read", "is_error", "stops_twins", "attendant", "key"),
-    *("destination", "owner", "tied_to", "due_at", "lapses_at", "closed_at", "payload_bytes", "written_at"),
+    *("owner", "tied_to", "due_at", "lapses_at", "destination", "closed_at", "payload_bytes", "written_at"),
 )
 COLUMNS = (*_FIXED, *_CHANGING, "version", "record")
 _INSERT = f"INSERT INTO calls ({', '.join(COLUMNS)}) VALUES ({marks(COLUMNS)})"
@@ -47,9 +47,9 @@ def _fixed(call: Call) -> Row:
 
 
 def _changing(call: Call, written_at: float | None) -> Row:
-    phase, tied_to, destination = call.phase, _tied_to(call), call.destination
+    phase, tied_to, due_at = call.phase, _tied_to(call), call.due_at
     closed_at, payload_bytes = None, 0
-    if not (tied_to or call.due_at or phase in OPEN or call.unsettled):
+    if not (tied_to or due_at or phase in OPEN or call.unsettled):
         closed_at, payload_bytes = call.ended_at, call.payload_bytes
     return (
         str(phase),
@@ -61,15 +61,19 @@ def _changing(call: Call, written_at: float | None) -> Row:
         int(twins.matters(call)),
         twins.attendant(call),
         call.key and call.live_key,
-        destination and storable(destination),
         call.owner,
         tied_to,
-        call.due_at,
-        holds.lapses_at(call),
+        due_at,
+        *(_while_waiting(call) if due_at else (None, None)),
         closed_at,
         payload_bytes,
         written_at,
     )
+
+
+def _while_waiting(call: Call) -> Row:
+    destination = call.destination
+    return holds.lapses_at(call), destination and storable(destination)
 
 
 def _tied_to(call: Call) -> str | None:

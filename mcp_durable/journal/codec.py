@@ -46,16 +46,13 @@ def _decoder(kind: Any) -> Callable[[str], Any]:
     return msgspec.json.Decoder(kind, float_hook=jsontext.parse_float).decode
 
 
-def _decode(text: str, kind: Any) -> Any:
+def _record(text: str, kind: Any) -> Any:
     try:
         return _decoder(kind)(text)
     except _DAMAGE:  # msgspec's parser refuses a lone surrogate and NaN
-        return msgspec.convert(jsontext.loads(text), kind)
-
-
-def _record(text: str, kind: type) -> Any:
+        pass
     try:
-        return _decode(text, kind)
+        return msgspec.convert(jsontext.loads(text), kind)
     except _DAMAGE as error:
         raise JournalError(
             f"The journal is corrupt: the record that begins {text[:48]!r} is no {kind.__name__} ({error}). "

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from mcp_durable.core.calls import Call
 from mcp_durable.core.events import AnyEvent, Event, Unreadable
 from mcp_durable.journal import codec
 from mcp_durable.journal.payloads import Payload
@@ -29,6 +30,7 @@ _KEEP_HIGHEST_SEQ = f"""
     INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({_HIGHEST_SEQ} AS TEXT))
     ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
+_LARGEST_PAYLOAD = 2**16
 _SELECT = "SELECT last_seq, subject, events FROM history"
 
 
@@ -36,6 +38,12 @@ class LoggedEvent(NamedTuple):
     seq: int
     subject: str
     event: AnyEvent | Unreadable
+
+
+def has_room_for(payload: Payload, before: Call) -> bool:
+    is_new = before.version == 0
+    is_first_answer = payload.slot == "answer" and not before.answered
+    return (is_new or is_first_answer) and len(payload.body) <= _LARGEST_PAYLOAD
 
 
 def add_step(sql: Sql, call_id: str, first_number: int, events: Sequence[Event], payload: Payload | None) -> None:

@@ -18,6 +18,8 @@ from mcp_durable.journal.queue import Commit, Write, WriteQueue
 from mcp_durable.journal.store import JournalError, Sql, Store, T
 from mcp_durable.journal.transaction import Tx
 
+_MOMENT = 0.002
+
 
 def make_home(home: Path) -> None:
     """Payloads are private, so the home is."""
@@ -57,6 +59,7 @@ class Journal:
         self._store = store
         self._queue = queue
         self._loop = asyncio.get_running_loop()
+        self._patience: asyncio.TimerHandle | None = None
         self.key = b""
         self.leases, self.description = store.leases, store.description
         self.enter, self.changed = store.enter, store.changed
@@ -114,8 +117,15 @@ class Journal:
         outcome: asyncio.Future[T] = self._loop.create_future()
         debt = Debt(work, otherwise) if owed else None
         self._queue.waiting.append(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then))
-        self._store.flush_soon(patient)
+        if not patient:
+            self._store.flush_soon()
+        elif self._patience is None:
+            self._patience = self._loop.call_later(_MOMENT, self._lose_patience)
         return outcome
+
+    def _lose_patience(self) -> None:
+        self._patience = None
+        self._store.flush_soon()
 
     def _begin(self, sql: Sql) -> Tx:
         return Tx(sql, self._store, self.key)
@@ -133,4 +143,5 @@ class Journal:
         return await self._store.read(self._store.damage)
 
     async def close(self) -> None:
+        self._store.flush_soon()
         await self._store.close()

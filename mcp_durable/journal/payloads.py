@@ -8,25 +8,17 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call
 from mcp_durable.journal.codec import marks
 from mcp_durable.journal.store import Row, Sql
 
 Slot = Literal["request", "answer", "input"]
 SLOTS: tuple[Slot, ...] = ("request", "answer", "input")
-_LARGEST_IN_HISTORY = 2**16
 _PIECE = 2**20  # a database copies a value twice on its way in, which for a large one takes fresh memory
 
 
 class Payload(NamedTuple):
     slot: Slot
     body: bytes
-
-
-def fits_in_history(payload: Payload, before: Call) -> bool:
-    is_new = before.version == 0
-    is_first_answer = payload.slot == "answer" and not before.answered
-    return (is_new or is_first_answer) and len(payload.body) <= _LARGEST_IN_HISTORY
 
 
 class PayloadQueries:

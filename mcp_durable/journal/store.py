@@ -53,7 +53,7 @@ class Store(Protocol):
         """Whether a worker must renew a lease to count as alive."""
         ...
 
-    def flush_soon(self, patient: bool) -> None:
+    def flush_soon(self) -> None:
         """The queue has a new write. Its work runs in order, alone among all processes, and may share a commit."""
         ...
 

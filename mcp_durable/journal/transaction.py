@@ -18,7 +18,7 @@ from mcp_durable.journal.codec import storable
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
 from mcp_durable.journal.history import LoggedEvent
-from mcp_durable.journal.payloads import Payload, fits_in_history
+from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
 
@@ -78,7 +78,7 @@ class Tx:
         return self._add_step(known, after, events, payload)
 
     def _add_step(self, before: Call, call: Call, events: Sequence[Event], payload: Payload | None) -> Call:
-        if payload and not (events and fits_in_history(payload, before)):
+        if payload and not (events and history.has_room_for(payload, before)):
             self.calls.put_payload(call.id, *payload)
             payload = None
         if events:

@@ -12,12 +12,16 @@ from contextlib import asynccontextmanager
 from typing import TypeVarTuple
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 logger = logging.getLogger(__name__)
 
 Arguments = TypeVarTuple("Arguments")
 Task = anyio.TaskHandle[None]
+_Work = tuple[Callable[..., Awaitable[object]], tuple[object, ...]]
+
+_SPARE_FOR = 1.0
 
 
 @asynccontextmanager
@@ -73,6 +77,63 @@ class Subtasks:
     async def wait(self) -> None:
         while self._running:
             await next(iter(self._running)).wait()
+
+
+class TaskPool:
+    """Like `Subtasks`, for work that is started with each call.
+
+    Starting a task in a group takes a twentieth of a whole call. So one that has finished waits a moment for more.
+    Work begins in the order in which it was started.
+    """
+
+    def __init__(self, group: TaskGroup, doing: str) -> None:
+        self.busy = 0
+        self._group = group
+        self._doing = doing
+        self._loop = asyncio.get_running_loop()
+        self._spare: list[asyncio.Future[_Work | None]] = []
+        self._dismissal: asyncio.TimerHandle | None = None
+        self._all_done = asyncio.Event()
+
+    def start(self, work: Callable[[*Arguments], Awaitable[object]], *arguments: *Arguments) -> None:
+        if self._spare and not (spare := self._spare.pop()).cancelled():
+            spare.set_result((work, arguments))
+        else:
+            self._group.start_soon(self._serve, (work, arguments))
+        self.busy += 1
+
+    async def wait(self) -> None:
+        """Until no work is under way."""
+        while self.busy:
+            self._all_done.clear()
+            await self._all_done.wait()
+
+    async def _serve(self, given: _Work | None) -> None:
+        while given:
+            try:
+                await given[0](*given[1])
+            except asyncio.CancelledError:
+                await anyio.lowlevel.checkpoint_if_cancelled()  # one from a cancelled future must spare the group
+            except Exception:
+                logger.exception("%s failed unexpectedly", self._doing)
+            finally:
+                self.busy -= 1
+                if not self.busy:
+                    self._all_done.set()
+            given = None  # its arguments may be large
+            given = await self._wait_for_more()
+
+    def _wait_for_more(self) -> asyncio.Future[_Work | None]:
+        self._spare.append(more := self._loop.create_future())
+        if self._dismissal is None:
+            self._dismissal = self._loop.call_later(_SPARE_FOR, self._dismiss)
+        return more
+
+    def _dismiss(self) -> None:
+        spare, self._spare, self._dismissal = self._spare, [], None
+        for each in spare:
+            if not each.cancelled():
+                each.set_result(None)
 
 
 def logged(group: TaskGroup, doing: str) -> Subtasks:

@@ -119,17 +119,12 @@ class ToolDirectory:
             await server.refresh(at.client).wait()
         return server
 
-    def is_fresh(self, tool: Tool) -> bool:
-        """Whether this is the tool as its upstream lists it now."""
-        server = self._servers.get(tool.upstream)
-        return server is not None and server.fresh and server.is_current(tool)
-
     def view(self, at: Viewpoint) -> View:
         """As things stand, with no waiting."""
-        if at.key not in self._views:
+        if (view := self._views.get(at.key)) is None:
             servers = [self.server(entry, at) for entry in self.catalog.servers.values()]
-            self._views[at.key] = View(servers, self._named(servers, modern=at.client.modern))
-        return self._views[at.key]
+            view = self._views[at.key] = View(servers, self._named(servers, modern=at.client.modern))
+        return view
 
     def _named(self, servers: list[ServerTools], *, modern: bool) -> dict[str, Tool]:
         tools = {(server.name, tool.name): tool for server in servers for tool in server.tools(modern=modern)}
@@ -159,7 +154,7 @@ class ToolDirectory:
         """The tool of this listed name, from a fresh listing if one comes in time."""
         view = self.view(at)
         tool = view.tools.get(name)
-        if tool and self.is_fresh(tool):
+        if tool and tool.fresh:
             return tool
         named = [self._servers[tool.upstream]] if tool else self.servers_named(view, name)
         fetching = [server.refresh(at.client) for server in named or view.servers]
@@ -171,7 +166,7 @@ class ToolDirectory:
                 break
             await _wait_for_all(fetching[:1], anyio.current_time() + 0.1)
             tool = self.view(at).tools.get(name)
-            if tool and self.is_fresh(tool):
+            if tool and tool.fresh:
                 break
         return tool
 
@@ -233,6 +228,8 @@ class ToolDirectory:
 
     def reload(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        for server in self._servers.values():
+            server.mark_stale()
         self._servers.clear()
         self.pool.retire(list(catalog.servers.values()))
         self._changed(None)

@@ -74,9 +74,6 @@ class ServerTools:
     def definition(self, name: str) -> Definition:
         return (self.definitions or {}).get(name) or Definition({}, "absent")
 
-    def is_current(self, tool: Tool) -> bool:
-        return tool.digest == self.definition(tool.name).digest and tool.name not in self.pending
-
     def tools(self, *, modern: bool) -> list[Tool]:
         """All but the hidden and the disabled."""
         if modern not in self._tools:
@@ -93,11 +90,18 @@ class ServerTools:
         withheld = sanitized.withheld
         if name in self.pending:
             withheld = f"its definition changed; review it, then run: mcp-durable tools --accept {self.name}/{name}"
-        return Tool(self.upstream, name, definition, digest, rule, sanitized, withheld)
+        fresh = self.fresh and name not in self.pending
+        return Tool(self.upstream, name, definition, digest, rule, sanitized, withheld, fresh)
 
     def mark_stale(self) -> None:
-        self.fresh = False
+        self._set_fresh(False)
         self._notices += 1
+
+    def _set_fresh(self, fresh: bool) -> None:
+        self.fresh = fresh
+        for tools in self._tools.values():
+            for tool in tools:
+                tool.fresh = fresh and tool.name not in self.pending
 
     def refresh(self, client: ClientProfile | None) -> anyio.Event:
         """Ask the upstream, unless it is being asked. Once the event is set, what went wrong is in `problem`."""
@@ -137,9 +141,13 @@ class ServerTools:
             pending = await self._store(listed, definitions)
         differs = (definitions, pending) != (self.definitions, self.pending)
         self.definitions, self.pending, self.extras = definitions, pending, listing
-        self.fresh, self.problem = True, None
         if differs:
-            self._changed()
+            self._set_fresh(False)  # whoever holds one of the old tools must not send on it
+            self._tools = {}
+        self._set_fresh(True)
+        self.problem = None
+        if differs:
+            self._on_change()
 
     def _by_name(self, listed: list[JsonObject]) -> dict[str, Definition]:
         """Of two tools with one name, servers run the later."""
@@ -153,10 +161,6 @@ class ServerTools:
             return by_rule
         return self._settings.pin or self.upstream.entry.pin
 
-    def _changed(self) -> None:
-        self._tools = {}
-        self._on_change()
-
     async def _load_copy(self) -> None:
         def read(tx: Tx) -> tuple[JsonObject | None, set[str]]:
             return tx.fact(self._fact), pins.still_pending(tx, self.upstream.entry)
@@ -167,7 +171,8 @@ class ServerTools:
                 self._stored_peer = Peer(**copy["peer"])
                 self.definitions = self._by_name(copy["tools"])
                 self.pending = set(filter(self._pinned, pending))
-                self._changed()
+                self._tools = {}
+                self._on_change()
         self.copy_loaded.set()
 
     async def _store(self, listed: list[JsonObject], definitions: dict[str, Definition]) -> set[str]:

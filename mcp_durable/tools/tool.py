@@ -30,8 +30,10 @@ class Tool:
     sanitized: Sanitized
     withheld: str | None
     """Why clients are not shown it, if they are not."""
+    fresh: bool = False
+    """Its upstream lists it just so, and has not said since that it changed."""
 
-    @property
+    @cached_property
     def entry(self) -> ServerEntry:
         return self.upstream.entry
 

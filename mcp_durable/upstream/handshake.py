@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import UpstreamConnection
+from mcp_durable.upstream.connection import UpstreamConnection, with_era_meta
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
@@ -20,7 +20,7 @@ from mcp_durable.upstream.contract import (
     TokenRenewed,
 )
 from mcp_durable.upstream.pending import UpstreamRequest
-from mcp_durable.wire import messages, revisions
+from mcp_durable.wire import revisions
 
 Handshake = Callable[[UpstreamConnection, ClientProfile | None], Awaitable[Peer]]
 
@@ -37,18 +37,6 @@ class StartOver(Exception):
 
 class Declined(NotTaken):
     """The upstream answered, and will not speak that era."""
-
-
-def with_era_meta(params: JsonObject, client: ClientProfile | None, *, modern: bool) -> JsonObject:
-    """`params` with the `_meta` keys that an upstream of that era expects. The original is not changed."""
-    if not modern:
-        return messages.without_meta(params, revisions.MODERN_REQUEST_META)
-    ours = {
-        revisions.VERSION: revisions.MODERN,
-        revisions.CLIENT_INFO: revisions.IDENTITY,
-        revisions.CLIENT_CAPABILITIES: client.capabilities if client else {},
-    }
-    return {**params, "_meta": object_at(params, "_meta") | ours}
 
 
 def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:

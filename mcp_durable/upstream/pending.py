@@ -9,9 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream.contract import Listener, NotTaken
 from mcp_durable.wire import revisions
+
+
+def task_id_of(params: JsonObject) -> object:
+    return params.get("taskId") or object_at(params, "_meta", revisions.RELATED_TASK).get("taskId")
 
 
 def _fail(answer: asyncio.Future[JsonObject], error: DurableError) -> None:

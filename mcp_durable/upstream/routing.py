@@ -13,7 +13,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream.contract import Listener
-from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest
+from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId, RpcError
 
@@ -30,10 +30,6 @@ def tell(listener: Listener | None, method: str, params: JsonObject) -> None:
         listener.notified(method, params)
     except Exception:
         logger.exception("A listener failed on %s", printable(method))
-
-
-def task_id_of(params: JsonObject) -> object:
-    return params.get("taskId") or object_at(params, "_meta", revisions.RELATED_TASK).get("taskId")
 
 
 class MessageRouter:

@@ -11,6 +11,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.upstream import listing
+from mcp_durable.upstream.connection import with_era_meta
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientProfile,
@@ -18,7 +19,6 @@ from mcp_durable.upstream.contract import (
     Listener,
     TokenRenewed,
 )
-from mcp_durable.upstream.handshake import with_era_meta
 from mcp_durable.upstream.pending import Unsent
 from mcp_durable.upstream.supervisor import SHORT_WAIT, Supervisor
 from mcp_durable.wire import messages

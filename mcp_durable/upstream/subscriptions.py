@@ -11,9 +11,8 @@ from contextlib import suppress
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import UpstreamConnection
+from mcp_durable.upstream.connection import UpstreamConnection, with_era_meta
 from mcp_durable.upstream.contract import AnswerLost, Peer
-from mcp_durable.upstream.handshake import with_era_meta
 from mcp_durable.upstream.routing import LIST_CHANGES, tell
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RpcError

@@ -14,7 +14,7 @@ from mcp_durable.core.envelopes import Standing
 from mcp_durable.core.events import CallHeld
 from mcp_durable.core.fold import apply
 from mcp_durable.core.gate import Outage, Situation, ToolState
-from mcp_durable.core.rules import EffectClass, read_rule
+from mcp_durable.core.rules import EffectClass, Rule
 from mcp_durable.core.states import PauseReason
 from tests.core.kit import NOW, TARGET, call_after
 
@@ -28,7 +28,7 @@ KEYED = {"idempotency_arg": "request_id"}
 
 
 def situation(root=None, rule=None, arguments=None, ahead=None, **tool):
-    tool = ToolState(read_rule(rule or {}), **{"target": TARGET, "digest": "tool", **tool})
+    tool = ToolState(Rule.model_validate(rule or {}), **{"target": TARGET, "digest": "tool", **tool})
     return Situation(NOW, [replace(ROOT, **root or {})], arguments or {}, tool, ahead)
 
 

@@ -40,7 +40,7 @@ class Presence:
         self.stopping = False
         """It finishes what is in flight, and takes on nothing that waits."""
         self._journal = journal
-        self._enrolled = False
+        self.enrolled = False
         """Its row is known to be there, and no lease can lapse."""
         self._announced: WorkerRecord | None = None
         self._announced_at = 0.0
@@ -65,13 +65,13 @@ class Presence:
 
     def enrol(self, tx: Tx) -> None:
         """Before anything is tied to this worker. A lapsed lease takes its row."""
-        if not (self._enrolled or tx.workers.exists(self.worker_id)):
+        if not tx.workers.exists(self.worker_id):
             self._announce(tx, self.record())
 
     async def show_life(self, own: WorkerRow | None) -> None:
         """Being a write, this comes after all that the worker knew when it was pinged, and repays what is owed."""
         journal, record = self._journal, self.record()
-        self._enrolled = own is not None and not journal.leases
+        self.enrolled = own is not None and not journal.leases
         asked = own is None or own.pings > own.pongs
         lease_due = journal.leases and time.monotonic() - self._announced_at > LEASE / 5
         if not (asked or lease_due or record != self._announced or journal.owes or journal.fault):

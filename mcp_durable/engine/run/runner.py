@@ -58,7 +58,7 @@ class Runner:
     async def _drive(
         self, workspace: Workspace, active: ActiveCall, first: Callable[[], Awaitable[None]] | None
     ) -> None:
-        current_call.set(active.call)
+        logging_as = current_call.set(active.call)
         try:
             if first:
                 await first()
@@ -78,6 +78,7 @@ class Runner:
                 self._journal.write(partial(record_outcome.lost, known=active.call, why=why), owed=True)
             await anyio.sleep(1)  # so that a fault that repeats does not spin
         finally:
+            current_call.reset(logging_as)
             active.running = False
             self.busy -= 1
             self._active_calls.release(active)

@@ -5,7 +5,6 @@ A timer is a row with a due time, so none is lost with a worker. What a due call
 
 import asyncio
 import logging
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,13 +19,12 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
-from mcp_durable.engine.run.waiters import ActiveCalls
+from mcp_durable.engine.run.waiters import ROUND, ActiveCalls
 from mcp_durable.engine.steps import prune, recover
-from mcp_durable.journal import Commit, Journal, JournalError, Tx, WorkerRow
+from mcp_durable.journal import Journal, JournalError, Tx, WorkerRow
 
 logger = logging.getLogger(__name__)
 
-_ROUND = 0.5
 _MOST_DUE = 256
 _PRUNE_EVERY = 10 * MINUTE
 
@@ -50,18 +48,7 @@ class Scheduler:
         self._presence = presence
         self._active_calls = active_calls
         self._runner = runner
-        self._wake = asyncio.Event()
-        journal.subscribe(self._committed)
-
-    def nudge(self) -> None:
-        self._wake.set()
-
-    def _committed(self, commit: Commit) -> None:
-        """One of this process's commits may have made work due before the next round."""
-        self._active_calls.publish(commit.calls)
-        for call in commit.calls:
-            if call.due_at and call.due_at < time.time() + 2 * _ROUND:
-                self._wake.set()
+        self._wake = active_calls.round_wanted
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -70,7 +57,7 @@ class Scheduler:
             warned_of = None
             while True:
                 self._wake.clear()
-                pause = _ROUND
+                pause = ROUND
                 try:
                     pause = await self._round()
                     warned_of = self.trouble = None
@@ -134,7 +121,7 @@ class Scheduler:
                 now=tx.now,
                 own=next((each for each in tx.workers.all() if each.id == worker_id), None),
                 newer=tx.calls.newer_than(versions),
-                due=tx.calls.due(worker_id, records, tx.now + 2 * _ROUND, most),
+                due=tx.calls.due(worker_id, records, tx.now + 2 * ROUND, most),
                 untidy=recover.is_untidy(tx),
                 envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
             )
@@ -143,7 +130,7 @@ class Scheduler:
 
     def _start_due(self, seen: _Findings) -> float:
         """Returns how soon the next call is due, if that is within a round."""
-        pause, workspaces = _ROUND, self._presence.workspaces
+        pause, workspaces = ROUND, self._presence.workspaces
         for call in seen.due:
             serving = [each for each in workspaces if each.record.serves(call)]
             if (wait := (call.due_at or 0) - seen.now) > 0:

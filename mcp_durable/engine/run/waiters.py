@@ -5,6 +5,7 @@ seats a request, so no change can slip by before that request begins to wait.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -13,8 +14,11 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
+from mcp_durable.journal import Commit, Journal
 from mcp_durable.upstream.contract import ClientProfile
 
+ROUND = 0.5
+"""The longest time between two rounds of the scheduler."""
 _UNSTORED_ANSWERS = 128
 
 
@@ -56,10 +60,10 @@ class Signal:
         self._waiting: list[asyncio.Future[None]] = []
 
     def wake(self, _: object = None) -> None:
-        waiting, self._waiting = self._waiting, []
-        for future in waiting:
+        for future in self._waiting:
             if not future.done():
                 future.set_result(None)
+        self._waiting.clear()
 
     def wait(self, timeout: float | None = None) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
@@ -101,11 +105,20 @@ class ActiveCall(Signal):
 
 
 class ActiveCalls:
-    def __init__(self, worker_id: str) -> None:
+    def __init__(self, worker_id: str, journal: Journal) -> None:
         self.by_id: dict[str, ActiveCall] = {}
         self.unstored: dict[str, JsonObject] = {}
         """The latest answers that the journal does not have, by call id."""
+        self.round_wanted = asyncio.Event()
+        """Something has happened that should not wait for the scheduler's next round."""
         self._worker_id = worker_id
+        journal.subscribe(self._committed)
+
+    def _committed(self, commit: Commit) -> None:
+        self.publish(commit.calls)
+        for call in commit.calls:
+            if call.due_at and call.due_at < time.time() + 2 * ROUND:
+                self.round_wanted.set()
 
     def hold(self, call: Call) -> ActiveCall:
         active = self.by_id.get(call.id)

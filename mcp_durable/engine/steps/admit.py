@@ -45,13 +45,17 @@ class Application(Struct):
     """A request that asks for a call."""
 
     draft: Draft
-    target: Target
     request: OpenRequest
     later: bool
     """It asks for the background or a later time."""
     settings: Settings
     silent: Collection[str] | None = None
     """The workers that did not answer a ping. `None` until those in doubt have been asked."""
+
+    @property
+    def target(self) -> Target:
+        assert self.draft.tool.target, "a request's tool was found in the catalog"
+        return self.draft.tool.target
 
 
 def admit(tx: Tx, asked: Application) -> Admission | Doubt:
@@ -61,7 +65,7 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
     chain = current_chain(tx, request.caller)
     decided: Admission | Doubt | None = None
     # A call outside its scope is denied before it can learn anything of other calls.
-    if not envelopes.out_of_scope(chain, draft.call.label, draft.arguments):
+    if len(chain) == 1 or not envelopes.out_of_scope(chain, draft.call.label, draft.arguments):
         decided = _by_key(tx, asked) if draft.call.key else _by_twin(tx, asked)
     if isinstance(decided, Doubt):
         return decided

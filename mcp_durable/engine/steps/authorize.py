@@ -51,15 +51,12 @@ class Draft(Struct):
     call: Call
     request: JsonObject
     tool: ToolState
+    arguments: JsonObject = {}
     body: bytes = b""
     """The request as it is stored."""
 
     def __post_init__(self) -> None:
-        self.body = jsontext.encode(self.request)
-
-    @property
-    def arguments(self) -> JsonObject:
-        return self.request.get("arguments") or {}
+        self.arguments, self.body = self.request.get("arguments") or {}, jsontext.encode(self.request)
 
 
 class _Decision(Struct):
@@ -81,7 +78,7 @@ def new_call(
     """Record a new call, and in the same breath send it, hold it or deny it."""
     call = draft.call
     charged = chain if call.compensates else spend(chain, call.twin, call.cost)
-    at = Situation(tx.now, charged, draft.arguments, draft.tool, line.calls_ahead(tx, call, chain), max_queue)
+    at = Situation(tx.now, charged, draft.arguments, draft.tool, _calls_ahead(tx, call, chain), max_queue)
     decision = _decide(tx, call, at, len(draft.body))
     if isinstance(decision.event, CallSent | CallHeld):
         for each in decision.chain:
@@ -104,7 +101,7 @@ def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None)
         change(tx, call, _without_request(tx, call))
         return None
     chain = tx.envelopes.chain(call.envelope_path)
-    at = Situation(tx.now, chain, request.get("arguments") or {}, tool, line.calls_ahead(tx, call, chain))
+    at = Situation(tx.now, chain, request.get("arguments") or {}, tool, _calls_ahead(tx, call, chain))
     at.written_since = written_since(tx, call)
     decision = _decide(tx, call, at, tx.calls.payload_size(call.id, "request") or 0)
     if decision.chain is not chain:
@@ -180,6 +177,11 @@ def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
             return _Decision(CallDenied(tx.now, by="policy", reason=why), at.chain)
     sent, chain = gate.sending(call, at, ids.span_id(), size, child)
     return _Decision(sent, chain, child, token)
+
+
+def _calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
+    may_have_to_wait = call.after or len(chain) > 1 or chain[0].budget
+    return line.calls_ahead(tx, call, chain) if may_have_to_wait else None
 
 
 def _keeps_request(call: Call, first_step: Event) -> bool:

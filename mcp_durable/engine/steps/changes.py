@@ -59,11 +59,9 @@ def _follow(tx: Tx, before: Call, call: Call) -> Call:
         undone = tx.calls.get(call.compensates)
         if undone and undone.effect is Effect.APPLIED:
             tx.record(undone, CallCompensated(tx.now, call.id))
-    if before.open and not call.open:
-        _give_back(tx, before, call)
     if not call.open:
-        _close(tx, call)
-    if call.phase is not Phase.RUNNING:
+        _close(tx, before, call)
+    if call.phase is not Phase.RUNNING and tx.calls.anyone_in_line():
         line.wake(tx, call.envelope_path)
     return tx.changed[call.id]
 
@@ -77,7 +75,9 @@ def _give_back(tx: Tx, before: Call, call: Call) -> None:
         tx.calls.drop_payloads(call.id, ["input"])
 
 
-def _close(tx: Tx, call: Call) -> None:
+def _close(tx: Tx, before: Call, call: Call) -> None:
+    if before.open:
+        _give_back(tx, before, call)
     if call.child_envelope and (child := tx.envelopes.get(call.child_envelope)):
         if call.phase is Phase.CANCELLED:
             cancel_envelope(tx, child, by=f"call {call.id}", reason="the call that delegated was cancelled")

@@ -28,8 +28,6 @@ def calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
 
 def wake(tx: Tx, envelope_path: str) -> None:
     """Let go the calls of this principal whose turn has come."""
-    if not tx.calls.anyone_in_line():
-        return
     root_path = f"/{envelope_path.split('/')[1]}/"
     contenders = tx.calls.open_within(root_path)
     allowed = _with_room(tx, root_path, contenders)

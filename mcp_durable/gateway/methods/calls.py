@@ -69,7 +69,7 @@ async def _submit(
         can_resolve = control_tools.offers(engine.catalog, "resolve")
         return Reply(results.notice(notices.blocked(twin, visible=True, can_resolve=can_resolve), twin))
     engine.look_again(waiter)  # the twin did not take effect after all
-    return await _submit(engine, request, tool, params, options)
+    return await call_tool(engine, request, params)
 
 
 def _role(admission: Admission) -> Role:

@@ -69,6 +69,6 @@ async def _call_tool(engine: Engine, request: Request) -> Reply | None:
         raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")
     if request.client.modern and params.get("requestState") is not None:
         return await calls.continue_call(engine, request)
-    if ours := control_tools.named(engine.catalog, params["name"]):
+    if params["name"].startswith("durable_") and (ours := control_tools.named(engine.catalog, params["name"])):
         return await control.call(engine, request, ours)
     return await calls.call_tool(engine, request, params)

@@ -25,7 +25,6 @@ from mcp_durable.journal.queue import Write, WriteQueue
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
 
 _MOST_IN_A_BATCH = 60  # each is a subtransaction, and PostgreSQL slows down past 64 of them
-_MOMENT = 0.002
 
 
 class PostgresStore:
@@ -56,13 +55,7 @@ class PostgresStore:
             raise address.explained(error) from None
         return cls(address, queue)
 
-    def flush_soon(self, patient: bool) -> None:
-        if patient and not self._busy:  # every commit here is synced, and holds up the other replicas
-            self._loop.call_later(_MOMENT, self._start)
-        else:
-            self._start()
-
-    def _start(self) -> None:
+    def flush_soon(self) -> None:
         if self._queue.waiting and not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)

@@ -28,7 +28,7 @@ CREATE TABLE calls (
     stops_twins   INTEGER NOT NULL,  -- 1 while a later twin could be joined to it, or stopped by it
     attendant     TEXT,              -- the worker on which the request that began it still waits
     key           TEXT,              -- a keyed digest of its idempotency key, only while it holds that key
-    destination   TEXT,              -- its target and credentials: any workspace that has both may continue it
+    destination   TEXT,              -- while it is due: its target and credentials, which any workspace may have
     owner         TEXT,              -- the one worker that may act on it
     tied_to       TEXT,              -- the worker that owns it or has a request waiting for it, or 'several'
     due_at        REAL,              -- when a worker must next look at it

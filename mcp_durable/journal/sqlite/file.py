@@ -1,6 +1,7 @@
 """Opening a SQLite journal, and saying what is wrong with one."""
 
 import errno
+import math
 import os
 import sqlite3
 import time
@@ -116,7 +117,7 @@ def prepare(path: Path, write_lock: locks.OpenLock) -> None:
     """
     if is_current(path):
         return
-    with locks.locked(path.with_name("upgrade.lock")):
+    with closing(locks.OpenLock(path.with_name("upgrade.lock"))) as turn, turn.held(wait=math.inf):
         if not is_current(path):
             with write_lock.held(LOCK_WAIT):
                 _upgrade(path)

@@ -64,8 +64,8 @@ class SqliteStore:
         self._format_unchecked = False  # a newer release may have upgraded the journal
         self._presence: tuple[str, locks.OpenLock] | None = None
 
-    def flush_soon(self, patient: bool) -> None:
-        if not self._busy:
+    def flush_soon(self) -> None:
+        if self._queue.waiting and not self._busy:
             self._busy = True
             self._loop.call_soon(self._flush)
 
