@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.crashes.kit import records
+from mcp_durable.journal.store import READERS
 from tests.support.proxy import call_meta, eventually
 
 CALLS = 1000
@@ -26,6 +27,8 @@ signal.signal(signal.SIGUSR1, census)
 """
 POOLED = 32
 """Room for the idle connections that an HTTP upstream's pool keeps."""
+READING = 2 * (READERS - 1)
+"""And for the journal's further readers, which open when reads happen to overlap, with two files each."""
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
@@ -60,7 +63,8 @@ def test_a_thousand_cancels_leave_nothing_behind(proxy, transport):
 
     def as_before():
         now = census()
-        return len(now[0]) <= len(tasks) and now[1] <= descriptors + (POOLED if banks else 0) and now[2] == processes
+        most_descriptors = descriptors + READING + (POOLED if banks else 0)
+        return len(now[0]) <= len(tasks) and now[1] <= most_descriptors and now[2] == processes
 
     eventually(as_before, 60, lambda: f"{tasks, descriptors, processes}, and it has {census()}", interval=0.5)
     assert call_meta(client.call("bank__charge", {"ref": "last"}))["effect"] == "applied"
