@@ -44,7 +44,7 @@ bit token_dead;
 #define holds_key(c) (call[c].verdict < 2 && (is_open(c) || counts(c)))
 #define awaits_ack(c) (call[c].phase == CANCELLED && !call[c].ack)
 
-/* core.events.apply */
+/* core.fold.apply */
 inline record(c, kind) {
     CHECK(legal_transition, after(C.phase, kind));
     report_row(C.phase, kind, after(C.phase, kind));
@@ -87,7 +87,7 @@ inline audit_checkpoint(c) {
     fi
 }
 
-/* engine.checkpoint.pass_gate and core.gate.obstacle */
+/* engine.steps.authorize and core.gate.obstacle */
 inline pass_gate(c, w) {
     if
     :: !NO_EPOCH && (token_dead || C.epoch != epoch) -> cancel_call(c)
@@ -108,7 +108,7 @@ inline pass_gate(c, w) {
     let_go(c)
 }
 
-/* engine.admission.accept, into `twin` */
+/* engine.steps.admit.accept, into `twin` */
 inline accept_call(by) {
     twin = calls; calls++;
     call[twin].phase = NEW; call[twin].owner = by; call[twin].epoch = epoch;
@@ -125,7 +125,7 @@ inline answer_lost(c, certain) {
     let_go(c)
 }
 
-/* engine.outcomes.record_answer, which needs no fence */
+/* engine.steps.record_outcome.answered, which needs no fence */
 inline record_answer(c, kind) {
     if
     :: after(C.phase, kind) && (NO_ONE_ANSWER || !C.has_answer) ->
@@ -144,13 +144,13 @@ inline settle(c, kind, code) {
     let_go(c)
 }
 
-/* core.losses.orphaned: the event that unties a call from its worker. `left` is whether the request had left that
+/* core.losses.orphaned: the event that frees a call from its worker. `left` is whether the request had left that
  * worker, which died with it and is in no journal. */
 #define orphaned(c, left) (call[c].phase == RUNNING -> (NO_PURE_RECOVERY && !(left) -> unsent : lost) \
     : (awaits_ack(c) && !call[c].job -> acknowledged : 0))
 
-/* engine.recovery.untie. `locked`: the worker's death is certain. */
-inline untie(w, locked) {
+/* engine.steps.recover.recover_worker. `locked`: the worker's death is certain. */
+inline recover_worker(w, locked) {
     for (i : 0 .. REQUESTS - 1) {
         if
         :: request[i].seated && request[i].worker == w -> unseat(i); tidy_request(i)
@@ -191,7 +191,7 @@ inline weigh_twin(silent) {
     fi
 }
 
-/* engine.admission._by_key and _by_twin, into `best` and `twin` */
+/* engine.steps.admit._by_key and _by_twin, into `best` and `twin` */
 inline decide(silent) {
     best = RUN;
     for (i : 0 .. CALLS - 1) {

@@ -136,7 +136,7 @@ inline act(c) {
     CHECK(at_most_once, effects <= licence || IDEMPOTENT)
 }
 
-/* engine.admission.depart */
+/* engine.steps.deliver.unanswered */
 inline depart(r) {
     unseat(r); k = R.about;
     if
@@ -146,9 +146,9 @@ inline depart(r) {
     end_request(r)
 }
 
-/* engine.admission.admit */
+/* engine.steps.admit.admit */
 inline admit(r) {
-    k = 0;  /* engine.admission._overtaken */
+    k = 0;  /* engine.steps.admit._overtaken_by */
     for (i : 0 .. CALLS - 1) { k = k || (i < calls && (is_open(i) || call[i].effect != NONE)) }
     decide((R.stage == UNHEARD -> 1 - R.worker : NOBODY));
     if
@@ -199,7 +199,7 @@ end:
     :: d_step { R.stage == PINGED && (dead[1 - R.worker] || !owes(1 - R.worker)) -> R.stage = HEARD }
     :: d_step { R.stage == PINGED && LEASES && faults -> faults--; stumbled = REPEATS; R.stage = UNHEARD }
 
-    /* gateway.waiting.Wait, and the BLOCK loop of gateway.calling. The worker may not have read the cancel yet. */
+    /* gateway.waiting.Wait, and the BLOCK loop of gateway.methods.calls. The worker may not have read the cancel yet. */
     :: d_step { R.stage == WAITING && !is_open(R.about) && !(call[R.about].phase == UNKNOWN && call[R.about].due) ->
         k = R.about;
         if
@@ -244,7 +244,7 @@ inline record_loss(c, w) {
     end_attempt(c, w)
 }
 
-/* engine.outcomes.record_unsent and record_questions: the upstream is certain not to have acted. */
+/* engine.steps.record_outcome.not_taken and asked: the upstream is certain not to have acted. */
 inline take_back(c, w, kind) {
     if
     :: in_flight(c) && C.phase == CANCELLED -> C.effect = NONE; acknowledge(c)
@@ -265,7 +265,7 @@ inline finish(c, w, kind) {
     end_attempt(c, w)
 }
 
-/* What worker `w` does for call `c`: engine.attempt, runners, release, settling and following. */
+/* What worker `w` does for call `c`: engine.run.runner, sender, settler and jobs. */
 proctype work(byte c; byte w) {
 end:
     do
@@ -276,7 +276,7 @@ end:
     :: d_step { A.stage == OUT -> act(c); A.stage = TAKEN }
     :: d_step { A.stage == OUT && !A.again && REFUSALS -> finish(c, w, errored) }
     :: d_step { A.stage == TAKEN && !JOB -> finish(c, w, answered) }
-    :: d_step { A.stage == TAKEN && JOB ->  /* engine.outcomes.record_job */
+    :: d_step { A.stage == TAKEN && JOB ->  /* engine.steps.record_outcome.job_started */
         if
         :: !C.job && !C.has_answer && after(C.phase, parked) && C.effect == DOUBTFUL ->
             record(c, parked); C.job = 1; C.due = 1; C.ack = 0
@@ -304,7 +304,7 @@ end:
     od
 }
 
-/* engine.verdicts.give_verdict. Whoever says that it did not happen has been told how things stand, and asks again. */
+/* engine.steps.settle.by_verdict. Whoever says that it did not happen has been told how things stand, and asks again. */
 #define may_judge(c) (VERDICTS && orders && (unsettled(c) || (NO_FIRST_VERDICT && C.verdict && C.phase == CANCELLED)))
 
 #define re_sends(a) (attempt[a].again && !attempt[a].fenced)
@@ -317,7 +317,7 @@ inline give_verdict(c, kind, code) {
     settle(c, kind, code)
 }
 
-/* What happens to call `c` without a worker: engine.decisions, the passing of time, the upstream, and the disk. */
+/* What happens to call `c` without a worker: engine.steps.decide, the passing of time, the upstream, and the disk. */
 proctype oversee(byte c) {
 end:
     do
@@ -368,16 +368,16 @@ end:
     /* Any process recovers the dead worker's calls, and a new worker takes its place. */
     :: d_step { dead[w] ->
         if
-        :: !NO_RECOVERY -> untie(w, !LEASES)
+        :: !NO_RECOVERY -> recover_worker(w, !LEASES)
         :: else
         fi;
         dead[w] = 0 }
     /* Its lease lapses, and it lives on. */
-    :: d_step { LEASES && faults && !dead[w] && busy(w) -> faults--; stumbled = REPEATS; untie(w, 0) }
+    :: d_step { LEASES && faults && !dead[w] && busy(w) -> faults--; stumbled = REPEATS; recover_worker(w, 0) }
     od
 }
 
-/* engine.changes.cancel_envelope. A root goes on under its new epoch; a delegate's token is dead. */
+/* engine.steps.changes.cancel_envelope. A root goes on under its new epoch; a delegate's token is dead. */
 inline cancel_envelope(delegated) {
     orders--; epoch = 1; token_dead = delegated;
     for (i : 0 .. CALLS - 1) {

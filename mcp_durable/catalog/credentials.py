@@ -46,7 +46,10 @@ def is_secret_name(name: str) -> bool:
 def in_url(text: str) -> Iterator[str]:
     """Passwords, query values and tokens in the path, of every URL in the text."""
     for user, password, path, query in _URL.findall(text):
-        yield from (password, unquote(password)) if password else (user,) if len(user) >= 16 else ()
+        if password:
+            yield from (password, unquote(password))
+        elif len(user) >= 16:  # a token in the place of a name
+            yield user
         yield from (part for part in path.split("/") if _TOKEN_SHAPE.fullmatch(part))
         for name, _, value in (pair.partition("=") for pair in query.split("&")):
             if is_secret_name(name) or (len(value) >= 8 and not _HARMLESS.fullmatch(value)):

@@ -25,8 +25,13 @@ _MERGED_OBJECTS = ("telemetry", "retention", "rate_limit")
 
 
 def _spelled(path: KeyPath) -> str:
-    steps = (f"[{key}]" if isinstance(key, int) else f".{key}" if key.isidentifier() else f'["{key}"]' for key in path)
-    return "durable" + "".join(steps)
+    spelled = "durable"
+    for key in path:
+        if isinstance(key, int):
+            spelled += f"[{key}]"
+        else:
+            spelled += f".{key}" if key.isidentifier() else f'["{key}"]'
+    return spelled
 
 
 def _expanded(value: Any, path: KeyPath, document: Document, scope: Scope) -> Any:

@@ -19,11 +19,8 @@ async def compensate(options: Options, subject: str, dry_run: bool, wait: float)
     async with open_operations(options) as operations:
         record = await operations.compensate(subject, dry_run=dry_run, patience=wait)
     calls = record["calls"]
-    report(
-        options,
-        record,
-        ("The plan; nothing was sent:" if dry_run else "Compensation:") if calls else "Nothing to undo.",
-    )
+    heading = "The plan; nothing was sent:" if dry_run else "Compensation:"
+    report(options, record, heading if calls else "Nothing to undo.")
     if calls and not options.json:
         rows = [
             (

@@ -25,13 +25,13 @@ async def _candidates(options: Options, action: str | None, *, calls: bool, enve
     from mcp_durable.journal import CallFilter
 
     states = {None: (), "compensate": ("completed", "cancelled"), "resolve": ("unknown", "cancelled")}
+    records, living = [], []
     async with open_operations(options) as operations:
-        records = (
-            await operations.queries.calls(CallFilter(states=states.get(action, ("held", "running"))), _MOST_CALLS)
-            if calls
-            else []
-        )
-        living = [each for each in await operations.queries.envelopes() if not each["ended_at"]] if envelopes else []
+        if calls:
+            wanted = CallFilter(states=states.get(action, ("held", "running")))
+            records = await operations.queries.calls(wanted, _MOST_CALLS)
+        if envelopes:
+            living = [each for each in await operations.queries.envelopes() if not each["ended_at"]]
     found = {
         each["id"]: f"{each['server']}/{each['tool']} ({each['state']})"
         for each in records

@@ -69,8 +69,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_la
     room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
     lines = []
     for *leading, last in cells:
-        if sys.stdout.isatty():
-            last = "" if spare_last and room < 10 else _cut(last, room if spare_last else max(room, 24))
+        if sys.stdout.isatty() and spare_last:
+            last = _cut(last, room) if room >= 10 else ""
+        elif sys.stdout.isatty():
+            last = _cut(last, max(room, 24))
         padded = [*(cell + " " * (width - _width(cell)) for cell, width in zip(leading, widths, strict=True)), last]
         colours = (_COLOURS.get(cell.partition(" ")[0]) for cell in padded)
         styled = (click.style(cell, fg=fg) if fg else cell for cell, fg in zip(padded, colours, strict=True))

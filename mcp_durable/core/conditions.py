@@ -58,7 +58,11 @@ class Condition(Model):
 
 
 def _kind(value: object) -> type:
-    return float if is_number(value) else object if isinstance(value, float | Decimal) else type(value)
+    if is_number(value):
+        return float
+    if isinstance(value, float | Decimal):  # NaN and the infinities compare with nothing
+        return object
+    return type(value)
 
 
 def _among(value: Any, choices: list[Any]) -> bool | None:

@@ -1,4 +1,8 @@
-"""When to answer a request with a hand-off, before its client gives up."""
+"""When to answer a request with a hand-off, before its client gives up.
+
+It knows how long each known client waits, and what a call has shown of its own client. Making the hand-off is left to
+the gateway. A client whose limit is not known gets none, except for an approval or a task.
+"""
 
 import re
 from functools import lru_cache

@@ -46,11 +46,9 @@ def handed_off(call: Call, *, can_wait: bool) -> str:
         stands = f"is accepted and held{_because(call)}"
     else:
         stands = "is still running"
-    collect = (
-        f'Call durable_wait with call_id "{call.id}" to collect its result.'
-        if can_wait
-        else f"The user can read its result with `mcp-durable show {call.id}`."
-    )
+    collect = f"The user can read its result with `mcp-durable show {call.id}`."
+    if can_wait:
+        collect = f'Call durable_wait with call_id "{call.id}" to collect its result.'
     return f"Call {_named(call)} {stands}. This is not a failure: it goes on by itself, so do not repeat it. {collect}"
 
 

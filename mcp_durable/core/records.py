@@ -1,4 +1,7 @@
-"""Records as people and programs see them: what `--json` prints and the console shows."""
+"""Records as people and programs see them: what `--json` prints and the console shows.
+
+Their keys are documented, so they stay as they are when the stored types change. Nothing here is stored.
+"""
 
 from msgspec import Struct
 

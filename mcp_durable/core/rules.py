@@ -1,4 +1,8 @@
-"""A tool's rule: what the user says about it under `durable.tools`."""
+"""A tool's rule: what the user says about it under `durable.tools`.
+
+These models are also the configuration's schema, and their docstrings its reference. A call keeps the rule that it was
+accepted under, and `core.gate` holds it to the rule of the moment too.
+"""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -90,7 +94,9 @@ class Job(Model):
 
 
 def _approval_shorthand(value: object) -> object:
-    return {} if value is True else None if value is False else value
+    if isinstance(value, bool):
+        return {} if value else None
+    return value
 
 
 class Rule(Model):

@@ -1,4 +1,7 @@
-"""What a worker says of itself in the journal, and which waiting calls that lets it take."""
+"""What a worker says of itself in the journal, and which waiting calls that lets it take.
+
+Any process can read these, and so knows without asking whether a call has a worker that could continue it.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,7 @@
-"""Ids and tokens."""
+"""Ids and tokens.
+
+An id begins with its kind: `c` for a call, `e` an envelope, `n` a connection, `w` a worker. A token is never stored.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,7 @@
-"""An outbox's place among the journal's events, and the claim that lets one worker at a time send from it."""
+"""An outbox's place among the journal's events, and the claim that lets one worker at a time send from it.
+
+The events themselves are the queue, so a call pays nothing for an outbox, and a worker's death loses nothing from it.
+"""
 
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit

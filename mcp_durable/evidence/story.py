@@ -1,4 +1,8 @@
-"""A call's events, each with what it changed. Everything else in this package reads calls through it."""
+"""A call's events, each with what it changed. Everything else in this package reads calls through it.
+
+It folds the history anew, and never reads the stored record, which has moved on since. So evidence is the same whoever
+derives it, and however late.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,7 @@
-"""Which revision a request speaks, and an answer put into that revision's words."""
+"""Which revision a request speaks, and an answer put into that revision's words.
+
+The rest of the gateway works with one shape of message. A field that the revisions do not differ in passes untouched.
+"""
 
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import ClientProfile

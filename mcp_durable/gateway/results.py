@@ -1,4 +1,7 @@
-"""Tool results that stand for a call."""
+"""Tool results that stand for a call.
+
+An upstream's result keeps all of its own fields. It gains the call's stamp in `_meta`, and at most one last text block.
+"""
 
 from mcp_durable.core import jsontext, meta, notices
 from mcp_durable.core.calls import Call

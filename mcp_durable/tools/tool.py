@@ -1,4 +1,7 @@
-"""One tool of one upstream: its definition, its rule, and how a client is shown it."""
+"""One tool of one upstream: its definition, its rule, and how a client is shown it.
+
+A `Tool` is a copy from one listing. When the listing changes it stops being `fresh`, and a new one takes its place.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -126,7 +126,10 @@ def _remote(remote: JsonObject) -> JsonObject:
     url = _filled(remote["url"], object_at(remote, "variables"), declared_only=False)
     given = ((str(each.get("name")), each) for each in _objects(remote, "headers"))
     headers = {name: value for name, each in given if (value := _input(each, name, declared_only=False))}
-    return {"type": "sse" if sse else "http", "url": url} | ({"headers": headers} if headers else {})
+    entry: JsonObject = {"type": "sse" if sse else "http", "url": url}
+    if headers:
+        entry["headers"] = headers
+    return entry
 
 
 def entry_of(server: JsonObject, *, prefer_remote: bool = False) -> JsonObject:

@@ -1,4 +1,7 @@
-"""Recording what a poll of a job or a task showed, when it did not show the end."""
+"""Recording what a poll of a job or a task showed, when it did not show the end.
+
+A parked call is never sent again. It ends with its job, at its timeout, or as `unknown` if it cannot be followed.
+"""
 
 from mcp_durable.core import holds, losses
 from mcp_durable.core.backoff import backoff

@@ -1,4 +1,7 @@
-"""`tools/call` for an upstream's tool: find the tool, submit the call, and put the engine's decision into words."""
+"""`tools/call` for an upstream's tool: find the tool, submit the call, and put the engine's decision into words.
+
+Whether it is a retry, and whether it may be sent, is for the engine to say. A call that was not sent is always told so.
+"""
 
 from mcp_durable.core import notices
 from mcp_durable.core.errors import DurableError

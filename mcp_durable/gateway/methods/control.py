@@ -1,4 +1,7 @@
-"""`tools/call` for our own `durable_*` tools. None of them can approve a call."""
+"""`tools/call` for our own `durable_*` tools. None of them can approve a call.
+
+Each acts with its caller's own authority, through the engine's operations, and so sees only that caller's calls.
+"""
 
 from collections.abc import Awaitable, Callable
 

@@ -1,4 +1,7 @@
-"""Passing a request that is no tool call to one upstream, unjournaled, and bridging the eras' ways of asking."""
+"""Passing a request that is no tool call to one upstream, unjournaled, and bridging the eras' ways of asking.
+
+Whose request it is, and whether the caller may make it, is settled before it comes here. It is kept only in memory.
+"""
 
 import asyncio
 import math

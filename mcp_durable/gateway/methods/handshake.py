@@ -1,4 +1,7 @@
-"""What the proxy says of itself in `initialize` and `server/discover`: the sum of its upstreams."""
+"""What the proxy says of itself in `initialize` and `server/discover`: the sum of its upstreams.
+
+A slow upstream does not hold up the handshake: until it has answered, we claim whatever it might offer.
+"""
 
 from contextlib import suppress
 

@@ -1,4 +1,8 @@
-"""Resources, prompts and completions of many upstreams as one: whose each is, and whether the caller may have it."""
+"""Resources, prompts and completions of many upstreams as one: whose each is, and whether the caller may have it.
+
+It knows which server listed each URI, and leaves the asking to `forwarding`. Nothing outside a caller's scope is
+listed, read or subscribed to.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""The `tasks/*` methods of both protocols. A task is a call, so any worker can answer for it."""
+"""The `tasks/*` methods of both protocols. A task is a call, so any worker can answer for it.
+
+Nothing is kept here. A task's status is read from its call each time, and `task_view` says how.
+"""
 
 from contextlib import suppress
 
