@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.crashes.kit import records
 from mcp_durable.journal.store import READERS
+from tests.crashes.kit import records
 from tests.support.proxy import call_meta, eventually
 
 CALLS = 1000
