@@ -105,7 +105,7 @@ def resolve(name: str, form: JsonObject, scope: Scope) -> ServerEntry:
         pin=form.get("pin", False),
         enabled_tools=frozenset(form["enabled_tools"]) if "enabled_tools" in form else None,
         disabled_tools=frozenset(form.get("disabled_tools", ())),
-        environ=dict(scope.environ),
+        environ=scope.environ,
         folder=os.path.realpath(scope.workspace),
     )
     entry = (_local if entry.transport == "stdio" else _remote)(entry, form, scope)

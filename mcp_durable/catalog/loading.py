@@ -81,7 +81,7 @@ def _read(
 ) -> _Reading:
     workspace = Path(os.path.abspath(workspace))
     named = tuple(Path(os.path.abspath(workspace / path)) for path in configs)
-    reading = _Reading(home, workspace, os.environ if environ is None else environ, named)
+    reading = _Reading(home, workspace, dict(os.environ if environ is None else environ), named)
     reading.watched += named or [user_catalog(home)]
     reading.sources += [Source(documents.read(path)) for path in reading.watched if named or os.path.lexists(path)]
     if not named:

@@ -6,6 +6,7 @@ whose authority (`credential`).
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -50,7 +51,7 @@ class ServerEntry:
     """Values to blank out of any text that is logged or shown."""
     resolved_identity: str = field(default="", compare=False)
     """`identity` with the catalog's links followed, as journals of formats 1 and 2 have it."""
-    environ: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     """The proxy's own environment when the entry was loaded."""
     folder: str = field(default_factory=os.getcwd)
     """Where its process starts: the real path of `cwd`, or else of the workspace."""

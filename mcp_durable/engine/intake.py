@@ -128,7 +128,7 @@ def _checkpoint(
     workspace: Workspace, tool: Tool, target: str, options: CallOptions, waiter: Waiter, secret: bytes
 ) -> Checkpoint:
     catalog, client = workspace.directory.catalog, waiter.client
-    return Checkpoint(
+    checkpoint = Checkpoint(
         tool=tool.digest,
         entry=target,
         written_rule=tool.written_rule,
@@ -142,3 +142,6 @@ def _checkpoint(
         epoch=0,  # until it is accepted
         webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],
     )
+    if tool.checkpoint is None or tool.checkpoint != checkpoint:
+        tool.checkpoint = checkpoint
+    return tool.checkpoint

@@ -105,9 +105,9 @@ class WriteQueue:
                 write.then(write.result)
         except Exception as error:
             _reject(outcome, error)
+        self._tell_listeners(write)  # ahead of the writer, since a client may be waiting on one of them
         if not outcome.done():
             outcome.set_result(write.result)
-        self._tell_listeners(write)
 
     def _fail(self, write: Write, outcome: asyncio.Future[Any], error: Exception) -> None:
         if isinstance(error, JournalError):

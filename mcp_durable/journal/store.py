@@ -11,7 +11,7 @@ Row = tuple[Any, ...]
 LOCK_WAIT = 5.0
 """No write waits longer than this for its turn."""
 LEASE = 15.0
-READERS = 8
+READERS = 4
 """How many reads may run at once, each on a thread and a connection of its own."""
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.calls import Checkpoint
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import EffectClass, Rule, effect_class, rule_for
 from mcp_durable.schemas import Sanitized
@@ -35,6 +36,8 @@ class Tool:
     """Why clients are not shown it, if they are not."""
     fresh: bool = False
     """Its upstream lists it just so, and has not said since that it changed."""
+    checkpoint: Checkpoint | None = None
+    """That of its latest call. The next is most often equal, and sharing it saves parsing the rule again."""
 
     @cached_property
     def entry(self) -> ServerEntry:
