@@ -59,6 +59,7 @@ def relink(link):
         ("STRIPE_KEY", *RANDOM, "credential"),
         ("GITHUB", *(f"ghp_{each}" for each in RANDOM), "credential"),
         ("SSH_AUTH_SOCK", "/tmp/ssh-a/agent.1", "/tmp/ssh-b/agent.2", ""),
+        ("MCP_TOOL_TIMEOUT", "2000", "60000", ""),
         ("PATH", "/bin", "/usr/bin:/bin", ""),
     ],
 )
