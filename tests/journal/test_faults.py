@@ -160,3 +160,16 @@ def test_a_read_only_journal_sends_no_write(proxy, used):
     client.process.wait(TIMEOUT)
     assert not proxy.ledger.entries("received", arguments={"ref": "refused"})
     assert used.read_bytes() == before
+
+
+def test_an_answer_that_never_fits_reaches_its_caller_and_blocks_no_later_write(proxy):
+    client = proxy.connect()
+    client.call("bank__charge", {"ref": "earlier"})
+    [worker] = proxy.workers()
+    worker.rlimit(psutil.RLIMIT_FSIZE, (3_000_000, 3_000_000))
+    large = client.call("bank__big", {"bytes": 5_000_000})
+    assert len(text_of(large)) == 5_000_000
+    assert client.call("bank__charge", {"ref": "later"})["structuredContent"]["ref"] == "later"
+    assert len(proxy.ledger.effects("charge")) == 2
+    assert proxy.wait_for_state(call_id(large), "completed", delivered=True)["result"] is None
+    assert proxy.cli("replay", call_id(large))["verified"]

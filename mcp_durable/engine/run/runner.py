@@ -13,6 +13,7 @@ import anyio
 
 from mcp_durable.core import holds
 from mcp_durable.core.calls import Call
+from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.jobs import Jobs
@@ -120,11 +121,17 @@ class Runner:
         call = active.call
         if (route := await self._look_up(workspace, active)) is None:
             return
+
+        def release(tx: Tx) -> SendPermit | None:
+            # A worker with the call's own server may have come while this one's was starting.
+            if not _is_bound_here(workspace, call) and recover.hand_over(tx, call):
+                return None
+            return authorize.held_call(tx, call, route.tool, active.request)
+
+        still_a_read = call.is_read and route.tool.effect_class is EffectClass.READ
         reach(CrashPoint.BEFORE_RELEASE)
-        permit: SendPermit | None
         try:
-            release = partial(authorize.held_call, known=call, tool=route.tool, unstored=active.request)
-            permit = await self._journal.write(release, sync=not call.is_read or route.tool.effect_class != "read")
+            permit = await self._journal.write(release, sync=not still_a_read)
         except JournalError as error:
             undo = partial(authorize.withdraw, before=call, worker_id=self._presence.worker_id, why=error.message)
             self._journal.write(partial(undo, retry=True), owed=True)
