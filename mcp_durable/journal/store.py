@@ -35,8 +35,11 @@ class Sql(Protocol):
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]: ...
 
-    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
-        """Run it now, and say how many rows it changed."""
+    def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
+        """Whether it selects or changes a row. For a statement that nearly always does.
+
+        A write's store may say yes without waiting. If that proves wrong, nothing is committed and the work runs again.
+        """
         ...
 
 

@@ -73,7 +73,7 @@ class Tx:
     def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
         """`record` for a copy from an earlier commit. None, with nothing written, if it has moved on or is gone."""
         after = reduce(apply, events, known)
-        if not self.sql.count_changed(*call_rows.update(known, after, events)):
+        if not self.sql.finds(*call_rows.update(known, after, events)):
             return None
         return self._add_step(known, after, events, payload)
 

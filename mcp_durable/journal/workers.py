@@ -37,7 +37,7 @@ class WorkerRows:
         ]
 
     def exists(self, worker_id: str) -> bool:
-        return bool(self._sql.rows("SELECT 1 FROM workers WHERE id = ?", (worker_id,)))
+        return self._sql.finds("SELECT 1 FROM workers WHERE id = ?", (worker_id,))
 
     def announce(self, worker_id: str, record: WorkerRecord) -> None:
         """Register, renew the lease, and answer every ping so far."""

@@ -169,7 +169,7 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
             steps.extend((step, query) for *_, step in self._sql.rows(f"EXPLAIN QUERY PLAN {query}", values))
             return self._sql.rows(query, values)
 
-        run = count_changed = rows
+        run = finds = rows
 
     def work(tx):
         call, calls = answer_call(tx, send_call(tx)), tx.calls

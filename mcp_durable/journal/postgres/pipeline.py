@@ -9,7 +9,7 @@ import select
 from collections import deque
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import errors, pq
@@ -58,16 +58,30 @@ def _plain(value: Any) -> Any:
     return int(value) if value.as_tuple().exponent == 0 else float(value)
 
 
+class _Statement(NamedTuple):
+    query: str
+    values: list[bytes | None]
+    formats: list[int]
+    must_find: bool
+
+
+class _Awaited(NamedTuple):
+    """A result to come."""
+
+    prepares: str | None = None
+    must_find: bool = False
+
+
 class Link:
     def __init__(self, connection: psycopg.Connection[Any], address: Address, settings: Mapping[str, str]) -> None:
-        self.rows_changed = 0
-        """By the statement of the latest `ask`."""
+        self.rows_found = 0
+        """Selected or changed, by the statement of the latest `ask`."""
         self._connection = connection
         self._wire = self._connection.pgconn
         self._loader = Transformer(self._connection)
         self._prepared: dict[str, bytes] = {}
         self._names = 0
-        self._queued: list[tuple[str, list[bytes | None], list[int]]] = []
+        self._queued: list[_Statement] = []
         try:
             self._wire.enter_pipeline_mode()
             for setting in {**_SETTINGS, **settings}.items():
@@ -78,47 +92,55 @@ class Link:
             self.close()
             raise
 
-    def queue(self, query: str, values: Sequence[Any] = ()) -> None:
-        """Send this with the next `ask`, which raises its error if it has one."""
-        self._queued.append((query, [*map(_encoded, values)], [int(isinstance(value, bytes)) for value in values]))
+    def queue(self, query: str, values: Sequence[Any] = (), *, must_find: bool = False) -> None:
+        """Send this with the next `ask`, which raises its error, or `NoData` if it must find a row and does not."""
+        formats = [int(isinstance(value, bytes)) for value in values]
+        self._queued.append(_Statement(query, [*map(_encoded, values)], formats, must_find))
+
+    @property
+    def unconfirmed(self) -> bool:
+        """A statement that must find a row has not been sent yet."""
+        return any(statement.must_find for statement in self._queued)
 
     def ask(self, query: str, values: Sequence[Any] = (), *, patience: float = LOCK_WAIT) -> list[Row]:
         """One round trip. `patience` is the longest that the server may be silent."""
         self.queue(query, values)
-        preparing = self._send()
-        failure, last = None, None
+        awaited = self._send()
+        failure: psycopg.Error | None = None
+        last = None
         while (result := self._next_result(patience, failure)).status != pq.ExecStatus.PIPELINE_SYNC:
-            prepared = preparing.popleft() if preparing else None
-            if prepared and result.status != pq.ExecStatus.COMMAND_OK:
-                del self._prepared[prepared]
+            prepares, must_find = awaited.popleft() if awaited else _Awaited()
+            if prepares and result.status != pq.ExecStatus.COMMAND_OK:
+                del self._prepared[prepares]
             if result.status == pq.ExecStatus.FATAL_ERROR and failure is None:
                 failure = errors.error_from_result(result)
                 if failure.sqlstate is None:  # libpq's own report of a broken connection
                     raise psycopg.OperationalError(str(failure))
+            if must_find and failure is None and not result.command_tuples:
+                failure = errors.NoData("a row that was expected is not there")
             last = result
         if failure:
             raise failure
-        self.rows_changed = (last and last.command_tuples) or 0
+        self.rows_found = (last and last.command_tuples) or 0
         return self._rows(last) if last and last.ntuples else []
 
-    def _send(self) -> deque[str | None]:
-        """For each result to come, the query that it prepares, if it does."""
+    def _send(self) -> deque[_Awaited]:
         queued, self._queued = self._queued, []
-        preparing: deque[str | None] = deque()
-        for query, values, formats in queued:
+        awaited: deque[_Awaited] = deque()
+        for query, values, formats, must_find in queued:
             name = self._prepared.get(query)
             if name is None and len(values) <= _MOST_VALUES_PREPARED and len(self._prepared) < _MOST_PREPARED:
                 self._names += 1
                 name = self._prepared[query] = b"q%d" % self._names
                 self._wire.send_prepare(name, _translated(query))
-                preparing.append(query)
+                awaited.append(_Awaited(prepares=query))
             if name is None:
                 self._wire.send_query_params(_translated(query), values, None, formats, pq.Format.BINARY)
             else:
                 self._wire.send_query_prepared(name, values, formats, pq.Format.BINARY)
-            preparing.append(None)
+            awaited.append(_Awaited(must_find=must_find))
         self._wire.pipeline_sync()
-        return preparing
+        return awaited
 
     def _next_result(self, patience: float, failure: psycopg.Error | None) -> PGresult:
         try:

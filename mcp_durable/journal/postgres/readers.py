@@ -37,9 +37,8 @@ class _Snapshot:
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
         return self._link.ask(query, values, patience=_PATIENCE)
 
-    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
-        self.rows(query, values)
-        return self._link.rows_changed
+    def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
+        return bool(self.rows(query, values))
 
 
 class _Pooled(psycopg.Connection[Any]):

@@ -45,8 +45,8 @@ class _PlainSql:
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
         return self.run(query, values).fetchall()
 
-    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
-        return self.run(query, values).rowcount
+    def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
+        return self.run(query, values).rowcount > 0
 
 
 def _version(database: psycopg.Connection[Any], address: Address) -> int | None:

@@ -44,8 +44,8 @@ def channel(link: Link) -> str:
 
 
 def _one_writes_fault(error: psycopg.Error) -> bool:
-    """Bad data, a constraint, a bad query or a limit passed, as opposed to trouble with the database."""
-    return (error.sqlstate or "").startswith(("21", "22", "23", "42", "54"))
+    """No row, bad data, a constraint, a bad query or a limit passed, as opposed to trouble with the database."""
+    return (error.sqlstate or "").startswith(("02", "21", "22", "23", "42", "54"))
 
 
 class _Abandoned(Exception):
@@ -53,7 +53,10 @@ class _Abandoned(Exception):
 
 
 class _Transaction:
-    """Unless it is `careful`, a `run` waits for the next round trip, by when its error is nobody's in particular."""
+    """Round trips are made under the lock, so `run` and `finds` travel with the next one.
+
+    By then an error is nobody's in particular. So the batch is run again, `careful`, with a trip for each statement.
+    """
 
     def __init__(self, link: Link, now: float, *, careful: bool) -> None:
         self.now = now
@@ -66,12 +69,12 @@ class _Transaction:
         if self._careful:
             self.rows(query, values)
         else:
-            self.wrote = self.wrote or not query.lstrip().startswith(_CHANGES_NOTHING)
+            self._note(query)
             self._link.queue(query, values)
 
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
         if self.failure is None:
-            self.wrote = self.wrote or not query.lstrip().startswith(_CHANGES_NOTHING)
+            self._note(query)
             try:
                 return self._link.ask(query, values)
             except psycopg.Error as error:
@@ -80,9 +83,16 @@ class _Transaction:
                 self.failure = error
         raise _Abandoned
 
-    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
-        self.rows(query, values)
-        return self._link.rows_changed
+    def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
+        if self._careful:
+            self.rows(query, values)
+            return self._link.rows_found > 0
+        self._note(query)
+        self._link.queue(query, values, must_find=True)
+        return True
+
+    def _note(self, query: str) -> None:
+        self.wrote = self.wrote or not query.lstrip().startswith(_CHANGES_NOTHING)
 
 
 class Writer:
@@ -137,6 +147,8 @@ class Writer:
         link.queue(_MARK, (self.id, self._number))
         if sql.wrote:
             link.queue("SELECT pg_notify(?, ?)", (channel(link), self.id))
+        if link.unconfirmed:  # the server would commit, since finding no row is no error to it
+            link.ask("SELECT 1")
         try:
             link.ask("COMMIT")
         except psycopg.Error as error:

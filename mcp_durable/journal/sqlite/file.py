@@ -83,8 +83,9 @@ class SqliteSql:
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]:
         return self.run(query, values).fetchall()
 
-    def count_changed(self, query: str, values: Sequence[Any] = (), /) -> int:
-        return self.run(query, values).rowcount
+    def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
+        cursor = self.run(query, values)
+        return cursor.rowcount > 0 or bool(cursor.fetchall())
 
 
 def _version(database: sqlite3.Connection, path: Path) -> int:
