@@ -73,11 +73,11 @@ def is_news(call: Call, action: Action | None) -> bool:
     return call.answered or call.verdict is not None or action in (Action.REPLAY, Action.TELL)
 
 
-def takes_back(written: Report, later: Report) -> bool:
+def takes_back(written_at: float, later: Report) -> bool:
     """Whether a cancel that follows the answer shows that the two crossed on the wire.
 
     Some clients cancel requests long since answered, when a whole turn is aborted. That takes nothing back.
     """
     if later.ending is Ending.TIMED_OUT:
         return True
-    return later.ending is Ending.CANCELLED and later.at - written.at < _CROSSING
+    return later.ending is Ending.CANCELLED and later.at - written_at < _CROSSING

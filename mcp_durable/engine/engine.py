@@ -293,11 +293,9 @@ class Engine:
 
     def deliver(self, waiter: Waiter, report: Report) -> None:
         """How a request ended, by its transport's word. It is queued at once, so before any retry's admission."""
-        earlier = waiter.report
-        if earlier:
-            if waiter.tells_outcome and earlier.ending is Ending.WRITTEN and delivery.takes_back(earlier, report):
-                self._journal.write(partial(deliver.taken_back, request=waiter), owed=True)
-        elif report.ending is Ending.WRITTEN:
+        if waiter.report:
+            return
+        if report.ending is Ending.WRITTEN:
             reach(CrashPoint.AFTER_RESPONSE)
             waiter.report = report
             self._note_written(waiter, report)
@@ -308,6 +306,10 @@ class Engine:
             self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
             if waiter.active:
                 waiter.active.wake()
+
+    def cancel_after_answer(self, call_id: str, written_at: float, cancel: Report) -> None:
+        if delivery.takes_back(written_at, cancel):
+            self._journal.write(partial(deliver.taken_back, call_id=call_id), owed=True)
 
     def look_again(self, waiter: Waiter) -> None:
         """The twin that it waited for is not its answer after all. Its request will come anew, with a new waiter."""

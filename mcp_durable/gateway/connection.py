@@ -102,8 +102,8 @@ class Connection:
         """Reads of the journal may end in any order, and requests must keep theirs."""
         self._questions: dict[RequestId, asyncio.Future[JsonObject]] = {}
         self._numbers = itertools.count(1)
-        self._answered: OrderedDict[RequestId, Waiter] = OrderedDict()
-        """For a cancel that crosses its answer on the wire."""
+        self._answered: OrderedDict[RequestId, tuple[str, float]] = OrderedDict()
+        """The call's id and when its answer was written, for a cancel that crosses that answer on the wire."""
 
     def can_ask(self, method: str) -> bool:
         needs = revisions.QUESTIONS.get(method)
@@ -130,8 +130,8 @@ class Connection:
         if reply and not reply.done():
             reply.set_result({"error": message["error"]} if message.get("error") else {"result": message.get("result")})
 
-    def remember(self, request_id: RequestId, waiter: Waiter) -> None:
-        self._answered[request_id] = waiter
+    def remember(self, request_id: RequestId, call_id: str, written_at: float) -> None:
+        self._answered[request_id] = call_id, written_at
         if len(self._answered) > _REMEMBERED:
             self._answered.popitem(last=False)
 
@@ -142,8 +142,8 @@ class Connection:
         report = delivery.of_cancel(params.get("reason"), time.time())
         if request := self.requests.get(request_id):
             request.abandon(report)
-        elif waiter := self._answered.pop(request_id, None):
-            self.engine.deliver(waiter, report)
+        elif answered := self._answered.pop(request_id, None):
+            self.engine.cancel_after_answer(*answered, report)
 
     def close(self, reason: str) -> None:
         """The client has left. Its calls go on."""
@@ -213,9 +213,10 @@ class Request(Struct, eq=False):
         del self.connection.requests[self.id]
         if self.waiter is None:
             return
-        self.connection.engine.deliver(self.waiter, delivery.of_response(reply.answer, reply.handed_off, time.time()))
-        if self.connection.id and self.waiter.tells_outcome:
-            self.connection.remember(self.id, self.waiter)
+        report = delivery.of_response(reply.answer, reply.handed_off, time.time())
+        self.connection.engine.deliver(self.waiter, report)
+        if self.connection.id and self.waiter.tells_outcome and self.waiter.call_id:
+            self.connection.remember(self.id, self.waiter.call_id, report.at)
 
     def abandon(self, report: Report) -> None:
         """It will not be answered."""

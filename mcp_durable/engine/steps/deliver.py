@@ -80,9 +80,9 @@ def overtaken(tx: Tx, request: OpenRequest, retry: Call) -> Call:
     return tx.record(retry, joined, RequestLeft(tx.now, joined.span_id, request.report.reason))
 
 
-def taken_back(tx: Tx, request: OpenRequest) -> None:
+def taken_back(tx: Tx, call_id: str) -> None:
     """A cancel crossed the answer on the wire, so the client threw it away."""
-    call = _call_of(tx, request)
+    call = tx.calls.get(call_id)
     if call and not call.open and call.delivered:
         tx.record(call, CallUndelivered(tx.now))
 
