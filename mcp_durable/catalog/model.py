@@ -123,9 +123,3 @@ class Catalog:
     trust: Literal["named", "user", "trusted_workspace", "command_line"] = "named"
     ancestry: str = ""
     """What every child process gets as `MCP_DURABLE_ANCESTORS`: the catalogs served here and above."""
-
-    @cached_property
-    def whereabouts(self) -> JsonObject:
-        """What a checkpoint keeps of it."""
-        trust = "command_line" if self.wrapping else self.trust
-        return {"catalog": [str(path) for path in self.named_files], "cwd": str(self.workspace), "trust": trust}
