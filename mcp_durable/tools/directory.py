@@ -4,6 +4,7 @@ It knows which upstream serves whom, and how long a listing waits for a slow one
 `ServerTools`, and starting and stopping them to the pool.
 """
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from mcp_durable.tools import pins
 from mcp_durable.tools.names import assign_names
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import Tool
+from mcp_durable.tools.waiting_line import WaitingLine
 from mcp_durable.upstream.contract import ClientProfile, Listener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
@@ -98,6 +100,7 @@ class ToolDirectory:
         self._journal = journal
         self._clients = clients
         self._servers: dict[Upstream, ServerTools] = {}
+        self._line = WaitingLine()
         self._views: dict[tuple[object, ...], View] = {}
         self._warned_of: set[str] = set()
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
@@ -109,7 +112,9 @@ class ToolDirectory:
         upstream = self.upstream(entry, at)
         if upstream not in self._servers:
             changed = partial(self._changed, upstream)
-            self._servers[upstream] = ServerTools(self._tasks, upstream, self._journal, self.catalog.settings, changed)
+            self._servers[upstream] = ServerTools(
+                self._tasks, upstream, self._journal, self.catalog.settings, changed, self._line.wake
+            )
         return self._servers[upstream]
 
     async def fresh_server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
@@ -154,8 +159,17 @@ class ToolDirectory:
         """The tool of this listed name, from a fresh listing if one comes in time."""
         view = self.view(at)
         tool = view.tools.get(name)
-        if tool and tool.fresh:
+        if tool and tool.fresh and not self._line.places:
             return tool
+        with self._line.place() as place:
+            if tool and tool.fresh:  # those ahead may be about to go on
+                await self._line.wait(place, 0)
+                return tool
+            return await self._wait_for_listing(at, name, place)
+
+    async def _wait_for_listing(self, at: Viewpoint, name: str, place: asyncio.Event) -> Tool | None:
+        view = self.view(at)
+        tool = view.tools.get(name)
         named = [self._servers[tool.upstream]] if tool else self.servers_named(view, name)
         fetching = [server.refresh(at.client) for server in named or view.servers]
         began = anyio.current_time()
@@ -164,7 +178,7 @@ class ToolDirectory:
             patience = LONGEST_WAIT if tool or not named else named[0].upstream.entry.startup_timeout + 1
             if anyio.current_time() >= began + patience:
                 break
-            await _wait_for_all(fetching[:1], anyio.current_time() + 0.1)
+            await self._line.wait(place, 0.1)
             tool = self.view(at).tools.get(name)
             if tool and tool.fresh:
                 break

@@ -36,7 +36,13 @@ class Definition(NamedTuple):
 
 class ServerTools:
     def __init__(
-        self, tasks: Subtasks, upstream: Upstream, journal: Journal, settings: Settings, on_change: Callable[[], None]
+        self,
+        tasks: Subtasks,
+        upstream: Upstream,
+        journal: Journal,
+        settings: Settings,
+        on_change: Callable[[], None],
+        on_fetched: Callable[[], None],
     ) -> None:
         self.upstream = upstream
         self.name = upstream.entry.name
@@ -57,6 +63,7 @@ class ServerTools:
         self._journal = journal
         self._settings = settings
         self._on_change = on_change
+        self._on_fetched = on_fetched
         self._stored_peer: Peer | None = None
         self._tools: dict[bool, list[Tool]] = {}
         self._fetched: anyio.Event | None = None
@@ -123,6 +130,7 @@ class ServerTools:
             self.problem = f"The tools of {self.name} could not be read; see the worker's log."
         finally:
             fetched.set()
+            self._on_fetched()
 
     async def _list(self, client: ClientProfile | None) -> JsonObject:
         """A listing that a change notice overtook may be out of date."""

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -33,5 +34,18 @@ def test_every_request_before_the_end_is_sent(proxy, ending):
         client = proxy.connect(handshake=False)
         client.write(script())
         client.kill()
+    received = proxy.ledger.wait_for("received", CALLS)
+    assert [each["arguments"]["amount"] for each in received] == list(range(CALLS))
+
+
+def test_calls_that_wait_for_their_server_to_start_keep_their_order(proxy):
+    proxy.configure({"bank": proxy.bank("--start-delay", 1.5)})
+    client = proxy.connect()
+    for number in range(CALLS):
+        params = {"name": "bank__charge", "arguments": {"amount": number, "ref": "x"}}
+        client.write(
+            json.dumps({"jsonrpc": "2.0", "id": f"c{number}", "method": "tools/call", "params": params}) + "\n"
+        )
+        time.sleep(0.03)  # so that each has waited for a different time when the server is there
     received = proxy.ledger.wait_for("received", CALLS)
     assert [each["arguments"]["amount"] for each in received] == list(range(CALLS))
