@@ -17,6 +17,8 @@ from pathlib import Path
 PINS = Path(__file__).resolve().with_name("pins")
 TOOLS = (PINS.parents[2] / ".tools").resolve()  # checkouts may share it through a link
 
+# The terminal agents are large, so they have a lock file of their own: a new server does not fetch them again.
+NODE_PINS = {"npm": PINS, "terminal-agents": PINS / "terminal-agents"}
 NODE_SCRIPTS = {
     "everything": "@modelcontextprotocol/server-everything/dist/index.js",
     "filesystem": "@modelcontextprotocol/server-filesystem/dist/index.js",
@@ -27,7 +29,8 @@ NODE_SCRIPTS = {
     "conformance": "@modelcontextprotocol/conformance/dist/index.js",
 }
 BENCHMARK_PEERS = ("peers", "mcp-proxy")
-POSTGRESQL = ("initdb", "pg_ctl", "postgres", "psql")
+DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux"}
+DEBIAN_PACKAGES |= dict.fromkeys(("initdb", "pg_ctl", "postgres", "psql"), "postgresql")
 
 
 def python_env(name):
@@ -68,9 +71,9 @@ def node():
     return _installed("node", b"22", install) / "bin" / "node"
 
 
-def node_modules():
-    """The node_modules directory with the packages of `pins/package.json`."""
-    manifests = [PINS / "package.json", PINS / "package-lock.json"]
+def node_modules(name="npm"):
+    """The node_modules directory with the packages of one of `NODE_PINS`."""
+    manifests = [NODE_PINS[name] / "package.json", NODE_PINS[name] / "package-lock.json"]
     path = f"{node().parent}{os.pathsep}{os.environ['PATH']}"
 
     def install(target):
@@ -80,7 +83,7 @@ def node_modules():
         env = {**os.environ, "PATH": path}
         _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=target, env=env)
 
-    return _installed("npm", b"".join(file.read_bytes() for file in manifests), install) / "node_modules"
+    return _installed(name, b"".join(file.read_bytes() for file in manifests), install) / "node_modules"
 
 
 def node_server(name):
@@ -89,12 +92,12 @@ def node_server(name):
 
 
 def program(name):
-    """A system program: spin, gcc, chromium, strace, or PostgreSQL's initdb and pg_ctl."""
-    # Debian keeps PostgreSQL's server programs off the PATH.
-    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True)
+    """A system program: spin, gcc, chromium, strace, tmux, unshare, ip, or PostgreSQL's initdb and pg_ctl."""
+    # Debian keeps PostgreSQL's server programs off the PATH, and sbin off that of all but root.
+    debian = [*sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), reverse=True), *Path("/usr/sbin").glob(name)]
     if found := shutil.which(name) or next(iter(debian), None):
         return Path(found)
-    return _missing(f"Install {name} (on Debian: apt-get install {'postgresql' if name in POSTGRESQL else name}).")
+    return _missing(f"Install {name} (on Debian: apt-get install {DEBIAN_PACKAGES.get(name, name)}).")
 
 
 def _installed(name, pins, install):
@@ -135,7 +138,7 @@ def _missing(advice):
 
 def _install(name):
     try:
-        node_modules() if name == "npm" else python_env(name)
+        node_modules(name) if name in NODE_PINS else python_env(name)
     except SystemExit as missing:
         print(f"{name}: {missing}", file=sys.stderr)
         return 1
@@ -143,6 +146,6 @@ def _install(name):
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or ["npm", *sorted(pins.stem for pins in PINS.glob("*.in"))]
+    names = sys.argv[1:] or [*NODE_PINS, *sorted(pins.stem for pins in PINS.glob("*.in"))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(max(pool.map(_install, names)))
