@@ -1,0 +1,3 @@
+"""The terminal agents, each really run against a scripted model."""
+
+DRIVERS = []
