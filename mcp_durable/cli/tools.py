@@ -17,7 +17,7 @@ from mcp_durable.schemas import PROFILES
 from mcp_durable.tools import pins
 from mcp_durable.tools.directory import View, Viewpoint
 from mcp_durable.tools.survey import findings, surveying
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 from mcp_durable.wire import revisions
 
 _PATIENCE = 30.0
@@ -69,7 +69,7 @@ async def tools(options: Options, profile: str | None, revision: str, accept: st
             accepted = await operations.accept_tools(accept)
             report(options, {"accepted": accepted}, f"Accepted {', '.join(accepted)}.")
             return
-        catalog, client = options.catalog(), ClientProfile(revision)
+        catalog, client = options.catalog(), ClientIdentity(revision)
         if profile:
             catalog = replace(catalog, settings=catalog.settings.model_copy(update={"schema_profile": profile}))
         caller, own = local_caller(Path.cwd()), operations.actor.envelope

@@ -252,7 +252,7 @@ class Call(Struct, omit_defaults=True, gc=False):
         return str(self.job.ref) if self.job and self.job.kind == "task" else None
 
     @property
-    def unsettled(self) -> bool:
+    def uncertain(self) -> bool:
         """It has ended, and nobody knows or has said whether it took effect."""
         return self.phase in UNCERTAIN and self.effect is Effect.UNKNOWN and self.verdict is None
 

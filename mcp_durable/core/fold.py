@@ -28,7 +28,7 @@ def refusal(call: Call, kind: str) -> str | None:
             return "no attempt of it is unanswered"
         case Kind.APPROVED if call.pause_reason is not PauseReason.APPROVAL:
             return "it does not wait for an approval"
-        case Kind.APPLIED | Kind.NOT_APPLIED | Kind.RUN_AGAIN if not call.unsettled:
+        case Kind.APPLIED | Kind.NOT_APPLIED | Kind.RUN_AGAIN if not call.uncertain:
             return "its outcome is already known"
         case Kind.COMPENSATED if call.effect is not Effect.APPLIED:
             return "it is not applied"

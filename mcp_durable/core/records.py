@@ -90,7 +90,7 @@ def actions(call: Call) -> list[str]:
     offered = {
         "approve": call.pause_reason is PauseReason.APPROVAL,
         "deny": call.pause_reason is PauseReason.APPROVAL,
-        "resolve": call.unsettled,
+        "resolve": call.uncertain,
         "pause": at_rest and call.pause_reason not in (PauseReason.PAUSED, PauseReason.INPUT),
         "resume": call.pause_reason in _RESUMABLE,
         "cancel": call.open,

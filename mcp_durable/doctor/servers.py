@@ -20,7 +20,7 @@ from mcp_durable.tools.directory import Viewpoint
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.survey import findings, surveying
 from mcp_durable.tools.tool import rule_of
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 
 _DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))
 _USUAL_PLACES = (
@@ -124,7 +124,7 @@ async def check_servers(
         name: replace(entry, startup_timeout=min(entry.startup_timeout, patience))
         for name, entry in catalog.servers.items()
     }
-    at = Viewpoint(local_caller(catalog.workspace).principal, "", ClientProfile())
+    at = Viewpoint(local_caller(catalog.workspace).principal, "", ClientIdentity())
     async with surveying(replace(catalog, servers=entries), journal, home) as directory:
 
         async def list_tools(server: ServerTools) -> None:

@@ -43,7 +43,7 @@ from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.tools.directory import LONGEST_WAIT, TOOLS_CHANGED, View, Viewpoint
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import Tool
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 from mcp_durable.upstream.server import Upstream
 
 __all__ = [
@@ -54,7 +54,7 @@ __all__ = [
     "BadRequest",
     "CallOptions",
     "ClientGone",
-    "ClientProfile",
+    "ClientIdentity",
     "Engine",
     "JournalError",
     "Operations",
@@ -121,7 +121,7 @@ class Engine:
 
     # Submitting and waiting
 
-    def waiter(self, caller: Caller, client: ClientProfile, request: RequestInfo, relayed: JsonObject) -> Waiter:
+    def waiter(self, caller: Caller, client: ClientIdentity, request: RequestInfo, relayed: JsonObject) -> Waiter:
         sent = request.trace
         parent = caller.envelope.trace
         if sent:

@@ -26,7 +26,7 @@ from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
 from mcp_durable.tools.tool import rule_of
-from mcp_durable.upstream.contract import ClientProfile, LoginRequired, NotTaken
+from mcp_durable.upstream.contract import ClientIdentity, LoginRequired, NotTaken
 from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Route(Struct):
 
 def viewpoint_of(call: Call) -> Viewpoint:
     client = call.checkpoint.client
-    profile = ClientProfile(client.revision, client.capabilities, client.name)
+    profile = ClientIdentity(client.revision, client.capabilities, client.name)
     return Viewpoint(call.principal, call.checkpoint.isolation, profile)
 
 

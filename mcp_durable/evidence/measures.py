@@ -59,7 +59,7 @@ def measures_of(step: Transition) -> Iterator[Measure]:
         yield Measure("unknown_outcomes", 1, {})
     if call.cancel and call.terminal_ack and before.terminal_ack is None:
         yield Measure("time_to_cancel", max(at - call.cancel.at, 0), {"terminal_ack": call.terminal_ack})
-    if before.unsettled and not call.unsettled and (before.phase is Phase.UNKNOWN or before.terminal_ack):
+    if before.uncertain and not call.uncertain and (before.phase is Phase.UNKNOWN or before.terminal_ack):
         yield Measure("settlements", 1, {"effect": str(call.effect)})
         yield Measure("time_to_settle", max(at - (before.ended_at or at), 0), {})
 

@@ -37,8 +37,8 @@ def share_of(call: Call) -> Share:
         writes=sent and not call.is_read,
         open=not over(call),
         awaited=bool(call.requests),
-        unsettled=call.unsettled,
-        unconfirmed=call.unsettled and call.terminal_ack not in ("confirmed", "answered"),
+        unsettled=call.uncertain,
+        unconfirmed=call.uncertain and call.terminal_ack not in ("confirmed", "answered"),
         undelivered=call.answered and not call.delivered,
     )
 

@@ -22,13 +22,13 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.meta import ANNOUNCE, CALL
 from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.engine import ClientGone, ClientProfile, Engine, RequestInfo, Viewpoint, Waiter
+from mcp_durable.engine.engine import ClientGone, ClientIdentity, Engine, RequestInfo, Viewpoint, Waiter
 from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId
 
 _REMEMBERED = 1024
-_UNKNOWN_CLIENT = ClientProfile()
+_UNKNOWN_CLIENT = ClientIdentity()
 
 
 class Outlet(Protocol):
@@ -87,7 +87,7 @@ class Connection:
         self.send = send
         self.id = None if stateless else engine.connection_opened()
         self.transport = transport
-        self.profile: ClientProfile | None = None
+        self.client: ClientIdentity | None = None
         """Set by `initialize`."""
         self.client_name = ""
         self.initialized = asyncio.Event()
@@ -107,7 +107,7 @@ class Connection:
 
     def can_ask(self, method: str) -> bool:
         needs = revisions.QUESTIONS.get(method)
-        return not self.closed and self.profile is not None and (needs is None or needs in self.profile.capabilities)
+        return not self.closed and self.client is not None and (needs is None or needs in self.client.capabilities)
 
     async def ask(self, method: str, params: JsonObject, via: Outlet | None = None) -> JsonObject:
         """Put a request to a legacy client, and return its `{"result": …}` or `{"error": …}`."""
@@ -172,7 +172,7 @@ class Request(Struct, eq=False):
     outlet: Outlet
     headers: Mapping[str, str] | None
     caller: Caller
-    client: ClientProfile = _UNKNOWN_CLIENT
+    client: ClientIdentity = _UNKNOWN_CLIENT
     relayed: JsonObject = {}
     """What an outer proxy sent for the upstream."""
     related_task: str | None = None

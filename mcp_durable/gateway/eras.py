@@ -4,7 +4,7 @@ The rest of the gateway works with one shape of message. A field that the revisi
 """
 
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import ClientProfile
+from mcp_durable.engine.engine import ClientIdentity
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 
@@ -20,7 +20,7 @@ def _name(info: JsonObject) -> str:
     return name[:200] if isinstance(name := info.get("name"), str) else ""
 
 
-def modern_profile(given: JsonObject) -> ClientProfile:
+def modern_client(given: JsonObject) -> ClientIdentity:
     """From a request's `_meta`. Raises `RpcError`."""
     version, capabilities = given.get(revisions.VERSION), given.get(revisions.CLIENT_CAPABILITIES)
     if isinstance(version, str) and version != revisions.MODERN:
@@ -30,7 +30,7 @@ def modern_profile(given: JsonObject) -> ClientProfile:
         raise RpcError(INVALID_PARAMS, f"Send initialize first, or put {needs} in the request's _meta.")
     if given.get(revisions.LOG_LEVEL, "debug") not in revisions.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"{revisions.LOG_LEVEL} must be one of {', '.join(revisions.LOG_LEVELS)}.")
-    return ClientProfile(version, capabilities, _name(object_at(given, revisions.CLIENT_INFO)))
+    return ClientIdentity(version, capabilities, _name(object_at(given, revisions.CLIENT_INFO)))
 
 
 def unsupported(version: str) -> RpcError:
@@ -38,11 +38,11 @@ def unsupported(version: str) -> RpcError:
     return RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
-def legacy_profile(params: JsonObject) -> ClientProfile:
+def legacy_client(params: JsonObject) -> ClientIdentity:
     """From `initialize`. A revision that we do not know is answered with our latest."""
     asked = params.get("protocolVersion")
     revision = asked if asked in revisions.LEGACY else revisions.LEGACY[0]
-    return ClientProfile(str(revision), object_at(params, "capabilities"), _name(object_at(params, "clientInfo")))
+    return ClientIdentity(str(revision), object_at(params, "capabilities"), _name(object_at(params, "clientInfo")))
 
 
 def _older_block(block: object, revision: str) -> object:
@@ -53,7 +53,7 @@ def _older_block(block: object, revision: str) -> object:
     return {"type": "text", "text": text}
 
 
-def for_client(answer: JsonObject, method: str, client: ClientProfile) -> JsonObject:
+def for_client(answer: JsonObject, method: str, client: ClientIdentity) -> JsonObject:
     """Changes only what the revisions differ in."""
     result = answer.get("result")
     if not isinstance(result, dict):

@@ -141,12 +141,12 @@ class Gateway:
             revisions.VERSION in given and given[revisions.VERSION] not in revisions.LEGACY
         )
         if request.method == "initialize" and not stateless:
-            connection.profile = eras.legacy_profile(request.params)
+            connection.client = eras.legacy_client(request.params)
             self._audience.add_legacy(connection)
-        if connection.profile and not stateless:
-            request.client = connection.profile
+        if connection.client and not stateless:
+            request.client = connection.client
         elif stateless or request.method != "ping":
-            request.client = eras.modern_profile(given)
+            request.client = eras.modern_client(given)
         connection.client_name = request.client.name
 
     def _notified(self, connection: Connection, method: str, params: JsonObject) -> None:

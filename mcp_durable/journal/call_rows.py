@@ -49,7 +49,7 @@ def _fixed(call: Call) -> Row:
 def _changing(call: Call, written_at: float | None) -> Row:
     phase, tied_to, due_at = call.phase, _tied_to(call), call.due_at
     closed_at, payload_bytes = None, 0
-    if not (tied_to or due_at or phase in OPEN or call.unsettled):
+    if not (tied_to or due_at or phase in OPEN or call.uncertain):
         closed_at, payload_bytes = call.ended_at, call.payload_bytes
     return (
         str(phase),

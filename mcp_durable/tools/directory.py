@@ -25,7 +25,7 @@ from mcp_durable.tools.names import assign_names
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import Tool
 from mcp_durable.tools.waiting_line import WaitingLine
-from mcp_durable.upstream.contract import ClientProfile, Listener
+from mcp_durable.upstream.contract import ClientIdentity, Listener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 
@@ -55,7 +55,7 @@ class Viewpoint(Struct, frozen=True):
 
     principal: str
     isolation: str
-    client: ClientProfile
+    client: ClientIdentity
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -21,7 +21,7 @@ from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.schemas import sanitize
 from mcp_durable.tools import pins
 from mcp_durable.tools.tool import Tool, rule_of
-from mcp_durable.upstream.contract import ClientProfile, Peer
+from mcp_durable.upstream.contract import ClientIdentity, Peer
 from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
@@ -110,14 +110,14 @@ class ServerTools:
             for tool in tools:
                 tool.fresh = fresh and tool.name not in self.pending
 
-    def refresh(self, client: ClientProfile | None) -> anyio.Event:
+    def refresh(self, client: ClientIdentity | None) -> anyio.Event:
         """Ask the upstream, unless it is being asked. Once the event is set, what went wrong is in `problem`."""
         if self._fetched is None or self._fetched.is_set():
             self._fetched = anyio.Event()
             self._tasks.start(self._refresh, client, self._fetched)
         return self._fetched
 
-    async def _refresh(self, client: ClientProfile | None, fetched: anyio.Event) -> None:
+    async def _refresh(self, client: ClientIdentity | None, fetched: anyio.Event) -> None:
         try:
             await self._take_listing(await self._list(client))
         except DurableError as error:
@@ -132,7 +132,7 @@ class ServerTools:
             fetched.set()
             self._on_fetched()
 
-    async def _list(self, client: ClientProfile | None) -> JsonObject:
+    async def _list(self, client: ClientIdentity | None) -> JsonObject:
         """A listing that a change notice overtook may be out of date."""
         for _ in range(_MOST_RELISTINGS):
             notices = self._notices

@@ -19,7 +19,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.platform.tasks import Subtasks
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Listener, NotTaken, Peer
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, Listener, NotTaken, Peer
 from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
 from mcp_durable.upstream.routing import MessageRouter
 from mcp_durable.wire import lines, messages, revisions
@@ -28,7 +28,7 @@ from mcp_durable.wire.messages import Limits, RpcError
 logger = logging.getLogger(__name__)
 
 
-def with_era_meta(params: JsonObject, client: ClientProfile | None, *, modern: bool) -> JsonObject:
+def with_era_meta(params: JsonObject, client: ClientIdentity | None, *, modern: bool) -> JsonObject:
     """`params` with the `_meta` keys that an upstream of that era expects. The original is not changed."""
     if not modern:
         return messages.without_meta(params, revisions.MODERN_REQUEST_META)

@@ -50,7 +50,7 @@ class AnswerLost(DurableError):
 
 
 @dataclass(slots=True)
-class ClientProfile:
+class ClientIdentity:
     """The client on whose behalf an upstream is spoken to. Treated as immutable."""
 
     revision: str = revisions.LEGACY[0]

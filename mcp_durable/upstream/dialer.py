@@ -19,7 +19,7 @@ from mcp_durable.upstream import handshake
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
-    ClientProfile,
+    ClientIdentity,
     Listener,
     NotTaken,
     Peer,
@@ -44,7 +44,7 @@ class Dialer:
         tasks: TaskGroup,
         entry: ServerEntry,
         principal: str,
-        client: ClientProfile | None,
+        client: ClientIdentity | None,
         context: PoolContext,
         repeat_handshake: Callable[[UpstreamConnection], Awaitable[None]],
         prestarted: UpstreamConnection | None,

@@ -12,7 +12,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream.connection import UpstreamConnection, with_era_meta
 from mcp_durable.upstream.contract import (
     AnswerLost,
-    ClientProfile,
+    ClientIdentity,
     LoginRequired,
     NotTaken,
     Peer,
@@ -22,7 +22,7 @@ from mcp_durable.upstream.contract import (
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.wire import revisions
 
-Handshake = Callable[[UpstreamConnection, ClientProfile | None], Awaitable[Peer]]
+Handshake = Callable[[UpstreamConnection, ClientIdentity | None], Awaitable[Peer]]
 
 _DISCOVER_TIMEOUT = 1.0
 """Some legacy servers never answer a method that they do not know."""
@@ -39,7 +39,7 @@ class Declined(NotTaken):
     """The upstream answered, and will not speak that era."""
 
 
-def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
+def _legacy_capabilities(client: ClientIdentity | None) -> JsonObject:
     """The client's own, less tasks: we do not relay a task that an upstream starts on the client."""
     if client is None:
         return {}
@@ -52,7 +52,7 @@ def _legacy_capabilities(client: ClientProfile | None) -> JsonObject:
 
 
 def _send_initialize(
-    connection: UpstreamConnection, client: ClientProfile | None, revision: str = ""
+    connection: UpstreamConnection, client: ClientIdentity | None, revision: str = ""
 ) -> UpstreamRequest:
     if not revision:
         revision = client.revision if client and client.revision in revisions.LEGACY else revisions.LEGACY[0]
@@ -61,7 +61,7 @@ def _send_initialize(
     return connection.send("initialize", params)
 
 
-def _send_discover(connection: UpstreamConnection, client: ClientProfile | None) -> UpstreamRequest:
+def _send_discover(connection: UpstreamConnection, client: ClientIdentity | None) -> UpstreamRequest:
     return connection.send("server/discover", with_era_meta({}, client, modern=True))
 
 
@@ -91,7 +91,7 @@ async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Pee
 
 
 async def initialize(
-    connection: UpstreamConnection, client: ClientProfile | None, sent: UpstreamRequest | None = None
+    connection: UpstreamConnection, client: ClientIdentity | None, sent: UpstreamRequest | None = None
 ) -> Peer:
     request = sent or _send_initialize(connection, client)
     try:
@@ -105,12 +105,12 @@ async def initialize(
         return await _peer(connection, _send_initialize(connection, client, shared[0]))
 
 
-async def discover(connection: UpstreamConnection, client: ClientProfile | None) -> Peer:
+async def discover(connection: UpstreamConnection, client: ClientIdentity | None) -> Peer:
     return await _peer(connection, _send_discover(connection, client))
 
 
 async def in_turn(
-    connection: UpstreamConnection, client: ClientProfile | None, first: Handshake, then: Handshake
+    connection: UpstreamConnection, client: ClientIdentity | None, first: Handshake, then: Handshake
 ) -> Peer:
     try:
         return await first(connection, client)
@@ -123,7 +123,7 @@ async def in_turn(
             raise refusal from None
 
 
-async def modern_first(connection: UpstreamConnection, client: ClientProfile | None) -> Peer:
+async def modern_first(connection: UpstreamConnection, client: ClientIdentity | None) -> Peer:
     """`server/discover`, and `initialize` if that is refused or meets silence."""
     probe, hello = _send_discover(connection, client), None
     await asyncio.wait([probe.answer], timeout=_DISCOVER_TIMEOUT)

@@ -19,7 +19,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import ClientProfile, Listener, NotTaken
+from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
@@ -31,11 +31,11 @@ _LEAVING_CHECK = 0.1
 _UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
 
-def _askable(client: ClientProfile | None) -> frozenset[str]:
+def _askable(client: ClientIdentity | None) -> frozenset[str]:
     return client.askable if client else frozenset()
 
 
-def _serves(upstream: Upstream, client: ClientProfile | None) -> bool:
+def _serves(upstream: Upstream, client: ClientIdentity | None) -> bool:
     """A legacy upstream shapes its tools and questions by the capabilities that it was initialized with."""
     if client is None or upstream.entry.era == "modern" or (upstream.peer and upstream.peer.modern):
         return True
@@ -91,7 +91,7 @@ class Pool:
                 self._prestarted.append((principal, StdioConnection(self._group, entry, self._context)))
 
     def get(
-        self, entry: ServerEntry, *, principal: str, client: ClientProfile | None = None, isolation: str = ""
+        self, entry: ServerEntry, *, principal: str, client: ClientIdentity | None = None, isolation: str = ""
     ) -> Upstream:
         key = (entry.name, principal, isolation, client and client.modern, _askable(client))
         upstream = self._chosen.get(key)
@@ -101,7 +101,7 @@ class Pool:
         upstream.start()
         return upstream
 
-    def _choose(self, entry: ServerEntry, principal: str, client: ClientProfile | None, isolation: str) -> Upstream:
+    def _choose(self, entry: ServerEntry, principal: str, client: ClientIdentity | None, isolation: str) -> Upstream:
         for each in self._upstreams:
             if (each.principal, each.isolation, each.entry) == (principal, isolation, entry) and _serves(each, client):
                 return each

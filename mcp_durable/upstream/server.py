@@ -14,7 +14,7 @@ from mcp_durable.upstream import listing
 from mcp_durable.upstream.connection import with_era_meta
 from mcp_durable.upstream.contract import (
     AnswerLost,
-    ClientProfile,
+    ClientIdentity,
     Exchange,
     Listener,
     TokenRenewed,
@@ -30,7 +30,7 @@ class Upstream(Supervisor):
         method: str,
         params: JsonObject,
         *,
-        client: ClientProfile | None = None,
+        client: ClientIdentity | None = None,
         listener: Listener | None = None,
         input_schema: JsonObject | None = None,
     ) -> Exchange:
@@ -46,7 +46,7 @@ class Upstream(Supervisor):
         method: str,
         params: JsonObject,
         *,
-        client: ClientProfile | None = None,
+        client: ClientIdentity | None = None,
         listener: Listener | None = None,
         timeout: float | None = None,
         input_schema: JsonObject | None = None,
@@ -74,7 +74,7 @@ class Upstream(Supervisor):
             except TokenRenewed:
                 return await once()
 
-    async def list_all(self, kind: str, client: ClientProfile | None = None) -> JsonObject:
+    async def list_all(self, kind: str, client: ClientIdentity | None = None) -> JsonObject:
         """Every page of a listing, merged into the first."""
         method = f"{kind}/list"
         declared = kind.partition("/")[0] in (await self.ready()).capabilities

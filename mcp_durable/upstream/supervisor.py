@@ -21,7 +21,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
-    ClientProfile,
+    ClientIdentity,
     Listener,
     LoginRequired,
     NotTaken,
@@ -49,7 +49,7 @@ class Supervisor:
         *,
         context: PoolContext,
         listener_for: Callable[[Self], Listener],
-        client: ClientProfile | None = None,
+        client: ClientIdentity | None = None,
         isolation: str = "",
         prestarted: UpstreamConnection | None = None,
         make_room: Callable[[Self], None] | None = None,

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import psutil
 
 from mcp_durable.catalog.model import ServerEntry
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.support.waiting import TIMEOUT
 
-LEGACY = ClientProfile()
-MODERN = ClientProfile(revisions.MODERN)
+LEGACY = ClientIdentity()
+MODERN = ClientIdentity(revisions.MODERN)
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "scripted"}}
 
 # A legacy stdio server. A test supplies the body of `handle`, for every message after the handshake.

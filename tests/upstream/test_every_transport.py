@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.support.proxy import http_status
@@ -25,7 +25,7 @@ legacy_routes = pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
 @pytest.mark.parametrize("era", ["legacy", "modern", "both"])
 async def test_the_clients_own_era_is_spoken_where_the_server_has_it(world, transport, era):
     entry = world.bank("--era", era, transport=transport)
-    for client in (ClientProfile("2025-03-26"), MODERN):
+    for client in (ClientIdentity("2025-03-26"), MODERN):
         upstream = await world.ready(entry, client)
         either = {"legacy": "2025-11-25" if client.modern else client.revision, "modern": revisions.MODERN}
         assert upstream.peer.revision == either.get(era, client.revision)
@@ -43,7 +43,7 @@ async def test_the_other_http_transport_is_found(world, served, named):
 async def test_messages_cross_unchanged(world, transport, era):
     upstream = await world.ready(world.bank("--era", era, "--page-size", "3", transport=transport))
     result = {"resultType": "complete", "content": [], "x": [None, 2**64 + 1, "\ud800é", "y" * 3_000_000]}
-    client = ClientProfile(revisions.MODERN, {"roots": {}, "x-vendor": 1})
+    client = ClientIdentity(revisions.MODERN, {"roots": {}, "x-vendor": 1})
     meta = {"x": None, revisions.VERSION: "stale", revisions.LOG_LEVEL: "info"}
     params = {"name": "reply", "arguments": {"result": result}, "_meta": meta}
     original = copy.deepcopy(params)

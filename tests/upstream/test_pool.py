@@ -5,24 +5,24 @@ import dataclasses
 
 import pytest
 
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, NotTaken
 from mcp_durable.upstream.process import ServerProcess
 from mcp_durable.wire import revisions
 from tests.upstream.kit import LEGACY, MODERN, alive, call, outcome, until
 
 pytestmark = pytest.mark.anyio
 
-ROOTS = ClientProfile(capabilities={"roots": {}})
+ROOTS = ClientIdentity(capabilities={"roots": {}})
 
 
 async def test_a_legacy_upstream_is_shared_only_where_capabilities_allow(world):
     pool, entry = world.pool(), world.bank()
     first = pool.get(entry, principal="a", client=ROOTS)
-    for client in (None, MODERN, ClientProfile("2024-11-05", {"roots": {"listChanged": True}, "x": {}})):
+    for client in (None, MODERN, ClientIdentity("2024-11-05", {"roots": {"listChanged": True}, "x": {}})):
         assert pool.get(dataclasses.replace(entry), principal="a", client=client) is first
     others = {
         pool.get(entry, principal="a", client=LEGACY),
-        pool.get(entry, principal="a", client=ClientProfile(revisions.MODERN, {"sampling": {}})),
+        pool.get(entry, principal="a", client=ClientIdentity(revisions.MODERN, {"sampling": {}})),
         pool.get(entry, principal="b", client=ROOTS),
         pool.get(entry, principal="a", client=ROOTS, isolation="e1"),
     }

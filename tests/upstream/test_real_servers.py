@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 from tests.support import tools
 from tests.upstream.kit import LEGACY, MODERN, Ear, call, outcome, until
 
@@ -50,7 +50,7 @@ async def test_a_killed_server_is_known_to_have_stopped(world, sdk, tmp_path):
 
 
 async def test_the_typescript_reference_server(world):
-    client = ClientProfile(MODERN.revision, {"sampling": {}, "roots": {}})
+    client = ClientIdentity(MODERN.revision, {"sampling": {}, "roots": {}})
     world.ear.reply = {"roots": []}
     upstream = await world.ready(world.entry(*tools.node_server("everything")), client)
     await until(lambda: world.ear.questions)

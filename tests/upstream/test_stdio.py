@@ -12,7 +12,7 @@ import pytest
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.upstream import logfile
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, NotTaken
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
 from tests.upstream.kit import MODERN, Ear, alive, call, outcome, until
@@ -41,7 +41,7 @@ async def test_the_environment_holds_no_token_of_ours(world, monkeypatch, inheri
 
 async def test_the_handshake_declares_the_clients_capabilities_less_tasks(world):
     extensions = {revisions.TASKS_EXTENSION: {}, "x/ui": {}}
-    await world.ready(world.bank(), ClientProfile(capabilities={"roots": {}, "tasks": {}, "extensions": extensions}))
+    await world.ready(world.bank(), ClientIdentity(capabilities={"roots": {}, "tasks": {}, "extensions": extensions}))
     params = world.ledger.entries("initialize")[0]["params"]
     assert params["capabilities"] == {"roots": {}, "extensions": {"x/ui": {}}}
     assert params["clientInfo"] == revisions.IDENTITY

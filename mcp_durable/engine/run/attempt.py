@@ -23,7 +23,7 @@ from mcp_durable.engine.steps import cancel, questions, record_outcome, recover
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.workspace import viewpoint_of
 from mcp_durable.journal import Journal, JournalError, Tx
-from mcp_durable.upstream.contract import AnswerLost, ClientProfile, Exchange
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, Exchange
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import METHOD_NOT_FOUND
@@ -43,7 +43,7 @@ def trace_meta(permit: SendPermit) -> JsonObject:
     return context
 
 
-def following_tasks(client: ClientProfile) -> ClientProfile:
+def following_tasks(client: ClientIdentity) -> ClientIdentity:
     """The client as it is, but for the tasks extension: we follow an upstream's task on its behalf."""
     extensions = {**object_at(client.capabilities, "extensions"), revisions.TASKS_EXTENSION: {}}
     return dataclasses.replace(client, capabilities={**client.capabilities, "extensions": extensions})

@@ -15,7 +15,7 @@ from mcp_durable.core.twins import Action
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.journal import Commit, Journal
-from mcp_durable.upstream.contract import ClientProfile
+from mcp_durable.upstream.contract import ClientIdentity
 
 ROUND = 0.5
 """The longest time between two rounds of the scheduler."""
@@ -43,7 +43,7 @@ class Channel(Protocol):
 class Waiter(OpenRequest, eq=False, kw_only=True):
     """One open request that stands for a call."""
 
-    client: ClientProfile
+    client: ClientIdentity
     relayed: JsonObject
     """What an outer proxy sent for the upstream. It may hold a token, so it is never stored."""
     action: Action | None = None

@@ -83,7 +83,7 @@ def _close(tx: Tx, before: Call, call: Call) -> None:
             cancel_envelope(tx, child, by=f"call {call.id}", reason="the call that delegated was cancelled")
         else:
             end_envelope(tx, child, "the call that delegated has ended")
-    if call.rule.record == "digests" and not (call.purged or call.unsettled or call.due_at):
+    if call.rule.record == "digests" and not (call.purged or call.uncertain or call.due_at):
         tx.calls.drop_payloads(call.id)
         tx.record(tx.changed[call.id], CallPurged(tx.now))
 

@@ -33,7 +33,7 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
             return call
         said = f"{call.verdict.outcome} by {call.verdict.by}"
         raise Refusal(f"Call {call.id} was already settled as {said}. The first verdict stands.", code="moved_on")
-    if not call.unsettled:
+    if not call.uncertain:
         known = f"it is {call.state}, with effect {call.effect}"
         raise Refusal(f"Call {call.id} has no unknown outcome to settle: {known}.", code="moved_on")
     if outcome is Kind.APPLIED:

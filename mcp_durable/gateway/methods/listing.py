@@ -4,7 +4,7 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.core import envelopes
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import ClientProfile, Engine, View
+from mcp_durable.engine.engine import ClientIdentity, Engine, View
 from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Request
@@ -30,7 +30,7 @@ async def list_others(resources: Resources, request: Request) -> JsonObject:
     return _signed(await resources.list_all(request, request.method.removesuffix("/list")), request)
 
 
-def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientProfile) -> list[JsonObject]:
+def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientIdentity) -> list[JsonObject]:
     offered = {name: tool for name, tool in view.tools.items() if not tool.withheld}
     tools = [tool.listed(name) for name, tool in offered.items() if envelopes.lists(chain, tool.label)]
     if client.revision == revisions.LEGACY[0]:  # any call can be a task, and none has to be
