@@ -6,11 +6,10 @@ before any heavy import, which keeps the launcher small: it needs only the stand
 """
 
 import os
-import signal
 import socket
 from contextlib import suppress
 
-from mcp_durable.platform import detaching
+from mcp_durable.platform import detaching, interrupts
 
 NO_DETACH = "MCP_DURABLE_NO_DETACH"
 
@@ -25,7 +24,8 @@ def obstacle() -> str | None:
 def detach() -> socket.socket | None:
     """Returns in the worker, with its end of the tether; `None` where it must run in place.
 
-    The launcher never returns. It exits when the tether closes, with the last byte sent on it as its status.
+    The launcher never returns. It exits when the tether closes, with the last byte sent on it as its status. At
+    SIGINT it says on the tether who sent that, and dies of it.
     """
     if obstacle():
         return None
@@ -38,11 +38,23 @@ def detach() -> socket.socket | None:
         ours.detach()  # its descriptor is closed already
         return theirs
     theirs.close()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.close(0)
     os.close(1)
+    os._exit(_stand_in(ours))
+
+
+def _stand_in(tether: socket.socket) -> int:
+    """Returns the status to exit with."""
     status = 1  # a worker that dies says nothing
-    with suppress(OSError):
-        while said := ours.recv(16):
-            status = said[-1]
-    os._exit(status)
+
+    def listen() -> None:
+        nonlocal status
+        with suppress(OSError):
+            while said := tether.recv(16):
+                status = said[-1]
+
+    if sender := interrupts.wait_unless_done(listen):
+        with suppress(OSError):
+            tether.send(sender.encode())
+        interrupts.die_of_interrupt()
+    return status

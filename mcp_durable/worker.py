@@ -57,6 +57,7 @@ class WorkerPlan:
     token: str | None
     started_at: float
     """When its command began, which is before any client wrote to it."""
+    client_timeout: float | None = None
 
 
 class Worker:
@@ -103,7 +104,7 @@ class Worker:
         self.caller, self.journal, self.workspace = caller, journal, workspace
         self.presence, self.scheduler, self.evidence = presence, scheduler, evidence
         self.shutdown = Shutdown(journal, presence, active_calls, runner)
-        self.gateway = Gateway(tasks, engine, audience)
+        self.gateway = Gateway(tasks, engine, audience, plan.client_timeout)
 
     def prestart(self) -> None:
         """Spawn the caller's servers while its client is still on its way."""
@@ -170,11 +171,30 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     uvloop.run(serving)
 
 
-def _release(tether: socket.socket | None) -> None:
-    """Let the launcher exit, with status 0."""
-    if tether:
-        with suppress(OSError), tether:
+def _launcher_ended(tether: socket.socket, server: StdioServer) -> None:
+    sender = b""
+    with suppress(OSError):
+        sender = tether.recv(16)
+    if sender:
+        server.interrupt(sent_by_client=sender == b"parent")
+    server.end("its launcher was ended")
+
+
+async def _release(tether: socket.socket | None) -> bytes:
+    """Let the launcher exit, with status 0. If SIGINT ended it first, this returns who sent that.
+
+    Ctrl-C ends a client and its launcher together, so input may end before the launcher has said so.
+    """
+    if tether is None:
+        return b""
+    with tether, anyio.move_on_after(1):
+        tether.setblocking(False)
+        with suppress(OSError):
             tether.send(b"\0")
+            tether.shutdown(socket.SHUT_WR)
+        with suppress(OSError):
+            return await asyncio.get_running_loop().sock_recv(tether, 16)
+    return b""
 
 
 async def serve_stdio(plan: WorkerPlan, tether: socket.socket | None) -> None:
@@ -185,20 +205,28 @@ async def serve_stdio(plan: WorkerPlan, tether: socket.socket | None) -> None:
         if pipes:
             pipes.write_errors(data)
 
+    def interrupted_in_place() -> None:
+        server.interrupt(sent_by_client=True)  # a handler is not told who sent it
+        worker.scheduler.stop_asked.set()
+
     async with running(plan, catalog, "stdio", stderr) as worker:
         worker.prestart()
         pipes = ClientPipes()
         worker.workspace.report_catalog()
         server = StdioServer(worker.gateway, pipes, worker.caller, Limits.of(catalog.settings))
         if tether:
-            loop.add_reader(tether, server.end, "its launcher was ended")
+            loop.add_reader(tether, _launcher_ended, tether, server)
+        else:
+            loop.add_signal_handler(signal.SIGINT, interrupted_in_place)
         await worker.until_stopped(server.ended.wait)
         if tether:
             loop.remove_reader(tether)
         if not server.ended.is_set() and tether:  # in place, a signal is the editor leaving
             await worker.finish_in_flight()
         server.end("its worker was stopped")
-        _release(tether)
+        if sender := await _release(tether):
+            server.interrupt(sent_by_client=sender == b"parent")
+        await server.finish_with_client()
         if not tether:
             worker.scheduler.stop_asked.clear()
         await worker.drain()
@@ -208,7 +236,7 @@ async def serve_background(plan: WorkerPlan, tether: socket.socket | None) -> No
     async with running(plan, plan.load(), "background", None) as worker:
         await worker.presence.show_life(None)
         ClientPipes().let_go()
-        _release(tether)
+        await _release(tether)
         await worker.drain()
 
 

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from mcp_durable.core.envelopes import MAX_DEPTH
 
 ANCESTORS = "MCP_DURABLE_ANCESTORS"
+CLIENT_TIMEOUT = "--client-timeout"
 
 _PROGRAM = re.compile(r"(?:.*[/\\])?mcp[-_]durable(?:\.exe|[/\\]__main__\.py|[\[@=][^/\\]*)?", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"(?:.*[/\\])?(?:ssh|docker|podman|kubectl|wsl)(?:\.exe)?")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c|/[cC]|-S|-Command")
-_WITH_VALUE = ("--home", "--config", "--name", "--url", "--header", "--envelope", "--http")
-_INSTALLED = {"--home", "--config", "--name", "--url", "--header", "--sse"}
+_WITH_VALUE = ("--home", "--config", "--name", "--url", "--header", "--envelope", "--http", CLIENT_TIMEOUT)
+_INSTALLED = {"--home", "--config", "--name", "--url", "--header", "--sse", CLIENT_TIMEOUT}
 
 
 @dataclass(frozen=True)

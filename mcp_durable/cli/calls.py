@@ -19,6 +19,8 @@ from mcp_durable.journal import CallFilter
 
 
 def standing(record: JsonObject) -> str:
+    if record["uncertain"] and record["state"] != State.UNKNOWN:
+        return f"{record['state']} (uncertain)"
     return f"{record['state']} ({record['pause_reason']})" if record["pause_reason"] else str(record["state"])
 
 
@@ -62,7 +64,13 @@ async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_j
 
 
 @click.command()
-@click.option("--state", "states", multiple=True, type=click.Choice([each.value for each in State]), help="Repeatable.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice([each.value for each in State]),
+    help="Repeatable. `unknown` takes in every uncertain write, a cancelled one too.",
+)
 @click.option("--search", metavar="TEXT", help="Only calls with this in their id, server or tool.")
 @click.option("--limit", type=click.IntRange(0, 2**53), default=50, show_default=True, help="0 is all.")
 @click.option("--watch", is_flag=True, help="Keep the list current. With --json, one record a line.")

@@ -41,8 +41,11 @@ async def deny(options: Options, call_id: str, reason: str | None) -> None:
 @click.option("--evidence", required=True, metavar="TEXT", help="What you checked, and what it showed.")
 @with_options
 async def resolve(options: Options, call_id: str, outcome: str, evidence: str) -> None:
-    """Settle a call whose outcome is unknown. The first verdict stands."""
+    """Settle a call whose outcome is unknown. The first verdict stands.
+
+    run_again also gives a second effect to a write whose answer nobody got.
+    """
     async with open_operations(options) as operations:
         record = await operations.resolve(call_id, outcome, evidence)
-    again = record["verdict"].get("successor")
+    again = (record["repeated"] or record["verdict"]).get("successor")
     report(options, record, f"Settled {named(record)} as {outcome}." + (f" It runs again as {again}." if again else ""))

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from mcp_durable import launcher
-from mcp_durable.cli.options import Options, with_options
+from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.core.errors import DurableError, Refusal
 
 
@@ -28,6 +28,11 @@ def address(text: str) -> tuple[str, int]:
 @click.option("--url", help="Wrap the server at this URL.")
 @click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Send this to --url. Repeatable.")
 @click.option("--sse", is_flag=True, help="The server at --url speaks the 2024-11-05 SSE transport.")
+@click.option(
+    "--client-timeout",
+    type=DURATION,
+    help="How long the client waits for a tool call. By default, what is known of that client.",
+)
 @click.option("--background", is_flag=True, hidden=True)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @with_options
@@ -39,6 +44,7 @@ def serve(
     url: str | None,
     headers: tuple[str, ...],
     sse: bool,
+    client_timeout: float | None,
     background: bool,
     command: tuple[str, ...],
 ) -> None:
@@ -47,6 +53,8 @@ def serve(
         raise click.UsageError("Give --url or a command, not both.")
     if (name and not (url or command)) or ((headers or sse) and not url):
         raise click.UsageError("--name goes with --url or a command; --header and --sse go with --url.")
+    if client_timeout == 0:
+        raise click.BadParameter("it must be more than 0.", param_hint="--client-timeout")
     where = address(http) if http else None
     started_at = time.time()
     tether = None if where else launcher.detach()
@@ -59,7 +67,8 @@ def serve(
     if url or command:
         wrapped = partial(loading.wrap, options.configs, home=options.home, workspace=Path.cwd(), name=name)
         load = partial(wrapped, command=command, url=url, headers=headers, transport="sse" if sse else "http")
-    plan = worker.WorkerPlan(options.home, load, options.token if envelope is None else envelope, started_at)
+    token = options.token if envelope is None else envelope
+    plan = worker.WorkerPlan(options.home, load, token, started_at, client_timeout)
     if plan.token is not None:
         proxies.allow_calling_back(os.environ)
     try:

@@ -26,7 +26,9 @@ def _time(seconds: float | None) -> str:
 
 def _tables(found: JsonObject) -> list[str]:
     reasons = ", ".join(f"{reason} {count}" for reason, count in found["held"].items())
-    states = [(state, count, reasons if state == "held" else "") for state, count in found["states"].items()]
+    cancelled = found["uncertain"] - found["states"]["unknown"]
+    remarks = {"held": reasons, "cancelled": f"uncertain {cancelled}" if cancelled else ""}
+    states = [(state, count, remarks.get(state, "")) for state, count in found["states"].items()]
     counts = [(name.replace("_", " "), found[name], about) for name, about in COUNTS.items()]
     counts.append(("receipts", found["receipts"], f"Events not sealed yet: {found['unsealed_events']}"))
     times = [

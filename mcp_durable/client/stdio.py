@@ -123,7 +123,14 @@ class StdioLink:
             await self._proxy.close()
         try:
             _, proxy = await asyncio.get_running_loop().subprocess_exec(
-                _ProxyProcess, *self._command, stdin=PIPE, stdout=PIPE, stderr=None, cwd=self._cwd, env=self._env
+                _ProxyProcess,
+                *self._command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=None,
+                cwd=self._cwd,
+                env=self._env,
+                start_new_session=True,  # or Ctrl-C would cancel calls that the program can take up again by key
             )
         except OSError as error:
             raise Refused(f"The proxy did not start: {error}.") from None

@@ -191,12 +191,14 @@ class Call(Struct, omit_defaults=True, gc=False):
     unattended: bool = False
     """That request timed out, went away or got a hand-off."""
     departure: Departure | None = None
-    """Where and when it went away, if that was on a connection that keeps its messages in order."""
+    """Where and when it was handed off, or went away on a connection that keeps its messages in order."""
     handed_off: bool = False
     timed_out_after: float | None = None
-    """How long a request had waited when its client reported a timeout."""
+    """How long a request had waited when it timed out."""
+    retry_timed_out: bool = False
+    """A request that joined it has timed out too."""
     delivered: bool = False
-    """A caller has the answer, or was told why its twin was not sent."""
+    """A caller has been told how it came out."""
 
     cancel: CancelOrder | None = None
     terminal_ack: Ack | None = None
@@ -205,6 +207,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """An automatic settlement is near enough for callers to wait for it."""
     reported_unknown: bool = False
     verdict: Verdict | None = None
+    repeated: Verdict | None = None
+    """It took effect and nobody got its answer, and then someone asked for a second effect."""
     compensation: str | None = None
 
     @property
@@ -253,8 +257,15 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     @property
     def uncertain(self) -> bool:
-        """It has ended, and nobody knows or has said whether it took effect."""
+        """Its answer was lost, or it was cancelled after sending, and nobody has said whether it took effect."""
         return self.phase in UNCERTAIN and self.effect is Effect.UNKNOWN and self.verdict is None
+
+    @property
+    def stopped_behind_caller(self) -> bool:
+        """Its caller was told to ask again, and then someone else denied it, or cancelled it before it was sent."""
+        told_to_ask = self.handed_off and not self.checkpoint.client.detached
+        by_another = self.phase is Phase.DENIED or (self.cancel is not None and self.cancel.by != self.principal)
+        return told_to_ask and by_another and not self.attempts
 
     @property
     def successor(self) -> str | None:

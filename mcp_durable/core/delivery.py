@@ -1,7 +1,8 @@
 """How a request ends, and what that means for its call.
 
-A transport only reports what it saw. Whether the caller has the answer, and whether the call is cancelled, is decided
-here, the same way for every transport. An answer is delivered only if it was written whole.
+A transport only reports what it saw. Whether the caller has the answer, whether it left or meant to cancel, is decided
+here, the same way for every transport. An answer is delivered only if it was written whole, to a caller who still
+waited for it.
 """
 
 import re
@@ -9,13 +10,24 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from mcp_durable.core import patterns
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.core.twins import Action
+from mcp_durable.core.profiles import ClientFacts, Profile
+from mcp_durable.core.rules import EffectClass
+from mcp_durable.core.states import Effect
+from mcp_durable.core.units import spoken_duration
 
-_TIMEOUT = re.compile(r"timed?[ _-]?out|deadline|-32001", re.IGNORECASE)
+USUAL_LIMITS = (5, 10, 15, 20, 30, 60, 120, 300, 600)
+"""The defaults that clients and frameworks have, in seconds."""
+
+_SAYS_TIMEOUT = re.compile(r"timed?[ _-]?out|deadline|-32001", re.IGNORECASE)
+_SAYS_STOP = re.compile(r"abort|user|stop|interrupt|caller cancelled", re.IGNORECASE)
 _LONGEST_REASON = 500
-_CROSSING = 5.0
+
+# A client starts its clock before we do, and its timer fires late when it is busy.
+_AROUND_USUAL_LIMIT = (-0.12, 0.18)
+_AROUND_OWN_LIMIT = (-0.25, 1.0)
 
 
 class Ending(Enum):
@@ -31,33 +43,84 @@ class Report(Struct, frozen=True):
     reason: str = ""
     stream_closed: bool = False
     """The cancel is only a closed stream, which a key or a rule outlasts."""
+    inferred: bool = False
+    """The timeout is known only by when it came."""
+    late: bool = False
+    """The response was written after its client's limit, so nobody read it."""
     error_type: str | None = None
     """This and `error_code` describe a written response, for the request's span."""
     error_code: int | None = None
 
 
-def of_response(answer: JsonObject, handed_off: bool, now: float) -> Report:
-    """A hand-off looks like an error to the model, and is none."""
-    if "error" in answer and type(code := object_at(answer, "error").get("code")) is int:
-        return Report(Ending.WRITTEN, now, error_type=str(code), error_code=code)
-    if object_at(answer, "result").get("isError") is True and not handed_off:
-        return Report(Ending.WRITTEN, now, error_type="tool_error")
-    return Report(Ending.WRITTEN, now)
+class Waited(Struct, frozen=True):
+    """How long a request has been open, and how long its client waits."""
+
+    seconds: float
+    limit: float | None
+    client: ClientFacts
 
 
-def of_cancel(reason: object, now: float) -> Report:
-    """A cancel that says timeout means that the caller left, and not that the work should stop."""
-    if not isinstance(reason, str) or not reason:
-        return Report(Ending.CANCELLED, now, "the client cancelled it")
-    ending = Ending.TIMED_OUT if _TIMEOUT.search(reason) else Ending.CANCELLED
-    return Report(ending, now, reason[:_LONGEST_REASON])
+def of_response(answer: JsonObject, now: float, waited: Waited, *, is_fault: bool) -> Report:
+    """Without `is_fault` it only looks like an error to the model, as a hand-off or a retry that we turn away does."""
+    late = waited.limit is not None and waited.seconds >= waited.limit
+    code = object_at(answer, "error").get("code")
+    if is_fault and type(code) is int:
+        return Report(Ending.WRITTEN, now, late=late, error_type=str(code), error_code=code)
+    if is_fault and object_at(answer, "result").get("isError") is True:
+        return Report(Ending.WRITTEN, now, late=late, error_type="tool_error")
+    return Report(Ending.WRITTEN, now, late=late)
 
 
-def of_closed_stream(now: float, *, modern: bool, stopping: bool) -> Report:
-    """Closing its stream is a modern client's only way to cancel. A legacy one has merely left."""
-    if modern and not stopping:
-        return Report(Ending.CANCELLED, now, "the client closed its stream", stream_closed=True)
-    return Report(Ending.LEFT, now, "its stream was dropped")
+def of_cancel(reason: object, now: float, waited: Waited) -> Report:
+    """A timeout means that the caller left, and not that the work should stop."""
+    said = reason[:_LONGEST_REASON] if isinstance(reason, str) else ""
+    what = said or "the client cancelled it"
+    if ending := _ending_in_words(said, waited.client.profile):
+        return Report(ending, now, what)
+    return _timeout_by_time(what, now, waited) or Report(Ending.CANCELLED, now, what)
+
+
+def of_closed_stream(now: float, waited: Waited, *, modern: bool, stopping: bool) -> Report:
+    """Closing its stream is a modern client's only way to cancel, or to time out. A legacy one has merely left."""
+    if not modern or stopping:
+        return Report(Ending.LEFT, now, "its stream was dropped")
+    what = "the client closed its stream"
+    return _timeout_by_time(what, now, waited) or Report(Ending.CANCELLED, now, what, stream_closed=True)
+
+
+def is_ctrl_c(profile: Profile, *, sent_by_client: bool) -> bool:
+    """SIGINT is a person's Ctrl-C, which would end a direct server, unless it is this client's way to end one."""
+    return not (sent_by_client and profile.ends_servers_by_sigint)
+
+
+def _ending_in_words(said: str, profile: Profile) -> Ending | None:
+    """A client's own words come first. Some say of a timeout that it aborted the call."""
+    if profile.timeout_reason is not None and patterns.matches(profile.timeout_reason, said):
+        return Ending.TIMED_OUT
+    if profile.stop_reason is not None and patterns.matches(profile.stop_reason, said):
+        return Ending.CANCELLED
+    if _SAYS_TIMEOUT.search(said):
+        return Ending.TIMED_OUT
+    return Ending.CANCELLED if _SAYS_STOP.search(said) else None
+
+
+def _timeout_by_time(what: str, now: float, waited: Waited) -> Report | None:
+    """For an end that says neither timeout nor Stop. A person seldom stops a call just when a timer would."""
+    client = waited.client
+    if waited.limit is not None and _is_near(waited.seconds, waited.limit, _AROUND_OWN_LIMIT):
+        which = "its client's limit"
+    elif client.declared_limit is not None or client.profile.stop_reason is not None:
+        return None
+    elif any(_is_near(waited.seconds, usual, _AROUND_USUAL_LIMIT) for usual in USUAL_LIMITS):
+        which = "a usual limit"
+    else:
+        return None
+    why = f"{what} after {spoken_duration(waited.seconds)}, which is {which}, so it timed out"
+    return Report(Ending.TIMED_OUT, now, why, inferred=True)
+
+
+def _is_near(seconds: float, limit: float, around: tuple[float, float]) -> bool:
+    return limit + around[0] <= seconds <= limit + around[1]
 
 
 def cancels(report: Report, call: Call) -> bool:
@@ -68,16 +131,28 @@ def cancels(report: Report, call: Call) -> bool:
     return not (report.stream_closed and outlasts_stream)
 
 
-def is_news(call: Call, action: Action | None) -> bool:
-    """Whether a response about this ended call, once written, tells its caller how it came out."""
-    return call.answered or call.verdict is not None or action in (Action.REPLAY, Action.TELL)
+def tells(call: Call, *, as_our_error: bool) -> bool:
+    """Whether a response about this ended call, once written, tells its caller how it came out.
 
-
-def takes_back(written_at: float, later: Report) -> bool:
-    """Whether a cancel that follows the answer shows that the two crossed on the wire.
-
-    Some clients cancel requests long since answered, when a whole turn is aborted. That takes nothing back.
+    Frameworks retry on any error without reading it. So an error of ours never tells of a write that was applied.
     """
-    if later.ending is Ending.TIMED_OUT:
-        return True
-    return later.ending is Ending.CANCELLED and later.at - written_at < _CROSSING
+    if call.uncertain:
+        return False
+    if as_our_error and call.effect is Effect.APPLIED and call.effect_class is EffectClass.WRITE:
+        return False
+    return call.answered or call.verdict is not None or call.stopped_behind_caller
+
+
+def is_uncollected(call: Call) -> bool:
+    """Whether it is a write that may act or has, whose caller neither waits for it, nor knows, nor has its key."""
+    if call.is_read or call.key or call.requests or call.delivered or call.repeated:
+        return False
+    return call.open or call.uncertain or call.effect in (Effect.APPLIED, Effect.FAILED)
+
+
+def takes_back(later: Report) -> bool:
+    """Whether a cancel that follows the answer shows that the client threw it away.
+
+    Some clients cancel every request once it is answered, and some a whole turn's. That takes nothing back.
+    """
+    return later.ending is Ending.TIMED_OUT

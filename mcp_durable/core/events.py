@@ -250,6 +250,9 @@ class RequestResponded(Event, frozen=True, tag="responded"):
     handed_off: bool = False
     error_type: str | None = None
     error_code: int | None = None
+    connection: str | None = None
+    """This and `left_at` are given with a hand-off. What that connection sent earlier is no retry."""
+    left_at: float | None = None
 
 
 class RequestLeft(Event, frozen=True, tag="left"):
@@ -260,10 +263,19 @@ class RequestLeft(Event, frozen=True, tag="left"):
     connection: str | None = None
     """This and `left_at` are given for a connection that keeps its messages in order."""
     left_at: float | None = None
+    retry_timed_out: bool = False
+    """It timed out, and was not the request that began the call."""
 
 
 class CallUndelivered(Event, frozen=True, tag="undelivered"):
-    pass
+    reason: str | None = None
+
+
+class CallRepeated(Event, frozen=True, tag="repeated"):
+    by: str
+    evidence: str
+    successor: str | None = None
+    """The new call. There is none where the arguments are no longer stored."""
 
 
 class CallAdopted(Event, frozen=True, tag="adopted"):
@@ -383,6 +395,7 @@ AnyEvent = (
     | RequestResponded
     | RequestLeft
     | CallUndelivered
+    | CallRepeated
     | CallAdopted
     | CallDisowned
     | EnvelopeIssued

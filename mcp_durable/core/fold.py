@@ -30,6 +30,8 @@ def refusal(call: Call, kind: str) -> str | None:
             return "it does not wait for an approval"
         case Kind.APPLIED | Kind.NOT_APPLIED | Kind.RUN_AGAIN if not call.uncertain:
             return "its outcome is already known"
+        case Kind.PROBED if call.phase is Phase.CANCELLED and (call.job or not call.uncertain):
+            return "its outcome is known, or its job has the word on that"
         case Kind.COMPENSATED if call.effect is not Effect.APPLIED:
             return "it is not applied"
     return None
@@ -52,6 +54,8 @@ def apply(before: Call, event: Event) -> Call:
     _move(call, before, event)
     if call.phase is Phase.UNKNOWN and not call.settling:
         call.reported_unknown = True
+    if call.phase is Phase.CANCELLED and before.settling:
+        _go_on_settling(call, before, event)
     if not _needs_owner(call):
         call.owner = None
     return call
@@ -73,6 +77,16 @@ def with_change(checkpoint: Checkpoint, change: Change | None) -> Checkpoint:
     if change is None:
         return checkpoint
     return replace(checkpoint, tool=change.tool or checkpoint.tool, entry=change.entry or checkpoint.entry)
+
+
+def _go_on_settling(call: Call, before: Call, event: Event) -> None:
+    """A probe of a cancelled write outlasts the cancel's acknowledgement, and ends once there is word of the write."""
+    if call.job:
+        call.settling = False
+    elif not call.uncertain:
+        call.settling, call.due_at = False, None
+    elif isinstance(event, events.CallAcknowledged):
+        call.due_at = before.due_at
 
 
 def _needs_owner(call: Call) -> bool:
@@ -241,17 +255,18 @@ def _note(call: Call, event: Event) -> None:
             call.delivered |= event.delivered
             call.handed_off |= event.handed_off
             if event.handed_off and event.span_id in (call.origin, None):
-                call.unattended = True
+                _depart(call, event)
         case events.RequestLeft():
             _unseat(call, event.span_id)
             if event.timed_out_after is not None:
                 call.timed_out_after = event.timed_out_after
+            call.retry_timed_out |= event.retry_timed_out
             if event.span_id == call.origin:
-                call.unattended = True
-                if event.connection and event.left_at:
-                    call.departure = Departure(event.connection, event.left_at)
+                _depart(call, event)
         case events.CallUndelivered():
             call.delivered = False
+        case events.CallRepeated():
+            call.repeated = Verdict(Kind.RUN_AGAIN, **asdict(event))
         case events.CallAdopted():
             call.owner = event.worker
             call.fence += 1
@@ -267,6 +282,12 @@ def _note(call: Call, event: Event) -> None:
             call.compensation = event.call_id
         case events.CallPurged():
             call.purged = True
+
+
+def _depart(call: Call, event: events.RequestResponded | events.RequestLeft) -> None:
+    call.unattended = True
+    if event.connection and event.left_at:
+        call.departure = Departure(event.connection, event.left_at)
 
 
 def _unseat(call: Call, span_id: str | None) -> None:

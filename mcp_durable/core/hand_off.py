@@ -1,72 +1,50 @@
-"""When to answer a request with a hand-off, before its client gives up.
+"""When to answer a request with a hand-off.
 
-It knows how long each known client waits, and what a call has shown of its own client. Making the hand-off is left to
-the gateway. A client whose limit is not known gets none, except for an approval or a task.
+An agent that is told to go on may reorder its writes. So a hand-off comes only just before its client would give up,
+and a client with no known limit gets none. Making the hand-off is left to the gateway.
 """
 
-import re
-from functools import lru_cache
-
 from mcp_durable.core.calls import Call
+from mcp_durable.core.profiles import NEVER
 from mcp_durable.core.states import PauseReason
 
-PROMPT = 5.0
-"""For a caller that loses nothing by a hand-off, or that waits for a person."""
-DEFAULT_WAIT = 45.0
-"""How long `durable_wait` waits when nothing is known of the client."""
-
-KNOWN_CLIENTS: dict[str, float | None] = {
-    "claude-code": 280,
-    "claude-ai": 50,  # Claude Desktop
-    "claude-desktop": 50,
-    "local-agent-mode": 50,
-    "cline": 50,
-    "codex": 50,  # older builds give up at 60 s
-    "cursor": 25,
-    "gemini-cli": 570,
-    "inspector": 50,
-    "opencode": 50,
-    "visual-studio-code": None,  # it never gives up
-    "zed": 50,
-}
-"""Seconds, by words in `clientInfo.name`."""
+APPROVAL_WAIT = 4.6
+"""Someone must be told that an approval is wanted. This is just short of 5 s, the shortest usual limit."""
+UNKNOWN_CLIENT_WAIT = 45.0
+"""How long `durable_wait` waits for a client whose limit nobody knows. Most give up at 60 s."""
 
 
-@lru_cache(maxsize=64)
-def client_patience(client_name: str) -> float | None:
-    words = f"-{re.sub(r'[^a-z0-9]+', '-', client_name[:200].lower())}-"
-    return next((seconds for name, seconds in KNOWN_CLIENTS.items() if f"-{name}-" in words), None)
+def bearable(limit: float | None) -> float:
+    """Shortly before the limit. The margin is for a commit and a busy client."""
+    if limit is None:
+        return NEVER
+    margin = min(max(limit / 10, 1), 5)
+    return limit - min(margin, limit / 4)
 
 
-def patience(setting: str | float, client_name: str, call: Call, *, tasks: bool, prompted: bool) -> float | None:
-    """Seconds from a request's arrival to its hand-off; `None` for never.
+def awaits_operator(call: Call, *, prompted: bool) -> bool:
+    """`prompted`: the call's own client is asking its user for the approval."""
+    return call.pause_reason is PauseReason.APPROVAL and not prompted
 
-    `tasks`: it declares the tasks extension. `prompted`: its own client is asking for the approval.
+
+def patience(setting: str | float, call: Call, *, tasks: bool, prompted: bool) -> float:
+    """Seconds from a request's arrival to a hand-off that is due whatever its client can bear, or `NEVER`.
+
+    `tasks`: it declares the tasks extension.
     """
     if setting == "off":
-        return None
-    if tasks and call.job and call.job.kind == "task":  # the upstream itself has handed off
+        return NEVER
+    if tasks and call.open_task:  # the upstream itself has handed off
         return 0
     if not isinstance(setting, str):
         return setting
-    if tasks:
-        return PROMPT
-    if call.pause_reason is PauseReason.APPROVAL and not prompted:
-        return PROMPT
-    known = client_patience(client_name)
-    if call.timed_out_after and call.timed_out_after >= 19.5:  # we start the clock a moment after the client does
-        return min(call.timed_out_after - 5, known or call.timed_out_after)
-    return known
+    return APPROVAL_WAIT if awaits_operator(call, prompted=prompted) else NEVER
 
 
-def collecting_patience(setting: str | float, client_name: str, call: Call, asked: float | None) -> float:
-    """The same for `durable_wait`, which `asked` to wait, for an approval too.
-
-    Only its client's own limit cuts that short.
-    """
-    if asked is None and not isinstance(setting, str):
-        return setting
-    limit = patience("auto", client_name, call, tasks=False, prompted=True)
-    if asked is None:
-        return DEFAULT_WAIT if limit is None else limit
-    return asked if limit is None else min(asked, limit)
+def collecting_patience(setting: str | float, limit: float | None, asked: float | None) -> float:
+    """The same for `durable_wait`, which has `asked` to wait, for an approval too."""
+    if asked is not None:
+        return asked
+    if limit is not None:
+        return NEVER
+    return UNKNOWN_CLIENT_WAIT if isinstance(setting, str) else max(setting, UNKNOWN_CLIENT_WAIT)

@@ -164,5 +164,5 @@ def needs_worker(call: Call, now: float) -> bool:
     if call.phase is Phase.UNKNOWN:
         return call.settling
     if call.phase is Phase.CANCELLED:
-        return call.tries < 5
+        return call.settling or call.tries < 5
     return call.job is not None or call.due_at <= now + HOUR

@@ -67,11 +67,16 @@ def answer_lost(call: Call, now: float, loss: Loss) -> list[Event]:
 
 
 def asked_for(call: Call, now: float, twin_window: float) -> CallProbed | None:
-    """A twin has come for an unknown call: have one more try at a settlement, where the rule has one."""
-    possible = call.rule.reconcile or may_resend(call, now, twin_window)
-    if call.phase is not Phase.UNKNOWN or call.settling or not possible:
+    """A twin has come for an uncertain write: have one more try at a settlement, where the rule has one."""
+    probe = call.rule.reconcile
+    if not call.uncertain or call.settling or not (probe or may_resend(call, now, twin_window)):
         return None
-    return CallProbed(now, "asked for", due_at=now, settling=True)
+    if call.phase is Phase.UNKNOWN:
+        return CallProbed(now, "asked for", due_at=now, settling=True)
+    if call.job or probe is None:
+        return None
+    # Nothing has probed a cancelled write yet, so its rule's delay may still be running.
+    return CallProbed(now, "asked for", due_at=max(now, (call.ended_at or now) + probe.after), settling=True)
 
 
 def unsettled(call: Call, now: float, found: str, twin_window: float, *, resends: bool) -> CallProbed:
@@ -86,6 +91,8 @@ def unsettled(call: Call, now: float, found: str, twin_window: float, *, resends
     pause = max(probe.after if probe else 0, 0.5)
     if call.settling and call.tries + 1 < TRIES_WORTH_WAITING_FOR:
         return CallProbed(now, found, due_at=now + pause, settling=True)
+    if call.phase is Phase.CANCELLED:  # it is probed only while a twin waits
+        return CallProbed(now, found)
     return CallProbed(now, found, due_at=now + backoff(call.tries, pause, HOUR))
 
 

@@ -1,11 +1,31 @@
 """What the proxy says in its own voice. A model reads these and does what they say.
 
-Each tells what happened, whether anything was sent, and what to do next.
+Each tells what is known, what is unknown or only believed, and a next step that this model can take. Some clients do
+not tell their model that a result is an error, so the words alone must say whether anything was sent.
 """
 
-from mcp_durable.core.calls import Call
+from msgspec import Struct
+
+from mcp_durable.core import jsontext, twins
+from mcp_durable.core.calls import Call, Verdict
+from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import printable
 from mcp_durable.core.states import Effect, Kind, PauseReason, Phase
 from mcp_durable.core.units import spoken_moment
+
+MARK = "[mcp-durable]"
+"""Begins a note of ours inside an upstream's answer."""
+
+_LONG_ARGUMENT = 80
+
+
+class Means(Struct, frozen=True, kw_only=True):
+    """The tools that the caller has been offered."""
+
+    wait: bool
+    resolve: bool
+    read: bool
+    """A read-only tool of the call's own server."""
 
 
 def _named(call: Call) -> str:
@@ -20,100 +40,147 @@ def _because(call: Call) -> str:
     return f": {call.reason.rstrip('.')}" if call.reason else ""
 
 
-def _how_to_settle(call: Call, can_resolve: bool) -> str:
-    if can_resolve and call.rule.resolve == "agent":
-        return (
-            f'Check with a read-only tool, then call durable_resolve with call_id "{call.id}" and outcome "applied" or '
-            '"not_applied" ("run_again" accepts the risk of a duplicate).'
-        )
-    return (
-        "Do not repeat it or work around it. Ask the user to check, and then to run: "
-        f"mcp-durable resolve {call.id} applied|not_applied|run_again --evidence TEXT"
-    )
+# A call that goes on
 
 
-def handed_off(call: Call, *, can_wait: bool) -> str:
+def standing(call: Call) -> str:
+    """What it is doing, or what it waits for."""
+    name = f"Call {_named(call)}"
     if call.pause_reason is PauseReason.APPROVAL:
-        stands = (
-            "is held for a person's approval and has not been sent. You cannot approve it: tell the user to run "
-            f"`mcp-durable approve {call.id}` (or `deny`)"
-        )
-    elif call.pause_reason is PauseReason.TOOL_CHANGED:
-        stands = f"is held{_because(call)}. Tell the user to check it and run `mcp-durable resume {call.id}`"
-    elif call.phase is Phase.UNKNOWN:
-        stands = "lost its answer, and the proxy is still finding out whether it took effect"
-    elif call.phase is Phase.QUEUED and call.reason:
-        stands = f"is accepted and held{_because(call)}"
+        how = f"`mcp-durable approve {call.id}` (or `deny`)"
+        return f"{name} is held for a person's approval and has not been sent. The user decides with {how}."
+    if call.pause_reason is PauseReason.TOOL_CHANGED:
+        return f"{name} is held{_because(call)}. The user can check it and run `mcp-durable resume {call.id}`."
+    if call.settling:
+        return f"{name} got no answer, and the proxy is still finding out whether it took effect."
+    if call.phase is Phase.QUEUED and call.reason:
+        return f"{name} is accepted and held{_because(call)}."
+    return f"{name} is still running{_because(call)}."
+
+
+def handed_off(call: Call, means: Means, *, repeat_joins: bool) -> str:
+    """`repeat_joins`: the same request again would wait for this call."""
+    if call.pause_reason in (PauseReason.APPROVAL, PauseReason.TOOL_CHANGED):
+        goes_on = "This is not a failure. Do not decide it yourself: tell the user, and give them that command."
     else:
-        stands = "is still running"
-    collect = f"The user can read its result with `mcp-durable show {call.id}`."
-    if can_wait:
-        collect = f'Call durable_wait with call_id "{call.id}" to collect its result.'
-    return f"Call {_named(call)} {stands}. This is not a failure: it goes on by itself, so do not repeat it. {collect}"
+        goes_on = "This is not a failure: it goes on by itself. Hold back any work that depends on it."
+    return f"{standing(call)} {goes_on} {_how_to_collect(call, means, repeat_joins=repeat_joins)}"
 
 
-def ended(call: Call, *, can_resolve: bool) -> str:
-    """For a call that has ended and has no answer to show."""
+def _how_to_collect(call: Call, means: Means, *, repeat_joins: bool) -> str:
+    waiting = f'durable_wait with call_id "{call.id}"'
+    if repeat_joins:
+        again = "To get its result, call the same tool again with the same arguments: that does not run it twice."
+        return f"{again} Or call {waiting}." if means.wait else again
+    if means.wait:
+        return f"Do not repeat it. To get its result, call {waiting}."
+    return f"Do not repeat it. The user can read its result with `mcp-durable show {call.id}`."
+
+
+def approval_prompt(call: Call, arguments: JsonObject) -> str:
+    """For a person. Some clients show three lines of it, so the arguments take one, with the long ones last."""
+    by_length = sorted(arguments.items(), key=lambda pair: len(jsontext.dumps(pair[1])) > _LONG_ARGUMENT)
+    shown = printable(", ".join(f"{jsontext.dumps(name)}: {jsontext.dumps(value)}" for name, value in by_length))
+    return f"Approve this call to {printable(call.label)}?\n{{{shown}}}\nAccept sends it. Decline denies it."
+
+
+# A call that has ended
+
+
+def ended(call: Call, means: Means) -> str:
+    """For a call that has no answer to show."""
     name = f"Call {_named(call)}"
     if call.answered:
         how = "reported an error" if call.is_error else "succeeded"
         return f"{name} ran and {how} at {_when(call.ended_at)}. Its answer is no longer stored."
-    if verdict := call.verdict:
-        by = f"{verdict.by} settled this at {_when(verdict.at)}"
-        if verdict.outcome is Kind.APPLIED:
-            return f"{name} took effect, though its answer was lost; {by}. Do not repeat it unless you want it twice."
-        if verdict.outcome is Kind.NOT_APPLIED:
-            return f"{name} lost its answer and did not take effect; {by}. It is safe to call the tool again."
-        return f"{name} lost its answer, and was run again as {verdict.successor}; {by}. Do not repeat it."
-    if call.phase is Phase.UNKNOWN:
-        return (
-            f"{name} was sent at {_when(call.sent_at)} and its outcome is unknown{_because(call)}. It may or may not "
-            f"have taken effect, so it was not sent again. {_how_to_settle(call, can_resolve)}"
-        )
+    if call.verdict:
+        return _settled(call, call.verdict)
+    if call.uncertain:
+        return f"{_uncertain(call)} {_how_to_settle(call, means)}"
     if call.phase is Phase.DENIED:
         return f"{name} was denied{_because(call)}. Nothing was sent. Do not retry it unchanged; tell the user."
     if call.phase is Phase.CANCELLED:
-        said = f"{name} was cancelled at {_when(call.ended_at)}{_because(call)}."
-        if call.effect is Effect.NONE:
-            return f"{said} It had no effect."
-        return f"{said} It was sent at {_when(call.sent_at)} and may have taken effect: check before repeating it."
+        cancelled = f"{name} was cancelled at {_when(call.ended_at)}{_because(call)}."
+        return f"{cancelled} It had no effect. Call it again only if the user still wants it."
     if not call.attempts:
         return f"{name} could not be sent{_because(call)}. Nothing was sent, so it is safe to try again later."
-    return f"{name} was interrupted{_because(call)}. The tool is safe to repeat: call it again."
+    return f"{name} was interrupted{_because(call)}. The tool is marked as safe to repeat: call it again."
 
 
-def blocked(twin: Call, *, visible: bool, can_resolve: bool) -> str:
+def _uncertain(call: Call) -> str:
+    sent = f"Call {_named(call)} was sent at {_when(call.sent_at)}"
+    if call.phase is Phase.CANCELLED:
+        return f"{sent} and then cancelled{_because(call)}. Its outcome is unknown: it may have taken effect."
+    return f"{sent} and its outcome is unknown{_because(call)}. It may or may not have taken effect."
+
+
+def _how_to_settle(call: Call, means: Means) -> str:
+    if not twins.blocks(call):
+        return "The tool is marked as safe to repeat."
+    stays = "An identical call is not sent until that is settled, so calling again does not help."
+    command = f"mcp-durable resolve {call.id} applied|not_applied|run_again --evidence TEXT"
+    if not _may_resolve(call, means):
+        return f"{stays} Do not work around it. Ask the user to check, and then to run: {command}"
+    find_out = "Ask the user whether it did."
+    if means.read:
+        find_out = f"Find out with a read-only tool of {call.server} if one shows it, or else ask the user."
+    return (
+        f'{stays} {find_out} Then call durable_resolve with call_id "{call.id}" and outcome "applied" or "not_applied" '
+        f'("run_again" sends it anew, at the risk of a duplicate). The user can do the same with: {command}'
+    )
+
+
+def _may_resolve(call: Call, means: Means) -> bool:
+    return means.resolve and call.rule.resolve == "agent"
+
+
+def _settled(call: Call, verdict: Verdict) -> str:
+    name, when = f"Call {_named(call)} got no answer", _when(verdict.at)
+    if verdict.automatic:
+        basis = f"The proxy checked at {when}: {verdict.evidence}."
+    else:
+        who = "the agent that made it" if verdict.by == call.principal else verdict.by
+        basis = f"That rests on the word of {who} at {when}; the proxy did not check it."
+    if verdict.outcome is Kind.APPLIED:
+        return f"{name}, and is settled: it took effect. {basis} Nothing more is needed."
+    if verdict.outcome is Kind.NOT_APPLIED:
+        return f"{name}, and is settled: it did not take effect. {basis} An identical call will now be sent."
+    return f"{name}, and was run again as {verdict.successor}, at the risk of a duplicate. Do not repeat it."
+
+
+def second_effect(call: Call, means: Means) -> str:
+    """For a write that took effect, and whose twins are not sent."""
+    if _may_resolve(call, means):
+        how = f'call durable_resolve with call_id "{call.id}" and outcome "run_again"'
+    else:
+        how = f"ask the user to run: mcp-durable resolve {call.id} run_again --evidence TEXT"
+    return f"Calling again does not run it. Only if a second effect is wanted, {how}."
+
+
+def let_through(call: Call) -> str:
+    return f"Nothing was sent, since the arguments of call {_named(call)} are not stored. Calling again now runs it."
+
+
+# A new call that is not sent
+
+
+def blocked(twin: Call, means: Means, *, visible: bool) -> str:
     if not visible:
         return (
             f"This call was not sent. An identical one was sent for another agent at {_when(twin.sent_at)}, and its "
             "outcome is unknown. Do not repeat it; report this to whoever gave you the task, who can settle it."
         )
-    return f"This call was not sent, because it repeats an earlier one. {ended(twin, can_resolve=can_resolve)}"
+    return f"This call was not sent, because it repeats an earlier one. {ended(twin, means)}"
 
 
-def told(twin: Call, *, with_answer: bool) -> str:
+def already_done(twin: Call, means: Means, *, with_answer: bool) -> str:
     if twin.answered:
-        how = "reported an error" if twin.is_error else "succeeded"
-        what = f"was already sent at {_when(twin.sent_at)} and {how}, but its answer never reached the caller"
-        what += ". That answer follows" if with_answer else ""
+        done = f"An identical call, {_named(twin)}, was sent at {_when(twin.sent_at)} and succeeded"
+        done += ", but its answer never reached the caller. Nothing more is needed."
     else:
-        what = f"was sent at {_when(twin.sent_at)} and then cancelled, so it may have taken effect"
-    return (
-        f"This call was not sent. An identical call, {_named(twin)}, {what}. If you do want it run a second time, "
-        "call again and it will be."
-    )
-
-
-def replayed(call: Call) -> str:
-    again = "" if call.rule.dedupe == "always" else " Calling again runs it anew."
-    return (
-        f"[mcp-durable] This is the answer to the identical call {call.id}, made at {_when(call.created_at)}. "
-        f"It was not run a second time.{again}"
-    )
-
-
-def collected(call: Call) -> str:
-    return f"[mcp-durable] Call {_named(call)} ended at {_when(call.ended_at)}."
+        done = ended(twin, means)
+    words = f"This call was not sent, because the work is already done. {done} {second_effect(twin, means)}"
+    return f"{words} The earlier answer follows." if with_answer else words
 
 
 def key_conflict(first: Call, *, same_request: bool) -> str:
@@ -126,10 +193,10 @@ def key_conflict(first: Call, *, same_request: bool) -> str:
     )
 
 
-def other_target(twin: Call, *, can_wait: bool) -> str:
-    stands = f"is still {twin.state}" if twin.open else f"was sent at {_when(twin.sent_at)} and may have taken effect"
+def other_target(twin: Call, means: Means) -> str:
+    stands = f"is still {twin.state}" if twin.open else f"was sent at {_when(twin.sent_at)} and took effect"
     collect = f"Tell the user, who can see it with `mcp-durable show {twin.id}`."
-    if can_wait:
+    if means.wait:
         collect = f'Call durable_wait with call_id "{twin.id}" to learn how it came out, before you repeat it.'
     return (
         f"This call was not sent. An identical call, {_named(twin)}, {stands}. That one was made under another "
@@ -139,3 +206,31 @@ def other_target(twin: Call, *, can_wait: bool) -> str:
 
 def unrecorded(cause: str) -> str:
     return f"This call was not sent, because it could not be recorded first. {cause} It is safe to try again later."
+
+
+# Notes inside an answer
+
+
+def replayed(call: Call) -> str:
+    again = "" if call.rule.dedupe == "always" else " Calling again runs it anew."
+    return (
+        f"{MARK} This is the answer to the identical call {call.id}, made at {_when(call.created_at)}. "
+        f"It was not run a second time.{again}"
+    )
+
+
+def collected(call: Call) -> str:
+    return f"{MARK} Call {_named(call)} ended at {_when(call.ended_at)}."
+
+
+def uncollected(call: Call, means: Means) -> str:
+    """About a write whose request timed out, so that its model holds neither its id nor its answer."""
+    lead = f"{MARK} Your earlier call to {call.label} timed out"
+    if call.uncertain:
+        return f"{lead}. {ended(call, means)}"
+    if call.open:
+        collect = _how_to_collect(call, means, repeat_joins=call.rule.dedupe != "off")
+        return f"{lead}, and was not stopped. {standing(call)} {collect}"
+    how = "took effect" if call.effect is Effect.APPLIED else "reported an error"
+    ran = f"{lead}, but it ran: call {call.id} {how} at {_when(call.ended_at)}."
+    return f"{ran} {_how_to_collect(call, means, repeat_joins=False)}"

@@ -85,7 +85,8 @@ class Kind(StrEnum):
     JOINED = auto()  # a request waits for the call
     RESPONDED = auto()  # that request was answered
     LEFT = auto()  # that request ended with no answer
-    UNDELIVERED = auto()  # a cancel crossed the answer on the wire
+    UNDELIVERED = auto()  # its answer was written, and never read
+    REPEATED = auto()  # someone asked for a second effect of a write whose answer nobody got
     ADOPTED = auto()  # a worker took the call, under a new fence
     DISOWNED = auto()
     REMINDED = auto()
@@ -100,6 +101,7 @@ NOTES = frozenset(
         Kind.RESPONDED,
         Kind.LEFT,
         Kind.UNDELIVERED,
+        Kind.REPEATED,
         Kind.ADOPTED,
         Kind.DISOWNED,
         Kind.REMINDED,
@@ -164,6 +166,7 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
     Phase.FAILED: {Kind.ANSWERED: Phase.COMPLETED, Kind.ERRORED: Phase.FAILED},
     Phase.CANCELLED: {
         Kind.ACKNOWLEDGED: Phase.CANCELLED,
+        Kind.PROBED: Phase.CANCELLED,
         Kind.PARKED: Phase.CANCELLED,  # the start of a job was answered late, so there is a job to cancel
         Kind.ANSWERED: Phase.CANCELLED,
         Kind.ERRORED: Phase.CANCELLED,

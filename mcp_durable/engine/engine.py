@@ -71,6 +71,8 @@ __all__ = [
 
 logger = logging.getLogger(__name__)
 
+_BETWEEN_LOOKS = 0.025
+
 
 class RequestInfo(Struct):
     """What the record of a request says of it."""
@@ -121,7 +123,15 @@ class Engine:
 
     # Submitting and waiting
 
-    def waiter(self, caller: Caller, client: ClientIdentity, request: RequestInfo, relayed: JsonObject) -> Waiter:
+    def waiter(
+        self,
+        caller: Caller,
+        client: ClientIdentity,
+        request: RequestInfo,
+        relayed: JsonObject,
+        *,
+        reports_leaving: bool,
+    ) -> Waiter:
         sent = request.trace
         parent = caller.envelope.trace
         if sent:
@@ -149,7 +159,14 @@ class Engine:
         )
         # A client's pipe is no older than its worker. An HTTP request may have been any time on its way.
         sent_after = self._presence.started_at if self._presence.mode == "stdio" else 0
-        return Waiter(caller=caller, joining=joining, sent_after=sent_after, client=client, relayed=relayed)
+        return Waiter(
+            caller=caller,
+            joining=joining,
+            sent_after=sent_after,
+            client=client,
+            relayed=relayed,
+            reports_leaving=reports_leaving,
+        )
 
     async def submit(
         self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions
@@ -159,7 +176,7 @@ class Engine:
         Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
-        asked = Application(draft, waiter, options.later, self.settings)
+        asked = Application(draft, waiter, options.later, self.settings, waiter.reports_leaving)
 
         def step(tx: Tx) -> Admission | Doubt:
             if not self._presence.enrolled:
@@ -169,8 +186,9 @@ class Engine:
         def admitted(decided: Admission | Doubt) -> None:
             """Straight from the commit, so that the upstream is at work while the request settles down to wait."""
             if isinstance(decided, Admission) and waiter.call_id:
-                waiter.action = decided.action
                 active = self._attach(waiter, channel, decided.call)
+                if decided.given_up:
+                    active.give_up(decided.given_up)
                 if decided.action is Action.RUN:
                     self._start(active, decided, tool, draft.request, waiter.relayed)
 
@@ -190,7 +208,8 @@ class Engine:
             if decided.pings:
                 asked.silent = await self._silent_among(decided.pings)
             else:
-                await anyio.sleep(0.01)
+                await anyio.sleep(_BETWEEN_LOOKS)
+                asked.waited += _BETWEEN_LOOKS
 
     def _start(self, active: ActiveCall, new: Admission, tool: Tool, request: JsonObject, relayed: JsonObject) -> None:
         reach(CrashPoint.AFTER_CHECKPOINT)
@@ -271,25 +290,25 @@ class Engine:
 
     # Delivering
 
-    async def take_outcome(self, waiter: Waiter, call: Call) -> JsonObject | None:
-        """For the response about a call that has ended: the upstream's answer, if it is still to be had."""
-        if not call.open:
-            waiter.call_id = call.id  # a task's poll is never seated
-        answer = await self._answer_of(call, waiter.active) if call.answered else None
-        waiter.tells_outcome = delivery.is_news(call, waiter.action)
-        return answer
-
-    async def _answer_of(self, call: Call, active: ActiveCall | None) -> JsonObject | None:
+    async def answer_of(self, call: Call, active: ActiveCall | None = None) -> JsonObject | None:
+        """The upstream's answer, if it gave one and that is still to be had."""
+        if not call.answered:
+            return None
         if active and active.answer and active.answer.digest == call.answer_digest:
             return active.answer.message
         stored = await self._journal.read(lambda tx: tx.calls.read_payload(call.id, "answer"))
         return stored or self._active_calls.unstored.get(call.id)
 
+    def will_tell(self, waiter: Waiter, call: Call, *, as_our_error: bool) -> None:
+        """The waiter's response says how this ended call came out. That counts only once it is written."""
+        waiter.call_id = call.id  # a task's poll is never seated
+        waiter.tells_outcome = delivery.tells(call, as_our_error=as_our_error)
+
     async def hand_off(self, waiter: Waiter) -> None:
         """Commit the promise that a call goes on, before it is made. A slow journal does not hold it up for long."""
         if waiter.report is None:
             with anyio.move_on_after(1), suppress(JournalError):
-                await self._journal.write(partial(deliver.handed_off, request=waiter), owed=True)
+                await self._journal.write(partial(deliver.handed_off, request=waiter, at=time.time()), owed=True)
 
     def deliver(self, waiter: Waiter, report: Report) -> None:
         """How a request ended, by its transport's word. It is queued at once, so before any retry's admission."""
@@ -307,9 +326,14 @@ class Engine:
             if waiter.active:
                 waiter.active.wake()
 
-    def cancel_after_answer(self, call_id: str, written_at: float, cancel: Report) -> None:
-        if delivery.takes_back(written_at, cancel):
-            self._journal.write(partial(deliver.taken_back, call_id=call_id), owed=True)
+    def take_back(self, call_id: str, why: str) -> None:
+        """An answer that was written has turned out not to be read."""
+        self._journal.write(partial(deliver.taken_back, call_id=call_id, why=why), owed=True)
+
+    def interrupt(self, connection_id: str, caller: Caller, report: Report) -> None:
+        """After Ctrl-C: cancel what a connection had left under way before."""
+        step = partial(deliver.interrupted, worker_id=self._presence.worker_id, connection_id=connection_id)
+        self._journal.write(partial(step, caller=caller, report=report), sync=True, owed=True)
 
     def look_again(self, waiter: Waiter) -> None:
         """The twin that it waited for is not its answer after all. Its request will come anew, with a new waiter."""
@@ -323,7 +347,8 @@ class Engine:
     def _note_written(self, waiter: Waiter, report: Report) -> None:
         if waiter.call_id:
             known = waiter.active.call if waiter.active else None
-            step = partial(deliver.written, request=waiter, report=report, known=known, told=waiter.tells_outcome)
+            told = waiter.tells_outcome and not (report.late or waiter.given_up)
+            step = partial(deliver.written, request=waiter, report=report, known=known, told=told)
             self._journal.write(step, owed=True, patient=True)
 
     # Callers, connections and the worker's health

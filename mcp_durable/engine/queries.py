@@ -23,7 +23,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import acknowledgement, call_record, envelope_record, event_record, worker_record
 from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.steps import recover
+from mcp_durable.engine.steps import deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
 from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
 from mcp_durable.platform.files import user_name
@@ -80,6 +80,15 @@ class Queries:
     async def call(self, call_id: str) -> Call:
         """For a client that polls. It leaves recovery to the worker, and shows what that will make of the call."""
         return await self.journal.read(lambda tx: recover.as_recovered(tx, [self.call_in(tx, call_id)])[0])
+
+    async def was_retried(self, call_id: str) -> bool:
+        """Whether the latest `tools/call` that got this call's id was taken for its twin."""
+
+        def look(tx: Tx) -> bool:
+            asked = [each for each in deliver.joins(tx, self.call_in(tx, call_id)) if each.method == "tools/call"]
+            return bool(asked) and asked[-1].how in ("join", "replay")
+
+        return await self.journal.read(look)
 
     async def older_calls(self, before: str | None, limit: int) -> list[Call]:
         """Newest first."""

@@ -17,7 +17,7 @@ BUCKETS = (
 )
 COUNTS = {
     "duplicates_prevented": "Repeats that met an earlier call, and so were not sent",
-    "unknown_outcomes": "Writes whose answer was lost",
+    "unknown_outcomes": "Writes whose answer was lost, or that were cancelled after sending and got none",
     "settlements": "Unknown effects that were settled",
     "interruptions": "Calls that were under way when their worker died",
 }
@@ -55,7 +55,7 @@ def measures_of(step: Transition) -> Iterator[Measure]:
         yield Measure("interruptions", 1, {})
     if not step.concludes:
         return
-    if call.phase is Phase.UNKNOWN:
+    if call.uncertain:
         yield Measure("unknown_outcomes", 1, {})
     if call.cancel and call.terminal_ack and before.terminal_ack is None:
         yield Measure("time_to_cancel", max(at - call.cancel.at, 0), {"terminal_ack": call.terminal_ack})

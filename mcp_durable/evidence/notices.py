@@ -8,7 +8,6 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallReminded
 from mcp_durable.core.records import moment
-from mcp_durable.core.states import Phase
 from mcp_durable.core.units import iso
 from mcp_durable.evidence.story import Transition
 
@@ -19,7 +18,7 @@ def news_of(step: Transition) -> WebhookEvent | None:
     if isinstance(step.event, CallReminded):
         return "reminder"
     if step.concludes:
-        return "unknown" if step.call.phase is Phase.UNKNOWN else "ended"
+        return "unknown" if step.call.uncertain else "ended"
     return None
 
 

@@ -70,10 +70,12 @@ def _answer_error(event: events.Event) -> object:
 
 
 def _call_error(step: Transition) -> object:
-    """A cancel that someone asked for is no error."""
+    """A cancel that someone asked for is no error, unless nobody knows whether the write took effect."""
     call, event = step.call, step.event
     if call.phase is Phase.CANCELLED:
-        return "timeout" if call.cancel and call.cancel.by in ("deadline", "expiry") else None
+        if call.cancel and call.cancel.by in ("deadline", "expiry"):
+            return "timeout"
+        return "unknown_outcome" if call.uncertain else None
     if isinstance(event, events.Answering):
         return _answer_error(event)
     if isinstance(event, events.CallFailed) and event.code:

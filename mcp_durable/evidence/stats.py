@@ -5,14 +5,14 @@ from mcp_durable.core.states import State
 from mcp_durable.evidence import outbox, sealing
 from mcp_durable.evidence.measures import Totals
 from mcp_durable.evidence.story import steps_in
-from mcp_durable.journal import Tx
+from mcp_durable.journal import CallFilter, Tx
 
 _MOST_UNSEALED = 5000
 """Events past the chain's end are counted on the spot, up to this many."""
 
 
 def figures(tx: Tx) -> JsonObject:
-    """`calls`, `states` and `held` are as of now; counts and times cover the journal's life. Times are in seconds."""
+    """Those up to `held` are as of now; counts and times cover the journal's life. Times are in seconds."""
     sealed, latest = sealing.place(tx), tx.latest_event()
     totals = Totals(tx.fact(sealing.TOTALS))
     totals.add(steps_in(tx, tx.events_after(sealed.event, _MOST_UNSEALED)))
@@ -20,6 +20,7 @@ def figures(tx: Tx) -> JsonObject:
     return {
         "calls": sum(states.values()),
         "states": {str(state): states.get(state, 0) for state in State},
+        "uncertain": tx.calls.count(CallFilter(states=[State.UNKNOWN])),
         "held": tx.calls.by_pause_reason(),
         **totals.counts,
         **{name: histogram.summary() for name, histogram in totals.times.items()},

@@ -15,7 +15,8 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, Upstream
-from mcp_durable.gateway.connection import Connection, passes
+from mcp_durable.gateway.connection import Connection
+from mcp_durable.gateway.request import passes
 from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import messages
 from mcp_durable.wire.messages import METHOD_NOT_FOUND

@@ -22,12 +22,11 @@ def _define(description: str, required: list[str], *, read_only: bool = False, *
 
 CONTROL_TOOLS = {
     "wait": _define(
-        "Collect the result of a call that is still running or held. Use this instead of repeating the call. "
-        "Returns the call's own result, or says to wait again.",
+        "Get the result of an earlier call by its id, waiting while it is still running or held. It runs nothing.",
         ["call_id"],
         read_only=True,
         call_id=_TEXT,
-        seconds={"type": "number", "description": "The longest to wait."},
+        seconds={"type": "number", "description": "The longest to wait. Best left out."},
     ),
     "calls": _define(
         "List your recent tool calls with their ids and states, for instance to find work from before a restart.",
@@ -41,8 +40,8 @@ CONTROL_TOOLS = {
         id=_TEXT,
     ),
     "resolve": _define(
-        "Settle a call whose outcome is unknown, after checking with a read-only tool. Never guess. "
-        "run_again repeats it, at the risk of a duplicate.",
+        "Settle a call whose outcome is unknown, once you have checked or asked the user. Never guess. "
+        "run_again sends a call anew, at the risk of a duplicate.",
         ["call_id", "outcome", "evidence"],
         call_id=_TEXT,
         outcome={"type": "string", "enum": ["applied", "not_applied", "run_again"]},

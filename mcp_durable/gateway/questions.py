@@ -12,7 +12,8 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.engine import ClientGone, JournalError, Waiter
-from mcp_durable.gateway.connection import Prompt, Request
+from mcp_durable.gateway.connection import Connection, Prompt
+from mcp_durable.gateway.request import Request
 from mcp_durable.wire.messages import METHOD_NOT_FOUND
 
 _BETWEEN_EMPTY_ROUNDS = 0.25
@@ -38,6 +39,12 @@ async def ask_each(request: Request, requests: JsonObject) -> JsonObject:
     if replies.keys() != requests.keys():
         raise ClientGone
     return {key: replies[key] for key in requests}
+
+
+def withdraw_stale(connection: Connection, call: Call) -> None:
+    for (call_id, _), prompt in connection.prompts.items():
+        if call_id == call.id and not prompt.is_for(call):
+            prompt.withdraw()
 
 
 def put(request: Request, waiter: Waiter, call: Call) -> Prompt:

@@ -1,12 +1,13 @@
 """Tool results that stand for a call.
 
-An upstream's result keeps all of its own fields. It gains the call's stamp in `_meta`, and at most one last text block.
+An upstream's result keeps all of its own fields, and gains the call's stamp in `_meta`. Adding a note is left to
+`notes`.
 """
 
 from mcp_durable.core import jsontext, meta, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.core.states import Effect
+from mcp_durable.core.notices import Means
 from mcp_durable.engine.engine import Tool
 
 
@@ -30,30 +31,11 @@ def structured(value: JsonObject) -> JsonObject:
     return {"result": {"content": [text(jsontext.dumps(value))], "structuredContent": value}}
 
 
-def _blocks(result: JsonObject) -> list[JsonObject]:
-    return content if isinstance(content := result.get("content"), list) else []
-
-
-def outcome(
-    call: Call,
-    answer: JsonObject | None,
-    tool: Tool | None,
-    *,
-    can_resolve: bool,
-    replayed: bool = False,
-    notes: list[str],
-) -> JsonObject:
-    """For a call that has ended: the upstream's own answer, or what there is to say instead."""
-    if answer is None:
-        # A client insists on structured content from a tool that promised it, unless the result is an error.
-        succeeded = call.effect is Effect.APPLIED and not (tool and "outputSchema" in tool.definition)
-        words = " ".join([notices.ended(call, can_resolve=can_resolve), *notes])
-        return notice(words, call, is_error=not succeeded, replayed=replayed)
+def passed_on(call: Call, answer: JsonObject, tool: Tool | None, *, replayed: bool = False) -> JsonObject:
+    """The upstream's own answer, for a client that was listed this tool."""
     if not isinstance(result := answer.get("result"), dict):
         return answer
     result = tool.sanitized.adapt_result(result) if tool and not call.job else result
-    if notes:
-        result = {**result, "content": [*_blocks(result), text(" ".join(notes))]}
     return {"result": stamped(result, call, replayed=replayed)}
 
 
@@ -62,9 +44,20 @@ def as_blocks(answer: JsonObject) -> list[JsonObject]:
     if "error" in answer:
         return [text(jsontext.dumps(answer))]
     result = object_at(answer, "result")
-    return _blocks(result) or [text(jsontext.dumps(result.get("structuredContent")))]
+    if isinstance(content := result.get("content"), list) and content:
+        return content
+    return [text(jsontext.dumps(result.get("structuredContent")))]
 
 
-def told(twin: Call, answer: JsonObject | None) -> JsonObject:
-    words = text(notices.told(twin, with_answer=answer is not None))
+def as_text(answer: JsonObject) -> str:
+    """What an answer says, for a place that takes nothing but text."""
+    if isinstance(message := object_at(answer, "error").get("message"), str):
+        return message
+    texts = (object_at(block).get("text") for block in as_blocks(answer))
+    return "\n".join(each for each in texts if isinstance(each, str))
+
+
+def already_done(twin: Call, answer: JsonObject | None, means: Means) -> JsonObject:
+    """It has no `structuredContent`, which some clients would show in place of the words."""
+    words = text(notices.already_done(twin, means, with_answer=answer is not None))
     return {"result": stamped({"content": [words, *(as_blocks(answer) if answer else [])], "isError": True}, twin)}

@@ -17,12 +17,15 @@ from mcp_durable.core import meta
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
+from mcp_durable.core.profiles import ClientFacts
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, root_caller
 from mcp_durable.engine.engine import BadRequest, ClientGone, Engine
 from mcp_durable.gateway import eras, results
 from mcp_durable.gateway.audience import Audience
-from mcp_durable.gateway.connection import Connection, Outlet, Reply, Request
+from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods.table import Methods
+from mcp_durable.gateway.request import Outlet, Reply, Request
+from mcp_durable.gateway.uncollected import Uncollected
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
@@ -52,10 +55,12 @@ class _Batch:
 
 
 class Gateway:
-    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience) -> None:
+    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience, client_timeout: float | None) -> None:
         self._owner = owner
         self._engine = engine
         self._audience = audience
+        self._unnamed = ClientFacts(declared_limit=client_timeout)
+        self._uncollected = Uncollected()
         self._methods = Methods(owner, engine, audience)
         self._requests = TaskPool(owner, "Responding")
 
@@ -63,7 +68,9 @@ class Gateway:
         self, caller: Caller, send: Callable[[JsonObject], bool], transport: str, *, stateless: bool = False
     ) -> Connection:
         """A stateless connection carries one request and ends with it: `disconnect` is not called for it."""
-        return Connection(self._owner, self._engine, caller, send, transport, stateless=stateless)
+        return Connection(
+            self._owner, self._engine, caller, send, transport, self._unnamed, self._uncollected, stateless=stateless
+        )
 
     def disconnect(self, connection: Connection, reason: str) -> None:
         self._audience.remove(self._audience.of(connection))
@@ -131,7 +138,7 @@ class Gateway:
         except RpcError as error:
             self.refuse(outlet, fields.get("id"), error)
             return []
-        connection.requests[request.id] = request
+        connection.begin(request)
         self._requests.start(self._serve, request)
         return [request]
 
@@ -147,7 +154,7 @@ class Gateway:
             request.client = connection.client
         elif stateless or request.method != "ping":
             request.client = eras.modern_client(given)
-        connection.client_name = request.client.name
+        connection.is_named(request.client.name)
 
     def _notified(self, connection: Connection, method: str, params: JsonObject) -> None:
         # Many servers run whatever method they are sent, with an id or without, and this one would pass no rule.
@@ -227,6 +234,8 @@ class Gateway:
                 request.answered(reply)
                 return
             request.abandon(Report(Ending.LEFT, time.time(), "the answer could not be written"))
+            if request.gone and request.gone.ending is not Ending.CANCELLED:
+                request.leave_uncollected()
         finally:
             if request.waiter:
                 self._engine.detach(request.waiter)

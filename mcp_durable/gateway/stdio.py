@@ -3,22 +3,29 @@
 This turns lines into messages and messages into lines. What they mean is left to the gateway.
 
 Every line that the client wrote reaches the gateway, in order, before the gateway is told that the client left. An
-answer is reported as written only once its last byte is in the pipe.
+answer is reported as written only once its last byte is in the pipe, and is taken back if the client ends without
+reading it.
 """
 
 import asyncio
+from collections import deque
 from functools import partial
 from typing import Any
 
-from mcp_durable.core import jsontext
-from mcp_durable.core.jsontext import JsonObject
+import anyio
+
+from mcp_durable.core import delivery, jsontext
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
 from mcp_durable.wire.lines import LineReader, salvage_id
-from mcp_durable.wire.messages import Limits, RpcError
+from mcp_durable.wire.messages import Limits, RequestId, RpcError
 from mcp_durable.wire.pipes import ClientPipes
+
+_REMEMBERED = 1024
+_LAST_WORDS_WAIT = 0.25
 
 
 class StdioServer:
@@ -30,6 +37,9 @@ class StdioServer:
         self._limits = limits
         self._backlog = Backlog()
         self._pipe_is_full = False
+        self._responses: deque[tuple[int, RequestId]] = deque(maxlen=_REMEMBERED)
+        """Where in the output each of the latest responses ends."""
+        self._awaits_last_words = False
         self._connection = gateway.connect(caller, self.emit, "pipe")
         self._lines = LineReader(limits, self._line, self._oversized)
         self.ended = asyncio.Event()
@@ -40,7 +50,8 @@ class StdioServer:
             message = messages.parse(line, self._limits, strict=True)
         except RpcError as error:
             self._gateway.refuse(self, salvage_id(line), error)
-        else:
+            return
+        if not self._connection.closed or object_at(message).get("method") == "notifications/cancelled":
             self._gateway.receive(self._connection, message, self)
 
     def _oversized(self, size: int, head: bytes, tail: bytes) -> None:
@@ -57,9 +68,14 @@ class StdioServer:
         if response is None or self.ended.is_set():
             return False
         if self._pipe_is_full:
-            return await self._backlog.add_answer(jsontext.line(response))
-        written = self._write(jsontext.line(response))
-        return written if isinstance(written, bool) else await asyncio.shield(written)
+            written = await self._backlog.add_answer(jsontext.line(response))
+        else:
+            writing = self._write(jsontext.line(response))
+            written = writing if isinstance(writing, bool) else await asyncio.shield(writing)
+        # After a wait, later frames may have been accepted too. That can only take back more.
+        for each in response if isinstance(response, list) else (response,):
+            self._responses.append((self._pipes.accepted, each["id"]))
+        return written
 
     def _write(self, data: bytes) -> bool | asyncio.Future[bool]:
         """A full pipe is given one frame at a time. The rest wait in the backlog, which is bounded."""
@@ -88,10 +104,33 @@ class StdioServer:
             return
         self.ended.set()
         self._pipes.read_what_is_left()
-        self._pipes.let_go()
-        self._lines.finish()
+        if not self._awaits_last_words:
+            self._let_go()
         self._backlog.discard()
         self._gateway.disconnect(self._connection, reason)
+
+    def _let_go(self) -> None:
+        self._pipes.let_go()
+        self._lines.finish()
+
+    def interrupt(self, *, sent_by_client: bool) -> None:
+        """SIGINT has ended it, or followed its end."""
+        is_ctrl_c = delivery.is_ctrl_c(self._connection.facts.profile, sent_by_client=sent_by_client)
+        # A client that ends its servers so does that before it sends the cancel for its user's Ctrl-C.
+        self._awaits_last_words = not is_ctrl_c and bool(self._connection.requests)
+        self.end("it was interrupted")
+        if is_ctrl_c:
+            self._connection.interrupted()
+
+    async def finish_with_client(self) -> None:
+        """After its end: hear any last cancel, and take back the answers that the client never read."""
+        if self._awaits_last_words:
+            await anyio.sleep(_LAST_WORDS_WAIT)
+        self._let_go()
+        read = await self._pipes.last_read()
+        for ends_at, request_id in self._responses:
+            if ends_at > read:
+                self._connection.never_read(request_id)
 
 
 def _report(frame: Frame, written: asyncio.Future[bool]) -> None:

@@ -1,6 +1,7 @@
 """A call as a task, in either protocol."""
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Kind, PauseReason, Phase
@@ -18,10 +19,10 @@ def status(call: Call, *, modern: bool) -> str:
     troubled = "completed" if modern else "failed"
     if call.reported_unknown:
         return troubled
-    if call.open or call.settling:
-        return "input_required" if call.pause_reason is PauseReason.INPUT else "working"
     if call.phase is Phase.CANCELLED:
         return "cancelled"
+    if call.open or call.settling:
+        return "input_required" if call.pause_reason is PauseReason.INPUT else "working"
     if call.verdict:
         return "completed" if call.verdict.outcome is Kind.APPLIED else troubled
     if call.answered and call.phase is Phase.FAILED:
@@ -40,6 +41,8 @@ def describe(call: Call, settings: Settings, *, modern: bool) -> JsonObject:
         "lastUpdatedAt": iso(call.updated_at),
         **({"ttlMs": ttl, "pollIntervalMs": interval} if modern else {"ttl": ttl, "pollInterval": interval}),
     }
-    if call.reason:
+    if call.pause_reason or call.settling:
+        task["statusMessage"] = notices.standing(call)
+    elif call.reason:
         task["statusMessage"] = f"The call is {call.state}: {call.reason}"
     return task

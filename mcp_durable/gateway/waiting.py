@@ -10,11 +10,13 @@ from msgspec import Struct
 
 from mcp_durable.core import hand_off, notices
 from mcp_durable.core.calls import Call
-from mcp_durable.core.states import PauseReason, Phase
-from mcp_durable.engine.engine import ActiveCall, Engine, Tool, Waiter
-from mcp_durable.gateway import control_tools, questions, results, task_view
-from mcp_durable.gateway.connection import Prompt, Reply, Request
+from mcp_durable.core.profiles import NEVER
+from mcp_durable.core.states import PauseReason
+from mcp_durable.engine.engine import ActiveCall, Engine, Waiter
+from mcp_durable.gateway import notes, outcomes, questions, results, task_view
+from mcp_durable.gateway.connection import Prompt
 from mcp_durable.gateway.eras import modern_questions
+from mcp_durable.gateway.request import Reply, Request
 
 HEARTBEAT = 5.0
 
@@ -26,13 +28,14 @@ class Wait(Struct):
     engine: Engine
     request: Request
     waiter: Waiter
-    tool: Tool | None
     role: Role
     seconds: float | None = None
     """Hand off after this long at the latest."""
     prompted: bool = False
     """The client has been asked for the approval, and has not decided."""
     prompt: Prompt | None = None
+    later: bool = False
+    """It asked for the background or a later time, so the same request again would be another call."""
 
     async def reply(self) -> Reply | None:
         """`None` when the request is gone."""
@@ -45,7 +48,7 @@ class Wait(Struct):
             if self.prompt and not self.prompt.is_for(call):
                 self.prompt.withdraw()
             if not call.open and not call.settling:
-                return await self._ended(call, active)
+                return await self._ended(call)
             if self._has_questions(call):
                 if not request.client.modern:
                     self.prompt = questions.put(request, self.waiter, call)
@@ -54,9 +57,10 @@ class Wait(Struct):
                     return await self._input_required(call)
             left = self._time_left(call)
             abandoned = self.engine.stopping and not active.running
-            if active.fault or abandoned or (left is not None and left <= 0):
+            if active.fault or abandoned or left <= 0:
                 return await self._handed_off(call, active)
-            await active.wait(self._until_heartbeat(call, left))
+            pause = self._until_heartbeat(call, left)
+            await active.wait(None if pause == NEVER else pause)
         return None
 
     def _has_questions(self, call: Call) -> bool:
@@ -64,32 +68,36 @@ class Wait(Struct):
             return not self.prompted and self.engine.replies.asks_approval(self.waiter, call)
         return call.pause_reason is PauseReason.INPUT
 
-    def _time_left(self, call: Call) -> float | None:
-        """Until the hand-off; `None` for never."""
-        request, setting = self.request, self.engine.settings.hand_off_after
-        limit: float | None
-        if self.role == "task":
-            return None
-        if self.role == "wait":
-            limit = hand_off.collecting_patience(setting, request.client.name, call, self.seconds)
-        else:
-            asking = self.prompt is not None and self.prompt.open
-            limit = hand_off.patience(setting, request.client.name, call, tasks=request.declares_tasks, prompted=asking)
-            if self.seconds is not None and (limit is None or self.seconds < limit):
-                limit = self.seconds
-        return None if limit is None else request.arrived + limit - time.monotonic()
+    @property
+    def _asking(self) -> bool:
+        return self.prompt is not None and self.prompt.open
 
-    def _until_heartbeat(self, call: Call, left: float | None) -> float | None:
+    def _time_left(self, call: Call) -> float:
+        """Until the hand-off, or `NEVER`."""
+        request, setting = self.request, self.engine.settings.hand_off_after
+        if self.role == "task":
+            return NEVER
+        limit = request.connection.facts.limit(call)
+        if self.role == "wait":
+            wanted = hand_off.collecting_patience(setting, limit, self.seconds)
+        else:
+            wanted = hand_off.patience(setting, call, tasks=request.declares_tasks, prompted=self._asking)
+            wanted = min(wanted, NEVER if self.seconds is None else self.seconds)
+        deadline = request.arrived + wanted
+        if self.role == "wait" or setting == "auto":
+            deadline = min(deadline, request.clock_began + hand_off.bearable(limit))
+        return deadline - time.monotonic()
+
+    def _until_heartbeat(self, call: Call, left: float) -> float:
         """A request that takes progress gets some every few seconds. Returns how long to wait now."""
         request = self.request
         if "progressToken" not in request.meta:
             return left
         quiet = time.monotonic() - max(request.progress_at, request.arrived)
         if quiet >= HEARTBEAT:
-            because = f": {call.reason}" if call.reason else ""
-            request.heartbeat(f"Call {call.id} is {call.state}{because}")
+            request.heartbeat(notices.standing(call))
             quiet = 0
-        return HEARTBEAT - quiet if left is None else min(HEARTBEAT - quiet, left)
+        return min(HEARTBEAT - quiet, left)
 
     async def _input_required(self, call: Call) -> Reply:
         asked = await self.engine.replies.questions(call)
@@ -100,22 +108,32 @@ class Wait(Struct):
         return Reply({"result": results.stamped(result, call)})
 
     async def _handed_off(self, call: Call, active: ActiveCall) -> Reply:
-        if self.request.declares_tasks and self.role != "wait":
+        if self._takes_task(call):
             task = {**task_view.describe(call, self.engine.settings, modern=True), "resultType": "task"}
             answer = {"result": results.stamped(task, call)}
         else:
-            words = notices.handed_off(call, can_wait=control_tools.offers(self.engine.catalog, "wait"))
+            means = outcomes.means_of(self.engine, self.request, call)
+            words = notices.handed_off(call, means, repeat_joins=self._repeat_joins(call))
             answer = results.notice(f"{words} {active.fault}" if active.fault else words, call)
         await self.engine.hand_off(self.waiter)
         return Reply(answer, handed_off=True)
 
-    async def _ended(self, call: Call, active: ActiveCall) -> Reply:
-        answer = await self.engine.take_outcome(self.waiter, call)
-        notes = [active.notice] if active.notice and answer else []
-        if self.role == "twin" and (call.answered or call.verdict):
-            notes.append(notices.replayed(call))
-        elif self.role == "wait" and answer:
-            notes.append(notices.collected(call))
-        can_resolve = answer is None and control_tools.offers(self.engine.catalog, "resolve")
-        replayed = self.role in ("twin", "key") and call.phase is not Phase.UNKNOWN
-        return Reply(results.outcome(call, answer, self.tool, can_resolve=can_resolve, replayed=replayed, notes=notes))
+    def _takes_task(self, call: Call) -> bool:
+        """A model is shown nothing of a task's status, so it is told of an approval in words."""
+        if not self.request.declares_tasks or self.role == "wait":
+            return False
+        return self.later or not hand_off.awaits_operator(call, prompted=self._asking)
+
+    def _repeat_joins(self, call: Call) -> bool:
+        if self.role == "wait" or call.key:
+            return True
+        return not self.later and call.rule.dedupe != "off"
+
+    async def _ended(self, call: Call) -> Reply:
+        as_twin, by_key = self.role == "twin", self.role == "key"
+        if self.role == "task":
+            as_twin = await self.engine.operations(self.request.caller).queries.was_retried(call.id)
+        reply = await outcomes.of_ended(self.engine, self.request, self.waiter, call, as_twin=as_twin, by_key=by_key)
+        if self.role == "wait" and call.answered and isinstance(result := reply.answer.get("result"), dict):
+            reply.answer = {"result": notes.with_text(result, notices.collected(call))}
+        return reply

@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.journal.calls import CallFilter, clause_for
+from mcp_durable.journal.calls import UNCERTAIN, CallFilter, clause_for
 from mcp_durable.journal.codec import decode_call, decode_envelope, marks, storable
 from mcp_durable.journal.store import Row, Sql
 
@@ -19,9 +19,8 @@ WINDOW = 20_000
 _PART_OF_AN_ID = re.compile(r"c_[0-9a-f]+|[0-9a-f]{4,}", re.IGNORECASE)
 _QUEUES = {
     "approval": "state = 'held' AND pause_reason = 'approval'",
-    "unknown": "state = 'unknown'",
+    "unknown": UNCERTAIN,
     "blocked": "state = 'held' AND pause_reason IN ('tool_changed', 'reauth_required')",
-    "cancelled": "state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'",
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp_durable.core.backpressure import Contender
 from mcp_durable.core.calls import Call
+from mcp_durable.core.states import Phase, State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable
@@ -14,7 +15,22 @@ from mcp_durable.journal.store import Sql
 
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 _MOST_IN_A_LIST = 500
+UNCERTAIN = """seq IN (
+    SELECT seq FROM calls WHERE state = 'unknown'
+    UNION ALL SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'
+)"""
+"""`Call.uncertain`, as SQL. Each half has an index."""
 
+_TWINS = """
+    twin = ? AND stops_twins = 1 AND (closed_at IS NULL OR closed_at >= ?) AND (
+        attendant IS NULL OR attendant <> ? OR CASE
+            WHEN state = 'held' OR state = 'running'
+            THEN seq = (SELECT max(seq) FROM calls WHERE twin = ? AND stops_twins = 1)
+            ELSE ? = 1
+        END
+    )
+    ORDER BY seq
+"""
 # An index of delivered calls would cost every call, for a question that is rare. So this reads back from the newest
 # call to the first that is too old, and no further than a commit can wait for.
 _RECENT_TWIN = """
@@ -61,6 +77,7 @@ _KEEP_LAST_WRITE = """
 @dataclass(frozen=True)
 class CallFilter:
     states: Sequence[str] = ()
+    """`unknown` takes in every uncertain write, a cancelled one too."""
     effects: Sequence[str] = ()
     pause_reason: str | None = None
     within: str | None = None
@@ -79,7 +96,11 @@ def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
         tests.append(test)
         values.extend(given)
 
-    if wanted.states:
+    if set(wanted.states) == {State.UNKNOWN}:
+        add(UNCERTAIN)
+    elif State.UNKNOWN in wanted.states:
+        add(f"(state IN ({marks(wanted.states)}) OR {UNCERTAIN})", *map(str, wanted.states))
+    elif wanted.states:
         add(f"state IN ({marks(wanted.states)})", *map(str, wanted.states))
     if wanted.effects:
         add(f"effect IN ({marks(wanted.effects)})", *map(str, wanted.effects))
@@ -127,18 +148,14 @@ class CallQueries(PayloadQueries):
     def keyed(self, key: str) -> Call | None:
         return self._first("key = ?", (key,))
 
-    def twins(self, twin: str, since: float, *, unless_attended_by: str = "", or_ended: bool = False) -> list[Call]:
-        """Those that could stop a twin and are open, or ended after `since`, however long they took. Oldest first.
+    def twins(self, twin: str, since: float, *, attendant: str = "", ended: bool = False) -> list[Call]:
+        """Those that could stop a twin, oldest first: the open, the unknown, and those that ended after `since`.
 
-        With `or_ended`, being attended leaves out only those that are open.
+        One worker may have thousands of equal calls under way. So of those whose own request still waits on
+        `attendant`, this gives only the newest if it is open, and with `ended` those that have ended.
         """
-        found = self._select(
-            "twin = ? AND stops_twins = 1 AND (closed_at IS NULL OR closed_at >= ?) "
-            "AND (attendant IS NULL OR attendant <> ? OR (? = 1 AND state <> 'held' AND state <> 'running')) "
-            "ORDER BY seq",
-            (twin, since, unless_attended_by, int(or_ended)),
-        )
-        return [call for call in found if call.ended_at is None or call.ended_at >= since]
+        found = self._select(_TWINS, (twin, since, attendant, twin, int(ended)))
+        return [call for call in found if call.open or call.phase is Phase.UNKNOWN or (call.ended_at or 0) >= since]
 
     def recent_twin(self, twin: str, since: float) -> Call | None:
         """The latest that was created since then, even if it was delivered."""

@@ -3,12 +3,14 @@
 import asyncio
 import os
 import select
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from mcp_durable.platform.pipes import events
+from mcp_durable.platform.pipes import ReadMark, events
 
+_LAST_READ_WAIT = 1.0
 _CHUNK = 64 * 1024  # what a pipe holds; a larger buffer would be mapped anew for each read
 
 
@@ -26,6 +28,10 @@ class ClientPipes:
         self._backlog: deque[tuple[memoryview, asyncio.Future[bool]]] = deque()
         self._on_end: Callable[[str], None] = lambda reason: None
         self.open = True
+        self.accepted = 0
+        """How many bytes `write` has been given."""
+        self._mark = ReadMark(self._output)
+        self._output_is_kept = False
 
     def listen(self, on_data: Callable[[bytes], None], on_end: Callable[[str], None]) -> None:
         def read() -> bool:
@@ -37,7 +43,8 @@ class ClientPipes:
                 data = b""
             if data:
                 on_data(data)
-            else:
+            elif self.open:
+                self._loop.remove_reader(self._input)
                 on_end("its input ended")
             return bool(data)
 
@@ -62,10 +69,11 @@ class ClientPipes:
         """Whether all of it is in the pipe; as a future when the pipe is full."""
         if not self.open:
             return False
+        self.accepted += len(data)
         rest = memoryview(data)
         if not self._backlog:
             try:
-                rest = rest[os.write(self._output, data) :]
+                rest = rest[self._mark.write(data) :]
             except BlockingIOError:
                 pass
             except OSError:
@@ -81,7 +89,7 @@ class ClientPipes:
         while self._backlog:
             rest, written = self._backlog[0]
             try:
-                rest = rest[os.write(self._output, rest) :]
+                rest = rest[self._mark.write(rest) :]
             except BlockingIOError:
                 return
             except OSError:
@@ -102,6 +110,7 @@ class ClientPipes:
                 data = data[os.write(self._errors, data[: select.PIPE_BUF]) :]
 
     def let_go(self) -> None:
+        """The output is kept while something lies unread in it, until `last_read` has seen what becomes of that."""
         if not self.open:
             return
         self.open = False
@@ -110,9 +119,24 @@ class ClientPipes:
         with suppress(OSError):
             for number, blocking in self._was_blocking.items():  # a shell may share them
                 os.set_blocking(number, blocking)
-        for number in (self._input, self._output, self._errors):
+        self._output_is_kept = self._mark.taken() < self._mark.written
+        for number in (self._input, self._errors):
             os.close(number)
+        if not self._output_is_kept:
+            os.close(self._output)
         for _, written in self._backlog:
             if not written.done():
                 written.set_result(False)
         self._backlog.clear()
+
+    async def last_read(self) -> int:
+        """After `let_go`: how many bytes the client has read. One that has only ended its input gets a moment more."""
+        mark = self._mark
+        if not self._output_is_kept:
+            return mark.written
+        give_up = time.monotonic() + _LAST_READ_WAIT
+        while mark.has_reader and mark.taken() < mark.written and time.monotonic() < give_up:
+            await asyncio.sleep(0.005)
+        taken, self._output_is_kept = mark.taken(), False
+        os.close(self._output)
+        return taken

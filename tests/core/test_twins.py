@@ -3,13 +3,17 @@
 import pytest
 from msgspec.structs import replace
 
-from mcp_durable.core.twins import CANCEL_WINDOW, Action, Arrival, by_key, decide, doubted, matters, may_be_retry_of
+from mcp_durable.core.races import doubted, given_up_in_silence, may_be_retry_of, may_have_overtaken
+from mcp_durable.core.twins import Action, Arrival, by_key, decide, matters
 from tests.core.kit import NOW, TARGET, call_after, happening, histories
 
 BLOCK, JOIN, REPLAY, TELL, REFUSE, RUN = Action
 UNDELIVERED = "joined sent left answered"
 WROTE_SINCE = {"last_write": ("c_other", NOW + 0.5)}
 LATER = {"now": NOW + 121}
+HANDED_OFF = happening("responded", delivered=False, handed_off=True)
+RETRY_TIMED_OUT = happening("left", span_id="retry", retry_timed_out=True)
+GAVE_UP = {"given_up": {"first"}}
 SIBLING = {"envelope_path": "/e_root/e_other/"}
 READ, IDEMPOTENT = {"effect_class": "read"}, {"effect_class": "idempotent"}
 ALWAYS = {"dedupe": "always"}
@@ -35,19 +39,41 @@ ROWS = {
     "running, outside the subtree": ("joined sent left", {}, SIBLING, RUN),
     "running, against a background call": ("joined sent left", {}, {"detached": True}, RUN),
     "a read that began before a write": ("joined sent left", READ, WROTE_SINCE, RUN),
+    "running, and sent again by a silent client": ("joined sent", {}, GAVE_UP, JOIN),
+    "held, and sent again by a silent client": ("joined held", {}, GAVE_UP, JOIN),
+    "sent again by a silent client, with a write between": ("joined sent", {}, GAVE_UP | WROTE_SINCE, RUN),
+    "a read, sent again by a silent client": ("joined sent", READ, GAVE_UP, RUN),
+    "a read whose request left": ("joined sent left", READ, {}, JOIN),
+    "a read whose retry timed out too": (["joined sent left", RETRY_TIMED_OUT], READ, {}, RUN),
+    "a write whose retry timed out too": (["joined sent left", RETRY_TIMED_OUT], {}, {}, JOIN),
+    "running, and handed off": (["joined sent", HANDED_OFF], {}, {}, JOIN),
+    "handed off, and ended within the hour": (["joined sent", HANDED_OFF, "answered"], {}, {"now": NOW + 3599}, REPLAY),
+    "handed off, and ended before that": (["joined sent", HANDED_OFF, "answered"], {}, {"now": NOW + 3601}, TELL),
+    "handed off, and then denied": (["joined held", HANDED_OFF, "denied"], {}, {}, REPLAY),
+    "handed off, denied, and told so": (["joined held", HANDED_OFF, "denied responded"], {}, {}, RUN),
+    "handed off, and cancelled by its own caller": (["joined held", HANDED_OFF, "cancelled"], {}, {}, RUN),
+    "handed off, and cancelled by another": (["joined held", HANDED_OFF, "cancelled"], {"principal": "bo"}, {}, REPLAY),
     "undelivered": (UNDELIVERED, {}, {}, REPLAY),
     "undelivered, and itself the last write": (UNDELIVERED, {}, {"last_write": ("c_1", NOW)}, REPLAY),
     "an undelivered error": ("joined sent left errored", {}, {}, REPLAY),
     "an undelivered read": (UNDELIVERED, READ, {}, REPLAY),
     "delivered, and taken back": ("joined sent answered responded undelivered", {}, {}, REPLAY),
     "on its way, at a worker that shows no life": ("joined sent answered", {}, {"silent": {"w_1"}}, REPLAY),
-    "on its way, to a client that does not read": ("joined sent answered", {}, {"stalled": {"first"}}, REPLAY),
-    "settled as applied": ("sent lost applied", {}, LATER, REPLAY),
+    "on its way, to a client that does not read": ("joined sent answered", {}, {"unheard": {"first"}}, REPLAY),
+    "settled as applied": ("sent lost applied", {}, {}, REPLAY),
+    "settled as applied, too long ago": ("sent lost applied", {}, LATER, TELL),
+    "an undelivered error, too long ago": ("joined sent left errored", {}, LATER, RUN),
+    "undelivered, and repeated on someone's word": (f"{UNDELIVERED} repeated", {}, LATER, RUN),
     "undelivered, too long ago": (UNDELIVERED, {}, LATER, TELL),
     "undelivered, with a write since": (UNDELIVERED, {}, WROTE_SINCE, TELL),
-    "cancelled after sending": ("joined sent cancelled", {}, {}, TELL),
-    "cancelled long ago": ("joined sent cancelled", {}, {"now": NOW + CANCEL_WINDOW}, RUN),
-    "cancelled, and told once": ("joined sent cancelled responded", {}, {}, RUN),
+    "cancelled after sending": ("joined sent cancelled", {}, {}, BLOCK),
+    "cancelled hours ago": ("joined sent cancelled acknowledged", {}, {"now": NOW + 80_000}, BLOCK),
+    "cancelled, and its caller was told": ("joined sent cancelled responded", {}, {}, BLOCK),
+    "cancelled, outside the subtree": ("sent cancelled", {}, SIBLING, BLOCK),
+    "cancelled, and answered late": ("joined sent left cancelled answered", {}, {}, REPLAY),
+    "cancelled, and settled as not applied": ("sent cancelled not_applied", {}, {}, RUN),
+    "cancelled, and safe to repeat": ("sent cancelled", IDEMPOTENT, {}, RUN),
+    "unknown, and its tool is now a read": ("sent lost", {}, {"is_read": True}, RUN),
     "cancelled before sending": ("joined held cancelled", {}, {}, RUN),
     "an old undelivered read": (UNDELIVERED, READ, LATER, RUN),
     "an old undelivered idempotent call": (UNDELIVERED, IDEMPOTENT, LATER, RUN),
@@ -71,17 +97,13 @@ ROWS = {
 
 @pytest.mark.parametrize(("steps", "fields", "facts", "action"), ROWS.values(), ids=ROWS)
 def test_a_row(steps, fields, facts, action):
-    twin = call_after(steps, **fields)
+    twin = call_after(*([steps] if isinstance(steps, str) else steps), **fields)
     assert decide([twin], arrival(**facts)) == (action, None if action is RUN else twin)
 
 
-def test_a_hand_off_counts_as_leaving():
-    twin = call_after("joined sent", happening("responded", delivered=False, handed_off=True))
-    assert decide([twin], arrival()) == (JOIN, twin)
-
-
 def test_the_first_row_that_fits_any_twin_decides():
-    twins = [call_after(steps) for steps in ("joined sent", "sent cancelled", UNDELIVERED, "sent", "sent lost")]
+    stale = call_after("joined sent left", happening("answered", at=NOW - 999))
+    twins = [call_after("joined sent"), stale, *map(call_after, (UNDELIVERED, "sent", "sent cancelled"))]
     assert [decide(twins[:count], arrival())[0] for count in range(1, 6)] == [RUN, TELL, REPLAY, JOIN, BLOCK]
 
 
@@ -107,6 +129,24 @@ def test_on_one_pipe_only_what_was_sent_after_the_caller_left_is_its_retry():
     assert may_be_retry_of(twin, happening("joined", connection="n_1", started_at=NOW + 2), late, left_at=NOW + 1)
     assert not may_be_retry_of(twin, happening("joined", connection="n_1"), late, left_at=NOW + 1)
     assert may_be_retry_of(twin, happening("joined", connection="n_2"), late, left_at=NOW + 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "new", "gave_up"),
+    [("n_1", ("n_1", 1.0), True), ("n_1", ("n_1", 0.9), False), ("n_1", ("n_2", 5), False), (None, (None, 5), False)],
+)
+def test_a_request_is_given_up_only_by_its_own_connection_and_not_at_once(first, new, gave_up):
+    retry = happening("joined", span_id="retry", connection=new[0], started_at=NOW + new[1])
+    assert given_up_in_silence([happening("joined", connection=first)], retry) == ({"first"} if gave_up else set())
+
+
+def test_only_on_http_a_retry_waits_a_moment_for_the_end_of_an_older_request():
+    def waits(transport, after, waited):
+        retry = happening("joined", transport=transport, started_at=NOW + after)
+        return may_have_overtaken([happening("joined")], retry, waited)
+
+    assert waits("tcp", 5, 0)
+    assert not any([waits("pipe", 5, 0), waits("tcp", 0.5, 0), waits("tcp", 5, 0.25)])
 
 
 def test_only_other_workers_must_show_life():

@@ -65,7 +65,6 @@ def test_a_heartbeat_keeps_progress_rising(proxy):
 
 def test_a_2025_task_outlives_its_client_and_is_served_by_any_worker(proxy):
     gate, client = proxy.gate(), proxy.connect()
-    assert {tool["execution"]["taskSupport"] for tool in client.tools() if "execution" in tool} == {"optional"}
     task = client.call("bank__charge", {"ref": "a", "gate": gate.path}, task={"ttl": 60000})["task"]
     named = {"taskId": task["taskId"]}
     assert task["status"] == "working"

@@ -110,7 +110,7 @@ def test_integers_that_a_float_would_confuse_are_not_twins(proxy):
 
 
 @pytest.mark.parametrize("stale_by", ["time", "another write"])
-def test_a_stale_undelivered_answer_stops_a_repeat_once(proxy, stale_by):
+def test_a_stale_undelivered_answer_stops_every_repeat_until_one_is_asked_for(proxy, stale_by):
     proxy.configure(replay_window="1ms" if stale_by == "time" else "2m")
     client = proxy.connect()
     arguments, gate = timed_out(proxy, client)
@@ -118,12 +118,33 @@ def test_a_stale_undelivered_answer_stops_a_repeat_once(proxy, stale_by):
     first = first_call(proxy, "completed")
     if stale_by == "another write":
         client.call("bank__refund", {"ref": "a"})
-    told = client.call("bank__charge", arguments)
-    assert (told["isError"], call_id(told)) == (True, first["id"])
-    assert '"charged": 5' in words(told)
+    one_by_one = [client.call("bank__charge", arguments) for _ in range(3)]
+    together = [client.start("bank__charge", arguments) for _ in range(3)]
+    for told in [*one_by_one, *(each.result() for each in together)]:
+        assert (told["isError"], call_id(told)) == (True, first["id"])
+        assert all(part in words(told) for part in ("already done", '"charged": 5', '"run_again"'))
     assert len(proxy.ledger.effects("charge")) == 1
-    assert not client.call("bank__charge", arguments).get("isError")
-    assert len(proxy.ledger.effects("charge")) == 2
+
+    verdict = {"call_id": first["id"], "outcome": "run_again", "evidence": "The user wants two."}
+    again, once_more = (client.call("durable_resolve", verdict) for _ in range(2))
+    assert call_id(again) == call_id(once_more) == proxy.show(first["id"])["repeated"]["successor"]
+    assert (again["structuredContent"]["charged"], len(proxy.ledger.effects("charge"))) == (5, 2)
+    assert not call_meta(client.call("bank__charge", arguments))["replayed"]
+    assert len(proxy.ledger.effects("charge")) == 3
+    assert proxy.cli("replay", first["id"])["verified"]
+
+
+def test_with_no_arguments_stored_run_again_lets_the_next_call_through(proxy):
+    proxy.configure(replay_window="1ms", record="digests")
+    client = proxy.connect()
+    arguments, gate = timed_out(proxy, client)
+    gate.open()
+    first = first_call(proxy, "completed")
+    assert client.call("bank__charge", arguments)["isError"]
+    said = client.call("durable_resolve", {"call_id": first["id"], "outcome": "run_again", "evidence": "Wanted."})
+    assert ("Calling again now runs it" in words(said), len(proxy.ledger.effects())) == (True, 1)
+    client.call("bank__charge", arguments)
+    assert len(proxy.ledger.effects()) == 2
 
 
 def test_a_cancel_that_crosses_the_answer_takes_its_delivery_back(proxy):
@@ -133,17 +154,6 @@ def test_a_cancel_that_crosses_the_answer_takes_its_delivery_back(proxy):
     pending.cancel(TIMED_OUT)
     assert call_meta(client.call("bank__charge", {"ref": "a"}))["replayed"]
     assert len(proxy.ledger.effects()) == 1
-
-
-def test_a_cancelled_write_stops_its_twin_once(proxy):
-    gate, client = proxy.gate(), proxy.connect()
-    pending = client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path})
-    proxy.ledger.wait_for("effect")
-    pending.cancel()
-    assert "may have taken effect" in words(client.call("bank__charge", arguments))
-    gate.open()
-    assert call_meta(client.call("bank__charge", arguments))["effect"] == "applied"
-    assert len(proxy.ledger.effects()) == 2
 
 
 def test_a_frozen_workers_request_does_not_count_as_waiting(proxy):

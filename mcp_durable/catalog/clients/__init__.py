@@ -1,4 +1,9 @@
-"""What we know of each client, one file for each. To add a client, write its file and list it here."""
+"""What we know of each client, one file for each. To add a client, write its file and list it here.
+
+A client's dialect says how it lists its servers, and its profile how it behaves on the wire.
+"""
+
+from functools import lru_cache
 
 from mcp_durable.catalog.clients import (
     claude_code,
@@ -6,6 +11,7 @@ from mcp_durable.catalog.clients import (
     cline,
     codex,
     cursor,
+    frameworks,
     gemini,
     inspector,
     opencode,
@@ -14,23 +20,25 @@ from mcp_durable.catalog.clients import (
     zed,
 )
 from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.core import profiles
+from mcp_durable.core.profiles import Profile
 
-DIALECTS: dict[str, Dialect] = {
-    client.DIALECT.name: client.DIALECT
-    for client in (
-        claude_desktop,
-        claude_code,
-        cursor,
-        vscode,
-        codex,
-        gemini,
-        windsurf,
-        zed,
-        cline,
-        inspector,
-        opencode,
-    )
-}
+_WITH_FILES = (claude_desktop, claude_code, cursor, vscode, codex, gemini, windsurf, zed, cline, inspector, opencode)
+
+DIALECTS: dict[str, Dialect] = {client.DIALECT.name: client.DIALECT for client in _WITH_FILES}
+PROFILES: tuple[Profile, ...] = (
+    *(client.PROFILE for client in _WITH_FILES),
+    frameworks.PYDANTIC_AI,
+    frameworks.OUR_PYTHON_CLIENT,
+    frameworks.OUTER_PROXY,
+    frameworks.PYTHON_SDK,  # last, since its one word is in many names
+)
+
+
+@lru_cache(maxsize=64)
+def profile_of(client_name: str) -> Profile:
+    return profiles.find(PROFILES, client_name)
+
 
 # People paste entries from one client's file into another's, so every client's keys are read in any file.
 URL_KEYS = tuple(sorted({each.url_key for each in DIALECTS.values()}, key=lambda key: (key == "url", key)))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcp_durable.catalog.clients.dialect import Dialect, names_in
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.profiles import NEVER, Profile
 
 DIALECT = Dialect(
     name="claude-code",
@@ -13,6 +14,17 @@ DIALECT = Dialect(
     project_files=(".mcp.json",),
     known_by=(".claude.json", ".mcp.json"),
     writes_stdio_type=True,
+)
+PROFILE = Profile(
+    title="Claude Code",
+    names=("claude-code",),
+    limit=NEVER,
+    timeout_reason="*Request timed out*",
+    stop_reason="AbortError*",
+    ends_servers_by_sigint=True,
+    shows_only_structured=True,
+    shows_links=True,
+    tasks_only_on_request=True,
 )
 
 

@@ -1,7 +1,8 @@
 """Cline. An entry is flat or under `transport`, and a URL with no `type` means SSE."""
 
-from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.profiles import Profile
 
 DIALECT = Dialect(
     name="cline",
@@ -14,7 +15,10 @@ DIALECT = Dialect(
     writes_stdio_type=True,
     http_type="streamableHttp",
     untyped_url="sse",
+    call_timeout=CallTimeout("timeout", 1),
 )
+# The extension reports its timeouts. The command-line client, under the same name, says nothing.
+PROFILE = Profile(title="Cline", names=("cline",), limit=60, tasks_only_on_request=True)
 
 
 def flat(entry: JsonObject) -> JsonObject:

@@ -5,8 +5,9 @@ It rejects its whole file if an entry with a command has a key of a remote one, 
 
 import re
 
-from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.profiles import Profile
 
 SECTION = "mcp_servers"
 REMOTE_KEYS = ("http_headers", "env_http_headers", "bearer_token_env_var")
@@ -18,7 +19,10 @@ DIALECT = Dialect(
     enabled_tools_keys=("enabled_tools",),
     disabled_tools_keys=("disabled_tools",),
     startup_timeout_keys=(("startup_timeout_ms", 1e-3), ("startup_timeout_sec", 1)),
+    call_timeout=CallTimeout("tool_timeout_sec", 1),
 )
+# It says the same for a timeout as for Stop, or in some builds nothing.
+PROFILE = Profile(title="Codex", names=("codex",), limit=300, shows_only_structured=True, tasks_only_on_request=True)
 
 
 def add_header(entry: JsonObject, name: str, template: str, literal: str) -> None:

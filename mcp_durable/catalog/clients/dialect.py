@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from mcp_durable.core.jsontext import JsonObject, is_number, object_at
+from mcp_durable.core.units import DAY
+
+_LONGEST = 365 * DAY  # people write a huge number for "never"
+
 Syntax = Literal["none", "braces", "shell", "editor", "opencode"]
 """How variables are written: not at all, `${X}`, `$X` too, `${env:X}`, or `{env:X}`."""
 
@@ -35,6 +40,27 @@ class UserFolders:
 
 
 @dataclass(frozen=True)
+class CallTimeout:
+    """Where a client's file says how long it waits for a tool call."""
+
+    key: str
+    """In an entry."""
+    unit: float
+    """In seconds."""
+    file_wide: tuple[str, ...] = ()
+    """The path of a default for every entry."""
+
+    def seconds(self, entry: JsonObject, file: JsonObject) -> float | None:
+        """A value that is no length of time is left for the client to refuse."""
+        value = entry.get(self.key)
+        if value is None and self.file_wide:
+            value = object_at(file, *self.file_wide[:-1]).get(self.file_wide[-1])
+        if not is_number(value) or value <= 0:
+            return None
+        return float(min(value, _LONGEST / self.unit)) * self.unit
+
+
+@dataclass(frozen=True)
 class Dialect:
     name: str
     syntax: Syntax
@@ -59,6 +85,7 @@ class Dialect:
     disabled_tools_keys: tuple[str, ...] = ()
     startup_timeout_keys: tuple[tuple[str, float], ...] = ()
     """Each with its unit in seconds."""
+    call_timeout: CallTimeout | None = None
 
     def user_file(self, folders: UserFolders) -> Path:
         """The first that exists, or else the usual one."""

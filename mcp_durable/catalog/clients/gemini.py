@@ -1,7 +1,8 @@
 """Gemini CLI. Lists outside the entries allow or exclude servers by name."""
 
-from mcp_durable.catalog.clients.dialect import Dialect, names_in
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect, names_in
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.profiles import Profile
 
 DIALECT = Dialect(
     name="gemini",
@@ -12,6 +13,14 @@ DIALECT = Dialect(
     url_key="httpUrl",
     enabled_tools_keys=("includeTools",),
     disabled_tools_keys=("excludeTools",),
+    call_timeout=CallTimeout("timeout", 1e-3),
+)
+PROFILE = Profile(
+    title="Gemini CLI",
+    names=("gemini-cli",),
+    limit=600,
+    timeout_reason="*Request timed out*",
+    tasks_only_on_request=True,
 )
 
 

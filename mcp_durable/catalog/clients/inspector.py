@@ -1,6 +1,7 @@
 """The MCP Inspector."""
 
-from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect
+from mcp_durable.core.profiles import Profile
 
 DIALECT = Dialect(
     name="inspector",
@@ -10,4 +11,13 @@ DIALECT = Dialect(
     writes_stdio_type=True,
     http_type="streamable-http",
     startup_timeout_keys=(("connectionTimeout", 1e-3),),
+    call_timeout=CallTimeout("requestTimeout", 1e-3),
+)
+PROFILE = Profile(
+    title="MCP Inspector",
+    names=("inspector",),
+    limit=60,
+    timeout_reason="*Request timed out*",
+    stop_reason="Tool call cancelled by user",
+    tasks_only_on_request=True,
 )

@@ -1,7 +1,8 @@
 """opencode. Its servers are under `mcp`, or from version 2 under `mcp.servers`, as older VS Code files have them."""
 
-from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.profiles import Profile
 
 DIALECT = Dialect(
     name="opencode",
@@ -13,6 +14,16 @@ DIALECT = Dialect(
     command_is_list=True,
     env_key="environment",
     http_type="remote",
+    call_timeout=CallTimeout("timeout", 1e-3, file_wide=("experimental", "mcp_timeout")),
+)
+# It also sends its words for Stop after every call that was answered.
+PROFILE = Profile(
+    title="opencode",
+    names=("opencode",),
+    limit=60,
+    timeout_reason="*Request timed out*",
+    stop_reason="AbortError*",
+    tasks_only_on_request=True,
 )
 
 

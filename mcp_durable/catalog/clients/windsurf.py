@@ -1,6 +1,7 @@
 """Windsurf."""
 
 from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.core.profiles import Profile
 
 DIALECT = Dialect(
     name="windsurf",
@@ -10,3 +11,5 @@ DIALECT = Dialect(
     url_key="serverUrl",
     disabled_tools_keys=("disabledTools",),
 )
+# Nothing reliable is known of how it gives up, so it gets the general rules.
+PROFILE = Profile(title="Windsurf", names=("windsurf",))

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from mcp_durable.catalog.clients.dialect import Dialect, UserFolders
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect, UserFolders
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.profiles import Profile
 
 SECTION = "context_servers"
 
@@ -16,7 +17,15 @@ def _user_files(user: UserFolders) -> list[Path]:
     return [user.xdg / "zed/settings.json"]
 
 
-DIALECT = Dialect(name="zed", syntax="none", user_files=_user_files, project_files=(".zed/settings.json",))
+DIALECT = Dialect(
+    name="zed",
+    syntax="none",
+    user_files=_user_files,
+    project_files=(".zed/settings.json",),
+    call_timeout=CallTimeout("timeout", 1, file_wide=("context_server_timeout",)),
+)
+# It says nothing of a timeout. Its agent may say nothing of Stop either, but a cancel with no reason is always that.
+PROFILE = Profile(title="Zed", names=("zed",), limit=60, stop_reason="", tasks_only_on_request=True)
 
 
 def with_plain_command(entry: JsonObject) -> JsonObject:

@@ -55,22 +55,27 @@ def _movable(entry: Listed, dialect: Dialect, plan: Rewrite) -> JsonObject:
     return form
 
 
+def _behind_proxy(entry: Listed, dialect: Dialect, proxy: Proxy, plan: Rewrite) -> JsonObject:
+    serve, body = wrappers.serve_in(entry.body), object_at(entry.body)
+    if serve is None:
+        _movable(entry, dialect, plan)
+        return wrappers.wrapped(entry.name, body, dialect, proxy)
+    if os.path.isabs(serve.before[0]) and not os.path.exists(serve.before[0]) and serve.is_direct:
+        words = entry_form.command_of(entry_form.flattened(body))  # we have moved since
+        return wrappers.with_command(body, [*proxy.program, *words[len(serve.before) :]], dialect)
+    return body
+
+
 def wrap_each(document: Document, dialect: Dialect, proxy: Proxy) -> Rewrite:
     plan, data = Rewrite(document), copy.deepcopy(document.data)
     for entry in dialects.listed(document):
-        serve = wrappers.serve_in(entry.body)
         try:
-            if serve is None:
-                _movable(entry, dialect, plan)
-                body = wrappers.wrapped(entry.name, entry.body, dialect, proxy)
-            elif os.path.isabs(serve.before[0]) and not os.path.exists(serve.before[0]) and serve.is_direct:
-                words = entry_form.command_of(entry_form.flattened(entry.body))  # we have moved since
-                body = wrappers.with_command(entry.body, [*proxy.program, *words[len(serve.before) :]], dialect)
-            else:
-                plan.skipped.append(Skipped(entry.name, "it already goes through mcp-durable", fault=False))
-                continue
+            body = wrappers.with_client_timeout(_behind_proxy(entry, dialect, proxy, plan), data, dialect)
         except Unusable as error:
             plan.skipped.append(Skipped(entry.name, str(error)))
+            continue
+        if body == entry.body:
+            plan.skipped.append(Skipped(entry.name, "it already goes through mcp-durable", fault=False))
             continue
         object_at(data, *entry.section)[entry.name] = body
         plan.changed.append(entry.name)
@@ -121,7 +126,7 @@ def _merge_section(
         name = "durable-project" if members[0].project else "durable"
         while name in section:
             name += "-proxy"
-        section[name] = body
+        section[name] = wrappers.with_client_timeout(body, plan.document.data, dialect)
     else:
         for key in ENV_KEYS & body.keys():
             section[name][key] = body[key] | object_at(section[name], key)

@@ -14,6 +14,7 @@ from mcp_durable.catalog.clients import URL_KEYS, codex
 from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.units import spoken_number
 
 _TYPE_KEYS = ("type", "transportType", "transport")
 _REMOTE_KEYS = (*URL_KEYS, "headers", "requestInit", "oauth", *codex.REMOTE_KEYS)
@@ -60,6 +61,29 @@ def with_command(body: JsonObject, words: Sequence[str], dialect: Dialect) -> Js
     body = copy.deepcopy(body)
     _set_command(_holder(body), words, dialect)
     return body
+
+
+def with_client_timeout(body: JsonObject, file: JsonObject, dialect: Dialect) -> JsonObject:
+    """An entry that starts the proxy, with `--client-timeout` at what the client's file allows that entry."""
+    serve, flat = serve_in(body), entry_form.flattened(body)
+    if serve is None or not serve.is_direct or dialect.call_timeout is None:
+        return body
+    seconds = dialect.call_timeout.seconds(flat, file)
+    wanted = None if seconds is None else f"{spoken_number(max(round(seconds, 3), 0.001))}s"
+    if serve.option(proxies.CLIENT_TIMEOUT) == wanted:
+        return body
+    words = entry_form.command_of(flat)
+    end = words.index("--", len(serve.before)) if serve.command else len(words)
+    ours = _without_option(words[:end], proxies.CLIENT_TIMEOUT)
+    if wanted:
+        after = ours.index("serve", len(serve.before)) + 1
+        ours[after:after] = proxies.CLIENT_TIMEOUT, wanted
+    return with_command(body, [*ours, *words[end:]], dialect)
+
+
+def _without_option(words: Sequence[str], option: str) -> list[str]:
+    before = ["", *words]
+    return [word for word, last in zip(words, before, strict=False) if option not in (last, word.partition("=")[0])]
 
 
 def _remote_arguments(flat: JsonObject) -> tuple[list[str], dict[str, str], list[str]]:

@@ -52,7 +52,8 @@ export const who = (name) => h("bdi", { title: name }, name.match(/^local:[^:]*:
 
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
-export function stateBadge({ state, pause_reason: why, is_error: isError }) {
+export function stateBadge({ state, pause_reason: why, is_error: isError, uncertain }) {
+  if (state === "cancelled" && uncertain) return badge("unknown", "cancelled · uncertain");
   if (state === "completed" && isError) return badge("failed", "completed · error");
   return badge(state, why ? `${state} · ${words(why)}` : state);
 }

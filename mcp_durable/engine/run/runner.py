@@ -103,7 +103,7 @@ class Runner:
             await self._release(workspace, active)
         elif call.phase is Phase.PARKED:
             await self._jobs.poll(workspace, active)
-        elif call.phase is Phase.UNKNOWN:
+        elif call.phase is Phase.UNKNOWN or call.settling:
             await self._settler.try_once(workspace, active)
         else:
             await self._jobs.pass_cancel_on(workspace, active)

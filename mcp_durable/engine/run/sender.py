@@ -16,6 +16,7 @@ from mcp_durable.core import paths
 from mcp_durable.core.calls import Call, OpenJob
 from mcp_durable.core.fold import apply
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.notices import MARK
 from mcp_durable.core.states import Phase
 from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.crash_points import CrashPoint, reach
@@ -101,9 +102,7 @@ class Sender:
                 ref = paths.lookup(job.ref, {**call.facts(permit.request), "output": paths.output_of(result)})
                 return _job_started(call, OpenJob("job", ref, time.time() + job.timeout), job.every)
             except paths.MissingField as missing:
-                active.notice = (
-                    f"[mcp-durable] The job that this call started is not being followed: {missing.message}."
-                )
+                active.notice = f"{MARK} The job that this call started is not being followed: {missing.message}."
         return self._answered(active, answer)
 
     async def finish(self, active: ActiveCall, message: JsonObject) -> None:

@@ -6,12 +6,11 @@ seats a request, so no change can slip by before that request begins to wait.
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.twins import Action
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.journal import Commit, Journal
@@ -46,11 +45,13 @@ class Waiter(OpenRequest, eq=False, kw_only=True):
     client: ClientIdentity
     relayed: JsonObject
     """What an outer proxy sent for the upstream. It may hold a token, so it is never stored."""
-    action: Action | None = None
-    """What admission made of it."""
+    reports_leaving: bool
+    """Its client is known never to give up in silence."""
     active: "ActiveCall | None" = None
     tells_outcome: bool = False
     """Its response says how the call came out."""
+    given_up: bool = False
+    """Its client has sent the call again. It is still answered, but nobody is counted on to read that."""
 
 
 class Signal:
@@ -98,6 +99,10 @@ class ActiveCall(Signal):
         if call.version >= self.call.version:
             self.call, self.provisional, self.fault = call, None, None
             self.wake()
+
+    def give_up(self, span_ids: Collection[str]) -> None:
+        for waiter in self.channels:
+            waiter.given_up |= waiter.joining.span_id in span_ids
 
     def notify(self, method: str, params: JsonObject) -> None:
         for channel in self.channels.values():

@@ -10,10 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import envelopes, losses, twins
+from mcp_durable.core import envelopes, losses, races, twins
 from mcp_durable.core.calls import Call, Target
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.events import CallAccepted, Event, RequestJoined
+from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.twins import Action, Arrival
 from mcp_durable.engine.callers import current_chain
 from mcp_durable.engine.steps import authorize, deliver
@@ -32,6 +33,8 @@ class Admission(Struct):
     by_key: bool = False
     same_request: bool = True
     """Under a key, the earlier call has the same tool and arguments."""
+    given_up: Collection[str] = ()
+    """The earlier call's requests, by span id, whose place this one has taken."""
 
 
 class Doubt(Struct):
@@ -49,8 +52,12 @@ class Application(Struct):
     later: bool
     """It asks for the background or a later time."""
     settings: Settings
+    reports_leaving: bool = False
+    """Its client is known never to give up in silence."""
     silent: Collection[str] | None = None
     """The workers that did not answer a ping. `None` until those in doubt have been asked."""
+    waited: float = 0
+    """How long it has been kept waiting for a decision."""
 
     @property
     def target(self) -> Target:
@@ -118,14 +125,19 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
         return None
     if any(twin.owner not in (None, worker) or twin.requests for twin in found) and recover_dead_workers(tx):
         found = _twins(tx, asked)
-    unwritten = _unwritten_answers(tx, found, request)
-    stalled = {span_id for span_id, since in unwritten.items() if tx.now - since >= twins.STALLED_AFTER}
-    action, twin = twins.decide(found, _arrival(tx, asked, stalled))
+    waiting = _waiting_requests(tx, found)
+    unwritten = _unwritten_answers(found, waiting, request)
+    arrival = _arrival(tx, asked, waiting, unwritten)
+    action, twin = twins.decide(found, arrival)
     if twin is None:
-        return _doubt(tx, asked, found, being_written=stalled != unwritten.keys())
-    if twins.stands_in(twin, call.envelope_path, asked.target):
-        twin = tx.record(twin, deliver.seat(tx, request, twin, action.name.lower()))
-    return Admission(action, twin)
+        being_written = any(span_id not in arrival.unheard for span_id in unwritten)
+        return _doubt(tx, asked, found, unsure=being_written or _may_have_overtaken(asked, found, waiting))
+    if not twins.stands_in(twin, call.envelope_path, asked.target):
+        return Admission(action, twin)
+    given_up = [span_id for span_id in twin.requests if action is Action.JOIN and span_id in arrival.given_up]
+    leaving = [deliver.given_up(tx, span_id) for span_id in given_up]
+    twin = tx.record(twin, *leaving, deliver.seat(tx, request, twin, action.name.lower()))
+    return Admission(action, twin, given_up=given_up)
 
 
 def _twins(tx: Tx, asked: Application) -> list[Call]:
@@ -134,24 +146,36 @@ def _twins(tx: Tx, asked: Application) -> list[Call]:
         return tx.calls.twins(call.twin, since)
     # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
     joining = asked.request.joining
-    may_stall = not (call.is_read or twins.keeps_order(joining))
-    return tx.calls.twins(call.twin, since, unless_attended_by=joining.worker, or_ended=may_stall)
+    may_stall = not (call.is_read or races.keeps_order(joining))
+    return tx.calls.twins(call.twin, since, attendant=joining.worker, ended=may_stall)
 
 
-def _joins(tx: Tx, call: Call) -> list[RequestJoined]:
-    return [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, RequestJoined)]
+def _waiting_requests(tx: Tx, found: list[Call]) -> dict[str, list[RequestJoined]]:
+    """By the id of each twin that is no read."""
+    return {
+        twin.id: [each for each in deliver.joins(tx, twin) if each.span_id in twin.requests]
+        for twin in found
+        if twin.requests and not twin.is_read
+    }
 
 
-def _unwritten_answers(tx: Tx, found: list[Call], request: OpenRequest) -> dict[str, float]:
+def _unwritten_answers(
+    found: list[Call], waiting: dict[str, list[RequestJoined]], request: OpenRequest
+) -> dict[str, float]:
     unwritten: dict[str, float] = {}
     for twin in found:
-        if twin.answered and twin.requests and not twin.is_read:
-            unwritten |= twins.unwritten_since(twin, _joins(tx, twin), request.joining.started_at)
+        if twin.answered:
+            unwritten |= races.unwritten_since(twin, waiting.get(twin.id, ()), request.joining.started_at)
     return unwritten
 
 
-def _arrival(tx: Tx, asked: Application, stalled: set[str]) -> Arrival:
+def _arrival(
+    tx: Tx, asked: Application, waiting: dict[str, list[RequestJoined]], unwritten: dict[str, float]
+) -> Arrival:
     call, joining = asked.draft.call, asked.request.joining
+    everyone = [each for requests in waiting.values() for each in requests]
+    stalled = {span_id for span_id, since in unwritten.items() if tx.now - since >= races.STALLED_AFTER}
+    turned_away = {each.span_id for each in everyone if each.how in ("tell", "block")}
     return Arrival(
         now=tx.now,
         envelope_path=call.envelope_path,
@@ -159,23 +183,31 @@ def _arrival(tx: Tx, asked: Application, stalled: set[str]) -> Arrival:
         replay_window=asked.settings.replay_window,
         last_write=tx.calls.last_write(call.server, call.principal),
         dedupe=call.rule.dedupe,
+        is_read=call.is_read,
         detached=asked.later,
         silent=asked.silent or (),
         connection=joining.connection,
         arrived_at=joining.started_at,
-        stalled=stalled,
+        unheard=stalled | turned_away,
+        given_up=() if asked.reports_leaving else races.given_up_in_silence(everyone, joining),
     )
 
 
-def _doubt(tx: Tx, asked: Application, found: list[Call], *, being_written: bool) -> Doubt | None:
+def _may_have_overtaken(asked: Application, found: list[Call], waiting: dict[str, list[RequestJoined]]) -> bool:
+    open_writes = (twin for twin in found if twin.open and twin.effect_class is EffectClass.WRITE)
+    requests = [each for twin in open_writes for each in waiting.get(twin.id, ())]
+    return races.may_have_overtaken(requests, asked.request.joining, asked.waited)
+
+
+def _doubt(tx: Tx, asked: Application, found: list[Call], *, unsure: bool) -> Doubt | None:
     """Running is the one decision that cannot be taken back.
 
-    So it waits to see whether a twin's answer gets out, and for the word of the other workers that it rests on.
+    So it waits for the word of the other workers that it rests on, and while it is `unsure` how a twin's request ends.
     """
     if asked.later:
         return None
-    others = twins.doubted(found, asked.request.joining.worker) if asked.silent is None else ()
-    if others or being_written:
+    others = races.doubted(found, asked.request.joining.worker) if asked.silent is None else ()
+    if others or unsure:
         return Doubt({other: tx.workers.ping(other) for other in others})
     return None
 
@@ -186,8 +218,8 @@ def _overtaken_by(tx: Tx, asked: Application, left_at: float) -> Call | None:
     since = max(request.sent_after, request.joining.started_at - asked.settings.replay_window)
     if (twin := tx.calls.recent_twin(asked.draft.call.twin, since)) is None:
         return None
-    twin_request = next(iter(_joins(tx, twin)), None)
-    return twin if twins.may_be_retry_of(twin, twin_request, request.joining, left_at) else None
+    twin_request = next(iter(deliver.joins(tx, twin)), None)
+    return twin if races.may_be_retry_of(twin, twin_request, request.joining, left_at) else None
 
 
 def _ask_for_settlement(tx: Tx, twin: Call, settings: Settings) -> Call:

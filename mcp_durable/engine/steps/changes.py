@@ -118,7 +118,8 @@ def cancel_envelope(
         change_envelope(tx, each, EnvelopeCancelled, by=by, reason=reason, retry_after=retry_after, top=envelope.id)
     reason = reason or f"envelope {envelope.id} was cancelled"
     cancelled = []
-    for found in tx.calls.find(CallFilter(states=[State.HELD, State.RUNNING, State.UNKNOWN], within=envelope.path)):
+    under_way = tx.calls.find(CallFilter(states=[State.HELD, State.RUNNING], within=envelope.path))
+    for found in under_way + tx.calls.find(CallFilter(states=[State.UNKNOWN], within=envelope.path)):
         call = tx.changed.get(found.id, found)  # the cascade of an earlier one may have reached it
         if call.open or (call.phase is Phase.UNKNOWN and not call.cancel):
             call = cancel_call(tx, call, by=by, reason=reason, envelope=envelope.id)

@@ -1,16 +1,18 @@
 """Was it delivered? This module alone records how a request that waited for a call came to its end.
 
 A transport reports what it saw (`core.delivery.Report`), and decides nothing. A call counts as delivered only when a
-response that told its outcome was written whole. Each step is harmless to repeat, since it is owed until committed.
+response that told its outcome was written whole, in time. Each step is harmless to repeat, since it is owed until it
+is committed.
 """
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_durable.core import delivery, twins
+from mcp_durable.core import delivery, races
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.events import CallUndelivered, RequestJoined, RequestLeft, RequestResponded
+from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.steps.changes import cancel_call
 from mcp_durable.engine.steps.recover import recover_dead_workers
@@ -37,11 +39,22 @@ def seat(tx: Tx, request: OpenRequest, call: Call, how: str, *, origin: bool = F
     return replace(request.joining, at=tx.now, how=how, origin=origin)
 
 
-def handed_off(tx: Tx, request: OpenRequest) -> None:
+def joins(tx: Tx, call: Call) -> list[RequestJoined]:
+    """Every request that has waited for it, oldest first."""
+    return [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, RequestJoined)]
+
+
+def given_up(tx: Tx, span_id: str) -> RequestLeft:
+    """The event that unseats a request whose client has sent it again, and said nothing of giving up."""
+    return RequestLeft(tx.now, span_id, "its client sent the call again")
+
+
+def handed_off(tx: Tx, request: OpenRequest, at: float) -> None:
     """The promise that the call goes on. It is committed before it is made."""
-    call, span_id = _call_of(tx, request), request.joining.span_id
-    if call and span_id in call.requests:
-        tx.record(call, RequestResponded(tx.now, span_id, handed_off=True))
+    call, joined = _call_of(tx, request), request.joining
+    if call and joined.span_id in call.requests:
+        promise = RequestResponded(tx.now, joined.span_id, handed_off=True, connection=joined.connection, left_at=at)
+        tx.record(call, promise)
 
 
 def written(tx: Tx, request: OpenRequest, report: Report, known: Call | None, *, told: bool) -> None:
@@ -63,7 +76,7 @@ def unanswered(tx: Tx, request: OpenRequest) -> Call | None:
     if call is None or report is None:
         return call
     if request.joining.span_id in call.requests:  # a lapsed lease unseats it, and its cancel still counts
-        call = tx.record(call, _leaving(tx, request.joining, report))
+        call = tx.record(call, _leaving(tx, call, request.joining, report))
     if not delivery.cancels(report, call):
         return call
     if call.requests and recover_dead_workers(tx):
@@ -80,21 +93,36 @@ def overtaken(tx: Tx, request: OpenRequest, retry: Call) -> Call:
     return tx.record(retry, joined, RequestLeft(tx.now, joined.span_id, request.report.reason))
 
 
-def taken_back(tx: Tx, call_id: str) -> None:
-    """A cancel crossed the answer on the wire, so the client threw it away."""
+def interrupted(tx: Tx, worker_id: str, connection_id: str, caller: Caller, report: Report) -> None:
+    """After Ctrl-C: cancel what this connection left under way, at a timeout or a hand-off.
+
+    A call that was meant to outlast its caller goes on, and so does one that waits for a person's approval.
+    """
+    for found in tx.calls.tied_to(worker_id):
+        call = tx.changed.get(found.id, found)
+        stays = call.checkpoint.client.detached or call.pause_reason is PauseReason.APPROVAL
+        if stays or call.requests or not call.open:
+            continue
+        if any(each.connection == connection_id for each in joins(tx, call)):
+            cancel_call(tx, call, by=caller.envelope.delegatee, reason=report.reason)
+
+
+def taken_back(tx: Tx, call_id: str, why: str) -> None:
+    """The answer was written, and its client never read it or threw it away."""
     call = tx.calls.get(call_id)
     if call and not call.open and call.delivered:
-        tx.record(call, CallUndelivered(tx.now))
+        tx.record(call, CallUndelivered(tx.now, why))
 
 
 def _call_of(tx: Tx, request: OpenRequest) -> Call | None:
     return tx.calls.get(request.call_id) if request.call_id else None
 
 
-def _leaving(tx: Tx, joined: RequestJoined, report: Report) -> RequestLeft:
+def _leaving(tx: Tx, call: Call, joined: RequestJoined, report: Report) -> RequestLeft:
     left = RequestLeft(tx.now, joined.span_id, report.reason)
     if report.ending is Ending.TIMED_OUT:
-        left = replace(left, timed_out_after=round(report.at - joined.started_at, 3))
-    if twins.keeps_order(joined):
+        waited = round(report.at - joined.started_at, 3)
+        left = replace(left, timed_out_after=waited, retry_timed_out=joined.span_id != call.origin)
+    if races.keeps_order(joined):
         left = replace(left, connection=joined.connection, left_at=report.at)
     return left

@@ -6,11 +6,10 @@ has `state` too when the upstream answered `input_required`, and so must be call
 
 import hmac
 
-from mcp_durable.core import holds, jsontext
+from mcp_durable.core import holds, jsontext, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import CallReplied, CallResumed, CallUnparked
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.core.plain import printable
 from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine.steps import decide
 from mcp_durable.engine.steps.changes import cancel_call, change
@@ -44,9 +43,8 @@ def for_client(tx: Tx, call: Call) -> JsonObject:
     if call.pause_reason is not PauseReason.APPROVAL:
         return {"extras": {}, **stored(tx, call)}
     arguments = (tx.calls.read_payload(call.id, "request") or {}).get("arguments", {})
-    shown = printable(jsontext.dumps(arguments, indent=2), keep="\n")
     params = {
-        "message": f"Approve this call to {printable(call.label)}?\n\n{shown}\n\nAccept sends it. Decline denies it.",
+        "message": notices.approval_prompt(call, arguments),
         "requestedSchema": {"type": "object", "properties": {}},
     }
     return {"requests": {_APPROVAL: {"method": "elicitation/create", "params": params}}, "extras": {}}

@@ -1,4 +1,4 @@
-"""Settling an unknown outcome: by a verdict, or by what a probe found.
+"""Settling an uncertain write: by a verdict, or by what a probe found. Also repeating a write on someone's word.
 
 The first verdict wins. Only the upstream's own answer, should it come after all, outranks it.
 """
@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import envelopes, losses
+from mcp_durable.core import envelopes, losses, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.events import CallApplied, CallNotApplied, CallRunAgain
+from mcp_durable.core.events import CallApplied, CallNotApplied, CallRepeated, CallRunAgain
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.states import NOTES, Kind, Phase
 from mcp_durable.engine import ids
@@ -28,6 +28,8 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
     """The same verdict again changes nothing, and a different one is refused."""
     if len(evidence) > MOST_EVIDENCE:
         raise Refusal(f"The evidence is {len(evidence)} characters; the limit is {MOST_EVIDENCE}.", code="too_large")
+    if outcome is Kind.RUN_AGAIN and (call.repeated or twins.can_be_repeated(call)):
+        return _repeat(tx, call, by, evidence, settings)
     if call.verdict and not call.verdict.overridden:
         if call.verdict.outcome is outcome:
             return call
@@ -64,6 +66,20 @@ def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -
     return call
 
 
+def _repeat(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
+    """A second effect, once. Where its arguments are gone, its twins are only let through."""
+    if call.repeated:
+        return call
+    request, envelope = intact_request(tx, call), tx.envelopes.get(call.envelope_id)
+    if request is None or envelope is None:
+        return tx.record(call, CallRepeated(tx.now, by, evidence))
+    chain = living_chain(tx, envelope)
+    again = descendant(call, cost=call.cost)
+    call = tx.record(call, CallRepeated(tx.now, by, evidence, again.id))
+    accept(tx, Draft(again, request, ToolState(call.rule, starting=True)), chain, settings)
+    return call
+
+
 def descendant(call: Call, **differences: Any) -> Call:
     """A new call for the same principal and upstream, traced beneath this one."""
     fresh = Call(
@@ -91,7 +107,7 @@ def _being_resent(tx: Tx, call: Call) -> bool:
 
 
 def by_probe(tx: Tx, known: Call, probe: str, *, found: bool, started_at: float) -> None:
-    call = _still_unknown(tx, known)
+    call = _still_settling(tx, known)
     if call is None or call.attempt != known.attempt:
         return
     if found:
@@ -102,7 +118,7 @@ def by_probe(tx: Tx, known: Call, probe: str, *, found: bool, started_at: float)
 
 def not_yet(tx: Tx, known: Call, found: str, *, started_at: float, stopped: bool, twin_window: float) -> None:
     """A try settled nothing. `stopped`: whatever took its re-send, if it made one, is known to be gone."""
-    if (call := _still_unknown(tx, known)) is None:
+    if (call := _still_settling(tx, known)) is None:
         return
     envelope_lives = envelopes.death(tx.envelopes.chain(call.envelope_path), tx.now) is None
     resends = envelope_lives and losses.may_resend(call, tx.now, twin_window)
@@ -112,6 +128,6 @@ def not_yet(tx: Tx, known: Call, found: str, *, started_at: float, stopped: bool
     change(tx, call, probed)
 
 
-def _still_unknown(tx: Tx, known: Call) -> Call | None:
+def _still_settling(tx: Tx, known: Call) -> Call | None:
     call = owned(tx, known)
-    return call if call and call.phase is Phase.UNKNOWN else None
+    return call if call and (call.phase is Phase.UNKNOWN or call.settling) else None

@@ -3,14 +3,15 @@
 Whether it is a retry, and whether it may be sent, is for the engine to say. A call that was not sent is always told so.
 """
 
-from mcp_durable.core import notices
+from mcp_durable.core import notices, twins
+from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.engine import Admission, CallOptions, Engine, JournalError, Tool, Waiter
-from mcp_durable.gateway import control_tools, results, task_view
-from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway import control_tools, outcomes, results, task_view
+from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Role, Wait
 from mcp_durable.wire import headers, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
@@ -36,7 +37,7 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     """`params` are the request's own, or those that `durable_start` gave."""
     options = CallOptions.of(params)
     options.task = request.client.revision == revisions.LEGACY[0] and isinstance(params.get("task"), dict)
-    tool = await find_tool(engine, request, params["name"])
+    tool = request.tool = await find_tool(engine, request, params["name"])
     if request.client.modern and request.headers is not None and params is request.params:
         schema = object_at(tool.sanitized.tool, "inputSchema")
         if why := headers.mismatch(request.headers, request.method, params, schema):
@@ -57,20 +58,21 @@ async def _submit(
     except JournalError as error:
         return await _without_journal(engine, request, tool, params, options, error)
     if (active := waiter.active) is None:
-        return _not_sent(engine, waiter, admission, options)
+        return _not_sent(engine, request, admission, options)
     if options.task:
-        return await _as_task(engine, waiter, admission)
+        return await _as_task(engine, request, waiter, admission)
     if admission.action is Action.TELL:
-        return Reply(results.told(admission.call, await engine.take_outcome(waiter, admission.call)))
+        return await _turned_away(engine, request, admission.call)
+    wait = Wait(engine, request, waiter, _role(admission), later=options.later)
     if admission.action is not Action.BLOCK:
-        return await Wait(engine, request, waiter, tool, _role(admission), 0 if options.background else None).reply()
-    reply = await Wait(engine, request, waiter, tool, _role(admission)).reply()
+        wait.seconds = 0 if options.background else None
+        return await wait.reply()
+    reply = await wait.reply()
     twin = active.call
     if reply is None or reply.handed_off or twin.answered or twin.effect is Effect.APPLIED:
         return reply
-    if twin.phase is Phase.UNKNOWN:
-        can_resolve = control_tools.offers(engine.catalog, "resolve")
-        return Reply(results.notice(notices.blocked(twin, visible=True, can_resolve=can_resolve), twin))
+    if twins.blocks(twin):
+        return await _turned_away(engine, request, twin)
     engine.look_again(waiter)  # the twin did not take effect after all
     return await call_tool(engine, request, params)
 
@@ -81,31 +83,53 @@ def _role(admission: Admission) -> Role:
     return "key" if admission.by_key else "twin"
 
 
-def _not_sent(engine: Engine, waiter: Waiter, admission: Admission, options: CallOptions) -> Reply:
+async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
+    """The caller's own earlier call stands in the way. Saying so tells the engine nothing, so it stays in the way."""
+    means = outcomes.means_of(engine, request, twin)
+    if twin.effect is Effect.APPLIED:
+        return Reply(results.already_done(twin, await engine.answer_of(twin), means), turned_away=True)
+    return Reply(results.notice(notices.blocked(twin, means, visible=True), twin), turned_away=True)
+
+
+def _not_sent(engine: Engine, request: Request, admission: Admission, options: CallOptions) -> Reply:
     """An earlier call stands in the way, and cannot stand in for this one."""
     earlier = admission.call
-    visible = earlier.within(waiter.caller.envelope.path)
+    visible, means = earlier.within(request.caller.envelope.path), outcomes.means_of(engine, request, earlier)
     if admission.by_key:
         words = notices.key_conflict(earlier, same_request=admission.same_request)
     elif admission.action is Action.BLOCK:
-        words = notices.blocked(earlier, visible=visible, can_resolve=control_tools.offers(engine.catalog, "resolve"))
+        words = notices.blocked(earlier, means, visible=visible)
     else:
-        words = notices.other_target(earlier, can_wait=control_tools.offers(engine.catalog, "wait"))
+        words = notices.other_target(earlier, means)
     if options.task:
         raise RpcError(INVALID_PARAMS, words)
     return Reply(results.notice(words, earlier if visible else None))
 
 
-async def _as_task(engine: Engine, waiter: Waiter, admission: Admission) -> Reply:
+async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: Admission) -> Reply:
     """A 2025 task always begins as `working`, also when it stands for a twin that has ended."""
     call = admission.call
+    if not admission.by_key and not _can_be_its_task(admission):
+        return await _instead_of_task(engine, request, waiter, admission)
     task = {**task_view.describe(call, engine.settings, modern=False), "status": "working"}
-    if admission.action is Action.TELL:
-        await engine.take_outcome(waiter, call)
-        task["statusMessage"] = notices.told(call, with_answer=False)
     await engine.hand_off(waiter)
     replayed = admission.action in (Action.JOIN, Action.REPLAY)
     return Reply({"result": results.stamped({"task": task}, call, replayed=replayed)}, handed_off=True)
+
+
+def _can_be_its_task(admission: Admission) -> bool:
+    """A cancelled task gives its client no words, and an answered one would pass for the new call's."""
+    if admission.action is Action.TELL or admission.call.phase is Phase.CANCELLED:
+        return admission.action is Action.RUN
+    return admission.action is not Action.BLOCK or admission.call.settling
+
+
+async def _instead_of_task(engine: Engine, request: Request, waiter: Waiter, admission: Admission) -> Reply:
+    """A request for a task is answered with a task or with an error."""
+    twin = admission.call
+    engine.will_tell(waiter, twin, as_our_error=True)
+    words = results.as_text((await _turned_away(engine, request, twin)).answer)
+    return Reply({"error": RpcError(INVALID_PARAMS, words).error}, turned_away=True)
 
 
 async def _without_journal(
@@ -123,8 +147,9 @@ async def _without_journal(
         return Reply(results.notice(f"This call needs more than one step, which takes the journal. {error.message}"))
     if not isinstance(result.get("content"), list):
         return Reply(answer)
-    warning = results.text(f"[mcp-durable] Warning: this read was not recorded. {error.message}")
-    return Reply({"result": {**tool.sanitized.adapt_result(result), "content": [*result["content"], warning]}})
+    reply = Reply({"result": tool.sanitized.adapt_result(result)})
+    outcomes.add_note(request, reply, f"{notices.MARK} Warning: this read was not recorded. {error.message}")
+    return reply
 
 
 async def continue_call(engine: Engine, request: Request) -> Reply | None:
@@ -132,7 +157,7 @@ async def continue_call(engine: Engine, request: Request) -> Reply | None:
     name, given = request.params["name"], request.params.get("inputResponses", {})
     if not isinstance(given, dict) or not all(isinstance(reply, dict) for reply in given.values()):
         raise RpcError(INVALID_PARAMS, "inputResponses must be an object of results, by the keys of inputRequests.")
-    tool = None if control_tools.named(engine.catalog, name) else await find_tool(engine, request, name)
+    tool = request.tool = None if control_tools.named(engine.catalog, name) else await find_tool(engine, request, name)
     waiter = request.begin_waiting(name)
     await engine.continue_call(waiter, request, tool, request.params)
-    return await Wait(engine, request, waiter, tool, "own" if tool else "wait", prompted=True).reply()
+    return await Wait(engine, request, waiter, "own" if tool else "wait", prompted=True).reply()

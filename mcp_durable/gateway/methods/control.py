@@ -14,9 +14,9 @@ from mcp_durable.core.states import State
 from mcp_durable.core.units import DAY
 from mcp_durable.engine.callers import BadToken
 from mcp_durable.engine.engine import Engine
-from mcp_durable.gateway import control_tools, results
-from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.gateway import control_tools, outcomes, results
 from mcp_durable.gateway.methods import calls
+from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Wait
 
 _MOST_CALLS = 20
@@ -28,6 +28,7 @@ _SUMMARY = (
     "arguments",
     "state",
     "effect",
+    "uncertain",
     "pause_reason",
     "delivered",
     "created_at",
@@ -44,7 +45,7 @@ def _text(arguments: JsonObject, name: str) -> str:
 async def _collect(engine: Engine, request: Request, call_id: str, seconds: float | None) -> Reply | None:
     waiter = request.begin_waiting(request.params["name"])
     await engine.join(waiter, request, call_id, successor=True)
-    return await Wait(engine, request, waiter, None, "wait", seconds).reply()
+    return await Wait(engine, request, waiter, "wait", seconds).reply()
 
 
 async def _wait(engine: Engine, request: Request, arguments: JsonObject) -> Reply | None:
@@ -69,7 +70,7 @@ async def _calls(engine: Engine, request: Request, arguments: JsonObject) -> Rep
 
 async def _standing(engine: Engine, request: Request, call_id: str) -> Reply:
     call = await engine.operations(request.caller).queries.call(call_id)
-    return Reply(results.notice(notices.ended(call, can_resolve=True), call, is_error=False))
+    return Reply(results.notice(notices.ended(call, outcomes.means_of(engine, request, call)), call, is_error=False))
 
 
 async def _cancel(engine: Engine, request: Request, arguments: JsonObject) -> Reply:
@@ -81,10 +82,15 @@ async def _cancel(engine: Engine, request: Request, arguments: JsonObject) -> Re
 
 async def _resolve(engine: Engine, request: Request, arguments: JsonObject) -> Reply | None:
     call_id, outcome = _text(arguments, "call_id"), _text(arguments, "outcome")
-    await engine.operations(request.caller).resolve(call_id, outcome, _text(arguments, "evidence"))
-    if outcome == "run_again":
-        return await _collect(engine, request, call_id, 0 if request.meta.get(meta.BACKGROUND) is True else None)
-    return await _standing(engine, request, call_id)
+    operations = engine.operations(request.caller)
+    record = await operations.resolve(call_id, outcome, _text(arguments, "evidence"))
+    if outcome != "run_again":
+        return await _standing(engine, request, call_id)
+    successor = (record["repeated"] or record["verdict"]).get("successor")
+    if successor is None:
+        call = await operations.queries.call(call_id)
+        return Reply(results.notice(notices.let_through(call), call, is_error=False))
+    return await _collect(engine, request, successor, 0 if request.meta.get(meta.BACKGROUND) is True else None)
 
 
 async def _start(engine: Engine, request: Request, arguments: JsonObject) -> Reply | None:

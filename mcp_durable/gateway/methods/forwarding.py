@@ -15,9 +15,9 @@ from mcp_durable.core import tracing
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.engine import Signal, Upstream, forwarded_meta
-from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.eras import modern_questions
 from mcp_durable.gateway.questions import ask_each
+from mcp_durable.gateway.request import Request
 from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError

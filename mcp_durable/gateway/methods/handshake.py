@@ -11,7 +11,7 @@ from mcp_durable.core import patterns
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import Engine, ServerTools
-from mcp_durable.gateway.connection import Request
+from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 
 _WAIT = 1.2  # some clients allow 3 s for the handshake, the proxy's own start included

@@ -1,5 +1,6 @@
 """The listings that a client is shown. Every upstream's pages come as one, so no cursor is ours."""
 
+from mcp_durable.catalog.clients import profile_of
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core import envelopes
 from mcp_durable.core.envelopes import Chain
@@ -7,8 +8,8 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import ClientIdentity, Engine, View
 from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
-from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.methods.resources import Resources, list_fields
+from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
 
@@ -33,9 +34,18 @@ async def list_others(resources: Resources, request: Request) -> JsonObject:
 def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientIdentity) -> list[JsonObject]:
     offered = {name: tool for name, tool in view.tools.items() if not tool.withheld}
     tools = [tool.listed(name) for name, tool in offered.items() if envelopes.lists(chain, tool.label)]
-    if client.revision == revisions.LEGACY[0]:  # any call can be a task, and none has to be
-        tools = [{**tool, "execution": {**object_at(tool, "execution"), "taskSupport": "optional"}} for tool in tools]
+    if client.revision == revisions.LEGACY[0]:
+        offer_all = profile_of(client.name).tasks_only_on_request
+        tools = [_with_task_support(tool, offer_all=offer_all) for tool in tools]
     return tools + control_tools.listed(catalog)
+
+
+def _with_task_support(tool: JsonObject, *, offer_all: bool) -> JsonObject:
+    """Any call can be a task, and none has to be. But some clients make a task of every call that can be one."""
+    execution = object_at(tool, "execution")
+    if offer_all or execution.get("taskSupport") in ("optional", "required"):
+        return {**tool, "execution": {**execution, "taskSupport": "optional"}}
+    return tool
 
 
 def _refuse_cursor(request: Request) -> None:

@@ -16,8 +16,8 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream
 from mcp_durable.gateway.audience import Subscriber
-from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.methods.forwarding import Forwarder
+from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 

@@ -8,9 +8,9 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import Engine, Upstream
 from mcp_durable.gateway.audience import LIST_CHANGES, Audience, Subscriber
-from mcp_durable.gateway.connection import Request
 from mcp_durable.gateway.methods import handshake, tasks
 from mcp_durable.gateway.methods.resources import Resources
+from mcp_durable.gateway.request import Request
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
 

@@ -7,13 +7,13 @@ from anyio.abc import TaskGroup
 
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject
 from mcp_durable.engine.engine import Engine
-from mcp_durable.gateway import control_tools
+from mcp_durable.gateway import control_tools, outcomes
 from mcp_durable.gateway.audience import Audience
-from mcp_durable.gateway.connection import Reply, Request
 from mcp_durable.gateway.methods import calls, control, handshake, listing, tasks
 from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.methods.resources import Resources
 from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods
+from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
 Handler = Callable[[Request], Awaitable[Reply | JsonObject | None]]
@@ -64,6 +64,13 @@ class Methods:
 
 
 async def _call_tool(engine: Engine, request: Request) -> Reply | None:
+    reply = await _dispatch_call(engine, request)
+    if reply and not request.gone and request.connection.uncollected.has(request.asker):
+        await outcomes.mention_uncollected(engine, request, reply)
+    return reply
+
+
+async def _dispatch_call(engine: Engine, request: Request) -> Reply | None:
     params = request.params
     if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), OBJECT_OR_NULL):
         raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")

@@ -9,15 +9,17 @@ from mcp_durable.core import meta
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import Engine
-from mcp_durable.gateway import control_tools, results, task_view
-from mcp_durable.gateway.connection import Reply, Request
+from mcp_durable.core.states import PauseReason
+from mcp_durable.engine.engine import Engine, Tool
+from mcp_durable.gateway import outcomes, questions, results, task_view
 from mcp_durable.gateway.eras import modern_questions
+from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Wait
-from mcp_durable.wire import revisions
+from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, MISSING_CAPABILITY, RpcError
 
 _PAGE = 100
+_MOST_POLLED = 1024
 _CANCELLED = "the client cancelled its task"
 
 
@@ -55,18 +57,55 @@ async def get(engine: Engine, request: Request) -> JsonObject:
         task["inputRequests"] = {_key_prefix(call) + key: each for key, each in asked.items()}
     elif request.client.modern and task["status"] in ("completed", "failed"):
         task |= await _ending(engine, request, call, failed=task["status"] == "failed")
+    elif task["status"] == "failed":
+        # Some clients never ask for the result of a task that failed.
+        task["statusMessage"] = results.as_text(await _outcome(engine, request, call))
+    elif not request.client.modern:
+        _keep_posted(engine, request, call, task)
     return {"result": task}
+
+
+async def _outcome(engine: Engine, request: Request, call: Call) -> JsonObject:
+    as_twin = await engine.operations(request.caller).queries.was_retried(call.id)
+    return (await outcomes.of_ended(engine, request, request.begin_waiting(call.id), call, as_twin=as_twin)).answer
 
 
 async def _ending(engine: Engine, request: Request, call: Call, *, failed: bool) -> JsonObject:
     """In the extension, the poll that finds a task ended carries its result."""
-    stored = await engine.take_outcome(request.begin_waiting(call.id), call)
-    answer = results.outcome(call, stored, None, can_resolve=control_tools.offers(engine.catalog, "resolve"), notes=[])
+    request.tool = _tool_of(engine, request, call)
+    answer = await _outcome(engine, request, call)
     if failed and not answer.get("error"):
-        return {"error": {"code": INTERNAL_ERROR, "message": answer["result"]["content"][0]["text"]}}
+        return {"error": {"code": INTERNAL_ERROR, "message": results.as_text(answer)}}
     if not failed and "error" in answer:  # it came late, after the task's status was fixed
         return {"result": results.stamped({"content": results.as_blocks(answer), "isError": True}, call)}
     return answer
+
+
+def _keep_posted(engine: Engine, request: Request, call: Call, task: JsonObject) -> None:
+    """For a 2025 client that only polls: say once what a held task waits for, and ask its questions.
+
+    A client should call `tasks/result` to be asked. One that polls the same hold again evidently will not.
+    """
+    connection = request.connection
+    questions.withdraw_stale(connection, call)
+    seen = connection.polled.pop(call.id, None)
+    if call.pause_reason in (None, PauseReason.JOB):
+        return
+    if len(connection.polled) < _MOST_POLLED:
+        connection.polled[call.id] = call.pause_reason, call.round
+    if seen != (call.pause_reason, call.round):
+        request.outlet.emit(messages.notification("notifications/tasks/status", task))
+        return
+    waiter = request.begin_waiting(call.id)
+    # An approval that its user has dismissed is not asked for again at every poll.
+    if call.pause_reason is PauseReason.INPUT or (not call.round and engine.replies.asks_approval(waiter, call)):
+        request.related_task = call.id
+        questions.put(request, waiter, call)
+
+
+def _tool_of(engine: Engine, request: Request, call: Call) -> Tool | None:
+    tools = engine.directory.view(request.viewpoint).tools.values()
+    return next((each for each in tools if each.label == call.label), None)
 
 
 async def update(engine: Engine, request: Request) -> JsonObject:
@@ -92,10 +131,8 @@ async def cancel(engine: Engine, request: Request) -> JsonObject:
 async def result(engine: Engine, request: Request) -> Reply | None:
     task_id = request.related_task = _task_id(request)
     waiter = request.begin_waiting(task_id)
-    label = (await engine.join(waiter, request, task_id)).call.label
-    tools = engine.directory.view(request.viewpoint).tools.values()
-    tool = next((each for each in tools if each.label == label), None)
-    reply = await Wait(engine, request, waiter, tool, "task").reply()
+    request.tool = _tool_of(engine, request, (await engine.join(waiter, request, task_id)).call)
+    reply = await Wait(engine, request, waiter, "task").reply()
     if reply and isinstance(given := reply.answer.get("result"), dict):
         related = {**object_at(given, "_meta"), revisions.RELATED_TASK: {"taskId": task_id}}
         reply.answer = {"result": {**given, "_meta": related}}

@@ -10,15 +10,10 @@ const QUEUES = {
   approval: { title: "Waiting for approval", actions: ["approve", "deny"], all: { held: "approval" } },
   unknown: { title: "Unknown outcomes", actions: ["resolve"], all: { state: "unknown" } },
   blocked: { title: "Held for a login or a changed tool", actions: ["resume", "cancel"], all: { state: "held" } },
-  cancelled: {
-    title: "Cancelled after sending",
-    actions: ["resolve"],
-    all: { state: "cancelled", effect: "unknown" },
-  },
 };
 
 function why(call) {
-  if (call.state === "cancelled") return "No answer came, so it may have taken effect.";
+  if (call.state === "cancelled") return "It was cancelled after sending and no answer came, so a retry is not sent.";
   if (call.state === "unknown") return "Its answer was lost, so a retry is not sent.";
   return call.pause_reason !== "approval" && call.reason && sentence(call.reason);
 }
@@ -30,7 +25,7 @@ function argumentsOf(call) {
 }
 
 const card = (call, only) =>
-  h("article.card.waiting", { key: call.id, "data-tone": call.state },
+  h("article.card.waiting", { key: call.id, "data-tone": call.uncertain ? "unknown" : call.state },
     h("div.line", h("h3", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))), stateBadge(call)),
     h("p.muted", who(call.caller), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
     why(call) && h("p.why", why(call)),
