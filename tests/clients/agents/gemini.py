@@ -1,0 +1,41 @@
+"""Gemini CLI. On Esc it tells its server nothing, so the write goes on, and a retry has to join it."""
+
+from tests.clients import outcomes
+from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned, write_json
+from tests.clients.models.gemini_content import GeminiContent
+from tests.support import tools
+
+
+class Gemini(TerminalAgent):
+    name = "Gemini CLI"
+    version = pinned("@google/gemini-cli")
+    limit = 10  # it also bounds the server's start
+    shortened_by = "The entry's `timeout`"
+    expected = TerminalAgent.expected | {"stop": (outcomes.went_on(2), outcomes.went_on(1))}
+
+    install_name = "gemini"
+    model_class = GeminiContent
+    ready_words = "Type your message"
+    stopped_words = "cancelled"
+
+    def configure(self, bank, limit):
+        entry = {"command": bank[0], "args": bank[1:]}
+        if limit:
+            entry["timeout"] = limit * 1000
+        settings = {
+            "mcpServers": {"bank": entry},
+            "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "privacy": {"usageStatisticsEnabled": False},
+            # It would end the run at the fifth equal call.
+            "model": {"disableLoopDetection": True},
+        }
+        write_json(self.world.user_home / ".gemini" / "settings.json", settings)
+
+    def environment(self):
+        return {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": API_KEY}
+
+    def command(self, interactive):
+        headless = [] if interactive else ["-p", PROMPT]
+        script = installed("@google/gemini-cli/bundle/gemini.js")
+        return [tools.node(), script, "-m", "gemini-2.5-pro", "--yolo", *headless]
