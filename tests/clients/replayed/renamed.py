@@ -43,6 +43,3 @@ class RenamedZed(Renamed, Zed):
             # A retry that overtook the late answer would join the write.
             self.pending.wait(PATIENCE)
         super().send(tool, arguments)
-
-
-DRIVERS = [RenamedVSCode, RenamedCursor, RenamedZed, RenamedClaudeDesktop, RenamedCline]
