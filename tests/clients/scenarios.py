@@ -114,6 +114,21 @@ def stop(client, charge):
     return _retry_after_stop(charge)
 
 
+def stop_with_a_late_retry(client, charge):
+    """The same, for a client whose Stop tells the server nothing. The write has ended before the model asks again."""
+    client.use(interactive=True)
+    charge.hold(effect_at="end")
+    charge.send()
+    charge.wait_until_received()
+    client.stop()
+    charge.let_end()
+    charge.wait_for_effect()
+    # The answer to this read comes behind the write's.
+    assert charge.is_found()
+    _retry_until_answered(charge)
+    return outcomes.went_on(charge.effects(), charge.answered)
+
+
 def slow_write_interactive(client, charge):
     return slow_write(client, charge, interactive=True)
 
@@ -136,6 +151,7 @@ SCENARIOS = {
         slow_write_interactive,
         approval_interactive,
         stop,
+        stop_with_a_late_retry,
     )
 }
 REPLAYS = ("timeout_after_the_end", "kill")

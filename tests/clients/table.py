@@ -10,6 +10,7 @@ TITLES = {
     "kill": "A kill, and a retry",
     "repeats": "The same write four times, on purpose",
     "stop": "Stop or Esc, and retries",
+    "stop_with_a_late_retry": "Stop or Esc, and a retry after the write has ended",
     "ctrl_c": "Ctrl-C, and retries",
     "slow_write": "A slow write, then a read",
     "slow_write_interactive": "A slow write, then a read (interactive)",

@@ -102,8 +102,9 @@ class TerminalAgent(Driver):
         return self.model.read()
 
     def stop(self):
+        earlier = self.terminal.screen().count(self.stopped_words)
         self.press_escape()
-        self.terminal.wait_for(self.stopped_words)
+        self.terminal.wait_for(self.stopped_words, times=earlier + 1)
         self._prompt()
 
     def press_escape(self):

@@ -11,7 +11,11 @@ class Gemini(TerminalAgent):
     version = pinned("@google/gemini-cli")
     limit = 10  # it also bounds the server's start
     shortened_by = "The entry's `timeout`"
-    expected = TerminalAgent.expected | {"stop": (outcomes.went_on(2), outcomes.went_on(1))}
+    expected = TerminalAgent.expected | {
+        "stop": (outcomes.went_on(2), outcomes.went_on(1)),
+        # The answer was written to a request that seemed to wait, so this retry looks like a repeat.
+        "stop_with_a_late_retry": (outcomes.went_on(2), outcomes.went_on(2)),
+    }
 
     install_name = "gemini"
     model_class = GeminiContent

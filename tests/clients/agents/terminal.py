@@ -21,8 +21,13 @@ class Terminal:
     def screen(self):
         return self._run("capture-pane", "-p")
 
-    def wait_for(self, words):
-        eventually(lambda: words in self.screen(), PATIENCE, lambda: f"{words!r} on\n{self.screen()}", interval=0.1)
+    def wait_for(self, words, times=1):
+        eventually(
+            lambda: self.screen().count(words) >= times,
+            PATIENCE,
+            lambda: f"{words!r} on this screen:\n{self.screen()}",
+            interval=0.1,
+        )
 
     def type(self, text):
         self._run("send-keys", "-l", text)
