@@ -1,8 +1,8 @@
 """The table of clients for users, made from the rows that the tests assert. It needs none of the outside tools."""
 
-from tests.clients import agents
+from tests.clients import agents, frameworks, replayed
 
-CLIENTS = [*agents.DRIVERS]
+CLIENTS = [*agents.DRIVERS, *frameworks.DRIVERS, *replayed.DRIVERS]
 
 TITLES = {
     "timeout_while_running": "A timeout, and a retry while the write runs",
@@ -11,7 +11,7 @@ TITLES = {
     "repeats": "The same write four times, on purpose",
     "stop": "Stop or Esc, and retries",
     "stop_with_a_late_retry": "Stop or Esc, and a retry after the write has ended",
-    "ctrl_c": "Ctrl-C, and retries",
+    "ctrl_c": "Ctrl-C (SIGINT) in a headless run, and retries",
     "slow_write": "A slow write, then a read",
     "slow_write_interactive": "A slow write, then a read (interactive)",
     "approval": "A write that needs approval",
