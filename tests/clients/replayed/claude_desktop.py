@@ -15,6 +15,7 @@ class ClaudeDesktop(TypeScriptSdkReplay):
         "kill": (effects(2), ONCE),
         "repeats": (effects(4), effects(4)),
         "stop": (went_on(2), went_on(1)),
+        "stop_with_a_late_retry": (went_on(2), went_on(2)),
         "slow_write": (SEES_THE_WRITE, SEES_THE_WRITE),
         "approval": (UNASKED, APPROVED),
     }

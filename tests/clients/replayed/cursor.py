@@ -17,6 +17,7 @@ class Cursor(TypeScriptSdkReplay):
         "kill": (effects(2), ONCE),
         "repeats": (effects(4), effects(4)),
         "stop": (went_on(2), went_on(1)),
+        "stop_with_a_late_retry": (went_on(2), went_on(2)),
         "slow_write": (SEES_THE_WRITE, SEES_THE_WRITE),
         "approval": (UNASKED, APPROVED),
     }

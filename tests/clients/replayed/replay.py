@@ -94,7 +94,7 @@ class Replay(Driver):
         return self._shown.get(timeout=PATIENCE)
 
     def stop(self):
-        """By default, Stop only makes it stop listening."""
+        """By default it only stops listening. So an answer that comes before the retry looks delivered."""
 
     def kill(self):
         """A dead client is no more than an end of input, so its own way to end a server is the harder case."""
