@@ -7,11 +7,12 @@
 #define DOUBTFUL 1
 #define DONE 2
 
-/* What admission decides, in the order in which they outrank each other. REPLAY is also TELL, which hands over too. */
+/* What admission decides, in the order in which they outrank each other. */
 #define BLOCK 0
 #define JOIN 1
 #define REPLAY 2
-#define RUN 3
+#define TELL 3
+#define RUN 4
 
 typedef Call {
     unsigned phase : 4;
@@ -24,6 +25,8 @@ typedef Call {
     bit has_approval;
     bit has_answer;
     bit delivered;
+    bit stale;             /* its answer is too old to replay */
+    bit repeated;
     bit cancel;
     bit ack;
     bit job;
@@ -42,6 +45,7 @@ bit token_dead;
     && !call[c].verdict)
 #define counts(c) (call[c].has_answer || call[c].effect != NONE)
 #define holds_key(c) (call[c].verdict < 2 && (is_open(c) || counts(c)))
+#define settling(c) (unsettled(c) && call[c].due && (call[c].phase == UNKNOWN || !call[c].job))
 #define awaits_ack(c) (call[c].phase == CANCELLED && !call[c].ack)
 
 /* core.fold.apply */
@@ -139,7 +143,7 @@ inline record_answer(c, kind) {
 
 inline settle(c, kind, code) {
     record(c, kind);
-    C.verdict = code; C.delivered = 0; C.ack = C.phase == CANCELLED;
+    C.verdict = code; C.delivered = 0; C.ack = C.phase == CANCELLED; C.due = C.due && C.job;
     C.effect = (code == 1 -> DONE : (code == 2 -> NONE : C.effect));
     let_go(c)
 }
@@ -180,14 +184,37 @@ inline weigh_twin(silent) {
     waited_for = 0;
     for (j : 0 .. REQUESTS - 1) {
         waited_for = waited_for || (request[j].seated && request[j].about == i && request[j].worker != silent &&
+            call[i].has_answer && request[j].role != TELL && request[j].role != BLOCK &&
             !(call[i].cancel && call[i].origin == j + 1))
     }
     if
     :: call[i].phase == UNKNOWN -> action = (NO_BLOCK -> RUN : BLOCK)
-    :: is_open(i) -> action = (!NO_JOIN && (!call[i].origin || request[call[i].origin - 1].worker == silent) -> JOIN : RUN)
+    :: call[i].phase == CANCELLED && unsettled(i) -> action = (NO_CANCEL_BLOCK -> RUN : BLOCK)
+    :: is_open(i) ->
+        action = (!NO_JOIN && (!call[i].origin || request[call[i].origin - 1].worker == silent ||
+            (SILENT && !NO_SILENCE)) -> JOIN : RUN)
     :: else ->
-        action = (NO_REPLAY || !counts(i) || (call[i].verdict > 1 && !call[i].has_answer) ||
-            (call[i].delivered && !NO_DELIVERY) || (waited_for && !NO_CLAIM) -> RUN : REPLAY)
+        action = (NO_REPLAY || !counts(i) || (call[i].verdict > 1 && !call[i].has_answer) || call[i].repeated ||
+            (call[i].delivered && !NO_DELIVERY) || (waited_for && !NO_CLAIM) -> RUN : (call[i].stale -> TELL : REPLAY))
+    fi
+}
+
+/* core.races.given_up_in_silence: a retry takes the place of the requests that its client sent before. */
+inline give_up_on(c) {
+    for (j : 0 .. REQUESTS - 1) {
+        if
+        :: SILENT && seat_at(j, c) -> unseat(j); request[j].given_up = !NO_GIVING_UP
+        :: else
+        fi
+    }
+    skip
+}
+
+/* core.losses.asked_for, for a cancelled write. One whose answer was lost is probed unasked. */
+inline ask_for_settlement(c) {
+    if
+    :: PROBE && C.phase == CANCELLED && !C.job && !C.due -> record(c, probed); C.due = 1
+    :: else
     fi
 }
 

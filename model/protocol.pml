@@ -36,13 +36,15 @@ byte faults = FAULTS, timeouts = TIMEOUTS, orders = ORDERS, requests_left = REQU
 typedef Request {
     unsigned stage : 4;
     unsigned about : 2;  /* its call */
-    unsigned role : 2;   /* what admission decided */
+    unsigned role : 3;   /* what admission decided */
     bit worker;
     bit seated;          /* in the journal */
     bit wanted;          /* the client still waits for it */
+    bit muted;           /* it has given up in silence, so the worker thinks that it still waits */
+    bit given_up;        /* the worker has guessed that, from its retry */
     bit aborted;         /* the client cancelled it, and not for a timeout */
     bit crossed;         /* the client gave up, and will not read the response */
-    bit news             /* the response hands over what became of the call */
+    bit news             /* the response hands over what became of the call, in a way that the client takes in */
 }
 Request request[REQUESTS];
 #define R request[r]
@@ -74,10 +76,11 @@ bit in_gap;         /* an answer that nobody read is marked as delivered, and no
 bit stumbled;       /* a worker has crashed or been given up on; only repeats can tell */
 
 #define is_wanted(r) (r < REQUESTS && request[r % REQUESTS].wanted)
+#define has_left(r) (!is_wanted(r) && !request[r % REQUESTS].muted)
 #define outstanding (is_wanted(0) + is_wanted(1) + is_wanted(2) + is_wanted(3))
 /* What a worker has seen on its pipes is committed ahead of its next admission, and of its sign of life. */
 #define owes_for(r, w) (r < REQUESTS && request[r % REQUESTS].worker == w && (request[r % REQUESTS].stage == WRITTEN \
-    || (request[r % REQUESTS].stage >= WAITING && request[r % REQUESTS].stage <= NOTED && !is_wanted(r))))
+    || (request[r % REQUESTS].stage >= WAITING && request[r % REQUESTS].stage <= NOTED && has_left(r))))
 #define owes(w) (owes_for(0, w) || owes_for(1, w) || owes_for(2, w) || owes_for(3, w))
 #define has_seat(r, w) (r < REQUESTS && request[r % REQUESTS].seated && request[r % REQUESTS].worker == w)
 #define any_seat(w) (has_seat(0, w) || has_seat(1, w) || has_seat(2, w) || has_seat(3, w))
@@ -100,7 +103,7 @@ inline unseat(r) {
 inline tidy_request(r) {
     if
     :: R.stage == OVER && !R.seated ->
-        R.about = 0; R.role = 0; R.worker = 0; R.aborted = 0; R.crossed = 0; R.news = 0
+        R.about = 0; R.role = 0; R.worker = 0; R.muted = 0; R.given_up = 0; R.aborted = 0; R.crossed = 0; R.news = 0
     :: else
     fi
 }
@@ -152,7 +155,7 @@ inline admit(r) {
     for (i : 0 .. CALLS - 1) { k = k || (i < calls && (is_open(i) || call[i].effect != NONE)) }
     decide((R.stage == UNHEARD -> 1 - R.worker : NOBODY));
     if
-    :: (token_dead && !NO_EPOCH) || (k && !R.wanted && !KEYED && !NO_OVERTAKING) -> end_request(r)
+    :: (token_dead && !NO_EPOCH) || (k && has_left(r) && !KEYED && !NO_OVERTAKING) -> end_request(r)
     :: else ->
         if
         :: best == RUN && !KEYED && !NO_PING && R.stage == PIPED && any_seat(1 - R.worker) -> R.stage = PINGED
@@ -161,14 +164,20 @@ inline admit(r) {
             :: best == RUN ->
                 /* The gap: the journal says delivered, and this worker cannot know better. */
                 k = in_gap;
-                for (i : 0 .. REQUESTS - 1) { k = k || (request[i].stage == NOTED && request[i].crossed) }
+                for (i : 0 .. REQUESTS - 1) { k = k || (request[i].stage == NOTED && request[i].crossed && !request[i].muted) }
+                /* Or the answer has just come, and is about to be written to a request that nobody waits for. */
+                for (i : 0 .. REQUESTS - 1) {
+                    k = k || (request[i].muted && request[i].seated && call[request[i].about].has_answer)
+                }
                 licence = licence + (k && !KEYED && !NO_GAP);
                 k = R.worker; accept_call(k); call[twin].origin = r + 1; pass_gate(twin, k)
+            :: best == JOIN -> give_up_on(twin)
+            :: best == BLOCK -> ask_for_settlement(twin)
             :: else
             fi;
             R.about = twin; R.role = best; R.seated = 1; R.stage = WAITING;
             if
-            :: !R.wanted -> depart(r)
+            :: has_left(r) -> depart(r)
             :: else
             fi
         fi
@@ -181,7 +190,7 @@ end:
     /* The client sends it: as a retry, or as a new wish; to either worker. */
     :: d_step { requests_left && r == REQUESTS - requests_left && outstanding < wishes ->
         requests_left--; R.stage = PIPED; R.wanted = 1 }
-    :: d_step { requests_left && r == REQUESTS - requests_left && outstanding < wishes ->
+    :: d_step { requests_left && r == REQUESTS - requests_left && outstanding < wishes && !SILENT ->
         requests_left--; R.stage = PIPED; R.wanted = 1; R.worker = 1 }
     :: d_step { requests_left && r == REQUESTS - requests_left && outstanding == wishes && (REPEATS || !r) ->
         requests_left--; R.stage = PIPED; R.wanted = 1; wishes++; licence = licence + (!KEYED || !r) }
@@ -190,6 +199,9 @@ end:
 
     /* The client gives up on it, or reads its response. */
     :: d_step { R.wanted && timeouts -> timeouts--; R.wanted = 0; R.crossed = R.news }
+    :: d_step { R.wanted && timeouts && SILENT && R.stage >= WAITING && !(LIMIT && R.stage >= WRITTEN) ->
+        timeouts--; R.wanted = 0; R.muted = 1; R.crossed = R.news;
+        in_gap = in_gap || (R.stage == NOTED && R.news) }
     :: d_step { R.wanted && CANCEL && orders -> orders--; R.wanted = 0; R.aborted = 1; R.crossed = R.news }
     :: d_step { R.wanted && R.stage == NOTED -> read_response(r) }
 
@@ -200,24 +212,29 @@ end:
     :: d_step { R.stage == PINGED && LEASES && faults -> faults--; stumbled = REPEATS; R.stage = UNHEARD }
 
     /* gateway.waiting.Wait, and the BLOCK loop of gateway.methods.calls. The worker may not have read the cancel yet. */
-    :: d_step { R.stage == WAITING && !is_open(R.about) && !(call[R.about].phase == UNKNOWN && call[R.about].due) ->
+    :: d_step { R.stage == WAITING && !is_open(R.about) && !settling(R.about) ->
         k = R.about;
         if
-        :: R.role == BLOCK && call[k].phase != UNKNOWN && call[k].effect != DONE && R.wanted ->
+        :: R.role == BLOCK && !unsettled(k) && call[k].effect != DONE && !has_left(r) ->
             unseat(r); R.stage = PIPED; R.about = 0; R.role = 0
         :: else ->
             R.stage = WRITTEN;
-            R.news = call[k].effect == DONE || (R.role == REPLAY && call[k].effect == DOUBTFUL);
+            R.news = call[k].effect == DONE && R.role != TELL;
             R.crossed = R.news && !R.wanted
         fi }
-    /* Engine.responded */
+    /* engine.steps.deliver.written */
     :: d_step { R.stage == WRITTEN ->
-        call[R.about].delivered = call[R.about].delivered || R.news; unseat(r); R.stage = NOTED }
-    /* Engine.set_delivered, for a cancel that crossed the answer */
+        k = (R.news || (R.role == TELL && NO_STICKINESS)) && !R.given_up && !(R.muted && LIMIT && !NO_LATENESS);
+        call[R.about].delivered = call[R.about].delivered || k;
+        in_gap = in_gap || (k && R.muted && R.seated && !LIMIT);
+        unseat(r); R.stage = NOTED }
+    /* engine.steps.deliver.taken_back, for a timeout that crossed the answer. A Stop takes nothing back. */
     :: d_step { R.stage == NOTED && !R.wanted ->
-        call[R.about].delivered = call[R.about].delivered && !(R.crossed && !NO_TAKING_BACK);
+        k = R.crossed && !R.aborted && !R.muted && !NO_TAKING_BACK;
+        call[R.about].delivered = call[R.about].delivered && !k;
+        in_gap = in_gap || (R.crossed && R.aborted);
         end_request(r) }
-    :: d_step { R.stage == WAITING && !R.wanted -> depart(r) }
+    :: d_step { R.stage == WAITING && has_left(r) -> depart(r) }
     od
 }
 
@@ -225,7 +242,7 @@ end:
 #define mine(c) (C.owner == w && C.due && A.stage == IDLE && !dead[w])
 
 inline acknowledge(c) {
-    record(c, acknowledged); C.ack = 1; C.due = 0; let_go(c)
+    record(c, acknowledged); C.ack = 1; C.due = settling(c); let_go(c)
 }
 
 /* core.losses.unsettled. Later tries, which nobody waits for, are left out. */
@@ -291,7 +308,7 @@ end:
     :: d_step { mine(c) && C.phase == QUEUED -> pass_gate(c, w) }
     :: d_step { mine(c) && C.phase == UNKNOWN && RESEND && !C.job && !C.cancel && (NO_SEAL || !C.damaged) ->
         audit_checkpoint(c); record(c, resent); C.stopped = 0; permit(c, w); A.again = 1 }
-    :: d_step { mine(c) && C.phase == UNKNOWN && (!RESEND || C.job || C.cancel || C.damaged) ->
+    :: d_step { mine(c) && settling(c) && (!RESEND || C.job || C.cancel || C.damaged) ->
         if
         :: PROBE && !C.damaged && taken[c] -> settle(c, applied, 1)
         :: PROBE && !C.damaged && !taken[c] && (C.stopped || NO_CERTAINTY) -> settle(c, not_applied, 2)
@@ -300,7 +317,7 @@ end:
     :: d_step { mine(c) && C.job && C.phase != UNKNOWN -> record_answer(c, answered) }
     :: d_step { mine(c) && C.job && C.phase != UNKNOWN && REFUSALS -> record_answer(c, errored) }
     :: d_step { mine(c) && C.phase == PARKED && faults -> faults--; answer_lost(c, 0) }
-    :: d_step { mine(c) && C.phase == CANCELLED -> acknowledge(c) }
+    :: d_step { mine(c) && C.phase == CANCELLED && C.job -> acknowledge(c) }
     od
 }
 
@@ -329,6 +346,10 @@ end:
     :: d_step { may_doubt(c) && calls < CALLS && !C.damaged && !token_dead ->
         give_verdict(c, run_again, 3);
         accept_call(NOBODY); call[twin].has_approval = NO_FRESH_APPROVAL && C.has_approval; pass_gate(twin, NOBODY) }
+    :: d_step { BLIND && C.effect == DONE && !C.delivered && !C.stale -> C.stale = 1 }
+    /* engine.steps.settle._repeat */
+    :: d_step { BLIND && VERDICTS && orders && C.stale && !C.delivered && !C.repeated && calls < CALLS && !token_dead ->
+        orders--; licence++; C.repeated = 1; accept_call(NOBODY); pass_gate(twin, NOBODY) }
     :: d_step { DAMAGE && orders && (C.phase == QUEUED || C.phase == UNKNOWN) && !C.damaged -> orders--; C.damaged = 1 }
     :: d_step { adrift[c] -> adrift[c] = 0; act(c) }
     od

@@ -21,6 +21,15 @@
 #ifndef REPEATS
 #define REPEATS 0  /* the client also repeats its write on purpose */
 #endif
+#ifndef SILENT
+#define SILENT 0  /* the client may give up without a word, and then retries on the same connection */
+#endif
+#ifndef LIMIT
+#define LIMIT 0  /* it does so only at its limit, which the worker knows */
+#endif
+#ifndef BLIND
+#define BLIND 0  /* it retries on any error without reading it, and answers may grow too old to replay */
+#endif
 #ifndef LEASES
 #define LEASES 0  /* PostgreSQL: a worker may be given up on while it lives */
 #endif
@@ -74,6 +83,21 @@
 #ifndef NO_REPLAY
 #define NO_REPLAY 0  /* nor does an undelivered one */
 #endif
+#ifndef NO_CANCEL_BLOCK
+#define NO_CANCEL_BLOCK 0  /* nor does one that was cancelled after sending */
+#endif
+#ifndef NO_SILENCE
+#define NO_SILENCE 0  /* a request that seems to wait is believed, though its client sends the call again */
+#endif
+#ifndef NO_GIVING_UP
+#define NO_GIVING_UP 0  /* the response to that request still counts as delivered */
+#endif
+#ifndef NO_LATENESS
+#define NO_LATENESS 0  /* so does one that is written after the limit */
+#endif
+#ifndef NO_STICKINESS
+#define NO_STICKINESS 0  /* a refusal counts as telling */
+#endif
 #ifndef NO_KEY
 #define NO_KEY 0  /* keys are ignored */
 #endif
@@ -87,7 +111,7 @@
 #define NO_OVERTAKING 0  /* a request runs although its own retry came first */
 #endif
 #ifndef NO_TAKING_BACK
-#define NO_TAKING_BACK 0  /* a cancel that crosses the answer leaves it delivered */
+#define NO_TAKING_BACK 0  /* a timeout that crosses the answer leaves it delivered */
 #endif
 #ifndef NO_DELIVERY
 #define NO_DELIVERY 0  /* a delivered answer is replayed */

@@ -70,6 +70,7 @@ inline fill_table() {
     after(FAILED, errored) = FAILED;
 
     after(CANCELLED, acknowledged) = CANCELLED;
+    after(CANCELLED, probed) = CANCELLED;
     after(CANCELLED, parked) = CANCELLED;
     after(CANCELLED, answered) = CANCELLED;
     after(CANCELLED, errored) = CANCELLED;
