@@ -30,6 +30,7 @@ SAMPLES = {
     "windsurf": "cursor.json",
     "zed": "zed.jsonc",
 }
+LIMITS = {**dict.fromkeys(("cline", "codex", "gemini", "inspector", "opencode"), "600s"), "zed": "120s"}
 URL = "http://127.0.0.1:8811/mcp"
 each_client = pytest.mark.parametrize("client", SAMPLES)
 each_mode = pytest.mark.parametrize("mode", [[], ["--merge"]], ids=["each", "merge"])
@@ -62,6 +63,23 @@ def test_install_then_uninstall_gives_back_every_byte(desk, client, mode):
     assert desk.json("uninstall", client, "--file", path)["written"] is False
 
 
+@pytest.mark.parametrize(
+    ("timeout", "written"), [(1500, "1.5s"), (10**30, "31536000s"), (0, None), (-5, None), (True, None), ("60", None)]
+)
+def test_installing_again_brings_the_client_timeout_up_to_date(desk, timeout, written):
+    server = {"command": "notes", "args": ["--client-timeout", "its own"]}
+    path = desk.write({"mcpServers": {"notes": {**server, "timeout": 60_000}}})
+    desk.run("install", "gemini", "--file", path)
+    desk.write({"mcpServers": {"notes": {**bodies(path)["notes"], "timeout": timeout}}})
+
+    assert desk.json("install", "gemini", "--file", path)["wrapped"] == ["notes"]
+    limit = ["--client-timeout", written] if written else []
+    wrapper = ["serve", *limit, "--home", str(desk.home), "--name", "notes", "--"]
+    assert bodies(path)["notes"]["args"] == [*wrapper, "notes", *server["args"]]
+    desk.run("uninstall", "gemini", "--file", path)
+    assert bodies(path)["notes"] == {**server, "timeout": timeout}
+
+
 @each_client
 def test_an_installed_file_still_means_the_same_servers(desk, client):
     before = reach(desk.load(path := desk.sample(SAMPLES[client])))
@@ -71,7 +89,8 @@ def test_an_installed_file_still_means_the_same_servers(desk, client):
     program, *args = body["command"] if client == "opencode" else [body["command"], *body["args"]]
     assert os.path.isabs(program)
     assert os.access(program, os.X_OK)
-    assert args == ["serve", "--home", str(desk.home), "--name", "notes", "--", "python3", "notes.py"]
+    limit = ["--client-timeout", LIMITS[client]] if client in LIMITS else []
+    assert args == ["serve", *limit, "--home", str(desk.home), "--name", "notes", "--", "python3", "notes.py"]
 
 
 @each_client

@@ -78,7 +78,7 @@ def test_approve_deny_settle_cancel_and_compensate(proxy, console, page):
     dialog.get_by_label("Reason").fill("Wrong account")
     button(dialog, "Cancel call").click()
     assert proxy.ledger.wait_for("cancelled")[0]["arguments"]["ref"] == "slow"
-    expect(page.locator(".title .badge")).to_have_text("cancelled")
+    expect(page.locator(".title .badge")).to_have_text("cancelled · uncertain")
 
     visit(page, f"calls/{wanted}")
     expect(page.locator(".waterfall")).to_contain_text("Approval approved")

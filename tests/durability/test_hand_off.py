@@ -63,6 +63,24 @@ def test_a_heartbeat_keeps_progress_rising(proxy):
     assert values == sorted(set(values))
 
 
+@pytest.mark.parametrize(
+    ("name", "all_of_them"), [("Visual Studio Code", False), ("unheard-of", False), ("inspector-cli", True)]
+)
+def test_tasks_are_offered_where_the_upstream_does_or_the_client_will_not_force_them(proxy, name, all_of_them):
+    proxy.configure({"bank": proxy.bank("--tasks")})
+    listed = [tool for tool in proxy.connect(name=name).tools() if tool["name"].startswith("bank__")]
+    offered = {tool["name"] for tool in listed if tool.get("execution") == {"taskSupport": "optional"}}
+    assert offered == ({tool["name"] for tool in listed} if all_of_them else {"bank__task_charge"})
+
+
+def test_an_error_that_a_poll_has_told_is_delivered(proxy):
+    client, arguments = proxy.connect(), {"error": {"code": 7, "message": "Declined"}}
+    for _ in range(2):
+        task = client.call("bank__reply", arguments, task={})["task"]
+        assert task_in(client, task["taskId"], "failed")["statusMessage"] == "Declined"
+    assert len(proxy.ledger.effects()) == 2
+
+
 def test_a_2025_task_outlives_its_client_and_is_served_by_any_worker(proxy):
     gate, client = proxy.gate(), proxy.connect()
     task = client.call("bank__charge", {"ref": "a", "gate": gate.path}, task={"ttl": 60000})["task"]

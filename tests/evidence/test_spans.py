@@ -114,6 +114,19 @@ def test_a_cancelled_call_keeps_its_usage(proxy, backend):
     assert min(usage["running_time"], usage["bytes_sent"]) > 0
 
 
+def test_a_cancelled_write_is_an_error_and_a_retry_that_it_turns_away_is_none(proxy, backend):
+    client, arguments = traced(proxy, backend), {"gate": proxy.gate().path}
+    pending = client.start("bank__charge", arguments)
+    proxy.ledger.wait_for("effect")
+    pending.cancel("the user changed their mind")
+    assert client.call("bank__charge", arguments)["isError"]
+    call = backend.wait_for_span("execute_tool")
+    [retry] = [span for span in backend.wait_for_spans(4) if span.kind == "SERVER" and span["how"] == "block"]
+
+    assert (call["terminal_state"], call.attributes["error.type"]) == ("cancelled", "unknown_outcome")
+    assert "error.type" not in retry.attributes
+
+
 def test_an_approval_across_a_restart_is_a_child_span_and_a_wait_links_to_the_call(proxy, backend):
     id = charge(traced(proxy, backend, tools={"bank/charge": {"approval": True}}), meta=BACKGROUND)
     proxy.kill_all()

@@ -39,6 +39,15 @@ def test_held_unknown_and_ended_are_signed_and_lead_to_the_exact_arguments(proxy
     assert all(signed_with(post, SECRET) and not signed_with(post, "another") for post in receiver.posts)
 
 
+def test_a_write_that_is_cancelled_after_sending_is_told_as_unknown(proxy, receiver):
+    proxy.configure(webhooks=[hook(receiver)])
+    id = charge(proxy.connect(), meta=BACKGROUND, gate=proxy.gate().path)
+    proxy.ledger.wait_for("effect")
+    proxy.cli("cancel", id)
+    told = receiver.wait_for("call.unknown", id)["data"]
+    assert (told["state"], told["effect"]) == ("cancelled", "unknown")
+
+
 def test_reminders_and_an_escalation_to_a_second_receiver(proxy, receiver):
     with Receiver() as manager:
         hooks = [hook(receiver, events=["reminder"]), hook(manager, escalation=True, secret="plain text")]
