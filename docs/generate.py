@@ -4,6 +4,7 @@ import ast
 import inspect
 import itertools
 import json
+import sys
 import types
 import typing
 from collections import defaultdict
@@ -12,11 +13,12 @@ from pathlib import Path
 import click
 from pydantic import BaseModel, BeforeValidator, SecretStr
 
+from mcp_durable.catalog.clients import PROFILES
 from mcp_durable.catalog.descriptions import descriptions
 from mcp_durable.catalog.schema import Server
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli import cli
-from mcp_durable.core import hand_off, meta, states
+from mcp_durable.core import meta, profiles, states
 from mcp_durable.core.units import parse_duration, parse_size
 from mcp_durable.gateway.control_tools import CONTROL_TOOLS
 
@@ -50,6 +52,17 @@ EXIT_STATUSES = {
     2: "Wrong usage, bad configuration, or something unreachable",
     130: "Interrupted with Ctrl-C",
 }
+CLIENT_NOTES = (
+    "Run `install` again after you change an entry's timeout. Codex says the same for a timeout as for Stop, so a "
+    "timeout that the proxy does not expect cancels the write.",
+    "Frameworks that use the Python SDK's name cannot be told apart. Give `serve` their limit with `--client-timeout`, "
+    "such as `30s` for CrewAI. That closes [the gap](guarantees.md#the-gap) for their timeouts.",
+    "Pydantic AI raises at the second error in a row from one tool, and a hand-off is an error to it. Raise the tool's "
+    "retries for a write that needs an approval or outlasts two limits.",
+    "In a terminal, Gemini CLI takes Ctrl-C as a key and only ends its servers' input, so the write goes on.",
+    "Codex waits 1 s for a server's tools before its first turn, and `claude -p` 2 s. On a busy machine the "
+    "proxy's own start can use that up. In Codex, `required = true` on the entry makes it wait.",
+)
 
 
 def table(headings, rows):
@@ -191,19 +204,11 @@ def wire_part():
     yield "## HTTP routes"
     yield "Those of `serve --http`."
     yield table(["Path", "Methods", "Purpose"], ((f"`{path}`", *rest) for path, rest in ROUTES.items()))
-    yield "## Known clients"
-    yield (
-        "With `hand_off_after` at `auto`, a request is handed off after this long, by the words in its client's name. "
-        f"One that declares the tasks extension, or waits for an operator's approval, is handed off after "
-        f"{hand_off.PROMPT:g}s. Any other client gets no hand-off until it has reported a timeout."
-    )
-    patience = hand_off.KNOWN_CLIENTS.items()
-    yield table(["Name", "Hand-off after"], ((f"`{name}`", f"{at:g}s" if at else "never") for name, at in patience))
 
 
 def reference():
     contents = ["Commands", "Exit statuses", "Configuration", "Environment variables", "Keys in `_meta`"]
-    contents += ["Control tools", "HTTP routes", "Known clients"]
+    contents += ["Control tools", "HTTP routes"]
     yield "# Reference"
     yield " · ".join(f"[{each}](#{each.lower().replace('`', '').replace(' ', '-')})" for each in contents)
     yield from itertools.chain(commands_part(), configuration_part(), wire_part())
@@ -250,12 +255,55 @@ def states_page():
     yield f"Apart from its state, a call has an effect: {code(states.Effect)}."
 
 
+# Clients
+
+
+def profile_row(profile):
+    limit = {None: "Not known", profiles.NEVER: "None"}.get(profile.limit) or f"{profile.limit:g} s"
+    habits = {
+        "Progress extends its limit": profile.progress_extends_limit,
+        "Ends its servers by SIGINT": profile.ends_servers_by_sigint,
+        "Shows its model only `structuredContent`": profile.shows_only_structured,
+        "Is offered tasks": profile.tasks_only_on_request,
+    }
+    noted = ". ".join(habit for habit, has in habits.items() if has)
+    return profile.title, code(profile.names), limit, "Yes" if profile.reports_leaving else "No", noted
+
+
+def clients_page():
+    from tests.clients import table as trials
+
+    yield "# Clients"
+    yield (
+        "What each client gets through the proxy with default settings, beside a direct connection. "
+        "`python3 dev test tests/clients` plays every line under a scripted model, on Linux, and counts the effects in "
+        "the upstream's own ledger. A client with a file of servers is set up by `mcp-durable install`."
+    )
+    yield (
+        "A client marked *replayed* cannot be run here. A script stands in for it, which follows its source or public "
+        "reports, so its lines are only as good as those. The replays also run under a name that no profile knows."
+    )
+    yield from trials.sections()
+    yield "## Limits in the tests"
+    yield trials.limits_markdown()
+    yield "## What is known of each client"
+    yield (
+        "A client is known by the words in its `clientInfo.name`. Any other gets rules that are safe alone. "
+        "[The guarantees](guarantees.md#timeouts-and-hand-offs) say what a limit does."
+    )
+    headings = ["Client", "Words", "Default limit", "Reports every timeout and Stop", "Also"]
+    yield table(headings, map(profile_row, (*PROFILES, profiles.UNKNOWN)))
+    yield "## Good to know"
+    yield "\n".join(f"- {each}" for each in CLIENT_NOTES)
+
+
 def pages():
-    made = {"reference.md": reference(), "states.md": states_page()}
+    made = {"clients.md": clients_page(), "reference.md": reference(), "states.md": states_page()}
     return {DOCS / name: "\n\n".join([next(parts), NOTICE, *parts]) + "\n" for name, parts in made.items()}
 
 
 if __name__ == "__main__":
+    sys.path.insert(0, str(DOCS.parent))  # the table of clients is the tests' own
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")
         print(f"Wrote {path.relative_to(DOCS.parent)}")

@@ -60,11 +60,11 @@ def standing(call: Call) -> str:
 
 def handed_off(call: Call, means: Means, *, repeat_joins: bool) -> str:
     """`repeat_joins`: the same request again would wait for this call."""
+    meanwhile = "It goes on by itself. Hold back any work that depends on it."
     if call.pause_reason in (PauseReason.APPROVAL, PauseReason.TOOL_CHANGED):
-        goes_on = "This is not a failure. Do not decide it yourself: tell the user, and give them that command."
-    else:
-        goes_on = "This is not a failure: it goes on by itself. Hold back any work that depends on it."
-    return f"{standing(call)} {goes_on} {_how_to_collect(call, means, repeat_joins=repeat_joins)}"
+        meanwhile = "Do not decide it yourself: give the user that command, and go on only once they have decided."
+    collect = _how_to_collect(call, means, repeat_joins=repeat_joins)
+    return f"{standing(call)} This is not a failure. {meanwhile} {collect}"
 
 
 def _how_to_collect(call: Call, means: Means, *, repeat_joins: bool) -> str:
@@ -110,7 +110,8 @@ def ended(call: Call, means: Means) -> str:
 def _uncertain(call: Call) -> str:
     sent = f"Call {_named(call)} was sent at {_when(call.sent_at)}"
     if call.phase is Phase.CANCELLED:
-        return f"{sent} and then cancelled{_because(call)}. Its outcome is unknown: it may have taken effect."
+        unknown = "Its outcome is unknown: it may have taken effect."
+        return f"{sent} and then cancelled{_because(call)}. {unknown} If the user stopped it, redo it only if they ask."
     return f"{sent} and its outcome is unknown{_because(call)}. It may or may not have taken effect."
 
 
@@ -212,7 +213,7 @@ def unrecorded(cause: str) -> str:
 
 
 def replayed(call: Call) -> str:
-    again = "" if call.rule.dedupe == "always" else " Calling again runs it anew."
+    again = "" if call.rule.dedupe == "always" else " You have it now. Calling again runs it anew."
     return (
         f"{MARK} This is the answer to the identical call {call.id}, made at {_when(call.created_at)}. "
         f"It was not run a second time.{again}"

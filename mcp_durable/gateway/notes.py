@@ -6,6 +6,7 @@ goes in a link, for a client that still shows those.
 """
 
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.notices import MARK
 from mcp_durable.core.profiles import Profile
 
 KEY = "mcp-durable"
@@ -46,6 +47,7 @@ def with_note(result: JsonObject, words: str, profile: Profile, schema: JsonObje
         return noted
     if isinstance(structured, dict) and takes_our_key(schema):
         earlier = structured.get(KEY)  # our own note, or that of a proxy behind us
+        words = words.removeprefix(f"{MARK} ")
         noted["structuredContent"] = {**structured, KEY: words if earlier is None else f"{earlier} {words}"}
     elif profile.shows_links:
         noted["content"].insert(-1, {"type": "resource_link", "uri": "mcp-durable:note", "name": words})

@@ -88,6 +88,7 @@ class Request(Struct, eq=False):
     """Cancelled when it is gone. One that stands for a call has none: its admission must never be cut short."""
     progress: float | None = None
     progress_at: float = 0
+    upstream_progress_at: float = 0
 
     @property
     def viewpoint(self) -> Viewpoint:
@@ -113,6 +114,11 @@ class Request(Struct, eq=False):
         if self.connection.facts.profile.progress_extends_limit:
             return max(self.arrived, self.progress_at)
         return self.arrived
+
+    @property
+    def direct_clock_began(self) -> float:
+        """The same without our heartbeats, which would keep its client waiting for a stuck server for ever."""
+        return min(self.clock_began, max(self.arrived, self.upstream_progress_at))
 
     def waited(self) -> Waited:
         facts, active = self.connection.facts, self.waiter.active if self.waiter else None
@@ -185,6 +191,7 @@ class Request(Struct, eq=False):
             if CALL in (given := object_at(params, "_meta")):  # only we say which call a request stands for
                 params = {**params, "_meta": {name: value for name, value in given.items() if name != CALL}}
             self._report(params)
+            self.upstream_progress_at = self.progress_at
         elif not (self.client.modern and method == "notifications/elicitation/complete"):
             self.outlet.emit(messages.notification(method, params))
 

@@ -85,7 +85,7 @@ class Wait(Struct):
             wanted = min(wanted, NEVER if self.seconds is None else self.seconds)
         deadline = request.arrived + wanted
         if self.role == "wait" or setting == "auto":
-            deadline = min(deadline, request.clock_began + hand_off.bearable(limit))
+            deadline = min(deadline, request.direct_clock_began + hand_off.bearable(limit))
         return deadline - time.monotonic()
 
     def _until_heartbeat(self, call: Call, left: float) -> float:

@@ -45,6 +45,10 @@ class ReadMark:
         self._is_pipe = stat.S_ISFIFO(mode)
         self._is_socket = stat.S_ISSOCK(mode)
         self._emptied_at = 0
+        try:
+            self.taken()
+        except OSError:  # some sandboxes do not tell
+            self._is_pipe = self._is_socket = False
 
     def write(self, data: bytes | memoryview) -> int:
         """As `os.write`."""

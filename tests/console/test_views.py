@@ -109,7 +109,9 @@ def test_what_needs_a_person_and_what_is_known_of_servers(proxy, store):
 
     proxy.kill_all(spare=[console.process.pid])
     queues = {"approval": [large], "unknown": [cancelled, lost], "blocked": [changed]}
-    eventually(lambda: console.get("pulse")["waiting"] == dict.fromkeys(queues, 1), 60, interval=0.25)
+    eventually(
+        lambda: console.get("pulse")["waiting"] == {name: len(ids) for name, ids in queues.items()}, 60, interval=0.25
+    )
     waiting = console.get("attention")
     assert {name: [each["id"] for each in calls] for name, calls in waiting.items()} == queues
     assert waiting["approval"][0]["arguments"] is None

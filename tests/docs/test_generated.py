@@ -23,7 +23,7 @@ def pages(generator):
     return {path.name: text for path, text in generator["pages"]().items()}
 
 
-@pytest.mark.parametrize("name", ["reference.md", "states.md"])
+@pytest.mark.parametrize("name", ["clients.md", "reference.md", "states.md"])
 def test_the_page_is_current(pages, name):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == pages[name], "Run `python docs/generate.py`."
 

@@ -38,6 +38,23 @@ def test_no_retry_is_sent_until_a_verdict(proxy, store, verdict, effects):
     assert len(proxy.ledger.effects()) == effects
 
 
+def test_run_again_that_was_meant_for_an_uncertain_write_is_refused_once_it_is_settled(proxy):
+    client = proxy.connect()
+    arguments = cancelled_write(proxy, client)
+    id = proxy.calls()[0]["id"]
+    proxy.cli("resolve", id, "applied", "--evidence", "The statement has it.")
+    assert (
+        proxy.cli("resolve", id, "run_again", "--evidence", "I did not look.", status=1)["error"]["code"] == "moved_on"
+    )
+
+    for _ in range(2):
+        with pytest.raises(RpcError, match="already done"):
+            client.call("bank__charge", arguments, task={})
+    assert len(proxy.ledger.effects()) == 1
+    proxy.cli("resolve", id, "run_again", "--evidence", "A second one is wanted.")
+    assert len(proxy.ledger.wait_for("effect", 2)) == 2
+
+
 def test_time_ends_the_block_of_a_cancelled_write_and_never_that_of_a_lost_answer(proxy):
     proxy.configure(twin_window="300ms")
     client = proxy.connect()

@@ -103,6 +103,14 @@ def test_a_declared_limit_brings_a_hand_off_that_the_same_call_collects(proxy, n
     assert (result["structuredContent"]["ref"], result.get("isError"), len(proxy.ledger.effects())) == ("a", None, 1)
 
 
+def test_a_servers_progress_puts_off_the_hand_off_where_it_extends_the_clients_limit(proxy):
+    working = {"sleep": 4, "progress": 16}
+    clients = [proxy.connect(name=name, args=["--client-timeout", "3s"]) for name in ("opencode", UNKNOWN)]
+    calls = [client.start("bank__charge", working, {"progressToken": 1}) for client in clients]
+    stuck = clients[0].start("bank__refund", {"gate": proxy.gate().path}, {"progressToken": 2})
+    assert [call_meta(each.result())["state"] for each in (*calls, stuck)] == ["completed", "running", "running"]
+
+
 def test_an_answer_that_is_written_after_the_limit_is_not_delivered(proxy):
     proxy.configure(hand_off_after="off")
     client = proxy.connect(args=["--client-timeout", "1s"])

@@ -81,6 +81,16 @@ def test_an_error_that_a_poll_has_told_is_delivered(proxy):
     assert len(proxy.ledger.effects()) == 2
 
 
+def test_a_failed_task_never_tells_of_a_write_that_took_effect(proxy):
+    client, arguments = proxy.connect(), {"fault": "exit_after", "fault_times": 1}
+    lost = client.call("bank__charge", arguments, task={})["task"]["taskId"]
+    assert "outcome is unknown" in task_in(client, lost, "failed")["statusMessage"]
+    proxy.cli("resolve", lost, "applied", "--evidence", "The statement has it.")
+    assert "it took effect" in task_in(client, lost, "failed")["statusMessage"]
+    assert "already done" in client.start("bank__charge", arguments, task={}).wait()["error"]["message"]
+    assert len(proxy.ledger.effects()) == 1
+
+
 def test_a_2025_task_outlives_its_client_and_is_served_by_any_worker(proxy):
     gate, client = proxy.gate(), proxy.connect()
     task = client.call("bank__charge", {"ref": "a", "gate": gate.path}, task={"ttl": 60000})["task"]

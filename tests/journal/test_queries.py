@@ -60,11 +60,13 @@ async def test_twins_are_those_that_matter_and_the_recent_one_may_be_delivered(j
         for _ in range(1100):
             send_call(tx, twin="another")
         assert tx.calls.twins("twin", tx.now) == [waited_for, undelivered]
-        assert tx.calls.twins("twin", tx.now, unless_attended_by="w_1") == [undelivered]
+        assert tx.calls.twins("twin", tx.now, attendant="w_1") == [undelivered]
         assert tx.calls.twins("twin", tx.now + 1) == [waited_for]
         assert (tx.calls.recent_twin("twin", tx.now), tx.calls.recent_twin("twin", tx.now + 1)) == (delivered, None)
         latest = send_call(tx)
         assert tx.calls.recent_twin("twin", tx.now) == latest
+        newest = tx.record(latest, joined(tx.now))
+        assert tx.calls.twins("twin", tx.now, attendant="w_1") == [undelivered, newest]
 
     await journal.write(check)
 
@@ -174,6 +176,7 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
     def work(tx):
         call, calls = answer_call(tx, send_call(tx)), tx.calls
         calls.get("c"), calls.keyed("k"), calls.twins("t", 0), calls.recent_twin("t", 0), calls.tied_to("w")
+        calls.find(CallFilter(states=["unknown"]), 50), calls.count(CallFilter(states=["unknown"]))
         calls.last_write("bank"), calls.last_write("bank", "ada"), calls.anyone_in_line(), calls.open_within("/")
         calls.due("w", [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
         calls.payload("c", "answer"), calls.put_payload("c", "input", b""), tx.events_of("c"), tx.events_after(0, 1)

@@ -35,7 +35,7 @@ async def test_a_write_costs_four_rows_and_seven_changes_and_two_lookups(proxy, 
 
     def admit(tx):
         [root] = envelopes.spend(tx.envelopes.chain("/e_root/"), "twin", 0)
-        assert tx.calls.twins("twin", tx.now - 60, unless_attended_by="w_1") == []
+        assert tx.calls.twins("twin", tx.now - 60, attendant="w_1") == []
         tx.envelopes.update(root)
         call = new_call(tx.now, owner="w_1", fence=1)
         step = events.CallAccepted(tx.now, call), joined(tx.now), events.CallSent(tx.now, "span", 2)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mcp_durable.catalog.clients.dialect import Dialect, names_in
+from mcp_durable.catalog.clients.dialect import CallTimeout, Dialect, names_in
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.profiles import NEVER, Profile
 
@@ -14,7 +14,9 @@ DIALECT = Dialect(
     project_files=(".mcp.json",),
     known_by=(".claude.json", ".mcp.json"),
     writes_stdio_type=True,
+    call_timeout=CallTimeout("timeout", 1e-3, least=1),
 )
+# It would give up in silence after 30 minutes with no progress, which our heartbeats prevent.
 PROFILE = Profile(
     title="Claude Code",
     names=("claude-code",),

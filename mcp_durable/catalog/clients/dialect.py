@@ -49,13 +49,15 @@ class CallTimeout:
     """In seconds."""
     file_wide: tuple[str, ...] = ()
     """The path of a default for every entry."""
+    least: float = 1e-3
+    """In seconds. The client ignores a shorter one."""
 
     def seconds(self, entry: JsonObject, file: JsonObject) -> float | None:
-        """A value that is no length of time is left for the client to refuse."""
+        """`None` also for a value that the client would refuse or ignore."""
         value = entry.get(self.key)
         if value is None and self.file_wide:
             value = object_at(file, *self.file_wide[:-1]).get(self.file_wide[-1])
-        if not is_number(value) or value <= 0:
+        if not is_number(value) or value < self.least / self.unit:
             return None
         return float(min(value, _LONGEST / self.unit)) * self.unit
 

@@ -23,6 +23,7 @@ PROFILE = Profile(
     limit=60,
     timeout_reason="*Request timed out*",
     stop_reason="AbortError*",
+    progress_extends_limit=True,
     tasks_only_on_request=True,
 )
 

@@ -69,7 +69,7 @@ def with_client_timeout(body: JsonObject, file: JsonObject, dialect: Dialect) ->
     if serve is None or not serve.is_direct or dialect.call_timeout is None:
         return body
     seconds = dialect.call_timeout.seconds(flat, file)
-    wanted = None if seconds is None else f"{spoken_number(max(round(seconds, 3), 0.001))}s"
+    wanted = None if seconds is None else f"{spoken_number(round(seconds, 3))}s"
     if serve.option(proxies.CLIENT_TIMEOUT) == wanted:
         return body
     words = entry_form.command_of(flat)

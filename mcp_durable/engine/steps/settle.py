@@ -28,7 +28,7 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
     """The same verdict again changes nothing, and a different one is refused."""
     if len(evidence) > MOST_EVIDENCE:
         raise Refusal(f"The evidence is {len(evidence)} characters; the limit is {MOST_EVIDENCE}.", code="too_large")
-    if outcome is Kind.RUN_AGAIN and (call.repeated or twins.can_be_repeated(call)):
+    if outcome is Kind.RUN_AGAIN and _asks_for_second_effect(tx, call):
         return _repeat(tx, call, by, evidence, settings)
     if call.verdict and not call.verdict.overridden:
         if call.verdict.outcome is outcome:
@@ -66,6 +66,20 @@ def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -
     return call
 
 
+def _asks_for_second_effect(tx: Tx, call: Call) -> bool:
+    """Of a write that was uncertain, `run_again` may come from someone who has not heard that it is settled.
+
+    So it stands for a second effect only once a caller has been answered since.
+    """
+    if call.repeated:
+        return True
+    if not twins.can_be_repeated(call):
+        return False
+    if not (call.verdict or call.cancel or call.reported_unknown):
+        return True
+    return _latest(tx, call, Kind.RESPONDED) == Kind.RESPONDED
+
+
 def _repeat(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
     """A second effect, once. Where its arguments are gone, its twins are only let through."""
     if call.repeated:
@@ -101,9 +115,13 @@ def descendant(call: Call, **differences: Any) -> Call:
 
 
 def _being_resent(tx: Tx, call: Call) -> bool:
+    return call.phase is Phase.UNKNOWN and _latest(tx, call, Kind.DISOWNED) == Kind.RESENT
+
+
+def _latest(tx: Tx, call: Call, note: Kind) -> str:
+    """The kind of its latest event that is this note, or is no note."""
     kinds = [logged.event.kind for logged in tx.events_of(call.id)]
-    moves = [kind for kind in kinds if kind not in NOTES or kind == Kind.DISOWNED]
-    return call.phase is Phase.UNKNOWN and moves[-1] == Kind.RESENT
+    return [kind for kind in kinds if kind not in NOTES or kind == note][-1]
 
 
 def by_probe(tx: Tx, known: Call, probe: str, *, found: bool, started_at: float) -> None:

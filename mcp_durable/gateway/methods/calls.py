@@ -110,7 +110,7 @@ async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: 
     """A 2025 task always begins as `working`, also when it stands for a twin that has ended."""
     call = admission.call
     if not admission.by_key and not _can_be_its_task(admission):
-        return await _instead_of_task(engine, request, waiter, admission)
+        return await _instead_of_task(engine, request, waiter, call)
     task = {**task_view.describe(call, engine.settings, modern=False), "status": "working"}
     await engine.hand_off(waiter)
     replayed = admission.action in (Action.JOIN, Action.REPLAY)
@@ -118,18 +118,20 @@ async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: 
 
 
 def _can_be_its_task(admission: Admission) -> bool:
-    """A cancelled task gives its client no words, and an answered one would pass for the new call's."""
-    if admission.action is Action.TELL or admission.call.phase is Phase.CANCELLED:
-        return admission.action is Action.RUN
-    return admission.action is not Action.BLOCK or admission.call.settling
+    """A task's status never changes once it has ended, so a twin's may say less than is known, or say it for ever."""
+    call = admission.call
+    if admission.action in (Action.RUN, Action.JOIN):
+        return True
+    return not (admission.action is Action.TELL or call.phase is Phase.CANCELLED or call.reported_unknown)
 
 
-async def _instead_of_task(engine: Engine, request: Request, waiter: Waiter, admission: Admission) -> Reply:
+async def _instead_of_task(engine: Engine, request: Request, waiter: Waiter, twin: Call) -> Reply:
     """A request for a task is answered with a task or with an error."""
-    twin = admission.call
-    engine.will_tell(waiter, twin, as_our_error=True)
-    words = results.as_text((await _turned_away(engine, request, twin)).answer)
-    return Reply({"error": RpcError(INVALID_PARAMS, words).error}, turned_away=True)
+    if twin.uncertain or twin.effect is Effect.APPLIED:
+        said = await _turned_away(engine, request, twin)
+    else:
+        said = await outcomes.of_ended(engine, request, waiter, twin, as_twin=True)
+    return Reply({"error": RpcError(INVALID_PARAMS, results.as_text(said.answer)).error}, turned_away=True)
 
 
 async def _without_journal(

@@ -58,8 +58,7 @@ async def get(engine: Engine, request: Request) -> JsonObject:
     elif request.client.modern and task["status"] in ("completed", "failed"):
         task |= await _ending(engine, request, call, failed=task["status"] == "failed")
     elif task["status"] == "failed":
-        # Some clients never ask for the result of a task that failed.
-        task["statusMessage"] = results.as_text(await _outcome(engine, request, call))
+        task["statusMessage"] = await _why_it_failed(engine, request, call)
     elif not request.client.modern:
         _keep_posted(engine, request, call, task)
     return {"result": task}
@@ -68,6 +67,14 @@ async def get(engine: Engine, request: Request) -> JsonObject:
 async def _outcome(engine: Engine, request: Request, call: Call) -> JsonObject:
     as_twin = await engine.operations(request.caller).queries.was_retried(call.id)
     return (await outcomes.of_ended(engine, request, request.begin_waiting(call.id), call, as_twin=as_twin)).answer
+
+
+async def _why_it_failed(engine: Engine, request: Request, call: Call) -> str:
+    """Some 2025 clients never ask for the result of a task that failed, and take this for an error."""
+    words = results.as_text(await _outcome(engine, request, call))
+    assert request.waiter
+    engine.will_tell(request.waiter, call, as_our_error=True)
+    return words
 
 
 async def _ending(engine: Engine, request: Request, call: Call, *, failed: bool) -> JsonObject:
