@@ -25,7 +25,7 @@ class Means(Struct, frozen=True, kw_only=True):
     wait: bool
     resolve: bool
     read: bool
-    """A read-only tool of the call's own server."""
+    """A read-only tool of the server of an uncertain write."""
 
 
 def _named(call: Call) -> str:

@@ -20,13 +20,17 @@ from mcp_durable.gateway.request import Reply, Request
 
 def means_of(engine: Engine, request: Request, call: Call) -> Means:
     """What the request's model can do about this call."""
-    tools = engine.directory.view(request.viewpoint).tools.values()
-    reads = (each for each in tools if each.entry.name == call.server and each.effect_class is EffectClass.READ)
     return Means(
         wait=control_tools.offers(engine.catalog, "wait"),
         resolve=control_tools.offers(engine.catalog, "resolve"),
-        read=any(not each.withheld and envelopes.lists(request.caller.chain, each.label) for each in reads),
+        read=call.uncertain and _can_read(engine, request, call.server),  # looking starts the servers
     )
+
+
+def _can_read(engine: Engine, request: Request, server: str) -> bool:
+    tools = engine.directory.view(request.viewpoint).tools.values()
+    reads = (each for each in tools if each.entry.name == server and each.effect_class is EffectClass.READ)
+    return any(not each.withheld and envelopes.lists(request.caller.chain, each.label) for each in reads)
 
 
 async def of_ended(

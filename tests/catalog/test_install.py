@@ -80,6 +80,21 @@ def test_installing_again_brings_the_client_timeout_up_to_date(desk, timeout, wr
     assert bodies(path)["notes"] == {**server, "timeout": timeout}
 
 
+@pytest.mark.parametrize(
+    ("client", "content", "written"),
+    [
+        ("claude-code", {"mcpServers": {"notes": {"command": "notes", "timeout": 4000}}}, ["4s"]),
+        ("claude-code", {"mcpServers": {"notes": {"command": "notes", "timeout": 500}}}, []),
+        ("zed", {"context_servers": {"notes": {"command": "notes", "timeout": 3600}}}, ["600s"]),
+        ("opencode", {"experimental": {"mcp_timeout": 9000}, "mcp": {"notes": {"command": ["notes"]}}}, ["9s"]),
+        ("cursor", {"mcpServers": {"notes": {"command": "notes", "timeout": 4000}}}, []),
+    ],
+)
+def test_the_client_timeout_is_the_one_that_the_client_would_use(desk, client, content, written):
+    desk.run("install", client, "--file", path := desk.write(content))
+    assert re.findall(r'"--client-timeout",\s*"(\w+)"', path.read_text()) == written
+
+
 @each_client
 def test_an_installed_file_still_means_the_same_servers(desk, client):
     before = reach(desk.load(path := desk.sample(SAMPLES[client])))

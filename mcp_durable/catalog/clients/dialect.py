@@ -8,8 +8,6 @@ from typing import Literal
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.units import DAY
 
-_LONGEST = 365 * DAY  # people write a huge number for "never"
-
 Syntax = Literal["none", "braces", "shell", "editor", "opencode"]
 """How variables are written: not at all, `${X}`, `$X` too, `${env:X}`, or `{env:X}`."""
 
@@ -51,6 +49,8 @@ class CallTimeout:
     """The path of a default for every entry."""
     least: float = 1e-3
     """In seconds. The client ignores a shorter one."""
+    most: float = 365 * DAY
+    """In seconds. It waits no longer, whatever is written. People write a huge number for "never"."""
 
     def seconds(self, entry: JsonObject, file: JsonObject) -> float | None:
         """`None` also for a value that the client would refuse or ignore."""
@@ -59,7 +59,7 @@ class CallTimeout:
             value = object_at(file, *self.file_wide[:-1]).get(self.file_wide[-1])
         if not is_number(value) or value < self.least / self.unit:
             return None
-        return float(min(value, _LONGEST / self.unit)) * self.unit
+        return float(min(value, self.most / self.unit)) * self.unit
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ DIALECT = Dialect(
     syntax="none",
     user_files=_user_files,
     project_files=(".zed/settings.json",),
-    call_timeout=CallTimeout("timeout", 1, file_wide=("context_server_timeout",)),
+    call_timeout=CallTimeout("timeout", 1, file_wide=("context_server_timeout",), most=600),
 )
 # It says nothing of a timeout. Its agent may say nothing of Stop either, but a cancel with no reason is always that.
 PROFILE = Profile(title="Zed", names=("zed",), limit=60, stop_reason="", tasks_only_on_request=True)

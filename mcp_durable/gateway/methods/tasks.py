@@ -79,7 +79,8 @@ async def _why_it_failed(engine: Engine, request: Request, call: Call) -> str:
 
 async def _ending(engine: Engine, request: Request, call: Call, *, failed: bool) -> JsonObject:
     """In the extension, the poll that finds a task ended carries its result."""
-    request.tool = _tool_of(engine, request, call)
+    if request.connection.facts.profile.shows_only_structured:  # a note must then fit the tool's schema
+        request.tool = _tool_of(engine, request, call)
     answer = await _outcome(engine, request, call)
     if failed and not answer.get("error"):
         return {"error": {"code": INTERNAL_ERROR, "message": results.as_text(answer)}}
