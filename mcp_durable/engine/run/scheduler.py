@@ -89,6 +89,7 @@ class Scheduler:
 
     async def _round(self) -> float:
         """Returns how long to wait for the next one."""
+        self._active_calls.versions_since_look.clear()
         seen = await self._look()
         self._active_calls.publish(seen.newer)
         if seen.own and seen.own.stop:
@@ -132,6 +133,8 @@ class Scheduler:
         """Returns how soon the next call is due, if that is within a round."""
         pause, workspaces = ROUND, self._presence.workspaces
         for call in seen.due:
+            if self._active_calls.versions_since_look.get(call.id, 0) > call.version:
+                continue  # the step that was due may have been taken, and the next must wait its delay
             serving = [each for each in workspaces if each.record.serves(call)]
             if (wait := (call.due_at or 0) - seen.now) > 0:
                 pause = min(pause, wait + 0.001)

@@ -116,12 +116,15 @@ class ActiveCalls:
         """The latest answers that the journal does not have, by call id."""
         self.round_wanted = asyncio.Event()
         """Something has happened that should not wait for the scheduler's next round."""
+        self.versions_since_look: dict[str, int] = {}
+        """Of the calls that this worker has changed since the scheduler began its latest look."""
         self._worker_id = worker_id
         journal.subscribe(self._committed)
 
     def _committed(self, commit: Commit) -> None:
         self.publish(commit.calls)
         for call in commit.calls:
+            self.versions_since_look[call.id] = call.version
             if call.due_at and call.due_at < time.time() + 2 * ROUND:
                 self.round_wanted.set()
 
