@@ -63,15 +63,16 @@ def handed_off(call: Call, means: Means, *, repeat_joins: bool) -> str:
     meanwhile = "It goes on by itself. Hold back any work that depends on it."
     if call.pause_reason in (PauseReason.APPROVAL, PauseReason.TOOL_CHANGED):
         meanwhile = "Do not decide it yourself: give the user that command, and go on only once they have decided."
-    collect = _how_to_collect(call, means, repeat_joins=repeat_joins)
+    collect = _how_to_collect(call, means, again="the same tool" if repeat_joins else None)
     return f"{standing(call)} This is not a failure. {meanwhile} {collect}"
 
 
-def _how_to_collect(call: Call, means: Means, *, repeat_joins: bool) -> str:
+def _how_to_collect(call: Call, means: Means, *, again: str | None) -> str:
+    """`again` names the tool to call again, where that would wait for this call."""
     waiting = f'durable_wait with call_id "{call.id}"'
-    if repeat_joins:
-        again = "To get its result, call the same tool again with the same arguments: that does not run it twice."
-        return f"{again} Or call {waiting}." if means.wait else again
+    if again:
+        repeat = f"To get its result, call {again} again with the same arguments: that does not run it twice."
+        return f"{repeat} Or call {waiting}." if means.wait else repeat
     if means.wait:
         return f"Do not repeat it. To get its result, call {waiting}."
     return f"Do not repeat it. The user can read its result with `mcp-durable show {call.id}`."
@@ -213,11 +214,17 @@ def unrecorded(cause: str) -> str:
 
 
 def replayed(call: Call) -> str:
-    again = "" if call.rule.dedupe == "always" else " You have it now. Calling again runs it anew."
-    return (
-        f"{MARK} This is the answer to the identical call {call.id}, made at {_when(call.created_at)}. "
-        f"It was not run a second time.{again}"
-    )
+    whose = f"{MARK} This is the answer to the identical call {call.id}, made at {_when(call.created_at)}."
+    return f"{whose} It was not run a second time.{_next_repeat(call)}"
+
+
+def replayed_in_words(call: Call, means: Means) -> str:
+    """In place of a replay, for a twin that has no answer to give."""
+    return f"This call was not run, since an identical call came before it. {ended(call, means)}{_next_repeat(call)}"
+
+
+def _next_repeat(call: Call) -> str:
+    return "" if call.rule.dedupe == "always" else " You know how it came out now. Calling again runs it anew."
 
 
 def collected(call: Call) -> str:
@@ -230,8 +237,8 @@ def uncollected(call: Call, means: Means) -> str:
     if call.uncertain:
         return f"{lead}. {ended(call, means)}"
     if call.open:
-        collect = _how_to_collect(call, means, repeat_joins=call.rule.dedupe != "off")
+        collect = _how_to_collect(call, means, again=None if call.rule.dedupe == "off" else call.label)
         return f"{lead}, and was not stopped. {standing(call)} {collect}"
     how = "took effect" if call.effect is Effect.APPLIED else "reported an error"
     ran = f"{lead}, but it ran: call {call.id} {how} at {_when(call.ended_at)}."
-    return f"{ran} {_how_to_collect(call, means, repeat_joins=False)}"
+    return f"{ran} {_how_to_collect(call, means, again=None)}"

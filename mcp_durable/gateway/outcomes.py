@@ -62,7 +62,7 @@ def _in_our_words(
     if call.effect is Effect.APPLIED and not (call.delivered or delivery.tells(call, as_our_error=is_error)):
         words += f" {notices.second_effect(call, means)}"
     elif as_twin and (call.answered or call.verdict):
-        words += f" {notices.replayed(call)}"
+        words = notices.replayed_in_words(call, means)
     return Reply(results.notice(words, call, is_error=is_error, replayed=replayed), turned_away=as_twin or replayed)
 
 

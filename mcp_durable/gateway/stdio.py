@@ -25,7 +25,7 @@ from mcp_durable.wire.messages import Limits, RequestId, RpcError
 from mcp_durable.wire.pipes import ClientPipes
 
 _REMEMBERED = 1024
-_LAST_WORDS_WAIT = 0.25
+_LAST_WORDS_WAIT = 0.5
 
 
 class StdioServer:
