@@ -224,4 +224,5 @@ class Operations:
         if older_than is not None:
             ages = dict.fromkeys(("reads", "writes", "records"), older_than)
             settings = settings.model_copy(update={"retention": settings.retention.model_copy(update=ages)})
+        await recover.tidy(self.journal)  # a call that is tied to a dead worker cannot be pruned
         return await prune.prune(self.journal, settings, self.home, report)

@@ -144,6 +144,14 @@ def test_a_surface_receipt_is_written_only_for_a_view_that_differs(proxy):
     assert second["capability_diff"] == {"added": [], "removed": ["bank__refund"], "changed": []}
 
 
+def test_prune_takes_a_call_that_a_dead_worker_still_seemed_to_wait_for(proxy):
+    proxy.configure(retention={"records": 0, "reads": 0, "writes": 0}, twin_window=0)
+    client = proxy.connect(env={"MCP_DURABLE_CRASH_AT": "after_response"})
+    charge(client)
+    leave(proxy, client)
+    assert proxy.cli("prune")["records_deleted"] == 1
+
+
 def test_racing_workers_and_exports_make_one_chain_that_outlasts_pruning(proxy):
     proxy.configure(retention={"records": 0, "reads": 0, "writes": 0}, twin_window=0)
     clients = [proxy.connect() for _ in range(3)]
