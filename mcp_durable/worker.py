@@ -171,12 +171,17 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     uvloop.run(serving)
 
 
+def _heed_launcher(last_word: bytes, server: StdioServer) -> None:
+    """A launcher that dies of SIGINT says who sent it."""
+    if last_word:
+        server.interrupt(sent_by_client=last_word == b"parent")
+
+
 def _launcher_ended(tether: socket.socket, server: StdioServer) -> None:
-    sender = b""
+    last_word = b""
     with suppress(OSError):
-        sender = tether.recv(16)
-    if sender:
-        server.interrupt(sent_by_client=sender == b"parent")
+        last_word = tether.recv(16)
+    _heed_launcher(last_word, server)
     server.end("its launcher was ended")
 
 
@@ -224,8 +229,7 @@ async def serve_stdio(plan: WorkerPlan, tether: socket.socket | None) -> None:
         if not server.ended.is_set() and tether:  # in place, a signal is the editor leaving
             await worker.finish_in_flight()
         server.end("its worker was stopped")
-        if sender := await _release(tether):
-            server.interrupt(sent_by_client=sender == b"parent")
+        _heed_launcher(await _release(tether), server)
         await server.finish_with_client()
         if not tether:
             worker.scheduler.stop_asked.clear()

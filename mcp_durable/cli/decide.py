@@ -6,6 +6,7 @@ from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.core import jsontext
+from mcp_durable.core.records import run_again_as
 from mcp_durable.core.states import VERDICTS
 
 
@@ -47,5 +48,5 @@ async def resolve(options: Options, call_id: str, outcome: str, evidence: str) -
     """
     async with open_operations(options) as operations:
         record = await operations.resolve(call_id, outcome, evidence)
-    again = (record["repeated"] or record["verdict"]).get("successor")
+    again = run_again_as(record)
     report(options, record, f"Settled {named(record)} as {outcome}." + (f" It runs again as {again}." if again else ""))

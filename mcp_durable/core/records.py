@@ -86,6 +86,12 @@ def call_record(call: Call, request: JsonObject | None) -> JsonObject:
     }
 
 
+def run_again_as(record: JsonObject) -> str | None:
+    """For the record of a call that has had a verdict: the new call that `run_again` made, if it made one."""
+    successor: str | None = (record["repeated"] or record["verdict"]).get("successor")
+    return successor
+
+
 def actions(call: Call) -> list[str]:
     """What an operator can do to the call as it stands."""
     at_rest = call.phase is Phase.QUEUED or (call.phase is Phase.PARKED and call.job is not None)

@@ -176,7 +176,7 @@ class Engine:
         Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
-        asked = Application(draft, waiter, options.later, self.settings, waiter.reports_leaving)
+        asked = Application(draft, waiter, options.later, self.settings)
 
         def step(tx: Tx) -> Admission | Doubt:
             if not self._presence.enrolled:

@@ -43,8 +43,8 @@ class Route(Struct):
 
 def viewpoint_of(call: Call) -> Viewpoint:
     client = call.checkpoint.client
-    profile = ClientIdentity(client.revision, client.capabilities, client.name)
-    return Viewpoint(call.principal, call.checkpoint.isolation, profile)
+    identity = ClientIdentity(client.revision, client.capabilities, client.name)
+    return Viewpoint(call.principal, call.checkpoint.isolation, identity)
 
 
 def outage_of(error: NotTaken) -> Outage:

@@ -5,9 +5,12 @@ them it goes in there too, under a key of its own, unless the tool's `outputSche
 goes in a link, for a client that still shows those.
 """
 
+from enum import Enum, auto
+
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.notices import MARK
 from mcp_durable.core.profiles import Profile
+from mcp_durable.gateway import results
 
 KEY = "mcp-durable"
 
@@ -18,7 +21,15 @@ _OPEN_TO_ANY_KEY = frozenset(
 )
 
 
-def takes_our_key(schema: JsonObject | None) -> bool:
+class Place(Enum):
+    """Where a model sees a note."""
+
+    TEXT = auto()
+    STRUCTURED = auto()
+    LINK = auto()
+
+
+def _takes_our_key(schema: JsonObject | None) -> bool:
     if schema is None:
         return True
     if KEY in schema.get("properties", ()):
@@ -27,28 +38,23 @@ def takes_our_key(schema: JsonObject | None) -> bool:
     return others in ({}, {"additionalProperties": True}, {"additionalProperties": {}})
 
 
-def would_be_seen(result: JsonObject, profile: Profile, schema: JsonObject | None) -> bool:
+def place_in(result: JsonObject, profile: Profile, schema: JsonObject | None) -> Place | None:
+    """`None` if this client's model would see no note in this result."""
     structured = result.get("structuredContent")
     if structured is None or not profile.shows_only_structured:
-        return True
-    return profile.shows_links or (isinstance(structured, dict) and takes_our_key(schema))
+        return Place.TEXT
+    if isinstance(structured, dict) and _takes_our_key(schema):
+        return Place.STRUCTURED
+    return Place.LINK if profile.shows_links else None
 
 
-def with_text(result: JsonObject, words: str) -> JsonObject:
-    """For a note that no model needs to see."""
-    blocks = content if isinstance(content := result.get("content"), list) else []
-    return {**result, "content": [*blocks, {"type": "text", "text": words}]}
-
-
-def with_note(result: JsonObject, words: str, profile: Profile, schema: JsonObject | None) -> JsonObject:
-    noted = with_text(result, words)
-    structured = result.get("structuredContent")
-    if structured is None or not profile.shows_only_structured:
-        return noted
-    if isinstance(structured, dict) and takes_our_key(schema):
+def with_note(result: JsonObject, words: str, place: Place | None = None) -> JsonObject:
+    """It is a text block in any case."""
+    noted = {**result, "content": [*results.blocks(result), results.text(words)]}
+    if place is Place.STRUCTURED:
+        structured, words = result["structuredContent"], words.removeprefix(f"{MARK} ")
         earlier = structured.get(KEY)  # our own note, or that of a proxy behind us
-        words = words.removeprefix(f"{MARK} ")
         noted["structuredContent"] = {**structured, KEY: words if earlier is None else f"{earlier} {words}"}
-    elif profile.shows_links:
+    elif place is Place.LINK:
         noted["content"].insert(-1, {"type": "resource_link", "uri": "mcp-durable:note", "name": words})
     return noted

@@ -71,22 +71,23 @@ def _promises_structure(tool: Tool | None) -> bool:
     return tool is not None and "outputSchema" in tool.definition
 
 
+def place_for_note(request: Request, reply: Reply) -> notes.Place | None:
+    result = object_at(reply.answer, "result")
+    return notes.place_in(result, request.connection.facts.profile, request.output_schema)
+
+
 def add_note(request: Request, reply: Reply, words: str) -> None:
     if isinstance(result := reply.answer.get("result"), dict):
-        profile = request.connection.facts.profile
-        reply.answer = {"result": notes.with_note(result, words, profile, request.output_schema)}
+        reply.answer = {"result": notes.with_note(result, words, place_for_note(request, reply))}
 
 
 async def mention_uncollected(engine: Engine, request: Request, reply: Reply) -> None:
     """Tell a model of its writes that timed out. An answer that could not show it leaves that to the next."""
-    result, connection = object_at(reply.answer, "result"), request.connection
-    if not isinstance(result.get("content"), list):
-        return
-    if not notes.would_be_seen(result, connection.facts.profile, request.output_schema):
+    if not isinstance(object_at(reply.answer, "result").get("content"), list) or not place_for_note(request, reply):
         return
     queries = engine.operations(request.caller).queries
     own = request.waiter.call_id if request.waiter else None
-    for call_id in connection.uncollected.take(request.asker):
+    for call_id in request.connection.uncollected.take(request.asker):
         with suppress(DurableError):  # a hint is not worth failing an answer for
             if call_id != own and delivery.is_uncollected(call := await queries.call(call_id)):
                 add_note(request, reply, notices.uncollected(call, means_of(engine, request, call)))

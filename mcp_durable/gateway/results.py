@@ -39,14 +39,16 @@ def passed_on(call: Call, answer: JsonObject, tool: Tool | None, *, replayed: bo
     return {"result": stamped(result, call, replayed=replayed)}
 
 
+def blocks(result: JsonObject) -> list[JsonObject]:
+    return content if isinstance(content := result.get("content"), list) else []
+
+
 def as_blocks(answer: JsonObject) -> list[JsonObject]:
     """An answer as content that can follow words of ours."""
     if "error" in answer:
         return [text(jsontext.dumps(answer))]
     result = object_at(answer, "result")
-    if isinstance(content := result.get("content"), list) and content:
-        return content
-    return [text(jsontext.dumps(result.get("structuredContent")))]
+    return blocks(result) or [text(jsontext.dumps(result.get("structuredContent")))]
 
 
 def as_text(answer: JsonObject) -> str:

@@ -135,5 +135,5 @@ class Wait(Struct):
             as_twin = await self.engine.operations(self.request.caller).queries.was_retried(call.id)
         reply = await outcomes.of_ended(self.engine, self.request, self.waiter, call, as_twin=as_twin, by_key=by_key)
         if self.role == "wait" and call.answered and isinstance(result := reply.answer.get("result"), dict):
-            reply.answer = {"result": notes.with_text(result, notices.collected(call))}
+            reply.answer = {"result": notes.with_note(result, notices.collected(call))}
         return reply

@@ -45,8 +45,6 @@ class Waiter(OpenRequest, eq=False, kw_only=True):
     client: ClientIdentity
     relayed: JsonObject
     """What an outer proxy sent for the upstream. It may hold a token, so it is never stored."""
-    reports_leaving: bool
-    """Its client is known never to give up in silence."""
     active: "ActiveCall | None" = None
     tells_outcome: bool = False
     """Its response says how the call came out."""

@@ -52,8 +52,6 @@ class Application(Struct):
     later: bool
     """It asks for the background or a later time."""
     settings: Settings
-    reports_leaving: bool = False
-    """Its client is known never to give up in silence."""
     silent: Collection[str] | None = None
     """The workers that did not answer a ping. `None` until those in doubt have been asked."""
     waited: float = 0
@@ -189,7 +187,7 @@ def _arrival(
         connection=joining.connection,
         arrived_at=joining.started_at,
         unheard=stalled | turned_away,
-        given_up=() if asked.reports_leaving else races.given_up_in_silence(everyone, joining),
+        given_up=() if asked.request.reports_leaving else races.given_up_in_silence(everyone, joining),
     )
 
 

@@ -118,6 +118,7 @@ def cancel_envelope(
         change_envelope(tx, each, EnvelopeCancelled, by=by, reason=reason, retry_after=retry_after, top=envelope.id)
     reason = reason or f"envelope {envelope.id} was cancelled"
     cancelled = []
+    # Apart, each of the two has an index.
     under_way = tx.calls.find(CallFilter(states=[State.HELD, State.RUNNING], within=envelope.path))
     for found in under_way + tx.calls.find(CallFilter(states=[State.UNKNOWN], within=envelope.path)):
         call = tx.changed.get(found.id, found)  # the cascade of an earlier one may have reached it

@@ -27,6 +27,8 @@ class OpenRequest(Struct, eq=False, kw_only=True):
     """The event that seats it, but for when and how."""
     sent_after: float
     """The earliest that its client can have sent it."""
+    reports_leaving: bool
+    """Its client is known never to give up in silence."""
     call_id: str | None = None
     """Set by the transaction that seats it, so that any later one knows."""
     report: Report | None = None

@@ -11,7 +11,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import envelopes, losses, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.events import CallApplied, CallNotApplied, CallRepeated, CallRunAgain
+from mcp_durable.core.events import CallApplied, CallNotApplied, CallRepeated, CallRunAgain, Event
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.states import NOTES, Kind, Phase
 from mcp_durable.engine import ids
@@ -52,18 +52,15 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
 
 
 def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
-    request, envelope = intact_request(tx, call), tx.envelopes.get(call.envelope_id)
-    if request is None or envelope is None:
+    again = descendant(call, key=call.key, cost=call.cost, compensates=call.compensates)
+    settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)
+    if settled is None:
         raise Refusal(
             f"Call {call.id} cannot be run again: its arguments are not stored intact. "
             "Settle it as not_applied, and make the call anew.",
             code="no_checkpoint",
         )
-    chain = living_chain(tx, envelope)
-    again = descendant(call, key=call.key, cost=call.cost, compensates=call.compensates)
-    call = change(tx, call, CallRunAgain(tx.now, by, evidence, successor=again.id))
-    accept(tx, Draft(again, request, ToolState(call.rule, starting=True)), chain, settings)
-    return call
+    return settled
 
 
 def _asks_for_second_effect(tx: Tx, call: Call) -> bool:
@@ -84,12 +81,18 @@ def _repeat(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> C
     """A second effect, once. Where its arguments are gone, its twins are only let through."""
     if call.repeated:
         return call
+    again = descendant(call, cost=call.cost)
+    repeated = _send_anew(tx, call, again, CallRepeated(tx.now, by, evidence, again.id), settings)
+    return repeated or tx.record(call, CallRepeated(tx.now, by, evidence))
+
+
+def _send_anew(tx: Tx, call: Call, again: Call, why: Event, settings: Settings) -> Call | None:
+    """Record `why` on the call, and accept `again` with its arguments. `None`, and no change, if those are gone."""
     request, envelope = intact_request(tx, call), tx.envelopes.get(call.envelope_id)
     if request is None or envelope is None:
-        return tx.record(call, CallRepeated(tx.now, by, evidence))
+        return None
     chain = living_chain(tx, envelope)
-    again = descendant(call, cost=call.cost)
-    call = tx.record(call, CallRepeated(tx.now, by, evidence, again.id))
+    call = change(tx, call, why)
     accept(tx, Draft(again, request, ToolState(call.rule, starting=True)), chain, settings)
     return call
 

@@ -10,6 +10,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.grants import Grant
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import checked
+from mcp_durable.core.records import run_again_as
 from mcp_durable.core.states import State
 from mcp_durable.core.units import DAY
 from mcp_durable.engine.callers import BadToken
@@ -86,7 +87,7 @@ async def _resolve(engine: Engine, request: Request, arguments: JsonObject) -> R
     record = await operations.resolve(call_id, outcome, _text(arguments, "evidence"))
     if outcome != "run_again":
         return await _standing(engine, request, call_id)
-    successor = (record["repeated"] or record["verdict"]).get("successor")
+    successor = run_again_as(record)
     if successor is None:
         call = await operations.queries.call(call_id)
         return Reply(results.notice(notices.let_through(call), call, is_error=False))
