@@ -4,13 +4,17 @@ A driver knows how to start one client and how to speak for its model. It knows 
 inside a trial, where only loopback exists, so whatever it needs from outside is fetched before that, in `install`.
 """
 
+from abc import ABC, abstractmethod
+
 from tests.support.proxy import COMMAND
 
 PATIENCE = 90
 """The bound in seconds on any wait for a client. Some take long to start on a loaded machine."""
 
 
-class Driver:
+class Driver(ABC):
+    """One whose row has `ctrl_c` also needs `interrupt`: press Ctrl-C, and wait until the client has exited."""
+
     name = None
     """As its users know it."""
     version = None
@@ -29,37 +33,33 @@ class Driver:
         self.world, self.proxied = world, proxied
         self._mode = None
 
-    @classmethod
+    @classmethod  # noqa: B027 - a driver may need none
     def install(cls):
         """Fetch the outside tools that it needs."""
 
+    @abstractmethod
     def start(self, short_limit, interactive):
         """Start the client. Without `short_limit`, it must wait 30 s or more for a call."""
-        raise NotImplementedError
 
+    @abstractmethod
     def send(self, tool, arguments):
         """Have the model ask for a call of one of the bank's tools. Do not wait for its answer."""
-        raise NotImplementedError
 
+    @abstractmethod
     def read(self):
         """Wait for the text that the model is shown for that call, be it an answer or an error."""
-        raise NotImplementedError
 
+    @abstractmethod
     def stop(self):
         """Press the user's Stop. The client lives on, and the next step is `send`, with no `read` before it."""
-        raise NotImplementedError
 
-    def interrupt(self):
-        """Press Ctrl-C in the client's terminal, and wait until it has exited."""
-        raise NotImplementedError
-
+    @abstractmethod
     def kill(self):
         """Send SIGKILL to the client alone, and wait until it is dead."""
-        raise NotImplementedError
 
+    @abstractmethod
     def close(self):
         """End the client as its user would, if it still runs, and free what `start` took."""
-        raise NotImplementedError
 
     def use(self, short_limit=False, interactive=False):
         """Have the client running in this mode. Starts are costly, so one that already is stays."""

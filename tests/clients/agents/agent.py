@@ -7,10 +7,11 @@ import contextlib
 import json
 import os
 import signal
+from abc import abstractmethod
 
 import psutil
 
-from tests.clients import outcomes
+from tests.clients import rows
 from tests.clients.agents.terminal import Terminal
 from tests.clients.driver import PATIENCE, Driver
 from tests.support import tools
@@ -37,16 +38,7 @@ def write_json(path, data):
 
 
 class TerminalAgent(Driver):
-    expected = {
-        "timeout_while_running": (outcomes.effects(2), outcomes.ONCE),
-        "timeout_after_the_end": (outcomes.effects(2), outcomes.ONCE),
-        "kill": (outcomes.effects(2), outcomes.ONCE),
-        "repeats": (outcomes.effects(4), outcomes.effects(4)),
-        "stop": (outcomes.stopped(2), outcomes.stopped(1, answered=False)),
-        "ctrl_c": (outcomes.stopped(2), outcomes.stopped(1, answered=False)),
-        "slow_write": (outcomes.SEES_THE_WRITE, outcomes.SEES_THE_WRITE),
-        "approval": (outcomes.UNASKED, outcomes.APPROVED),
-    }
+    expected = rows.USUAL | rows.TIMEOUTS | {"stop": rows.CANCELLED, "ctrl_c": rows.CANCELLED}
 
     install_name = None
     """Its name for `mcp-durable install`."""
@@ -61,16 +53,17 @@ class TerminalAgent(Driver):
         # One for all its starts. Its address is in the server's environment, where a change means another server.
         self.model = self.model_class(self._describe)
 
+    @abstractmethod
     def configure(self, bank, limit):
         """Write its files, with this command as the server `bank`. `limit` is in seconds, or None for its default."""
-        raise NotImplementedError
 
+    @abstractmethod
     def environment(self):
         """The variables that point it at the scripted model, and keep it from looking for others."""
-        raise NotImplementedError
 
+    @abstractmethod
     def command(self, interactive):
-        raise NotImplementedError
+        """The command line that starts it."""
 
     @classmethod
     def install(cls):

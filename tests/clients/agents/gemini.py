@@ -1,6 +1,6 @@
 """Gemini CLI. On Esc it tells its server nothing, so the write goes on, and a retry has to join it."""
 
-from tests.clients import outcomes
+from tests.clients import rows
 from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned, write_json
 from tests.clients.models.gemini_content import GeminiContent
 from tests.support import tools
@@ -11,11 +11,7 @@ class Gemini(TerminalAgent):
     version = pinned("@google/gemini-cli")
     limit = 10  # it also bounds the server's start
     shortened_by = "The entry's `timeout`"
-    expected = TerminalAgent.expected | {
-        "stop": (outcomes.went_on(2), outcomes.went_on(1)),
-        # The answer was written to a request that seemed to wait, so this retry looks like a repeat.
-        "stop_with_a_late_retry": (outcomes.went_on(2), outcomes.went_on(2)),
-    }
+    expected = TerminalAgent.expected | rows.SILENT_STOP
 
     install_name = "gemini"
     model_class = GeminiContent

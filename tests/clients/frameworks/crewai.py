@@ -2,9 +2,10 @@
 
 import signal
 
+from tests.clients import rows
 from tests.clients.driver import PATIENCE
 from tests.clients.frameworks.framework import Framework, pinned
-from tests.clients.outcomes import APPROVED, ONCE, SEES_THE_WRITE, UNASKED, effects, stopped, went_on
+from tests.clients.outcomes import ONCE, effects, stopped, went_on
 from tests.support.bank_tools import TOOLS
 from tests.support.waiting import eventually
 
@@ -15,14 +16,7 @@ class CrewAI(Framework):
     limit = 3
     shortened_by = "Its MCP client's `execution_timeout`, which an agent's settings do not reach"
     # No write ends unseen on the direct route, where the server is ended with the call. It has no Stop but Ctrl-C.
-    expected = {
-        "timeout_while_running": (effects(4), ONCE),
-        "kill": (effects(2), ONCE),
-        "repeats": (effects(4), effects(4)),
-        "ctrl_c": (stopped(2), went_on(1)),
-        "slow_write": (SEES_THE_WRITE, SEES_THE_WRITE),
-        "approval": (UNASKED, APPROVED),
-    }
+    expected = rows.USUAL | {"timeout_while_running": (effects(4), ONCE), "ctrl_c": (stopped(2), went_on(1))}
 
     pins = "crewai"
     program = "crew.py"

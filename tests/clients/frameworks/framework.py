@@ -12,7 +12,9 @@ import subprocess
 from functools import cached_property
 from pathlib import Path
 
+from tests.clients import rows
 from tests.clients.driver import PATIENCE, Driver
+from tests.clients.outcomes import effects
 from tests.support import tools
 from tests.support.waiting import eventually
 
@@ -109,6 +111,9 @@ class HttpFramework(Framework):
 
 class StatelessFramework(HttpFramework):
     """One that speaks 2026-07-28, where a closed stream is all that says a timeout, a Stop or a kill."""
+
+    expected = rows.USUAL | rows.TIMEOUTS | {"stop": rows.CANCELLED, "ctrl_c": rows.CANCELLED}
+    expected["kill"] = (effects(2), effects(1, answered=False))
 
     def kill(self):
         """Also wait until the bank has heard of it. Otherwise the cancel would race with the write's answer."""

@@ -9,6 +9,7 @@ import itertools
 import json
 import queue
 import threading
+from abc import ABC, abstractmethod
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.clients.driver import PATIENCE
@@ -23,7 +24,7 @@ class Turn:
         self.reply = queue.SimpleQueue()
 
 
-class ScriptedModel:
+class ScriptedModel(ABC):
     _numbers = itertools.count(1)
 
     def __init__(self, describe_agent=str):
@@ -37,19 +38,21 @@ class ScriptedModel:
         self.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
+    @abstractmethod
     def tool_named(self, request, tool):
         """The name under which this request offers one of the bank's tools, or None."""
-        raise NotImplementedError
 
+    @abstractmethod
     def shown(self, request):
         """The text of the latest tool result in this request."""
-        raise NotImplementedError
 
+    @abstractmethod
     def call_events(self, call_id, name, arguments):
-        raise NotImplementedError
+        """The events of a reply that asks for this call."""
 
+    @abstractmethod
     def text_events(self, text):
-        raise NotImplementedError
+        """The events of a reply in words."""
 
     def send(self, tool, arguments):
         turn = self._wait_for_turn()

@@ -8,6 +8,7 @@ import json
 import queue
 import subprocess
 import threading
+from abc import abstractmethod
 
 from tests.clients.driver import PATIENCE, Driver
 from tests.support.client import RpcError, StdioClient
@@ -33,9 +34,9 @@ class Replay(Driver):
     timeout_words = None
     """What its model is then shown."""
 
+    @abstractmethod
     def end_server(self):
         """End the server as this client does when its window closes."""
-        raise NotImplementedError
 
     def start_call(self, tool, arguments):
         return self.connection.start(tool, arguments)

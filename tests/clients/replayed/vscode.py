@@ -9,7 +9,7 @@ import signal
 import threading
 import uuid
 
-from tests.clients.outcomes import APPROVED, ONCE, SEES_THE_WRITE, UNASKED, effects, stopped
+from tests.clients import rows
 from tests.clients.replayed.replay import Replay
 
 GRACE = 10
@@ -18,13 +18,7 @@ DEFAULT_POLL_INTERVAL = 2000
 
 class VSCode(Replay):
     name = "VS Code"
-    expected = {
-        "kill": (effects(2), ONCE),
-        "repeats": (effects(4), effects(4)),
-        "stop": (stopped(2), stopped(1, answered=False)),
-        "slow_write": (SEES_THE_WRITE, SEES_THE_WRITE),
-        "approval": (UNASKED, APPROVED),
-    }
+    expected = rows.USUAL | {"stop": rows.CANCELLED}
 
     install_name = "vscode"
     file = ".config/Code/User/mcp.json"

@@ -18,7 +18,7 @@ class ScriptedModel(Model):
         return ModelResponse(output=[request], usage=Usage(), response_id=None)
 
     def stream_response(self, *_, **__):
-        raise NotImplementedError
+        raise AssertionError("The SDK demands this method, and calls it only for a streamed run.")
 
 
 def shown(item):
