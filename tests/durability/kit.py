@@ -1,5 +1,8 @@
 """What the tests of durability share."""
 
+import time
+
+from mcp_durable.core.races import TOGETHER
 from tests.support.proxy import eventually
 
 TIMED_OUT = "McpError: MCP error -32001: Request timed out"
@@ -9,6 +12,18 @@ BACKGROUND = {"mcp-durable/background": True}
 
 def words(result):
     return " ".join(block.get("text", "") for block in result["content"])
+
+
+def under_way(proxy, client, **more):
+    """A charge that the bank has taken and not answered: its request, its arguments and its gate."""
+    gate = proxy.gate()
+    pending = client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path, **more})
+    proxy.ledger.wait_for("received", arguments=arguments)
+    return pending, arguments, gate
+
+
+def pause_between_tries():
+    time.sleep(TOGETHER + 0.3)
 
 
 def timed_out(proxy, client, **arguments):

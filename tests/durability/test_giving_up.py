@@ -10,26 +10,22 @@ import time
 
 import pytest
 
-from mcp_durable.core.races import TOGETHER
-from tests.durability.kit import BACKGROUND, TIMED_OUT, first_call, timed_out, wait_for_events, words
+from tests.durability.kit import (
+    BACKGROUND,
+    TIMED_OUT,
+    first_call,
+    pause_between_tries,
+    timed_out,
+    under_way,
+    wait_for_events,
+    words,
+)
 from tests.support.client import MODERN
 from tests.support.proxy import COMMAND, call_id, call_meta, eventually
 from tests.support.waiting import TIMEOUT
 
 UNKNOWN = "unheard-of"
 TASKS = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
-
-
-def under_way(proxy, client, **more):
-    """A charge that the bank has taken and not answered: its request, its arguments and its gate."""
-    gate = proxy.gate()
-    pending = client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path, **more})
-    proxy.ledger.wait_for("received", arguments=arguments)
-    return pending, arguments, gate
-
-
-def pause_between_tries():
-    time.sleep(TOGETHER + 0.3)
 
 
 @pytest.mark.parametrize("name", [UNKNOWN, "gemini-cli-mcp-client", "mcp"])

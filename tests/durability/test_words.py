@@ -5,7 +5,17 @@ import json
 import jsonschema
 import pytest
 
-from tests.durability.kit import BACKGROUND, KEY, TIMED_OUT, first_call, timed_out, words
+from tests.durability.kit import (
+    BACKGROUND,
+    KEY,
+    TIMED_OUT,
+    first_call,
+    pause_between_tries,
+    timed_out,
+    under_way,
+    wait_for_events,
+    words,
+)
 from tests.support.bank_tools import TOOLS
 from tests.support.client import MODERN
 from tests.support.proxy import call_id, eventually
@@ -45,6 +55,40 @@ def test_a_replays_note_is_where_its_client_shows_it_and_breaks_no_schema(proxy,
     assert ("identical call" in structured.pop("mcp-durable", "")) is (place == "structured")
     assert ("identical call" in "".join(links)) is (place == "link")
     assert (structured, result.get("isError")) == ({"ref": "a", "charged": 5}, None)
+
+
+def sent_twice(proxy, schema):
+    """Codex sends a write again while its first request waits: the client, the arguments and the second result."""
+    with_output_schema(proxy, schema)
+    client = proxy.connect(name="codex-mcp-client")
+    first, arguments, gate = under_way(proxy, client, amount=5)
+    pause_between_tries()
+    second = client.start("bank__charge", arguments)
+    wait_for_events(proxy, "joined", 2)
+    gate.open()
+    assert first.result()["structuredContent"] == {"ref": "a", "charged": 5}
+    return client, arguments, second.result()
+
+
+@pytest.mark.parametrize(("schema", "is_error"), [(OPEN, None), (CLOSED, True)])
+def test_a_write_that_may_be_a_deliberate_repeat_is_never_joined_unseen(proxy, schema, is_error):
+    _, _, result = sent_twice(proxy, schema)
+    shown = json.dumps(result.get("structuredContent", result["content"]))
+    assert (result.get("isError"), "identical call" in shown, "charged" in shown) == (is_error, True, True)
+    assert len(proxy.ledger.effects()) == 1
+
+
+def test_a_blind_retry_of_that_error_gets_the_answer(proxy):
+    client, arguments, _ = sent_twice(proxy, CLOSED)
+    assert client.call("bank__charge", arguments)["structuredContent"] == {"ref": "a", "charged": 5}
+    assert len(proxy.ledger.effects()) == 1
+
+
+def test_that_error_says_how_to_have_the_second_effect(proxy):
+    client, _, result = sent_twice(proxy, CLOSED)
+    assert '"run_again"' in words(result)
+    client.call("durable_resolve", {"call_id": call_id(result), "outcome": "run_again", "evidence": "Two are due."})
+    assert len(proxy.ledger.wait_for("effect", 2)) == 2
 
 
 @pytest.mark.parametrize(("ends", "said"), [(False, "is still running"), (True, "took effect")])

@@ -66,7 +66,11 @@ async def _submit(
     wait = Wait(engine, request, waiter, _role(admission), later=options.later)
     if admission.action is not Action.BLOCK:
         wait.seconds = 0 if options.background else None
-        return await wait.reply()
+        reply = await wait.reply()
+        if reply and admission.given_up and _passes_for_a_new_effect(request, reply, active.call):
+            engine.will_tell(waiter, active.call, as_our_error=True)
+            return await _turned_away(engine, request, active.call)
+        return reply
     reply = await wait.reply()
     twin = active.call
     if reply is None or reply.handed_off or twin.answered or twin.effect is Effect.APPLIED:
@@ -75,6 +79,11 @@ async def _submit(
         return await _turned_away(engine, request, twin)
     engine.look_again(waiter)  # the twin did not take effect after all
     return await call_tool(engine, request, params)
+
+
+def _passes_for_a_new_effect(request: Request, reply: Reply, twin: Call) -> bool:
+    """A write that is sent again in silence may be a deliberate repeat, so its model must see that it did not run."""
+    return twin.effect is Effect.APPLIED and outcomes.place_for_note(request, reply) is None
 
 
 def _role(admission: Admission) -> Role:
