@@ -1,0 +1,68 @@
+"""Noticing that an envelope token has died, while something that it opened is still open.
+
+A token is checked when a request arrives. A stream or a session lasts longer than that, so its envelope is read again
+and again, whichever process may cancel it. What then ends is left to whoever watches.
+"""
+
+import time
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import TaskGroup
+
+from mcp_durable.core import envelopes
+from mcp_durable.engine.callers import BadToken, Caller
+from mcp_durable.engine.engine import Engine, JournalError
+from mcp_durable.platform.tasks import logged
+
+OnDeath = Callable[[str], None]
+"""It is told why, once."""
+
+_BETWEEN_LOOKS = 0.25
+_REST_PER_LOOK = 4  # so that looking takes at most a fifth of the time, however many tokens there are
+
+
+class TokenWatch:
+    def __init__(self, owner: TaskGroup, engine: Engine) -> None:
+        self._engine = engine
+        self._tasks = logged(owner, "Watching tokens")
+        self._watchers: dict[OnDeath, Caller] = {}
+        self._looking = False
+
+    def add(self, caller: Caller, on_death: OnDeath) -> None:
+        """A root envelope has no token, and never dies."""
+        if caller.delegated:
+            self._watchers[on_death] = caller
+            if not self._looking:
+                self._looking = True
+                self._tasks.start(self._look_while_watched)
+
+    def remove(self, on_death: OnDeath) -> None:
+        self._watchers.pop(on_death, None)
+
+    async def _look_while_watched(self) -> None:
+        took = 0.0
+        try:
+            while self._watchers:
+                await anyio.sleep(max(_BETWEEN_LOOKS, _REST_PER_LOOK * took))
+                began = time.process_time()
+                await self._look()
+                took = min(time.process_time() - began, 1.0)
+        finally:
+            self._looking = False
+
+    async def _look(self) -> None:
+        callers = {caller.envelope.id: caller for caller in self._watchers.values()}
+        deaths = {envelope_id: await self._death_of(caller) for envelope_id, caller in callers.items()}
+        for on_death, caller in list(self._watchers.items()):
+            if (why := deaths.get(caller.envelope.id)) and self._watchers.pop(on_death, None):
+                on_death(why)
+
+    async def _death_of(self, caller: Caller) -> str | None:
+        try:
+            await self._engine.require_living(caller)
+        except BadToken:
+            return "it was cancelled or has expired"
+        except JournalError:
+            return envelopes.death(caller.chain, time.time())
+        return None
