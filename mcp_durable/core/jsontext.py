@@ -8,6 +8,7 @@ read them, so they are passed on. msgspec does the work; what it refuses goes to
 import hashlib
 import json
 import secrets
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, TypeGuard
 
@@ -15,6 +16,7 @@ import msgspec
 
 JsonObject = dict[str, Any]
 OBJECT_OR_NULL = (dict, type(None))
+_CONTAINERS = (dict, list)
 
 # The C encoder cannot emit raw text, so a Decimal travels as a string that no peer can forge.
 _MARK = secrets.token_hex(16)
@@ -164,12 +166,16 @@ def bytes_digest(body: bytes, key: bytes) -> str:
     return hashlib.blake2b(body, key=key, digest_size=16).hexdigest()
 
 
+def _items(container: JsonObject | list[Any]) -> Iterable[Any]:
+    return container.values() if isinstance(container, dict) else container
+
+
 def depth(value: Any) -> int:
     """How many arrays and objects enclose the innermost value."""
-    levels, layer = 0, [value]
-    while containers := [item for item in layer if isinstance(item, dict | list)]:
+    levels = 0
+    layer: list[Any] = [[value]]
+    while layer := [item for each in layer for item in _items(each) if isinstance(item, _CONTAINERS)]:
         levels += 1
-        layer = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
     return levels
 
 

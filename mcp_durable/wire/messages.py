@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import MOST_MEMORY, MOST_PER_BYTE, footprint
 from mcp_durable.core.jsontext import JsonObject, object_at
 
 RequestId = str | int
@@ -20,6 +21,7 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+_BOM = b"\xef\xbb\xbf"
 _COUNTED = 64 * 1024  # a larger frame with few brackets has few values, which are quicker to walk
 
 
@@ -38,6 +40,11 @@ class RpcError(Exception):
 class Limits:
     size: int = 64 * 2**20
     depth: int = 200
+
+    @property
+    def memory(self) -> int:
+        """The largest footprint of a message. It rises with the size, so that one setting lifts both."""
+        return max(MOST_MEMORY, 4 * self.size)
 
     @classmethod
     def of(cls, settings: Settings) -> "Limits":
@@ -90,6 +97,18 @@ def too_large(size: int, limits: Limits) -> RpcError:
     return RpcError(INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size).")
 
 
+def check_footprint(frame: bytes | bytearray, limits: Limits) -> int:
+    """How much memory the frame would take. Raises `RpcError` if that is past the limit."""
+    values, memory = footprint(frame)
+    if memory > limits.memory:
+        raise RpcError(
+            INVALID_REQUEST,
+            f"The message is {len(frame)} bytes with about {values} values, which would take {memory} bytes of memory; "
+            f"the limit is {limits.memory} (it rises with max_frame_size). Use fewer values in one message.",
+        )
+    return memory
+
+
 def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> Any:
     """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit.
 
@@ -97,8 +116,10 @@ def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> 
     """
     if len(frame) > limits.size:
         raise too_large(len(frame), limits)
+    if len(frame) > MOST_MEMORY // MOST_PER_BYTE:
+        check_footprint(frame, limits)
     try:
-        value = jsontext.loads(frame.removeprefix(b"\xef\xbb\xbf"), strict=strict)
+        value = jsontext.loads(frame[len(_BOM) :] if frame.startswith(_BOM) else frame, strict=strict)
         few_brackets = len(frame) < _COUNTED and frame.count(b"{") + frame.count(b"[") <= limits.depth
         if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
             return value

@@ -1,0 +1,60 @@
+"""The count of a text's values, beside a real parser."""
+
+import json
+import tracemalloc
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcp_durable.core import footprint as module
+from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import MOST_PER_BYTE, footprint, is_affordable
+from mcp_durable.wire.messages import Limits, RpcError, parse
+from tests.support.shapes import SHAPES, repeated
+
+TRICKY = st.text('[]{},:"\\e \né', max_size=8)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TRICKY,
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TRICKY, inner, max_size=4),
+    max_leaves=12,
+)
+
+
+def count(value):
+    if not isinstance(value, dict | list):
+        return 1
+    return 1 + max(1, sum(map(count, value.values() if isinstance(value, dict) else value)))
+
+
+@given(VALUES, st.integers(1, 40), st.sampled_from([None, 1]), st.booleans())
+def test_the_count_is_a_parsers_wherever_the_text_is_cut(value, piece, indent, ensure_ascii):
+    text = json.dumps(value, indent=indent, ensure_ascii=ensure_ascii).encode()
+    with mock.patch.object(module, "_PIECE", piece):
+        assert footprint(text).values == count(json.loads(text))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_shape_takes_much_more_than_its_footprint(shape):
+    text = repeated(shape, 200_000)
+    tracemalloc.start()
+    value = jsontext.loads(text)
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert value
+    assert taken <= 1.2 * footprint(text).memory
+    assert footprint(text).memory <= MOST_PER_BYTE * len(text)
+
+
+def test_brackets_inside_a_string_are_not_values():
+    inner = '[[],{"a":"\\\\"},' * 1_000_000
+    assert parse(json.dumps([inner]).encode(), Limits()) == [inner]
+    assert (is_affordable("[]," * 5_000_000), is_affordable(json.dumps(inner))) == (False, True)
+
+
+def test_the_limit_rises_with_the_size_limit():
+    text = b"[" + b"0," * 7_000_000 + b"0]"
+    with pytest.raises(RpcError, match=r"14000003 bytes with about 7000002 values.*the limit is 268435456"):
+        parse(text, Limits())
+    assert len(parse(text, Limits(size=2**27))) == 7_000_001
