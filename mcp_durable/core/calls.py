@@ -320,6 +320,8 @@ class Target(Struct, frozen=True):
     credential: str
     credential_since: float = 0
     """The latest that it can have become the entry's credential."""
+    in_repository: str | None = None
+    """`digest`, but equal from every folder of a repository in which the entry starts the same program."""
 
     def is_that_of(self, call: Call) -> bool:
         return call.checkpoint.entry in (self.digest, self.format_2_digest)
