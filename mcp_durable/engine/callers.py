@@ -63,9 +63,16 @@ def token_caller(tx: Tx, token: str) -> Caller:
     return Caller(tuple(living_chain(tx, envelope)))
 
 
+def death_of(envelope: Envelope, chain: list[Envelope], now: float) -> str | None:
+    """`chain` is what the journal has of its path. A delegate's envelope is missing once it has been pruned."""
+    if envelope.parent_id and len(chain) < len(envelope.ids):
+        return f"envelope {envelope.id} is no longer in the journal"
+    return envelopes.death(chain, now)
+
+
 def living_chain(tx: Tx, envelope: Envelope) -> list[Envelope]:
     chain = tx.envelopes.chain(envelope.path)
-    if why := envelopes.death(chain, tx.now):
+    if why := death_of(envelope, chain, tx.now):
         raise BadToken(f"The envelope token is dead: {why}. Nothing was sent. Stop this work.")
     return chain
 

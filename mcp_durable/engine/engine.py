@@ -6,7 +6,7 @@ other. Whatever is decided here is decided by a step, in a transaction.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -23,7 +23,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.tracing import SpanLink, TraceContext, parent_of_request
 from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake
-from mcp_durable.engine.callers import Caller, living_chain, token_caller
+from mcp_durable.engine.callers import Caller, death_of, living_chain, token_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.intake import BadRequest, CallOptions, forwarded_meta
 from mcp_durable.engine.operations import Operations
@@ -116,6 +116,10 @@ class Engine:
     @property
     def settings(self) -> Settings:
         return self.directory.catalog.settings
+
+    async def refresh_catalog(self) -> None:
+        """A call that comes after an edit must meet the edited rules, without waiting for the next round."""
+        await self._workspace.refresh()
 
     def operations(self, caller: Caller) -> Operations:
         """What this caller may see and do: cancel, resolve, delegate."""
@@ -360,6 +364,16 @@ class Engine:
     async def require_living(self, caller: Caller) -> None:
         """Raises `BadToken` once its envelope is dead."""
         await self._journal.read(partial(living_chain, envelope=caller.envelope))
+
+    async def deaths(self, callers: Collection[Caller]) -> dict[str, str]:
+        """Why each of these callers' envelopes is dead, by its id. The living are left out."""
+
+        def look(tx: Tx) -> dict[str, str]:
+            own = (each.envelope for each in callers)
+            found = {each.id: death_of(each, tx.envelopes.chain(each.path), tx.now) for each in own}
+            return {envelope_id: why for envelope_id, why in found.items() if why}
+
+        return await self._journal.read(look)
 
     def connection_opened(self) -> str:
         """Returns its id."""

@@ -95,7 +95,7 @@ class Scheduler:
         if seen.own and seen.own.stop:
             self.stop_asked.set()
         for workspace in self._presence.workspaces:
-            workspace.roots |= {each.id: each for each in seen.envelopes.values() if each.parent_id is None}
+            workspace.roots = {each.id: each for each in seen.envelopes.values() if each.parent_id is None}
             for isolation in workspace.directory.isolations() & seen.envelopes.keys():
                 if envelopes.death([seen.envelopes[isolation]], seen.now):
                     workspace.directory.release(isolation)
