@@ -31,7 +31,7 @@ async def compensate(options: Options, subject: str, dry_run: bool, wait: float)
             )
             for each in calls
         ]
-        click.echo(table(["CALL", "TOOL", "STATUS", ""], rows))
+        click.echo(table(["CALL", "TOOL", "STATUS", ""], rows, whole=True))
     # An undo that was sent and not seen to work must not pass for success.
     return int(
         any(each["status"] == "failed" or (each["status"] == "unknown" and each["compensation"]) for each in calls)

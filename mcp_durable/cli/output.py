@@ -42,7 +42,7 @@ def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:
     if as_json:
         print_json({"error": {"code": code, "message": message}})
     else:
-        warn(f"mcp-durable: {message}")
+        warn(f"mcp-durable: {printable(message)}")  # on one line, whatever name or reason it quotes
     sys.exit(status)
 
 
@@ -62,8 +62,13 @@ def _cut(text: str, room: int) -> str:
     return text + "…"
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_last: bool = False) -> str:
-    """Aligned columns, for `click.echo`. On a terminal the last column is cut to fit, or if it is spare left out."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_last: bool = False, whole: bool = False
+) -> str:
+    """Aligned columns, for `click.echo`.
+
+    On a terminal the last column is cut to fit, unless it must be `whole`. If it is spare it may be left out.
+    """
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
     widths = [max(_width(row[column]) for row in cells) for column in range(len(headings) - 1)]
     room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
@@ -71,7 +76,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_la
     for *leading, last in cells:
         if sys.stdout.isatty() and spare_last:
             last = _cut(last, room) if room >= 10 else ""
-        elif sys.stdout.isatty():
+        elif sys.stdout.isatty() and not whole:
             last = _cut(last, max(room, 24))
         padded = [*(cell + " " * (width - _width(cell)) for cell, width in zip(leading, widths, strict=True)), last]
         colours = (_COLOURS.get(cell.partition(" ")[0]) for cell in padded)

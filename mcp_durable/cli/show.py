@@ -47,7 +47,8 @@ def _print_story(record: JsonObject) -> None:
             shown = jsontext.dumps(record[name], indent=2)
             if name == "result" and len(shown) > _MOST_RESULT:  # arguments are always whole: someone may approve them
                 shown = f"{shown[:_MOST_RESULT]}\n… {len(shown) - _MOST_RESULT} more characters; --json prints them"
-            say(f"\n{name.capitalize()}\n{textwrap.indent(shown, '  ')}")
+            say(f"\n{name.capitalize()}")
+            say(textwrap.indent(printable(shown, keep="\n"), "  "))
     began = parse_moment(record["created_at"])
     rows = [
         (f"+{spoken_duration(max(parse_moment(each['at']) - began, 0))}", each["kind"], _gist(each["data"]))
@@ -81,5 +82,5 @@ async def replay(options: Options, call_id: str) -> int:
         _print_story(record)
         say("\nIts events give exactly this record." if record["verified"] else "\nThe check failed:")
         for problem in record["problems"]:
-            say(f"  {problem}")
+            say(f"  {printable(problem)}")
     return 0 if record["verified"] else 1

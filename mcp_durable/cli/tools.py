@@ -46,7 +46,7 @@ def _print(found: JsonObject, view: View) -> None:
         if each["pending"]:
             say("\n" + printable(f"{each['server']}/{each['tool']} changed at {each['at']}:") + f"\n{each['diff']}")
     for each in found["problems"]:
-        warn(f"\n{each['server']}: {each['reason']}")
+        warn("\n" + printable(f"{each['server']}: {each['reason']}"))
     for pattern in found["unmatched_rules"]:
         warn(f"\nThe rule {pattern!r} matches no tool. Rules are patterns over server/tool.")
 
@@ -67,7 +67,7 @@ async def tools(options: Options, profile: str | None, revision: str, accept: st
     async with open_operations(options) as operations:
         if accept:
             accepted = await operations.accept_tools(accept)
-            report(options, {"accepted": accepted}, f"Accepted {', '.join(accepted)}.")
+            report(options, {"accepted": accepted}, printable(f"Accepted {', '.join(accepted)}."))
             return
         catalog, client = options.catalog(), ClientIdentity(revision)
         if profile:

@@ -10,6 +10,7 @@ from mcp_durable.core.jsontext import JsonObject
 PAGE_CHARACTERS = 20_000
 _EXACT_INTEGERS = 2**53
 _MOST_PLANNED = 200
+_GLIMPSE = 200
 
 
 def text_of(value: Any) -> str:
@@ -43,8 +44,12 @@ def call(record: JsonObject) -> JsonObject:
 
 def row(record: JsonObject) -> JsonObject:
     """For a list, where a glimpse of the arguments is enough."""
-    arguments = record["arguments"]
-    return {**record, "arguments": None if arguments is None else jsontext.dumps(arguments)[:200]}
+    if record["arguments"] is None:
+        return record
+    glimpse = jsontext.dumps(record["arguments"])
+    if len(glimpse) > _GLIMPSE:
+        glimpse = glimpse[: _GLIMPSE - 1] + "…"
+    return {**record, "arguments": glimpse}
 
 
 def detail(record: JsonObject) -> JsonObject:

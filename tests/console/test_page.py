@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.console.kit import BACKGROUND, RULES, Console, applied, awaiting_approval, running, unknown
+from tests.guards.texts import READABLE
 from tests.support import tools
 from tests.support.issuer import Issuer
 from tests.support.proxy import call_id, eventually
@@ -157,7 +158,7 @@ def test_hostile_text_is_text_and_numbers_are_exact_in_every_view_on_a_phone(pro
     extra.write_text(json.dumps([{**definition, "description": hostile}]))
     name = next(each["name"] for each in client.tools() if "img" in each["name"])
     token = proxy.cli("delegate", "--to", hostile, "--scope", "*", "--max-calls", "4")["token"]
-    arguments = {"text": hostile, "account": 2**63 + 1, "broken": "\ud800"}
+    arguments = {"text": hostile, "account": 2**63 + 1, "broken": "\ud800", "tag": "\U000e0041", "plain": READABLE}
     call = call_id(client.call(name, arguments, BACKGROUND | {"mcp-durable/envelope": token}))
     huge = call_id(client.call("bank__big", {"bytes": 3_000_000}))
 
@@ -166,6 +167,8 @@ def test_hostile_text_is_text_and_numbers_are_exact_in_every_view_on_a_phone(pro
     button(page, "Approve").click()
     for text in (f'"text": "{shown}"', '"account": 9223372036854775809', r'"broken": "\ud800"'):
         expect(page.get_by_role("dialog")).to_contain_text(text)
+    expect(page.get_by_role("dialog")).to_contain_text(r'"tag": "\udb40\udc41"')
+    expect(page.get_by_role("dialog")).to_contain_text(READABLE)
     button(page, "Approve call").click()
     console.wait_for(call, state="completed")
     for path, title in {**VIEWS, f"calls/{call}": f"bank/{shown}"}.items():

@@ -2,19 +2,39 @@
 // A redraw changes only what differs, so focus, selections, open sections and typing survive it.
 
 // What is invisible, reorders its neighbours, or cannot be encoded. A line feed is shown as one.
-const UNSEEN = /((?!\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]+)/u;
+const INVISIBLE = /(?!\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\u2800\ufffc]/u;
+// Where one of those shapes what stands before it, as part of an emoji or a word, it is seen. core/plain.py agrees.
+const tags = (code) => String.fromCodePoint(...[...`${code}\x7f`].map((each) => 0xe0000 + each.codePointAt(0)));
+const SHAPING = [
+  /(?<=\p{Extended_Pictographic})[\ufe0e\ufe0f]|(?<=[0-9#*])\ufe0f(?=\u20e3)/u.source,
+  /(?<=[\p{Extended_Pictographic}\p{Emoji_Modifier}]\ufe0f?)\u200d(?=\p{Extended_Pictographic})/u.source,
+  /(?<=[\u0620-\u06d3\u0710-\u074f\u0900-\u0dff])[\u200c\u200d]/u.source,
+  `(?<=\u{1f3f4})(?:${["gbeng", "gbsct", "gbwls"].map(tags).join("|")})`,
+];
+const SUSPECT = new RegExp(`(?=${INVISIBLE.source})(?:${SHAPING.join("|")}|((?:${INVISIBLE.source})+))`, "gu");
+
+/** The runs of a text, by turns seen and unseen. */
+function runs(text) {
+  const found = [];
+  let from = 0;
+  for (const { 1: unseen, index } of text.matchAll(SUSPECT)) {
+    if (!unseen) continue;
+    found.push(text.slice(from, index), unseen);
+    from = index + unseen.length;
+  }
+  return [...found, text.slice(from)];
+}
 
 const escaped = (run) =>
   run.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 export const plain = (text) =>
-  text.split(UNSEEN).map((part, index) => (index % 2 ? escaped(part) : part)).join("");
+  runs(text).map((part, index) => (index % 2 ? escaped(part) : part)).join("");
 
 function pieces(child) {
   if (child === null || child === undefined || child === false || child === "") return [];
   if (typeof child === "object") return [child];
-  return String(child)
-    .split(UNSEEN)
+  return runs(String(child))
     .map((part, index) => (index % 2 ? h("span.escape", { title: "An invisible character" }, escaped(part)) : part))
     .filter(Boolean);
 }
