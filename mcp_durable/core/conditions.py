@@ -1,14 +1,15 @@
 """Conditions on arguments and outputs. They have three values, so that each user can fail closed."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictFloat, StrictInt, model_validator
 
-from mcp_durable.core import paths, patterns
-from mcp_durable.core.jsontext import JsonObject, canonical, dumps, is_number
+from mcp_durable.core import folding, paths, patterns
+from mcp_durable.core.jsontext import JsonObject, dumps, is_number
 from mcp_durable.core.model import Model
 
 _ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
@@ -17,6 +18,8 @@ _ORDERS: dict[str, Callable[[Decimal, Decimal], bool]] = {
     "less_than": operator.lt,
     "at_most": operator.le,
 }
+# What lenient readers take for a boolean.
+_TRUTH_WORDS = dict.fromkeys(("true", "t", "yes", "y", "on"), 1) | dict.fromkeys(("false", "f", "no", "n", "off"), 0)
 
 
 class Condition(Model):
@@ -53,6 +56,12 @@ class Condition(Model):
         given = {name: getattr(self, name) for name in sorted(self.model_fields_set - {"path"})}
         return {name: value for name, value in given.items() if value is not None or name.endswith("equals")}
 
+    def reads(self) -> Iterator[folding.Steps]:
+        """Its path, and those into the objects that it compares with."""
+        steps = paths.steps(self.path)
+        for compared in (self.equals, self.not_equals, *(self.one_of or ())):
+            yield from folding.paths_in(compared, steps)
+
     def __str__(self) -> str:
         return " and ".join(f"{self.path} {name} {dumps(value)}" for name, value in self.tests().items())
 
@@ -65,21 +74,69 @@ def _kind(value: object) -> type:
     return type(value)
 
 
-def _among(value: Any, choices: list[Any]) -> bool | None:
-    if not any(choice is None or _kind(choice) is _kind(value) for choice in choices):
+def _exact(number: object) -> Decimal:
+    return Decimal(str(number))
+
+
+def _compare(holds: Callable[[Decimal, Decimal], bool], value: Any, expected: Any) -> bool | None:
+    verdict = holds(_exact(value), _exact(expected))
+    # A `Decimal` has more digits than a float holds. Most servers round it, and may come down on the other side.
+    if isinstance(value, Decimal) and holds(_exact(float(value)), _exact(float(_exact(expected)))) != verdict:
         return None
-    return any(canonical(value) == canonical(choice) for choice in choices)
+    return verdict
+
+
+def _same(value: Any, expected: Any) -> bool | None:
+    """Any value either is null or is not. Apart from that, only values of one type can be compared."""
+    if expected is None:
+        return value is None
+    if _kind(value) is not _kind(expected) or _kind(value) is object:
+        return None
+    if is_number(value):
+        return _compare(operator.eq, value, expected)
+    if isinstance(value, dict):
+        return value.keys() == expected.keys() and _all(_same(value[key], expected[key]) for key in expected)
+    if isinstance(value, list):
+        return len(value) == len(expected) and _all(map(_same, value, expected))
+    return bool(value == expected)
+
+
+def _coerced(value: Any) -> Decimal | None:
+    """The number that a lenient reader may take a boolean, a number or a text for."""
+    if isinstance(value, str):
+        value = _TRUTH_WORDS.get(value.strip().lower(), value)
+    if isinstance(value, str | int | float | Decimal):
+        with suppress(ArithmeticError, ValueError):
+            number = Decimal(value) if isinstance(value, bool) else _exact(value)
+            return number if number.is_finite() else None
+    return None
+
+
+def _among(value: Any, choices: list[Any]) -> bool | None:
+    """A null among other choices says nothing of their type, and `"1"` is not told apart from a choice of `1`."""
+    if value is None and None in choices:
+        return True
+    typed = [choice for choice in choices if choice is not None]
+    verdicts = {_same(value, choice) for choice in typed if _kind(choice) is _kind(value)}
+    if True in verdicts:
+        return True
+    if None in verdicts or (typed and not verdicts):
+        return None
+    of_other_types = {_coerced(choice) for choice in typed if _kind(choice) is not _kind(value)} - {None}
+    return None if of_other_types and _coerced(value) in of_other_types else False
 
 
 def _test(name: str, expected: Any, value: Any) -> bool | None:
     if name in _ORDERS:
-        return _ORDERS[name](Decimal(str(value)), Decimal(str(expected))) if is_number(value) else None
+        return _compare(_ORDERS[name], value, expected) if is_number(value) else None
     if name == "matches":
         # `/safe/../etc` fits `/safe/*` as text, and names a place outside it.
         judged = isinstance(value, str) and not (patterns.is_path(expected) and patterns.climbs(value))
         return patterns.matches(expected, value) if judged else None
-    found = _among(value, expected if name == "one_of" else [expected])
-    return found if found is None or name != "not_equals" else not found
+    if name == "one_of":
+        return _among(value, expected)
+    same = _same(value, expected)
+    return same if same is None or name == "equals" else not same
 
 
 def _all(verdicts: Iterable[bool | None]) -> bool | None:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mcp_durable.core import conditions, patterns
 from mcp_durable.core.errors import Refusal
+from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.grants import Budget, Grant, Permit
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.tracing import TraceContext
@@ -110,6 +111,11 @@ def out_of_scope(chain: Chain, name: str, arguments: Any) -> str | None:
     facts = {"arguments": arguments}
     for each in chain[1:]:
         named = [permit for permit in each.permits if patterns.matches(permit.tool, name)]
+        if any(not permit.when for permit in named):
+            continue
+        read = ReadKeys.along(path for permit in named for condition in permit.when for path in condition.reads())
+        if clash := read.clash(facts):
+            return f"{clash}, which the scope of envelope {each.id} reads"
         if not any(conditions.evaluate(permit.when, facts) for permit in named):
             needs = " or ".join(" and ".join(map(str, permit.when)) for permit in named)
             return f"{name} is outside the scope of envelope {each.id}" + (f", which needs {needs}" if needs else "")

@@ -13,7 +13,7 @@ from mcp_durable.core import envelopes, holds
 from mcp_durable.core.calls import Call, Change, Target
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
-from mcp_durable.core.rules import Approval, EffectClass, Rule, needs_approval
+from mcp_durable.core.rules import Approval, EffectClass, Rule, clash_with, needs_approval
 from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.units import spoken_moment
 
@@ -137,6 +137,8 @@ def _against_policy(call: Call, at: Situation) -> str | None:
         return "its tool is hidden"
     if len(at.chain) > 1 and (why := envelopes.out_of_scope(at.chain, call.label, at.arguments)):
         return why
+    if clash := clash_with(at.tool.rule, at.arguments) or clash_with(call.rule, at.arguments):
+        return f"{clash}, which its rule reads"
     retry_at = at.chain[0].retry_at
     if retry_at and retry_at > at.now:
         return f"all work here was cancelled, and calls are refused until {spoken_moment(retry_at)}"

@@ -21,3 +21,5 @@ DELEGATION = "mcp-durable/delegation"
 
 UNOFFICIAL_KEY = "io.modelcontextprotocol/idempotencyKey"
 """Client's request: taken as the idempotency key, like `params.idempotencyKey`, and never sent on."""
+
+IN_REQUESTS = (IDEMPOTENCY_KEY, ENVELOPE, BACKGROUND, NOT_BEFORE, ANNOUNCE, CALL_ID, DELEGATION, UNOFFICIAL_KEY)

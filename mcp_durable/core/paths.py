@@ -1,10 +1,12 @@
 """Paths such as `$.arguments.items[0].ref`, and the templates that are filled from them."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import folding, jsontext
 from mcp_durable.core.errors import Refusal
+from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject
 
 _STEP = re.compile(r"""\.([^.\[\]*]+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*)'\]""")
@@ -31,11 +33,7 @@ def steps(path: str) -> list[str | int]:
 def lookup(path: str, facts: JsonObject) -> Any:
     value: Any = facts
     for step in steps(path):
-        if isinstance(step, int):
-            present = isinstance(value, list) and step < len(value)
-        else:
-            present = isinstance(value, dict) and step in value
-        if not present:
+        if not folding.has(value, step):
             raise MissingField(f"the rule names {path}, and there is no such field")
         value = value[step]
     return value
@@ -54,6 +52,12 @@ def check_template(template: JsonObject) -> JsonObject:
     return template
 
 
+def read_by(template: JsonObject) -> Iterator[folding.Steps]:
+    found: list[str] = []
+    _map_paths(template, found.append)
+    return map(steps, found)
+
+
 def fill(template: JsonObject, facts: JsonObject) -> JsonObject:
     """Each string that is a path becomes the value there, with its type. Values are never read as paths."""
     filled: JsonObject = _map_paths(template, lambda path: lookup(path, facts))
@@ -68,7 +72,7 @@ def output_of(result: JsonObject) -> Any:
     for block in content if isinstance(content, list) else []:
         if isinstance(block, dict) and isinstance(block.get("text"), str):
             try:
-                return jsontext.loads(block["text"])
+                return jsontext.loads(block["text"]) if is_affordable(block["text"]) else block["text"]
             except (ValueError, RecursionError):
                 return block["text"]
     return None

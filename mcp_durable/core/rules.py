@@ -4,7 +4,7 @@ These models are also the configuration's schema, and their docstrings its refer
 accepted under, and `core.gate` holds it to the rule of the moment too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from mcp_durable.core import paths, patterns
 from mcp_durable.core.conditions import evaluate
+from mcp_durable.core.folding import Clash, ReadKeys, Steps
 from mcp_durable.core.grants import Conditions, Grant
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.model import Amount, Duration, Model
@@ -161,6 +162,31 @@ def effect_class(definition: JsonObject, rule: Rule, *, trust_annotations: bool)
     if hints.get("readOnlyHint") is True:
         return EffectClass.READ
     return EffectClass.IDEMPOTENT if hints.get("idempotentHint") is True else EffectClass.WRITE
+
+
+def _read_by(rule: Rule) -> Iterator[Steps]:
+    """Every path that the rule reads or writes."""
+    conditions = list(rule.approval.when) if rule.approval else []
+    steps = [rule.reconcile, rule.compensate]
+    if rule.idempotency_arg:
+        yield "arguments", rule.idempotency_arg
+    if rule.reconcile:
+        conditions += rule.reconcile.applied_if
+    if job := rule.job:
+        conditions += [*job.done_if, *(job.failed_if or ())]
+        steps += [job.poll, job.cancel]
+        yield paths.steps(job.ref)
+    for condition in conditions:
+        yield from condition.reads()
+    for step in filter(None, steps):
+        yield from paths.read_by(step.arguments)
+
+
+def clash_with(rule: Rule, arguments: Any) -> Clash | None:
+    """A key of the arguments that the server may take for one that the rule reads or writes."""
+    if rule is NO_RULE:
+        return None
+    return ReadKeys.along(_read_by(rule)).clash({"arguments": arguments})
 
 
 def needs_approval(approval: Approval, arguments: Any) -> bool:

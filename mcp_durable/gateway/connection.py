@@ -24,6 +24,7 @@ from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import ClientGone, ClientIdentity, Engine
 from mcp_durable.gateway.request import Answered, Outlet, Request
+from mcp_durable.gateway.tokens import TokenWatch
 from mcp_durable.gateway.uncollected import Uncollected
 from mcp_durable.platform.tasks import logged
 from mcp_durable.wire import messages, revisions
@@ -56,6 +57,7 @@ class Connection:
         transport: str,
         facts: ClientFacts,
         uncollected: Uncollected,
+        tokens: TokenWatch,
         *,
         stateless: bool,
     ) -> None:
@@ -70,6 +72,7 @@ class Connection:
         self.client_name = ""
         self.facts = facts
         self.uncollected = uncollected
+        self.tokens = tokens
         self.initialized = asyncio.Event()
         self.log_level = "debug"
         self.closed = False

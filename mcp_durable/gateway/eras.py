@@ -5,6 +5,7 @@ The rest of the gateway works with one shape of message. A field that the revisi
 
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import ClientIdentity
+from mcp_durable.gateway import screening
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 
@@ -16,8 +17,11 @@ _RETIRED_CODES = {RESOURCE_NOT_FOUND: INVALID_PARAMS, -32042: INTERNAL_ERROR}
 _CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
-def _name(info: JsonObject) -> str:
-    return name[:200] if isinstance(name := info.get("name"), str) else ""
+def _client(revision: str, capabilities: JsonObject, info: JsonObject) -> ClientIdentity:
+    name = info["name"] if isinstance(info.get("name"), str) else ""
+    screening.check_label(name, "The client's name")
+    screening.check_capabilities(capabilities)
+    return ClientIdentity(revision, capabilities, name)
 
 
 def modern_client(given: JsonObject) -> ClientIdentity:
@@ -30,7 +34,7 @@ def modern_client(given: JsonObject) -> ClientIdentity:
         raise RpcError(INVALID_PARAMS, f"Send initialize first, or put {needs} in the request's _meta.")
     if given.get(revisions.LOG_LEVEL, "debug") not in revisions.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"{revisions.LOG_LEVEL} must be one of {', '.join(revisions.LOG_LEVELS)}.")
-    return ClientIdentity(version, capabilities, _name(object_at(given, revisions.CLIENT_INFO)))
+    return _client(version, capabilities, object_at(given, revisions.CLIENT_INFO))
 
 
 def unsupported(version: str) -> RpcError:
@@ -39,10 +43,10 @@ def unsupported(version: str) -> RpcError:
 
 
 def legacy_client(params: JsonObject) -> ClientIdentity:
-    """From `initialize`. A revision that we do not know is answered with our latest."""
+    """From `initialize`. A revision that we do not know is answered with our latest. Raises `RpcError`."""
     asked = params.get("protocolVersion")
     revision = asked if asked in revisions.LEGACY else revisions.LEGACY[0]
-    return ClientIdentity(str(revision), object_at(params, "capabilities"), _name(object_at(params, "clientInfo")))
+    return _client(str(revision), object_at(params, "capabilities"), object_at(params, "clientInfo"))
 
 
 def _older_block(block: object, revision: str) -> object:

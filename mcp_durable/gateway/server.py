@@ -20,15 +20,16 @@ from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.core.profiles import ClientFacts
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, root_caller
 from mcp_durable.engine.engine import BadRequest, ClientGone, Engine
-from mcp_durable.gateway import eras, results
+from mcp_durable.gateway import eras, results, screening
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods.table import Methods
 from mcp_durable.gateway.request import Outlet, Reply, Request
+from mcp_durable.gateway.tokens import TokenWatch
 from mcp_durable.gateway.uncollected import Uncollected
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.wire import messages, revisions
-from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
+from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class _Batch:
 
 class Gateway:
     def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience, client_timeout: float | None) -> None:
+        self.tokens = TokenWatch(owner, engine)
         self._owner = owner
         self._engine = engine
         self._audience = audience
@@ -69,7 +71,15 @@ class Gateway:
     ) -> Connection:
         """A stateless connection carries one request and ends with it: `disconnect` is not called for it."""
         return Connection(
-            self._owner, self._engine, caller, send, transport, self._unnamed, self._uncollected, stateless=stateless
+            self._owner,
+            self._engine,
+            caller,
+            send,
+            transport,
+            self._unnamed,
+            self._uncollected,
+            self.tokens,
+            stateless=stateless,
         )
 
     def disconnect(self, connection: Connection, reason: str) -> None:
@@ -126,6 +136,7 @@ class Gateway:
                 return None
             if fields.get("jsonrpc") != "2.0" or not isinstance(method, str):
                 raise RpcError(INVALID_REQUEST, 'A message must be an object with "jsonrpc": "2.0" and a method.')
+            self._screen(fields, method, object_at(params))
             if "id" not in fields:
                 self._notified(connection, method, object_at(params))
                 return None
@@ -141,6 +152,17 @@ class Gateway:
         connection.begin(request)
         self._requests.start(self._serve, request)
         return [request]
+
+    def _screen(self, message: JsonObject, method: str, params: JsonObject) -> None:
+        screening.check_label(method, "The method", INVALID_REQUEST)
+        screening.check_label(message.get("id"), "The request's id", INVALID_REQUEST)
+        if "_meta" in params:
+            screening.check_label(object_at(params, "_meta").get("progressToken"), "The progress token")
+        if meant := self._methods.spellings.meant_by(method):
+            # One that we do not know would go to a wrapped server as it is, and pass no rule.
+            code = METHOD_NOT_FOUND if "id" in message else INVALID_REQUEST
+            raise RpcError(code, f"A server may take the method {method!r} for {meant}. Nothing was sent.")
+        screening.check_keys(message, method, params)
 
     def _identify(self, request: Request) -> None:
         connection, given = request.connection, request.meta
@@ -158,7 +180,7 @@ class Gateway:
 
     def _notified(self, connection: Connection, method: str, params: JsonObject) -> None:
         # Many servers run whatever method they are sent, with an id or without, and this one would pass no rule.
-        if self._methods.knows(method.lower()) or self._methods.knows(method):
+        if self._methods.knows(method):
             raise RpcError(INVALID_REQUEST, f"{method} is a request, and needs an id. Nothing was sent.")
         if method == "notifications/cancelled":
             connection.cancelled(params)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import folding, jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.schemas.encoding import MAX_DEPTH, scrub, sendable
 from mcp_durable.schemas.fields import ensure_description, mend_fields
+from mcp_durable.schemas.keys import KeyMap
 from mcp_durable.schemas.pipeline import Restore, repair_input, repair_output
 from mcp_durable.schemas.report import Log, Repair, Unrepairable
 from mcp_durable.schemas.roots import RESULT_KEY
@@ -50,6 +51,13 @@ class Sanitized:
         for step in self._steps:
             arguments = step(arguments)
         return arguments
+
+    def clash_once_restored(self, arguments: JsonObject) -> folding.Clash | None:
+        """Two keys that the upstream may take for one. Whoever knows only the listed tool cannot see those."""
+        if not self._steps:
+            return None
+        originals = {new: old for step in self._steps if isinstance(step, KeyMap) for new, old in step.names.items()}
+        return folding.clash_anywhere(self.restore(arguments), originals)
 
     def adapt_result(self, result: JsonObject) -> JsonObject:
         """A `tools/call` result made to fit the listed tool and the client's revision."""

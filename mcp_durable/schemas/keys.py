@@ -22,7 +22,7 @@ class KeyMap:
     """Renames keys in a value, but only where the schema names them: a free-form map keeps its own."""
 
     def __init__(self, root: JsonObject, names: Mapping[str, str]) -> None:
-        self._root, self._names = root, names
+        self._root, self.names = root, names
 
     def __call__(self, arguments: JsonObject) -> JsonObject:
         restored: JsonObject = self.translate(arguments, [self._root])
@@ -38,10 +38,10 @@ class KeyMap:
         named = {name for node in nodes for name in _names_in(node)}
         result, changed = {}, False
         for key, item in value.items():
-            new_key = self._names.get(key, key) if key in named else key
+            new_key = self.names.get(key, key) if key in named else key
             # With both spellings present, neither may overwrite the other.
             new_key = key if new_key in value else new_key
-            result[new_key] = self.translate(item, _for_key(nodes, key, self._names))
+            result[new_key] = self.translate(item, _for_key(nodes, key, self.names))
             changed = changed or new_key != key or result[new_key] is not item
         return result if changed else value
 

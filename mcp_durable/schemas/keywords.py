@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject, is_number
 from mcp_durable.schemas import patterns
 from mcp_durable.schemas.report import Log, brief
@@ -181,7 +182,7 @@ def _mend_required(node: JsonObject, path: str, log: Log, output: bool) -> None:
 
 def _unquoted(value: Any) -> Any:
     try:
-        meant = jsontext.loads(value) if isinstance(value, str) else value
+        meant = jsontext.loads(value) if isinstance(value, str) and is_affordable(value) else value
     except (ValueError, RecursionError):
         return value
     return meant if is_number(meant) or isinstance(meant, bool) else value

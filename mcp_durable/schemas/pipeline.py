@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.schemas.encoding import sendable
 from mcp_durable.schemas.gemini import for_gemini
@@ -109,7 +110,7 @@ def _find_input(tool: JsonObject, log: Log) -> JsonObject:
 
 
 def _as_object(value: Any, path: str, log: Log) -> JsonObject | None:
-    if isinstance(value, str):
+    if isinstance(value, str) and is_affordable(value):
         with suppress(ValueError):
             if isinstance(parsed := jsontext.loads(value), dict) and sendable(parsed):
                 log.kept(path, "root_shape", "parsed a schema that was sent as a string")

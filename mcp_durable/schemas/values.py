@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.schemas.encoding import sendable
 from mcp_durable.schemas.keys import applicable
@@ -85,6 +86,6 @@ def _is_form_of(value: JsonObject, node: JsonObject) -> bool:
 def _parse(text: Any) -> Any:
     """None for what is not JSON text that can be sent on."""
     with suppress(ValueError, RecursionError):
-        if isinstance(text, str) and sendable(parsed := jsontext.loads(text)):
+        if isinstance(text, str) and is_affordable(text) and sendable(parsed := jsontext.loads(text)):
             return parsed
     return None

@@ -14,6 +14,7 @@ from mcp_durable.core import jsontext, paths
 from mcp_durable.core.calls import Call, Consent
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import CallCompensating
+from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, Step, rule_for
@@ -102,6 +103,8 @@ def assess(tx: Tx, call: Call, catalog: Catalog | None, *, retry: bool) -> PlanI
         return PlanItem(call, "no_undo", f"{call.label} has no compensate rule")
     if (request := intact_request(tx, call)) is None:
         return PlanItem(call, "failed", "its arguments are no longer stored intact; nothing was sent")
+    if clash := ReadKeys.along(paths.read_by(step.arguments)).clash(call.facts(request)):
+        return PlanItem(call, "failed", f"{clash}, so what to undo is not certain; nothing was sent")
     output = paths.output_of(object_at(tx.calls.read_payload(call.id, "answer"), "result"))
     try:
         arguments = paths.fill(step.arguments, {**call.facts(request), "output": output})

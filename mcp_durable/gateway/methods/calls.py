@@ -3,7 +3,7 @@
 Whether it is a retry, and whether it may be sent, is for the engine to say. A call that was not sent is always told so.
 """
 
-from mcp_durable.core import notices, twins
+from mcp_durable.core import meta, notices, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -42,6 +42,9 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
         schema = object_at(tool.sanitized.tool, "inputSchema")
         if why := headers.mismatch(request.headers, request.method, params, schema):
             raise RpcError(HEADER_MISMATCH, why)
+    # An outer proxy's rules have judged the keys as we list them.
+    if meta.CALL_ID in request.meta and (clash := tool.sanitized.clash_once_restored(object_at(params, "arguments"))):
+        raise RpcError(INVALID_PARAMS, f"In the arguments, {clash}. Nothing was sent. Send only the listed key.")
     if engine.stopping:
         return Reply(results.notice("This call was not sent, because the proxy is stopping. Try again shortly."))
     if not request.client.modern and tool.upstream.peer and tool.upstream.peer.modern:

@@ -5,6 +5,7 @@ listed, read or subscribed to.
 """
 
 import re
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE
 
 _QUALIFIED = "mcp-durable://"
 """Put, with the server's name, before a URI that an earlier server lists too."""
+_MOST_VIEWPOINTS = 256
 _KINDS = {
     "prompts": ("prompts", "name"),
     "resources": ("resources", "uri"),
@@ -74,7 +76,16 @@ class Resources:
     def __init__(self, engine: Engine, forwarder: Forwarder) -> None:
         self._directory = engine.directory
         self._forwarder = forwarder
-        self._routes: dict[tuple[object, ...], _Routes] = {}
+        self._routes: OrderedDict[tuple[object, ...], _Routes] = OrderedDict()
+
+    def _routes_for(self, request: Request) -> _Routes:
+        """Only the latest callers' are kept. Another's are listed anew when they are needed."""
+        key = request.viewpoint.key
+        routes = self._routes.setdefault(key, _Routes())
+        self._routes.move_to_end(key)
+        if len(self._routes) > _MOST_VIEWPOINTS:
+            self._routes.popitem(last=False)
+        return routes
 
     def _upstreams(self, request: Request) -> dict[str, Upstream]:
         return {server.name: server.upstream for server in self._directory.view(request.viewpoint).servers}
@@ -110,7 +121,7 @@ class Resources:
                     scoped, shown = f"{server}/resource:{name}", f"{_QUALIFIED}{server}/{name}"
                 if envelopes.lists(request.caller.chain, scoped):
                     items.append({**item, label: shown})
-        routes = self._routes.setdefault(request.viewpoint.key, _Routes())
+        routes = self._routes_for(request)
         if kind == "resources":
             routes.resources = owners
         elif kind == "resources/templates":
@@ -125,7 +136,7 @@ class Resources:
         upstreams = self._upstreams(request)
         if len(upstreams) <= 1:
             return list(upstreams)
-        routes = self._routes.setdefault(request.viewpoint.key, _Routes())
+        routes = self._routes_for(request)
         if not any(routes.servers_for(uri)):
             async with anyio.create_task_group() as listing:
                 listing.start_soon(self.list_all, request, "resources")

@@ -14,10 +14,13 @@ from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.methods.resources import Resources
 from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods
 from mcp_durable.gateway.request import Reply, Request
+from mcp_durable.gateway.screening import Spellings
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
 Handler = Callable[[Request], Awaitable[Reply | JsonObject | None]]
 """Returns the reply, or just its answer, or `None` when the request is gone."""
+
+_NOTIFICATIONS = ("cancelled", "initialized", "progress", "roots/list_changed")
 
 
 class Methods:
@@ -50,6 +53,7 @@ class Methods:
             "subscriptions/listen": subscriptions.listen,
             "tasks/update": partial(tasks.update, engine),
         }
+        self.spellings = Spellings(*self._legacy, *self._modern, *(f"notifications/{each}" for each in _NOTIFICATIONS))
 
     def knows(self, method: str) -> bool:
         return method in self._legacy or method in self._modern
