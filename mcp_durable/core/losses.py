@@ -25,6 +25,8 @@ from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.core.units import HOUR
 
 MOST_RETRIES = 3
+WOULD_REPEAT = "The same call would fail in the same way."
+"""Ends the reason of a call whose answer was of no use."""
 TRIES_WORTH_WAITING_FOR = 3
 """How many tries at an automatic settlement a caller waits for. Later ones go on without it."""
 
@@ -38,6 +40,8 @@ class Loss(Struct, frozen=True):
     seen: bool = True
     """It was noticed when it happened."""
     progress: float | None = None
+    repeats: bool = False
+    """An answer came and was of no use, so fetching it again would be none either."""
 
 
 def may_resend(call: Call, now: float, twin_window: float) -> bool:
@@ -46,8 +50,8 @@ def may_resend(call: Call, now: float, twin_window: float) -> bool:
     return bool(call.rule.idempotency_arg) and not call.cancel and not call.job and remembered
 
 
-def _first_settlement(call: Call, now: float) -> float | None:
-    if call.rule.idempotency_arg and not call.job:
+def _first_settlement(call: Call, now: float, loss: Loss) -> float | None:
+    if call.rule.idempotency_arg and not (call.job or loss.repeats):
         return now
     return now + call.rule.reconcile.after if call.rule.reconcile else None
 
@@ -55,15 +59,23 @@ def _first_settlement(call: Call, now: float) -> float | None:
 def answer_lost(call: Call, now: float, loss: Loss) -> list[Event]:
     unseen = not loss.seen
     if call.effect_class is EffectClass.WRITE:
-        due_at = _first_settlement(call, now)
+        due_at = _first_settlement(call, now, loss)
         return [CallLost(now, loss.why, loss.stopped, unseen, due_at, due_at is not None, loss.progress)]
     interrupted = CallInterrupted(now, loss.why, unseen, loss.progress)
+    if loss.repeats:
+        return [interrupted, CallFailed(now, f"{loss.why} {WOULD_REPEAT}", code="unusable_answer")]
     wanted = bool(call.requests) or call.promised
     safe = call.is_read or not loss.written_since
     if wanted and safe and call.tries < MOST_RETRIES:
         retry_at = now + backoff(call.tries, 0.2, 5)
         return [interrupted, holds.hold(PauseReason.UPSTREAM_UNAVAILABLE, now, loss.why, due_at=retry_at)]
     return [interrupted, CallFailed(now, loss.why, code="interrupted", truncated=unseen)]
+
+
+def overdue(now: float, progress: float | None) -> list[Event]:
+    """For a read that `core.stalls` says to send again. Its earlier attempt may still answer."""
+    why = "its server has not answered, and a retry is waiting, so it is sent again"
+    return [CallInterrupted(now, why, progress=progress), holds.briefly(now, why)]
 
 
 def asked_for(call: Call, now: float, twin_window: float) -> CallProbed | None:

@@ -9,14 +9,20 @@ from functools import partial
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import is_delegate
 from mcp_durable.core.rules import rule_for
-from mcp_durable.core.states import PauseReason
+from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine.intake import BadRequest
 from mcp_durable.engine.run.waiters import Waiter
 from mcp_durable.engine.steps import questions
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.journal import Journal, Tx
 from mcp_durable.tools.tool import Tool
+
+
+async def token_lives(journal: Journal, path: str) -> bool:
+    """For a delegated envelope. It reads the journal, since any process may have cancelled that just now."""
+    return await journal.read(partial(questions.death_of, path=path)) is None
 
 
 class Replies:
@@ -39,7 +45,24 @@ class Replies:
 
     async def questions(self, call: Call) -> JsonObject:
         """`requests` by key, and `extras`: the other fields of the upstream's `input_required`."""
+        if call.pause_reason is PauseReason.INPUT and await self.cancel_if_orphaned(call):
+            return {"requests": {}, "extras": {}}
         return await self._journal.read(partial(questions.for_client, call=call))
+
+    async def cancel_if_orphaned(self, call: Call) -> bool:
+        """Nobody is asked for a call whose token has died, so one that waits for replies can only end."""
+        if not is_delegate(call.envelope_path) or await token_lives(self._journal, call.envelope_path):
+            return False
+        await self._journal.write(partial(questions.cancel_orphan, known=call), sync=True)
+        return True
+
+    def last_words(self, waiter: Waiter, call: Call, tool: Tool | None) -> str:
+        """What the server of a call with no answer said of the failure, if its caller may see that."""
+        if waiter.active and waiter.active.notice and not call.answered:
+            return waiter.active.notice
+        if tool and call.phase is Phase.FAILED and not (call.answered or call.verdict):
+            return tool.upstream.last_words.for_viewer(waiter.caller.envelope.path)
+        return ""
 
     def request_state(self, waiter: Waiter, call: Call) -> str:
         return questions.request_state(call.id, call.round, waiter.caller.envelope.id, self._journal.key)

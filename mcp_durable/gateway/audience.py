@@ -1,20 +1,22 @@
 """What upstreams say outside any request, and who hears it.
 
-Nobody hears another principal's upstream, and a delegate only a server that is wholly in its scope.
+Nobody hears another principal's upstream. A delegate hears only a server that is wholly in its scope, only what its own
+subtree must have caused, and only while its token lives.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import anyio
 from anyio.abc import TaskGroup
 
-from mcp_durable.core import envelopes
+from mcp_durable.core import envelopes, jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import may_see
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, Upstream
+from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, JournalError, Upstream
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.request import passes
 from mcp_durable.platform.tasks import logged
@@ -27,6 +29,7 @@ LIST_CHANGES = {
     "resourcesListChanged": "notifications/resources/list_changed",
 }
 _HANDSHAKE_WAIT = 10.0
+_MOST_HELD_BYTES = 2 * 2**20
 
 
 @dataclass(eq=False)
@@ -40,6 +43,13 @@ class Subscriber:
     """Only a legacy one hears logs and takes questions outside its requests."""
     resources: dict[str, tuple[Upstream, str]] = field(default_factory=dict)
     """By the URI that the client knows: the upstream, and the URI there."""
+    held: list[tuple[str, JsonObject]] = field(default_factory=list)
+    """What waits for the word that its token still lives."""
+    held_bytes: int = 0
+
+    @property
+    def user(self) -> tuple[str, str]:
+        return self.caller.principal, self.caller.envelope.isolation
 
     def wants(self, method: str, params: JsonObject) -> bool:
         if self.connection is None or method.startswith("notifications/tasks"):  # an upstream's tasks are not ours
@@ -47,31 +57,75 @@ class Subscriber:
         return method != "notifications/message" or passes(params.get("level"), self.connection.log_level)
 
     def shares(self, upstream: Upstream) -> bool:
-        return (self.caller.principal, self.caller.envelope.isolation) == (upstream.principal, upstream.isolation)
+        return self.user == (upstream.principal, upstream.isolation)
 
     def owns(self, upstream: Upstream) -> bool:
         return self.shares(upstream) and envelopes.lists(self.caller.chain, f"{upstream.entry.name}/*")
 
-    def resource_updated(self, source: Upstream, params: JsonObject) -> None:
-        """It may name a part of what was subscribed to."""
+    def hears(self, upstream: Upstream, whose: str | None) -> bool:
+        return may_see(self.caller.envelope.path, whose) and self.owns(upstream)
+
+    def update_as_shown(self, source: Upstream, params: JsonObject) -> JsonObject | None:
+        """`None` unless it has subscribed to that resource, or to one that it is a part of."""
         changed = str(params.get("uri"))
         for shown, (upstream, uri) in self.resources.items():
             if upstream is source and changed.startswith(uri):
-                self.tell("notifications/resources/updated", {**params, "uri": shown + changed[len(uri) :]})
-                return
+                return {**params, "uri": shown + changed[len(uri) :]}
+        return None
+
+
+class Subscribers:
+    """Oldest first among those of one principal."""
+
+    def __init__(self) -> None:
+        self.by_connection: dict[Connection, Subscriber] = {}
+        self._by_user: dict[tuple[str, str], dict[Subscriber, None]] = {}
+
+    def __iter__(self) -> Iterator[Subscriber]:
+        return iter([each for group in self._by_user.values() for each in group])
+
+    def __contains__(self, subscriber: Subscriber) -> bool:
+        return subscriber in self._by_user.get(subscriber.user, ())
+
+    def sharing(self, upstream: Upstream) -> list[Subscriber]:
+        return list(self._by_user.get((upstream.principal, upstream.isolation), ()))
+
+    def append(self, subscriber: Subscriber) -> None:
+        self._by_user.setdefault(subscriber.user, {})[subscriber] = None
+        if subscriber.connection:
+            self.by_connection[subscriber.connection] = subscriber
+
+    def remove(self, subscriber: Subscriber) -> None:
+        del self._by_user[subscriber.user][subscriber]
+        if not self._by_user[subscriber.user]:
+            del self._by_user[subscriber.user]
+        if subscriber.connection:
+            del self.by_connection[subscriber.connection]
+
+
+async def _always(owner: str) -> bool:
+    return True
 
 
 class Audience:
     """The tool directory's `Clients`."""
 
-    def __init__(self, owner: TaskGroup) -> None:
-        self.subscribers: list[Subscriber] = []
-        self._tasks = logged(owner, "Unsubscribing")
+    def __init__(self, owner: TaskGroup, lives: Callable[[str], Awaitable[bool]] = _always) -> None:
+        """`lives` asks the journal about the envelope at a path."""
+        self.subscribers = Subscribers()
+        self._lives = lives
+        self._tasks = logged(owner, "Telling a subscriber")
         self._listings = 0
         self._ever_listed = False
 
     def of(self, connection: Connection) -> Subscriber | None:
-        return next((each for each in self.subscribers if each.connection is connection), None)
+        return self.subscribers.by_connection.get(connection)
+
+    async def lives(self, owner: str) -> bool:
+        """A token that cannot be checked is not honoured."""
+        with suppress(JournalError):
+            return await self._lives(owner)
+        return False
 
     def add_legacy(self, connection: Connection) -> None:
         def tell(method: str, params: JsonObject) -> None:
@@ -82,7 +136,7 @@ class Audience:
             self.subscribers.append(Subscriber(connection.caller, tell, set(LIST_CHANGES.values()), connection))
 
     def remove(self, subscriber: Subscriber | None) -> None:
-        if subscriber in self.subscribers:
+        if subscriber and subscriber in self.subscribers:
             self.subscribers.remove(subscriber)
             for upstream, uri in subscriber.resources.values():
                 self._tasks.start(_unsubscribe, upstream, uri)
@@ -106,29 +160,76 @@ class Audience:
             self.announce(upstream, TOOLS_CHANGED, {})
 
     def announce(self, upstream: Upstream | None, method: str, params: JsonObject) -> None:
-        for subscriber in self.subscribers:
-            if method in subscriber.lists and (upstream is None or subscriber.shares(upstream)):
-                subscriber.tell(method, params)
+        for subscriber in self.subscribers.sharing(upstream) if upstream else self.subscribers:
+            if method in subscriber.lists:
+                self._tell(subscriber, method, params)
 
-    def notified(self, upstream: Upstream, method: str, params: JsonObject) -> None:
+    def notified(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> None:
         if method in LIST_CHANGES.values():
             self.announce(upstream, method, params)
             return
-        for subscriber in self.subscribers:
-            if method == "notifications/resources/updated":
-                subscriber.resource_updated(upstream, params)
-            elif subscriber.owns(upstream) and subscriber.wants(method, params):
-                subscriber.tell(method, params)
+        for subscriber in self.subscribers.sharing(upstream):
+            if method != "notifications/resources/updated":
+                if subscriber.wants(method, params) and subscriber.hears(upstream, whose):
+                    self._tell(subscriber, method, params)
+            elif update := subscriber.update_as_shown(upstream, params):
+                self._tell(subscriber, method, update)
 
-    async def asked(self, upstream: Upstream, method: str, params: JsonObject) -> JsonObject:
-        for subscriber in self.subscribers[::-1]:
-            if (connection := subscriber.connection) and subscriber.owns(upstream) and connection.can_ask(method):
+    def _tell(self, subscriber: Subscriber, method: str, params: JsonObject) -> None:
+        """Any process may cancel an envelope, so a delegate is told only after a look at the journal."""
+        if not subscriber.caller.delegated:
+            subscriber.tell(method, params)
+        elif subscriber.held_bytes < _MOST_HELD_BYTES:
+            if not subscriber.held_bytes:
+                self._tasks.start(self._tell_held, subscriber)
+            subscriber.held.append((method, params))
+            subscriber.held_bytes += len(method) + len(jsontext.encode(params))
+
+    async def _tell_held(self, subscriber: Subscriber) -> None:
+        """A look vouches only for what came before it began."""
+        try:
+            while subscriber.held:
+                batch, subscriber.held, size = subscriber.held, [], subscriber.held_bytes
+                if await self._is_entitled(subscriber):
+                    for method, params in batch:
+                        subscriber.tell(method, params)
+                subscriber.held_bytes -= size
+        finally:
+            subscriber.held, subscriber.held_bytes = [], 0
+
+    async def _is_entitled(self, subscriber: Subscriber) -> bool:
+        """One whose token is dead leaves the audience."""
+        try:
+            if subscriber.caller.delegated and not await self._lives(subscriber.caller.envelope.path):
+                self.remove(subscriber)
+        except JournalError:
+            return False
+        return subscriber in self.subscribers
+
+    async def asked(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> JsonObject:
+        for subscriber in self._askable(upstream, whose):
+            if (connection := subscriber.connection) and connection.can_ask(method):
                 with suppress(ClientGone, TimeoutError):
                     # Servers ask for roots as soon as their own handshake is over, which may be before ours is.
                     with anyio.fail_after(_HANDSHAKE_WAIT):
                         await connection.initialized.wait()
-                    return await connection.ask(method, params)
-        return {"error": {"code": METHOD_NOT_FOUND, "message": f"No client can be asked {method} outside a request."}}
+                    if await self._is_entitled(subscriber):
+                        reply = await connection.ask(method, params)
+                        if not subscriber.caller.delegated or await self.lives(subscriber.caller.envelope.path):
+                            return reply
+        return {"error": {"code": METHOD_NOT_FOUND, "message": _nobody_to_ask(method)}}
+
+    def _askable(self, upstream: Upstream, whose: str | None) -> list[Subscriber]:
+        """The nearest to whoever caused the question first, or if nobody did, the highest. Of equals, the latest."""
+        entitled = [each for each in reversed(self.subscribers.sharing(upstream)) if each.hears(upstream, whose)]
+        return sorted(entitled, key=lambda each: len(each.caller.chain), reverse=whose is not None)
+
+
+def _nobody_to_ask(method: str) -> str:
+    return (
+        f"No client can be asked {method} outside a request, or while it is not certain whose request it is for. "
+        "If several delegates use this server, try again when the others are done, or delegate with --isolate."
+    )
 
 
 async def _unsubscribe(upstream: Upstream, uri: str) -> None:

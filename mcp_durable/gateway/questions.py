@@ -11,6 +11,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import PauseReason
+from mcp_durable.engine.callers import BadToken
 from mcp_durable.engine.engine import ClientGone, JournalError, Waiter
 from mcp_durable.gateway.connection import Connection, Prompt
 from mcp_durable.gateway.request import Request
@@ -20,7 +21,7 @@ _BETWEEN_EMPTY_ROUNDS = 0.25
 
 
 async def ask_each(request: Request, requests: JsonObject) -> JsonObject:
-    """Side by side. Each reply is `{"result": …}` or `{"error": …}`. Raises `ClientGone`."""
+    """Side by side. Each reply is `{"result": …}` or `{"error": …}`. Raises `ClientGone` or `BadToken`."""
     replies: JsonObject = {}
 
     async def ask(key: str, question: JsonObject) -> None:
@@ -33,12 +34,19 @@ async def ask_each(request: Request, requests: JsonObject) -> JsonObject:
 
     if not requests:  # the server wants only to be called again
         await anyio.sleep(_BETWEEN_EMPTY_ROUNDS)
+    await _require_living(request)
     async with anyio.create_task_group() as asking:
         for key, question in requests.items():
             asking.start_soon(ask, key, object_at(question))
     if replies.keys() != requests.keys():
         raise ClientGone
+    await _require_living(request)
     return {key: replies[key] for key in requests}
+
+
+async def _require_living(request: Request) -> None:
+    if request.caller.delegated:
+        await request.connection.engine.require_living(request.caller)
 
 
 def withdraw_stale(connection: Connection, call: Call) -> None:
@@ -56,7 +64,10 @@ def put(request: Request, waiter: Waiter, call: Call) -> Prompt:
         try:
             with prompt.scope, suppress(ClientGone, JournalError, Refusal):
                 asked = await replies.questions(call)
-                await replies.take_round(waiter, call, await ask_each(request, asked["requests"]))
+                try:
+                    await replies.take_round(waiter, call, await ask_each(request, asked["requests"]))
+                except BadToken:
+                    await replies.cancel_if_orphaned(call)
         finally:
             del connection.prompts[key]
             prompt.open = False

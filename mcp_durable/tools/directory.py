@@ -7,7 +7,7 @@ It knows which upstream serves whom, and how long a listing waits for a slow one
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, get_args
 
@@ -36,14 +36,22 @@ TOOLS_CHANGED = "notifications/tools/list_changed"
 
 LONGEST_WAIT = 9.5
 _WAIT_WITH_A_COPY = 4.0
+_MOST_SURFACES = 256
 
 
 class Clients(Protocol):
-    """Those who hear what upstreams say outside any request."""
+    """Those who hear what upstreams say outside any request.
 
-    def notified(self, upstream: Upstream, method: str, params: JsonObject) -> None: ...
+    `whose` is the path of the common ancestor of all who may have caused a message, or `None` if no caller has.
+    """
 
-    async def asked(self, upstream: Upstream, method: str, params: JsonObject) -> JsonObject: ...
+    def notified(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> None: ...
+
+    async def asked(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> JsonObject: ...
+
+    async def lives(self, owner: str) -> bool:
+        """Whether the token of the envelope at this path is still good."""
+        ...
 
     def tools_changed(self, upstream: Upstream | None) -> None:
         """`None` stands for the whole catalog."""
@@ -62,7 +70,7 @@ class Viewpoint(Struct, frozen=True):
         return self.principal, self.isolation, self.client.modern, self.client.askable
 
 
-@dataclass
+@dataclass(eq=False)
 class View:
     servers: list[ServerTools]
     tools: dict[str, Tool]
@@ -74,14 +82,24 @@ class _UpstreamListener:
     directory: "ToolDirectory"
     clients: Clients
     upstream: Upstream
+    whose: str | None = None
+
+    def within(self, whose: str | None) -> Listener:
+        return replace(self, whose=whose)
 
     def notified(self, method: str, params: JsonObject) -> None:
         if method == TOOLS_CHANGED:
             self.directory.relist(self.upstream)
-        self.clients.notified(self.upstream, method, params)
+        self.clients.notified(self.upstream, method, params, self.whose)
 
     async def asked(self, method: str, params: JsonObject) -> JsonObject:
-        return await self.clients.asked(self.upstream, method, params)
+        return await self.clients.asked(self.upstream, method, params, self.whose)
+
+    async def lives(self, owner: str) -> bool:
+        return await self.clients.lives(owner)
+
+    def forget(self) -> None:
+        self.directory.forget(self.upstream)
 
 
 class ToolDirectory:
@@ -102,6 +120,8 @@ class ToolDirectory:
         self._servers: dict[Upstream, ServerTools] = {}
         self._line = WaitingLine()
         self._views: dict[tuple[object, ...], View] = {}
+        self._view_keys: dict[tuple[str, str], list[tuple[object, ...]]] = {}
+        """By principal and isolation."""
         self._warned_of: set[str] = set()
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
 
@@ -128,7 +148,10 @@ class ToolDirectory:
         """As things stand, with no waiting."""
         if (view := self._views.get(at.key)) is None:
             servers = [self.server(entry, at) for entry in self.catalog.servers.values()]
-            view = self._views[at.key] = View(servers, self._named(servers, modern=at.client.modern))
+            view = View(servers, self._named(servers, modern=at.client.modern))
+            if servers:  # it is dropped with any of them
+                self._views[at.key] = view
+                self._view_keys.setdefault((at.principal, at.isolation), []).append(at.key)
         return view
 
     def _named(self, servers: list[ServerTools], *, modern: bool) -> dict[str, Tool]:
@@ -193,9 +216,17 @@ class ToolDirectory:
             server.mark_stale()
             server.refresh(upstream.client)
 
-    def _changed(self, upstream: Upstream | None) -> None:
-        self._views.clear()
+    def forget(self, upstream: Upstream) -> None:
+        self._servers.pop(upstream, None)
+        self._drop_views(upstream)
+
+    def _changed(self, upstream: Upstream) -> None:
+        self._drop_views(upstream)
         self._clients.tools_changed(upstream)
+
+    def _drop_views(self, upstream: Upstream) -> None:
+        for key in self._view_keys.pop((upstream.principal, upstream.isolation), ()):
+            del self._views[key]
 
     def note_seen(self, view: View, client: str) -> None:
         """Record how what this client is shown differs from what it was last shown."""
@@ -204,6 +235,8 @@ class ToolDirectory:
             if not tool.withheld:
                 shown[tool.upstream][name] = tool.digest
         writable = "user" if self.catalog.trust == "user" else "none"  # `servers` writes no other catalog
+        if len(self._surfaces) > _MOST_SURFACES:  # clients choose their own names, and the journal has them all
+            self._surfaces.clear()
         for server in view.servers:
             entry, info = server.upstream.entry, server.peer.info if server.peer else {}
             software = {part: str(info[part])[:200] for part in ("name", "version") if part in info}
@@ -245,15 +278,15 @@ class ToolDirectory:
         for server in self._servers.values():
             server.mark_stale()
         self._servers.clear()
+        self._views.clear()
+        self._view_keys.clear()
         self.pool.retire(list(catalog.servers.values()))
-        self._changed(None)
+        self._clients.tools_changed(None)
 
     def isolations(self) -> set[str]:
-        return {upstream.isolation for upstream in self._servers if upstream.isolation}
+        return self.pool.isolations()
 
     def release(self, isolation: str) -> None:
-        self._servers = {each: tools for each, tools in self._servers.items() if each.isolation != isolation}
-        self._views.clear()
         self.pool.release(isolation)
 
 

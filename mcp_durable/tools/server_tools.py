@@ -101,7 +101,8 @@ class ServerTools:
         return Tool(self.upstream, name, definition, digest, rule, sanitized, withheld, fresh)
 
     def mark_stale(self) -> None:
-        self._set_fresh(False)
+        if self.fresh:
+            self._set_fresh(False)
         self._notices += 1
 
     def _set_fresh(self, fresh: bool) -> None:

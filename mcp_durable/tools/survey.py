@@ -17,14 +17,17 @@ from mcp_durable.wire.messages import METHOD_NOT_FOUND, Limits
 
 
 class _Nobody:
-    def notified(self, upstream: Upstream, method: str, params: JsonObject) -> None:
+    def notified(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> None:
         """There is no client to tell."""
 
     def tools_changed(self, upstream: Upstream | None) -> None:
         """Nor of this."""
 
-    async def asked(self, upstream: Upstream, method: str, params: JsonObject) -> JsonObject:
+    async def asked(self, upstream: Upstream, method: str, params: JsonObject, whose: str | None) -> JsonObject:
         return {"error": {"code": METHOD_NOT_FOUND, "message": "There is no client to ask."}}
+
+    async def lives(self, owner: str) -> bool:
+        return False
 
 
 @asynccontextmanager

@@ -15,17 +15,28 @@ from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
-from mcp_durable.core.errors import DurableError
+from mcp_durable.core.footprint import footprint
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.platform.tasks import Subtasks
-from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, Listener, NotTaken, Peer
+from mcp_durable.upstream.contract import (
+    AnswerLost,
+    AnswerUnusable,
+    ClientIdentity,
+    Listener,
+    NotTaken,
+    Peer,
+    Quote,
+    UpstreamError,
+)
 from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
 from mcp_durable.upstream.routing import MessageRouter
 from mcp_durable.wire import lines, messages, revisions
 from mcp_durable.wire.messages import Limits, RpcError
 
 logger = logging.getLogger(__name__)
+
+_MOST_IN_A_BATCH = 1000
 
 
 def with_era_meta(params: JsonObject, client: ClientIdentity | None, *, modern: bool) -> JsonObject:
@@ -46,12 +57,13 @@ class UpstreamConnection(ABC):
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self.tasks = Subtasks(tasks, self.task_failed)
-        self.pending = PendingRequests(self.finished, self._give_up_unreadable)
-        self.router = MessageRouter(self.pending, self.tasks, self.post)
+        self.pending = PendingRequests(self._finished, self.give_up_unreadable)
+        self.router = MessageRouter(self.pending, self.tasks, self.post, limits)
         self.peer: Peer | None = None
         self.usable = True
         self.ended: asyncio.Future[str] = self.loop.create_future()
         """Says why, once every request has its outcome."""
+        self._last_words = Quote()
         self._ids = itertools.count(1)
 
     # What a transport provides
@@ -79,15 +91,18 @@ class UpstreamConnection(ABC):
     async def open(self) -> None:  # noqa: B027
         """Whatever must happen before the handshake."""
 
+    def frame_of(self, message: JsonObject) -> bytes:
+        return jsontext.encode(message)
+
     def send_cancel(self, request: UpstreamRequest, reason: str) -> None:
         self.post(messages.notification("notifications/cancelled", {"requestId": request.id, "reason": reason}))
 
     def noise(self, frame: bytes) -> None:
         logger.debug("%s", self.describe(f"sent {len(frame)} bytes that are not JSON-RPC"))
 
-    def last_output(self) -> str:
-        """A sentence that may help a user to see why the upstream failed."""
-        return ""
+    def explain(self, why: str) -> tuple[str, Quote]:
+        """With whatever may help a user to see why the upstream failed."""
+        return why, Quote()
 
     # Requests
 
@@ -97,21 +112,24 @@ class UpstreamConnection(ABC):
         params: JsonObject,
         listener: Listener | None = None,
         input_schema: JsonObject | None = None,
+        owner: str = "",
     ) -> UpstreamRequest:
-        request = UpstreamRequest(self, self.next_id(), method, listener)
+        request = UpstreamRequest(self, self.next_id(), method, listener, owner)
         self.pending.add(request)
         meta = params.get("_meta")
         if isinstance(meta, dict) and meta.get("progressToken") is not None:
             # Two clients may choose the same token, so the upstream is given one of ours.
             request.progress_token = meta["progressToken"]
             params = {**params, "_meta": {**meta, "progressToken": request.id}}
-        request.task_id = task_id_of(params)
+        if method.startswith("tasks/"):  # in any other request a caller chose the id, and it may be another's
+            request.task_id = task_id_of(params)
         if not self.usable:
-            why = self.ended.result() if self.ended.done() else self.describe("ended")
-            self.pending.fail(request, NotTaken(why))
+            self.pending.fail(request, self.why_ended())
             return request
+        if owner:
+            self.router.owners.add(owner)
         try:
-            frame = jsontext.encode(messages.request(request.id, method, params))
+            frame = self.frame_of(messages.request(request.id, method, params))
         except (TypeError, ValueError, RecursionError) as error:
             self.give_up(request, f"was not sent the request, which cannot be written as JSON: {error}")
         else:
@@ -129,21 +147,44 @@ class UpstreamConnection(ABC):
         """A sentence about this server, with its secrets blanked."""
         return f"Server {printable(self.entry.name)} {printable(redacted(predicate, self.entry.secrets))}."
 
+    def quote(self, sentence: str, request: UpstreamRequest | None = None) -> Quote:
+        """The server's words in reply to that request, or with none, about whatever it has been sent."""
+        whose = request.owner if request and request.owner else self.router.owners.common
+        return Quote(printable(redacted(sentence, self.entry.secrets)), whose)
+
     def give_up(self, request: UpstreamRequest, predicate: str) -> None:
         self.pending.fail(request, _no_answer(request, self.describe(predicate)))
 
-    def _give_up_unreadable(self, request: UpstreamRequest) -> None:
-        self.give_up(request, "sent an answer that cannot be read")
+    def give_up_unusable(self, request: UpstreamRequest, predicate: str) -> None:
+        """For an answer that came. One that a dying server cut short is merely lost."""
+        if self.usable and request.maybe_taken:
+            self.pending.fail(request, AnswerUnusable(self.describe(predicate)))
+        else:
+            self.give_up(request, predicate)
+
+    def give_up_unreadable(self, request: UpstreamRequest, fault: str) -> None:
+        self.give_up_unusable(request, f"sent an answer that cannot be read. {fault}".rstrip(". "))
+
+    def _finished(self, request: UpstreamRequest) -> None:
+        if request.owner and request.maybe_taken and _went_unanswered(request):
+            self.router.note_unreported_work(request.owner)
+        self.finished(request)
 
     # The end
 
-    def end(self, why: str, *, stopped: bool = False) -> None:
+    def end(self, why: str, quote: Quote | None = None, *, stopped: bool = False) -> None:
         """No answer will come any more."""
         self.usable = False
-        self.pending.fail_all(lambda request: _no_answer(request, why, stopped=stopped))
+        last_words = quote or Quote()
+        self.pending.fail_all(lambda request: _no_answer(request, why, stopped=stopped).quoting(last_words))
         self.tasks.cancel()
         if not self.ended.done():
+            self._last_words = last_words
             self.ended.set_result(why)
+
+    def why_ended(self) -> NotTaken:
+        why = self.ended.result() if self.ended.done() else self.describe("ended")
+        return NotTaken(why).quoting(self._last_words)
 
     def task_failed(self, error: Exception) -> None:
         why = self.describe("was disconnected after an internal error")
@@ -165,42 +206,50 @@ class UpstreamConnection(ABC):
             self._receive_unreadable(error, lines.salvage(frame), frame, origin)
             return
         batch = value if isinstance(value, list) else (value,)
+        if len(batch) > _MOST_IN_A_BATCH:
+            self.noise(frame)
+            return
+        noisy = False
         for message in batch:
             if not isinstance(message, dict):
-                self.noise(frame)
-                return
+                noisy = True
+                break
             method = message.get("method")
             if not isinstance(method, str):
-                self._receive_answer(message, frame, origin)
+                noisy |= not self._receive_answer(message, origin)
             elif messages.is_request_id(message.get("id")):
-                self.router.question(message["id"], method, object_at(message, "params"), origin)
+                size = footprint(jsontext.encode(message)).memory
+                self.router.question(message["id"], method, object_at(message, "params"), origin, size)
             elif method == "notifications/cancelled":
                 self._receive_cancel(object_at(message, "params").get("requestId"))
             else:
                 self.router.notification(method, object_at(message, "params"), origin)
+        if noisy:
+            self.noise(frame)
 
     def oversized(self, size: int, head: bytes, tail: bytes, origin: UpstreamRequest | None = None) -> None:
         error = messages.too_large(size, self.limits)
         logger.warning("%s", self.describe(f"sent a message that was dropped. {error}".rstrip(".")))
         self._receive_unreadable(error, lines.salvage(head, tail), b"", origin)
 
-    def _receive_answer(self, message: JsonObject, frame: bytes, origin: UpstreamRequest | None) -> None:
+    def _receive_answer(self, message: JsonObject, origin: UpstreamRequest | None) -> bool:
+        """False if it is noise, which a user may want to see."""
         request = self.pending.find(message.get("id"))
         error = message.get("error")
         if request is None or not request.maybe_taken:
             nameless = message.get("id") is None
             if nameless and object_at(error).get("code") == messages.PARSE_ERROR:
-                self._receive_nameless_answer(origin)
-            if nameless or "jsonrpc" not in message:
-                self.noise(frame)
-        elif isinstance(error, dict):
+                self._receive_nameless_answer("", origin)
+            return not nameless and "jsonrpc" in message
+        if isinstance(error, dict):
             self.pending.resolve(request, {"error": error})
         elif error is None and "result" in message:
             self.pending.resolve(request, {"result": message["result"]})
         elif "jsonrpc" in message:
-            self.give_up(request, "answered with neither a result nor a JSON-RPC error")
+            self.give_up_unusable(request, "answered with neither a result nor a JSON-RPC error")
         else:
-            self.noise(frame)
+            return False
+        return True
 
     def _receive_unreadable(
         self, error: RpcError, seen: JsonObject, frame: bytes, origin: UpstreamRequest | None
@@ -214,17 +263,19 @@ class UpstreamConnection(ABC):
         # A line of a log may be JSON too, and have an "error" in it.
         surely_an_answer = "result" in seen or ("error" in seen and "jsonrpc" in seen)
         if request and request.maybe_taken and seen.keys() & {"result", "error", "jsonrpc"}:
-            self.give_up(request, f"sent an answer that cannot be read. {error}".rstrip("."))
+            self.give_up_unreadable(request, str(error))
         elif seen.get("id") is None and surely_an_answer:
-            self._receive_nameless_answer(origin)
+            self._receive_nameless_answer(str(error), origin)
+        elif origin:
+            origin.unreadable = str(error)
         elif frame:
             self.noise(frame)
 
-    def _receive_nameless_answer(self, origin: UpstreamRequest | None) -> None:
+    def _receive_nameless_answer(self, fault: str, origin: UpstreamRequest | None) -> None:
         if origin is None:
-            self.pending.note_nameless_answer()
+            self.pending.note_nameless_answer(fault)
         else:
-            self._give_up_unreadable(origin)
+            self.give_up_unreadable(origin, fault)
 
     def _receive_cancel(self, request_id: object) -> None:
         """An upstream cancels a question of its own, or a subscription of ours."""
@@ -235,7 +286,11 @@ class UpstreamConnection(ABC):
             self.give_up(request, "ended the subscription")
 
 
-def _no_answer(request: UpstreamRequest, why: str, *, stopped: bool = False) -> DurableError:
+def _went_unanswered(request: UpstreamRequest) -> bool:
+    return request.answer.cancelled() or type(request.answer.exception()) is AnswerLost
+
+
+def _no_answer(request: UpstreamRequest, why: str, *, stopped: bool = False) -> UpstreamError:
     if request.maybe_taken:
         return AnswerLost(why, stopped=stopped)
     return NotTaken(why)

@@ -2,21 +2,53 @@
 
 A request ends in one of three ways: with the upstream's own answer, `NotTaken` or `AnswerLost`. `NotTaken` needs
 proof, since the caller may send the request again. Whatever is in doubt is `AnswerLost`.
+
+An error's `message` may be stored and shown to anyone. So once a server has been sent any caller's request, its own
+words are kept out of that, in the error's `quote`.
 """
 
 import asyncio
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import may_see
 from mcp_durable.wire import revisions
 
 _ASKABLE = frozenset(revisions.QUESTIONS.values())
 
 
-class NotTaken(DurableError):
+@dataclass(frozen=True)
+class Quote:
+    """A server's own words about a failure, such as the end of its stderr. They may hold any caller's data."""
+
+    sentence: str = ""
+    whose: str | None = None
+    """The common ancestor of all whose data they may hold."""
+
+    def for_viewer(self, path: str) -> str:
+        return self.sentence if may_see(path, self.whose) else ""
+
+
+class UpstreamError(DurableError):
+    quote = Quote()
+
+    def quoting(self, quote: Quote) -> Self:
+        """Words that can hold no caller's data become a part of the message."""
+        if quote.whose is not None:
+            self.quote = quote
+        elif quote.sentence:
+            self.add(quote.sentence)
+        return self
+
+    def add(self, sentence: str) -> None:
+        self.message = f"{self.message} {sentence}"
+        self.args = (self.message,)
+
+
+class NotTaken(UpstreamError):
     """The upstream is certain not to have taken the request."""
 
     code = "upstream_unavailable"
@@ -38,7 +70,7 @@ class RefusedByStatus(NotTaken):
         self.status = status
 
 
-class AnswerLost(DurableError):
+class AnswerLost(UpstreamError):
     """The request may have been taken, and no answer that the upstream wrote will come."""
 
     code = "answer_lost"
@@ -47,6 +79,10 @@ class AnswerLost(DurableError):
         super().__init__(message)
         self.stopped = stopped
         """Whatever took the request is known to be gone, on the evidence of `platform.processes`."""
+
+
+class AnswerUnusable(AnswerLost):
+    """The upstream answered, with something malformed or past a limit. It would only do so again."""
 
 
 @dataclass(slots=True)
@@ -89,6 +125,22 @@ class Listener(Protocol):
 
         It is cancelled when the upstream withdraws the question or the connection ends.
         """
+        ...
+
+
+class ServerListener(Listener, Protocol):
+    """Hears what belongs to no request. What it is given directly, no caller has caused."""
+
+    def within(self, whose: str | None) -> Listener:
+        """For a message that anyone in this envelope's subtree may have caused."""
+        ...
+
+    async def lives(self, owner: str) -> bool:
+        """Whether this envelope's token is still good."""
+        ...
+
+    def forget(self) -> None:
+        """The pool has let go of this upstream for good."""
         ...
 
 

@@ -13,6 +13,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.ownership import Owners
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.upstream import handshake
@@ -20,10 +21,11 @@ from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientIdentity,
-    Listener,
     NotTaken,
     Peer,
+    Quote,
     RefusedByStatus,
+    ServerListener,
     TokenRenewed,
 )
 from mcp_durable.upstream.credentials import Credentials
@@ -49,6 +51,8 @@ class Dialer:
         repeat_handshake: Callable[[UpstreamConnection], Awaitable[None]],
         prestarted: UpstreamConnection | None,
     ) -> None:
+        self.owners = Owners()
+        """Over all its connections, since a server may speak of what it was sent before a restart."""
         self._tasks = tasks
         self._entry = entry
         self._client = client
@@ -60,7 +64,7 @@ class Dialer:
         self._connection: UpstreamConnection | None = None
         """The latest, whether or not its handshake succeeded."""
 
-    async def dial(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
+    async def dial(self, listener: ServerListener) -> tuple[UpstreamConnection, Peer]:
         """Raises `NotTaken`, and nothing else."""
         try:
             with anyio.fail_after(self._entry.startup_timeout):
@@ -71,7 +75,7 @@ class Dialer:
         except TimeoutError:
             error = self._timed_out()
         except AnswerLost as lost:
-            error = NotTaken(lost.message)
+            error = NotTaken(lost.message).quoting(lost.quote)
         except NotTaken as unsent:
             error = unsent
         self._modern = None
@@ -103,13 +107,14 @@ class Dialer:
 
     def _timed_out(self) -> NotTaken:
         limit = spoken_duration(self._entry.startup_timeout)
-        last_output = self._connection.last_output() if self._connection else ""
-        return NotTaken(
+        why = (
             f"Server {printable(self._entry.name)} did not answer the handshake within {limit}. Check that "
-            f"it is an MCP server; if it is only slow, raise its startup_timeout_sec.{last_output}"
+            "it is an MCP server; if it is only slow, raise its startup_timeout_sec."
         )
+        why, quote = self._connection.explain(why) if self._connection else (why, Quote())
+        return NotTaken(why).quoting(quote)
 
-    async def _either_transport(self, listener: Listener) -> tuple[UpstreamConnection, Peer]:
+    async def _either_transport(self, listener: ServerListener) -> tuple[UpstreamConnection, Peer]:
         transport = self._entry.transport
         try:
             return await self._over(transport, listener)
@@ -121,11 +126,11 @@ class Dialer:
             except RefusedByStatus:
                 raise refusal from None
 
-    async def _over(self, transport: str, listener: Listener) -> tuple[UpstreamConnection, Peer]:
+    async def _over(self, transport: str, listener: ServerListener) -> tuple[UpstreamConnection, Peer]:
         while True:
             await self.disconnect()
             connection = self._connection = await self._open(transport)
-            connection.router.listener = listener
+            connection.router.listener, connection.router.owners = listener, self.owners
             await connection.open()
             try:
                 peer = await self._handshake(connection, transport)

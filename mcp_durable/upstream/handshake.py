@@ -73,7 +73,7 @@ async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Pee
     if "error" in answer:
         error = answer["error"]
         said = f"{error.get('message')!s:.2000} ({error.get('code')!s:.20})"
-        raise Declined(connection.describe(f"refused {request.method}: {said}"))
+        raise Declined(connection.describe(f"refused {request.method}")).quoting(connection.quote(f"It said: {said}"))
     result = object_at(answer, "result")
     if request.method == "initialize":
         offered = revision = result.get("protocolVersion")

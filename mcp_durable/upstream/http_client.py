@@ -6,8 +6,11 @@ retries a request or follows a redirect by itself.
 
 import logging
 import socket
+import ssl
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import anyio
@@ -16,6 +19,7 @@ import httpx2
 from mcp_durable import __version__
 from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream import pacing
 from mcp_durable.wire import headers as wire_headers
 from mcp_durable.wire.events import EventReader
 
@@ -28,16 +32,26 @@ FAULTS = (httpx2.HTTPError, httpx2.InvalidURL, httpx2.StreamError, OSError, Valu
 # ones after 2 s or more, so we stop using them sooner.
 _IDLE_EXPIRY = 1.0
 _CONNECT_TIMEOUT = 5.0
+_LONGEST_ERROR = 2**20
+_SLICE = 64 * 1024
+
+
+@cache
+def _tls_context(*, trust_env: bool) -> ssl.SSLContext:
+    """One for all clients: each principal has a client for each server, and a trust store takes a megabyte."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
 
 
 def new_client(url: str) -> httpx2.AsyncClient:
     """Blocks while it loads the trust store."""
     target = httpx2.URL(url)
+    trust_env = not (target.scheme == "http" and is_loopback(target.host))
     return httpx2.AsyncClient(
         headers={"User-Agent": f"mcp-durable/{__version__}"},
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_EXPIRY),
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
-        trust_env=not (target.scheme == "http" and is_loopback(target.host)),
+        trust_env=trust_env,
+        verify=_tls_context(trust_env=trust_env),
     )
 
 
@@ -48,6 +62,11 @@ def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
 def is_stream(response: httpx2.Response) -> bool:
     kind: str = response.headers.get("content-type", "")
     return response.is_success and kind.lower().startswith("text/event-stream")
+
+
+def marks_its_end(response: httpx2.Response) -> bool:
+    """Any other body ends when its connection does, so one that was cut short looks whole."""
+    return "content-length" in response.headers or "transfer-encoding" in response.headers
 
 
 def raw_header(response: httpx2.Response, name: str) -> bytes | None:
@@ -71,7 +90,7 @@ async def read_error_body(response: httpx2.Response) -> bytes:
     with suppress(*FAULTS), anyio.move_on_after(5):
         async for chunk in response.aiter_bytes():
             body += chunk
-            if len(body) > 2**20:
+            if len(body) > _LONGEST_ERROR:
                 break
     return body
 
@@ -79,7 +98,11 @@ async def read_error_body(response: httpx2.Response) -> bytes:
 async def read_events(response: httpx2.Response, events: EventReader) -> None:
     events.restart()
     async for chunk in response.aiter_bytes():
-        events.feed(chunk)
+        for start in range(0, len(chunk), _SLICE):  # a compressed stream comes in far larger chunks
+            data, began = chunk[start : start + _SLICE], time.monotonic()
+            events.feed(data)
+            if pause := pacing.pause_after(data, began):
+                await anyio.sleep(pause)
 
 
 async def enable_keep_alive(event: str, info: Mapping[str, Any]) -> None:

@@ -6,38 +6,59 @@ the caller. A listing that failed part of the way is an error, never a shorter l
 
 from collections.abc import Awaitable, Callable
 
+from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import footprint
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.wire import messages
 
 KEYS = {"tools": "tools", "prompts": "prompts", "resources": "resources", "resources/templates": "resourceTemplates"}
 """The member of a page that holds the items, for each kind of listing."""
 _MOST_PAGES = 10_000
+MOST_TOOLS = 10_000
 
 
 class BadListing(Exception):
-    """Says what the server answered with."""
+    """Says what the server answered with. Its own words are only in `said`."""
+
+    def __init__(self, what: str, said: object = "") -> None:
+        super().__init__(what)
+        self.said = str(said)
 
 
-async def read_all(kind: str, ask: Callable[[JsonObject], Awaitable[JsonObject]], *, declared: bool) -> JsonObject:
-    """Every page, merged into the first. `declared`: the server's capabilities say that it has this listing."""
+async def read_all(
+    kind: str, ask: Callable[[JsonObject], Awaitable[JsonObject]], *, declared: bool, limits: messages.Limits
+) -> JsonObject:
+    """Every page, merged into the first. `declared`: the server's capabilities say that it has this listing.
+
+    The pages together may take as much memory as one message.
+    """
     key = KEYS[kind]
     first: JsonObject | None = None
     items: list[object] = []
     cursors: set[str] = set()
     params: JsonObject = {}
+    memory = 0
     while len(cursors) < _MOST_PAGES:
         answer = await ask(params)
         page, error = object_at(answer, "result"), object_at(answer, "error")
         if not isinstance(page.get(key), list):
             if first is None and (not declared or error.get("code") == messages.METHOD_NOT_FOUND):
                 return {key: []}
-            raise BadListing(f"the error {error.get('message')}" if error else f'no "{key}" array')
+            raise BadListing("an error", error.get("message")) if error else BadListing(f'no "{key}" array')
         if first is None:
             first = {name: value for name, value in page.items() if name != "nextCursor"}
         cursor = page.get("nextCursor")
+        if cursor or cursors:
+            memory += footprint(jsontext.encode(page)).memory
+        if memory > limits.memory:
+            limit = f"the limit is {limits.memory} (it rises with max_frame_size)"
+            raise BadListing(f"pages that would take at least {memory} bytes of memory; {limit}")
         if isinstance(cursor, str) and cursor in cursors:  # the pages go round in a circle
-            return first | {key: items + [item for item in page[key] if item not in items]}
+            known = set(map(jsontext.canonical, items))
+            return first | {key: items + [item for item in page[key] if jsontext.canonical(item) not in known]}
         items += page[key]
+        if kind == "tools" and len(items) > MOST_TOOLS:
+            raise BadListing(f"at least {len(items)} tools; the limit is {MOST_TOOLS}")
         if not isinstance(cursor, str) or not (cursor or page[key]):
             return first | {key: items}
         cursors.add(cursor)

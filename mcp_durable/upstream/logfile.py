@@ -9,6 +9,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mcp_durable.catalog.model import ServerEntry
@@ -34,7 +35,7 @@ def log_path(home: Path, server: str) -> Path:
 class ServerLog:
     """Takes whole lines only, so that a secret is blanked even when it arrives in two reads."""
 
-    def __init__(self, home: Path, entry: ServerEntry, copy: Callable[[bytes], None] | None) -> None:
+    def __init__(self, home: Path, entry: ServerEntry, copy: Callable[[bytes], None]) -> None:
         self.path = log_path(home, entry.name)
         self._copy = copy
         lines = (line.strip() for secret in entry.secrets for line in secret.splitlines())
@@ -50,23 +51,21 @@ class ServerLog:
             self._reader.feed(data)
         else:
             self._reader.finish()
-        self._flush()
+        self.flush()
 
     def stdout(self, line: bytes) -> None:
+        """It is written at the next `flush`."""
         if len(line) > _LONGEST_LINE:
             line = b"[a line of %d bytes was left out]" % len(line)
         self._batch.append(b"[stdout] " + line)
-        self._flush()
 
     def last_output(self) -> str:
-        if not self._last:
-            return ""
-        return f" Its last output: {' | '.join(self._last)} (more in {self.path})"
+        return " | ".join(self._last)
 
     def _left_out(self, size: int, head: bytes, tail: bytes) -> None:
         self._batch.append(b"[a line of %d bytes was left out]" % size)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if not self._batch:
             return
         text = redacted(b"\n".join(self._batch).decode("utf-8", "replace"), self._secrets)
@@ -77,11 +76,8 @@ class ServerLog:
             self._append(data)
         except OSError as error:
             logger.debug("Cannot write %s: %s", self.path, error)
-        if self._copy is not None:
-            try:
-                self._copy(data)
-            except OSError:
-                self._copy = None
+        with suppress(OSError):
+            self._copy(data)
 
     def _append(self, data: bytes) -> None:
         # Opened for each batch, because every worker with this server writes and rotates the same file.

@@ -49,11 +49,15 @@ class _Sender(Protocol):
 class UpstreamRequest:
     """The exchange of a request on a connection."""
 
-    def __init__(self, connection: _Sender, request_id: int, method: str, listener: Listener | None) -> None:
+    def __init__(
+        self, connection: _Sender, request_id: int, method: str, listener: Listener | None, owner: str
+    ) -> None:
         self.answer: asyncio.Future[JsonObject] = connection.loop.create_future()
         self.id = request_id
         self.method = method
         self.listener = listener
+        self.owner = owner
+        """The path of the envelope that it is sent for. Empty for one of our own, such as a listing."""
         self.open = True
         """It has no outcome yet."""
         self.maybe_taken = False
@@ -62,6 +66,8 @@ class UpstreamRequest:
         self.progress_token: object = None
         self.task_id: object = None
         self.open_questions = 0
+        self.unreadable: str | None = None
+        """Why the latest frame on its own stream could not be read. That may have been its answer."""
         self._connection = connection
 
     @property
@@ -85,13 +91,14 @@ class UpstreamRequest:
 
 class PendingRequests:
     def __init__(
-        self, on_finished: Callable[[UpstreamRequest], None], on_unreadable: Callable[[UpstreamRequest], None]
+        self, on_finished: Callable[[UpstreamRequest], None], on_unreadable: Callable[[UpstreamRequest, str], None]
     ) -> None:
         """`on_unreadable` must fail a request whose answer turns out to be one that named no request."""
         self._on_finished = on_finished
         self._on_unreadable = on_unreadable
         self._requests: dict[int, UpstreamRequest] = {}
         self._nameless_answers = 0
+        self._nameless_fault = ""
         self._candidates: set[int] = set()
         """The requests that those answers may belong to."""
 
@@ -128,9 +135,10 @@ class PendingRequests:
         for request in self:
             self.fail(request, error_for(request))
 
-    def note_nameless_answer(self) -> None:
+    def note_nameless_answer(self, fault: str) -> None:
         """An answer came that names no request. It belongs to whichever is left when the rest have theirs."""
         self._nameless_answers += 1
+        self._nameless_fault = fault
         self._candidates.update(request.id for request in self if request.in_flight)
         self._assign_nameless_answers()
 
@@ -149,4 +157,4 @@ class PendingRequests:
         self._nameless_answers, self._candidates = 0, set()
         if answers > 0:
             for request_id in candidates:
-                self._on_unreadable(self._requests[request_id])
+                self._on_unreadable(self._requests[request_id], self._nameless_fault)

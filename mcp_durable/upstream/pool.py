@@ -2,7 +2,7 @@
 
 It knows principals, isolation and the limit on processes, and leaves keeping an upstream alive to that upstream. All
 its tasks run in the task group that it is given, and none is left after `close`.
-No failure of an upstream reaches that group.
+No failure of an upstream reaches that group. Of those that it has stopped, it remembers only the latest.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import logging
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import cast
 
 from anyio import TaskHandle
 from anyio.abc import TaskGroup
@@ -19,7 +20,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken
+from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken, ServerListener
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
@@ -28,6 +29,8 @@ from mcp_durable.wire.messages import Limits
 logger = logging.getLogger(__name__)
 
 _LEAVING_CHECK = 0.1
+_MOST_STOPPED = 64
+"""One that is remembered has its tools at hand, gets its log level back, and tells its caller of the restart."""
 _UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
 
@@ -54,12 +57,14 @@ class Pool:
         listener_for: Callable[[Upstream], Listener],
         ancestry: str = "",
         copy_stderr: Callable[[bytes], None] | None = None,
+        stderr_reader: str = "/",
         idle_after: float | None = None,
         most: int | None = None,
         worker_id: str | None = None,
     ) -> None:
         """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes.
 
+        `stderr_reader` is the path of the envelope whose holder reads what `copy_stderr` is given.
         With a `worker_id`, what `servers_stopped` needs is kept until `forget_servers` is called for that worker.
         """
         self._group = tasks
@@ -67,11 +72,14 @@ class Pool:
         self._worker_id = worker_id
         self._records_name = worker_id or uuid.uuid4().hex
         records = ServerRecords(home, self._records_name)
-        self._context = PoolContext(home, workspace, limits, records, ancestry, copy_stderr)
-        self._listener_for = listener_for
+        self._context = PoolContext(home, workspace, limits, records, ancestry, copy_stderr, stderr_reader)
+        self._listener_for = cast("Callable[[Upstream], ServerListener]", listener_for)
         self._idle_after = idle_after
         self._most = most
-        self._upstreams: list[Upstream] = []
+        self._upstreams: dict[Upstream, list[tuple[object, ...]]] = {}
+        """With the keys under which each was chosen."""
+        self._by_user: dict[tuple[str, str], list[Upstream]] = {}
+        """By principal and isolation."""
         self._chosen: dict[tuple[object, ...], Upstream] = {}
         """A client stays with the upstream that it first got, whose memory it may depend on."""
         self._prestarted: list[tuple[str, UpstreamConnection]] = []
@@ -96,14 +104,17 @@ class Pool:
         key = (entry.name, principal, isolation, client and client.modern, _askable(client))
         upstream = self._chosen.get(key)
         if upstream is None or (upstream.entry is not entry and upstream.entry != entry):
-            upstream = self._chosen[key] = self._choose(entry, principal, client, isolation)
+            upstream = self._choose(entry, principal, client, isolation)
+            if upstream in self._upstreams:
+                self._chosen[key] = upstream
+                self._upstreams[upstream].append(key)
         upstream.last_used = asyncio.get_running_loop().time()
         upstream.start()
         return upstream
 
     def _choose(self, entry: ServerEntry, principal: str, client: ClientIdentity | None, isolation: str) -> Upstream:
-        for each in self._upstreams:
-            if (each.principal, each.isolation, each.entry) == (principal, isolation, entry) and _serves(each, client):
+        for each in self._by_user.get((principal, isolation), ()):
+            if each.entry == entry and _serves(each, client):
                 return each
         prestarted = [] if isolation else self._take_prestarted(lambda *whose: whose == (principal, entry))
         upstream = Upstream(
@@ -120,7 +131,8 @@ class Pool:
         if self._closed:
             self._track(upstream.stop(for_good=True))
         else:
-            self._upstreams.append(upstream)
+            self._upstreams[upstream] = []
+            self._by_user.setdefault((principal, isolation), []).append(upstream)
             if self._timer is None:
                 self._schedule()
         return upstream
@@ -128,6 +140,9 @@ class Pool:
     def all(self) -> list[Upstream]:
         """Those that are running or being restarted."""
         return [each for each in self._upstreams if each.supervised]
+
+    def isolations(self) -> set[str]:
+        return {isolation for _, isolation in self._by_user if isolation}
 
     def retire(self, keep: Collection[ServerEntry]) -> None:
         """Upstreams of any other entry stop once nothing is in flight on them."""
@@ -175,6 +190,7 @@ class Pool:
                 "upstream processes is reached, and all are busy. Try again shortly."
             )
         self._track(min(idle, key=lambda each: (each.subscribed, each.last_used)).stop())
+        self._forget_stopped()
 
     def _take_prestarted(self, wanted: Callable[[str, ServerEntry], bool]) -> list[UpstreamConnection]:
         taken = [connection for owner, connection in self._prestarted if wanted(owner, connection.entry)]
@@ -185,15 +201,25 @@ class Pool:
         for connection in self._take_prestarted(unwanted):
             self._track(self._tasks.start(connection.close))
 
-    def _remove(self, leaving: set[Upstream]) -> None:
-        if not leaving:
-            return
-        self._upstreams = [each for each in self._upstreams if each not in leaving]
-        self._chosen = {key: each for key, each in self._chosen.items() if each not in leaving}
-        self._retired -= leaving
-        self._released -= leaving
+    def _remove(self, leaving: Iterable[Upstream]) -> None:
         for upstream in leaving:
+            for key in self._upstreams.pop(upstream):
+                if self._chosen.get(key) is upstream:
+                    del self._chosen[key]
+            user = upstream.principal, upstream.isolation
+            self._by_user[user].remove(upstream)
+            if not self._by_user[user]:
+                del self._by_user[user]
+            self._retired.discard(upstream)
+            self._released.discard(upstream)
             self._track(upstream.stop(for_good=True))
+            self._listener_for(upstream).forget()
+
+    def _forget_stopped(self) -> None:
+        stopped = [each for each in self._upstreams if not (each.supervised or each.busy or each.subscribed)]
+        stopped.sort(key=lambda each: each.last_used, reverse=True)
+        self._remove(stopped[_MOST_STOPPED:])
+        self._stopping = [task for task in self._stopping if task.status in _UNFINISHED]
 
     def _sweep(self) -> None:
         self._remove({each for each in self._retired | self._released if not each.busy})
@@ -204,6 +230,7 @@ class Pool:
                     upstream.last_used = now
                 elif now - upstream.last_used >= self._idle_after:
                     self._track(upstream.stop())
+        self._forget_stopped()
         self._schedule()
 
     def _schedule(self) -> None:
@@ -217,7 +244,6 @@ class Pool:
             self._timer = asyncio.get_running_loop().call_later(pause, self._sweep)
 
     def _track(self, stopping: Task | None) -> None:
-        self._stopping = [task for task in self._stopping if task.status in _UNFINISHED]
         if stopping is not None:
             self._stopping.append(stopping)
 

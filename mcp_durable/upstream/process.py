@@ -38,6 +38,8 @@ class PoolContext:
     records: ServerRecords
     ancestry: str = ""
     copy_stderr: Callable[[bytes], None] | None = None
+    stderr_reader: str = "/"
+    """The path of the envelope whose holder reads that copy."""
     watchdog: Watchdog = field(default_factory=Watchdog)
 
 

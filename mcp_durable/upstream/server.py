@@ -5,8 +5,8 @@ request only when the upstream refused an access token that has since been repla
 """
 
 import asyncio
+from contextlib import suppress
 
-from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
@@ -17,7 +17,9 @@ from mcp_durable.upstream.contract import (
     ClientIdentity,
     Exchange,
     Listener,
+    Quote,
     TokenRenewed,
+    UpstreamError,
 )
 from mcp_durable.upstream.pending import Unsent
 from mcp_durable.upstream.supervisor import SHORT_WAIT, Supervisor
@@ -33,13 +35,23 @@ class Upstream(Supervisor):
         client: ClientIdentity | None = None,
         listener: Listener | None = None,
         input_schema: JsonObject | None = None,
+        owner: str = "",
     ) -> Exchange:
-        """Never raises or blocks: whatever goes wrong is the exchange's outcome."""
+        """Never raises or blocks: whatever goes wrong is the exchange's outcome.
+
+        `owner` is the path of the envelope that it is sent for, which any request with a caller's data must give.
+        """
         connection, peer = self._connection, self.peer
         if connection is None or peer is None:
             return Unsent(self._why_down())
         self.last_used = self._loop.time()
-        return connection.send(method, with_era_meta(params, client, modern=peer.modern), listener, input_schema)
+        params = with_era_meta(params, client, modern=peer.modern)
+        return connection.send(method, params, listener, input_schema, owner)
+
+    def note_job(self, owner: str) -> None:
+        """It has work of this owner's under way, with no request open."""
+        if self._connection is not None:
+            self._connection.router.note_unreported_work(owner)
 
     async def ask(
         self,
@@ -50,13 +62,19 @@ class Upstream(Supervisor):
         listener: Listener | None = None,
         timeout: float | None = None,
         input_schema: JsonObject | None = None,
+        owner: str = "",
     ) -> JsonObject:
-        """The upstream's answer. `timeout` covers the wait for a start too."""
+        """The upstream's answer. `timeout` covers the wait for a start too.
+
+        With a `listener`, the owner waits and nothing is stored, so an error quotes whatever the owner may see.
+        """
         deadline = None if timeout is None else self._loop.time() + timeout
 
         async def once() -> JsonObject:
             await self.ready(timeout)
-            exchange = self.send(method, params, client=client, listener=listener, input_schema=input_schema)
+            exchange = self.send(
+                method, params, client=client, listener=listener, input_schema=input_schema, owner=owner
+            )
             reason = "The caller cancelled the request."
             try:
                 async with asyncio.timeout_at(deadline):
@@ -68,11 +86,15 @@ class Upstream(Supervisor):
                 exchange.cancel(reason)
                 exchange.close()
 
-        with self.hold():
-            try:
+        try:
+            with self.hold():
+                with suppress(TokenRenewed):
+                    return await once()
                 return await once()
-            except TokenRenewed:
-                return await once()
+        except UpstreamError as error:
+            if listener and owner and (quoted := error.quote.for_viewer(owner)):
+                raise UpstreamError(f"{error.message} {quoted}", code=error.code) from None
+            raise
 
     async def list_all(self, kind: str, client: ClientIdentity | None = None) -> JsonObject:
         """Every page of a listing, merged into the first."""
@@ -92,18 +114,21 @@ class Upstream(Supervisor):
                 return {}  # some servers never answer a method that they do not know
 
         try:
-            return await listing.read_all(kind, ask, declared=declared)
-        except listing.BadListing as error:
-            said = printable(redacted(str(error), self.entry.secrets)[:500].rstrip("."))
-            raise DurableError(f"Server {self._name} answered {method} with {said}.", code="upstream_error") from None
+            return await listing.read_all(kind, ask, declared=declared, limits=self._limits)
+        except listing.BadListing as bad:
+            error = UpstreamError(f"Server {self._name} answered {method} with {bad}.", code="upstream_error")
+            said = printable(redacted(bad.said, self.entry.secrets)[:500])
+            raise error.quoting(Quote(said and f"It said: {said}", self._dialer.owners.common)) from None
 
     def notify(self, method: str, params: JsonObject | None = None) -> None:
         if self._connection is not None and self.peer is not None and not self.peer.modern:
             self._connection.post(messages.notification(method, params))
 
-    async def subscribe(self, uri: str) -> JsonObject:
+    async def subscribe(self, uri: str, owner: str = "") -> JsonObject:
         with self.hold():
             peer = await self.ready()
+            if owner:
+                self._dialer.owners.add(owner)
             assert self._connection is not None
             return await self._subscriptions.add(self._connection, peer, uri)
 

@@ -8,10 +8,9 @@ import asyncio
 import httpx2
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.upstream import http_client
-from mcp_durable.upstream.contract import NotTaken, Peer, RefusedByStatus
+from mcp_durable.upstream.contract import NotTaken, Peer, RefusedByStatus, UpstreamError
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.web import WebConnection
 from mcp_durable.wire import messages
@@ -22,12 +21,12 @@ class SseConnection(WebConnection):
     _endpoint: httpx2.URL
 
     async def open(self) -> None:
-        opened: asyncio.Future[DurableError | None] = self.loop.create_future()
+        opened: asyncio.Future[UpstreamError | None] = self.loop.create_future()
         self.tasks.start(self._listen, opened)
         if error := await asyncio.shield(opened):
             raise error
 
-    async def _listen(self, opened: asyncio.Future[DurableError | None]) -> None:
+    async def _listen(self, opened: asyncio.Future[UpstreamError | None]) -> None:
         def on_event(kind: str, data: bytes) -> None:
             if kind == "message":
                 self.receive(data)
@@ -46,12 +45,12 @@ class SseConnection(WebConnection):
                 if not http_client.is_stream(response):
                     raise RefusedByStatus(self.describe('does not speak MCP at its "url"'), 404)
                 await http_client.read_events(response, EventReader(self.limits, on_event, self.oversized))
-            error: DurableError = NotTaken(self.describe("closed its event stream"))
+            error: UpstreamError = NotTaken(self.describe("closed its event stream"))
         except Exception as fault:
             error = self.fault_error(fault, maybe_taken=opened.done())
         if not opened.done():
             opened.set_result(error)
-        self.end(error.message)
+        self.end(error.message, error.quote)
 
     async def established(self, peer: Peer) -> None:
         self.peer = peer

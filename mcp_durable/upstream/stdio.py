@@ -6,16 +6,20 @@ were written, and that decides whether a request was sent. Starting and ending t
 
 import asyncio
 import os
+import time
 from collections import deque
+from collections.abc import Callable
 
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import may_see
 from mcp_durable.platform.pipes import bytes_never_read
+from mcp_durable.upstream import pacing
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import Peer
+from mcp_durable.upstream.contract import Peer, Quote
 from mcp_durable.upstream.logfile import ServerLog
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.process import PoolContext, ServerProcess, SpawnFailed
@@ -23,6 +27,7 @@ from mcp_durable.wire import lines, messages
 
 _READ = 64 * 1024
 _ON_PURPOSE = "was stopped"
+_MOST_UNREAD_REPLIES = 10_000
 
 
 class StdioConnection(UpstreamConnection):
@@ -30,10 +35,15 @@ class StdioConnection(UpstreamConnection):
 
     def __init__(self, tasks: TaskGroup, entry: ServerEntry, context: PoolContext) -> None:
         super().__init__(tasks, entry, context.limits)
-        self._log = ServerLog(context.home, entry, context.copy_stderr)
+        self._context = context
+        self._log = ServerLog(context.home, entry, self._copy_output)
         self._lines = lines.LineReader(context.limits, self.receive, self.oversized)
         self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
+        self._unread_replies = self._unread_reply_bytes = 0
+        """Of those that were queued since the queue was last empty."""
+        self._spoilt: set[UpstreamRequest] = set()
+        """Those whose answer may have come behind other text."""
         self._offsets: dict[UpstreamRequest, int] = {}
         """Where each open request begins among the bytes written."""
         self._stop_reason: asyncio.Future[str] = self.loop.create_future()
@@ -43,8 +53,8 @@ class StdioConnection(UpstreamConnection):
             self.end(self.describe(f"could not be started: {error}"))
             return
         self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
-        self.loop.add_reader(self._stdout.fileno(), self._read_stdout)
-        self.loop.add_reader(self._stderr.fileno(), self._read_stderr)
+        self._watch_pipe(self._stdout.fileno(), self._read_stdout)
+        self._watch_pipe(self._stderr.fileno(), self._read_stderr)
         self.tasks.start(self._watch_process)
 
     async def established(self, peer: Peer) -> None:
@@ -54,23 +64,50 @@ class StdioConnection(UpstreamConnection):
         if not peer.modern:
             self.post(messages.notification("notifications/initialized"))
 
-    def last_output(self) -> str:
-        return self._log.last_output()
+    def explain(self, why: str) -> tuple[str, Quote]:
+        if not (output := self._log.last_output()):
+            return why, Quote()
+        quote = self.quote(f"Its last output: {output}")
+        if quote.whose is None:
+            return why, self.quote(f"{quote.sentence} (more in {self._log.path})")
+        return f"{why} Its log is {self._log.path}.", quote
+
+    def _copy_output(self, data: bytes) -> None:
+        """A delegate's worker may take over others' calls, and from then on its servers may print their data."""
+        if self._context.copy_stderr and may_see(self._context.stderr_reader, self.router.owners.common):
+            self._context.copy_stderr(data)
 
     # Writing
+
+    def frame_of(self, message: JsonObject) -> bytes:
+        return jsontext.line(message)
 
     def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
         self._write(frame, request)
 
     def post(self, message: JsonObject) -> None:
-        if self.usable:
-            self._write(jsontext.encode(message), None)
+        if not self.usable:
+            return
+        frame = self.frame_of(message)
+        if "id" not in message or self._has_room_for_reply(len(frame)):
+            self._write(frame, None)
+
+    def _has_room_for_reply(self, size: int) -> bool:
+        """A server that asks without end, and reads nothing, must not fill our memory with replies."""
+        if not self._queue:
+            self._unread_replies = self._unread_reply_bytes = 0
+        if self._unread_replies >= _MOST_UNREAD_REPLIES or self._unread_reply_bytes > self.limits.size:
+            return False
+        self._unread_replies += 1
+        self._unread_reply_bytes += size
+        return True
 
     def finished(self, request: UpstreamRequest) -> None:
         self._offsets.pop(request, None)
+        self._spoilt.discard(request)
 
     def _write(self, frame: bytes, request: UpstreamRequest | None) -> None:
-        self._queue.append((memoryview(frame + b"\n"), request))
+        self._queue.append((memoryview(frame), request))
         if len(self._queue) == 1 and not self._flush():
             self.loop.add_writer(self._stdin.fileno(), self._writable)
 
@@ -106,20 +143,31 @@ class StdioConnection(UpstreamConnection):
 
     # Reading
 
-    def _read_stdout(self) -> bool:
+    def _watch_pipe(self, descriptor: int, read: Callable[[], bytes | None]) -> None:
+        if not self.ended.done():
+            self.loop.add_reader(descriptor, self._take_turn, descriptor, read)
+
+    def _take_turn(self, descriptor: int, read: Callable[[], bytes | None]) -> None:
+        began = time.monotonic()
+        if (data := read()) and (pause := pacing.pause_after(data, began)):
+            self.loop.remove_reader(descriptor)
+            self.loop.call_later(pause, self._watch_pipe, descriptor, read)
+
+    def _read_stdout(self) -> bytes | None:
         data = self._read(self._stdout.fileno())
         if data:
             self._lines.feed(data)
         elif data is not None:
-            self._lines.finish()
             self._begin_stop("closed its output")
-        return bool(data)
+            self._lines.finish()
+        self._log.flush()
+        return data
 
-    def _read_stderr(self) -> bool:
+    def _read_stderr(self) -> bytes | None:
         data = self._read(self._stderr.fileno())
         if data is not None:
             self._log.stderr(data)
-        return bool(data)
+        return data
 
     def _read(self, descriptor: int) -> bytes | None:
         try:
@@ -138,12 +186,13 @@ class StdioConnection(UpstreamConnection):
         if starts and min(starts) > 0:
             seen = lines.salvage(frame[min(starts) :])
             request = self.pending.find(seen.get("id"))
-            if request is not None and request.maybe_taken and ("result" in seen or "error" in seen):
+            if request and request.maybe_taken and request not in self._spoilt and seen.keys() & {"result", "error"}:
+                self._spoilt.add(request)
                 self.tasks.start(self._await_clean_answer, request)
 
     async def _await_clean_answer(self, request: UpstreamRequest) -> None:
         await asyncio.wait([request.answer], timeout=2)
-        self.give_up(request, f"printed other text on the line of its answer; see {self._log.path}")
+        self.give_up_unusable(request, f"printed other text on the line of its answer; see {self._log.path}")
 
     # Ending
 
@@ -169,10 +218,10 @@ class StdioConnection(UpstreamConnection):
                 stopped = await self._process.is_gone()
         finally:
             self._process.close(may_be_working=self._has_unanswered_requests() and not stopped)
-            message = self.describe(why)
+            message, quote = self.describe(why), Quote()
             if why != _ON_PURPOSE:
-                message += self.last_output()
-            self.end(message, stopped=stopped)
+                message, quote = self.explain(message)
+            self.end(message, quote, stopped=stopped)
 
     async def _stop_process(self) -> str:
         """Says why it ended."""

@@ -7,6 +7,7 @@ answered 404, which is how the protocol says that it was not taken, or if a seco
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from io import BytesIO
 
 import anyio
 import httpx2
@@ -163,19 +164,27 @@ class StreamableConnection(WebConnection):
         if legacy and events.last_id:
             session = fields.get(_SESSION) or self._session
             await streams.resume(self, request, events, self._session_headers(), lambda: session == self._session)
+        if request.unreadable and http_client.marks_its_end(response):
+            return self.give_up_unreadable(request, request.unreadable)
         return self.give_up(request, "ended its response without an answer")
 
     async def _read_json(self, response: httpx2.Response, request: UpstreamRequest) -> None:
-        body = bytearray()
+        body = BytesIO()  # it gives its bytes up without a copy
+        declared = response.headers.get("content-length", "")
+        if declared.isdecimal() and int(declared) > self.limits.size:
+            self._refuse_size(request, declared)
+            return
         async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > self.limits.size:
-                size = response.headers.get("content-length") or f"at least {len(body)}"
-                limit = f"the limit is {self.limits.size} (max_frame_size)"
-                self.give_up(request, f"sent an answer of {size} bytes; {limit}")
+            body.write(chunk)
+            if body.tell() > self.limits.size:
+                self._refuse_size(request, f"at least {body.tell()}")
                 return
-        if body:
-            self.receive(bytes(body), request)
+        if body.tell():
+            self.receive(body.getvalue(), request)
+
+    def _refuse_size(self, request: UpstreamRequest, size: str) -> None:
+        limit = f"the limit is {self.limits.size} (max_frame_size)"
+        self.give_up_unusable(request, f"sent an answer of {size} bytes; {limit}")
 
     async def _failed(self, request: UpstreamRequest, response: httpx2.Response, fields: Headers) -> None:
         """Conclude a request whose status is not a success, or raise `_SessionExpired`."""
@@ -191,7 +200,7 @@ class StreamableConnection(WebConnection):
                     raise _SessionExpired
                 # The session is gone now, but it may have lasted long enough to take the request.
                 self._renew(fields)
-                raise self.status_error(response, body, harmless=False)
+                raise self.status_error(response, body, request, harmless=False)
         self.conclude_failure(request, response, body)
         if status == 400 and self._era_has_changed(object_in(body)):
             self.loop.call_soon(self._end_if_idle, self.describe("stopped accepting the revision in use"))

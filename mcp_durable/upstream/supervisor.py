@@ -22,10 +22,11 @@ from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     ClientIdentity,
-    Listener,
     LoginRequired,
     NotTaken,
     Peer,
+    Quote,
+    ServerListener,
 )
 from mcp_durable.upstream.dialer import Dialer
 from mcp_durable.upstream.process import PoolContext
@@ -48,7 +49,7 @@ class Supervisor:
         principal: str,
         *,
         context: PoolContext,
-        listener_for: Callable[[Self], Listener],
+        listener_for: Callable[[Self], ServerListener],
         client: ClientIdentity | None = None,
         isolation: str = "",
         prestarted: UpstreamConnection | None = None,
@@ -63,11 +64,14 @@ class Supervisor:
         self.peer: Peer | None = None
         """The latest handshake. It is kept while the upstream is down."""
         self.problem: str | None = None
+        self.last_words = Quote()
+        """The server's own, about that problem."""
         self.started_in: float | None = None
         self.generation = 0
         self._loop = asyncio.get_running_loop()
         self.last_used = self._loop.time()
         self._name = printable(entry.name)
+        self._limits = context.limits
         self._listener_for = listener_for
         self._make_room = make_room
         self._dialer = Dialer(tasks, entry, principal, client, context, self._repeat_handshake, prestarted)
@@ -149,7 +153,7 @@ class Supervisor:
             return NotTaken(f"Server {self._name} was stopped.")
         kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotTaken
         state = "is still starting" if self.supervised else "is not running"
-        return kind(self.problem or f"Server {self._name} {state}.")
+        return kind(self.problem or f"Server {self._name} {state}.").quoting(self.last_words)
 
     def take_restart_notice(self) -> str | None:
         if not self._restarted:
@@ -220,7 +224,8 @@ class Supervisor:
             connection, peer = await self._dialer.dial(self._listener_for(self))
             await self._subscriptions.restore(connection, peer)
             if not connection.usable:
-                raise NotTaken(await asyncio.shield(connection.ended))
+                await asyncio.shield(connection.ended)
+                raise connection.why_ended()
         except NotTaken as error:
             failure = error
         except Exception:
@@ -233,7 +238,7 @@ class Supervisor:
         self._wake_callers()
         if failure is not None:
             self._failure = failure
-            self._report(failure.message)
+            self._report(failure)
             return 0
         up_since = self._loop.time()
         self._connection = connection
@@ -241,19 +246,20 @@ class Supervisor:
         if self.peer is None:
             self.last_used = up_since
         self._note_handshake(connection, peer)
-        why = await asyncio.shield(connection.ended)
+        await asyncio.shield(connection.ended)
         self._connection = None
-        self._report(why)
+        self._report(connection.why_ended())
         return self._loop.time() - up_since
 
-    def _report(self, problem: str) -> None:
-        if problem != self.problem:
-            logger.warning("%s", problem)
-        self.problem = problem
+    def _report(self, problem: NotTaken) -> None:
+        if problem.message != self.problem:
+            logger.warning("%s", problem.message)
+        self.problem, self.last_words = problem.message, problem.quote
 
     def _note_handshake(self, connection: UpstreamConnection, peer: Peer) -> None:
         again, missed = self.peer is not None, self._failure is not None
         self.peer, self.problem, self._failure = peer, None, None
+        self.last_words = Quote()
         self.generation += 1
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
         if again or missed:

@@ -6,6 +6,7 @@ message here shows a URL's path or query, which may hold a secret.
 
 import asyncio
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -14,6 +15,7 @@ import anyio
 import httpx2
 from anyio.abc import TaskGroup
 
+from mcp_durable.core import jsontext
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -21,7 +23,7 @@ from mcp_durable.core.plain import redacted
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream import statuses
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import AnswerLost, NotTaken, RefusedByStatus, TokenRenewed
+from mcp_durable.upstream.contract import AnswerLost, NotTaken, Quote, RefusedByStatus, TokenRenewed, UpstreamError
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive, same_origin
 from mcp_durable.upstream.pending import UpstreamRequest
@@ -33,6 +35,10 @@ Headers = Mapping[str, str | bytes]
 
 _MOST_REDIRECTS = 3
 _TRIES_FOR_A_CANCEL = 3
+_REPLIES_AT_ONCE = 16
+_MOST_UNSENT_REPLIES = 2000
+_RECEIVED_BYTES = re.compile(r""":? (bytearray\(|b['"]).*""", re.DOTALL)
+"""Where a fault goes on to quote what was not HTTP, which may be any part of an answer."""
 
 
 class WebConnection(UpstreamConnection):
@@ -44,6 +50,8 @@ class WebConnection(UpstreamConnection):
         self._request_scopes: dict[int, anyio.CancelScope] = {}
         self._message_tasks = Subtasks(tasks, self.task_failed)
         """Those that post a notification or a response. A close waits a moment for them."""
+        self._replying = anyio.Semaphore(_REPLIES_AT_ONCE)
+        self._unsent_replies = self._unsent_reply_bytes = 0
 
     @abstractmethod
     async def post_request(
@@ -113,22 +121,24 @@ class WebConnection(UpstreamConnection):
 
     # Outcomes
 
-    def status_error(self, response: httpx2.Response, body: bytes, *, harmless: bool = True) -> DurableError:
+    def status_error(
+        self, response: httpx2.Response, body: bytes, request: UpstreamRequest | None = None, *, harmless: bool = True
+    ) -> UpstreamError:
         """What a status that brought no answer means. A `harmless` request needs no proof that it was not taken."""
         status = response.status_code
         error = object_at(object_in(body), "error")
         predicate = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-        said = error.get("message")
+        said, quote = error.get("message"), Quote()
         if said is None and "html" not in response.headers.get("content-type", ""):
             said = body.decode("utf-8", "replace")
         if response.is_redirect:
             predicate += ', a redirect that is not followed. Put its final address in "url"'
         elif isinstance(said, str) and said.strip():
             said = redacted(said, (*self.entry.secrets, *self._credentials.secrets))
-            predicate += f": {said.strip()[:300].rstrip('.')}"
+            quote = self.quote(f"It said: {said.strip()[:300].rstrip('.')}.", request)
         if statuses.proves_not_taken(status, error.get("code")) or (harmless and status < 500):
-            return RefusedByStatus(self.describe(predicate), status)
-        return AnswerLost(self.describe(predicate))
+            return RefusedByStatus(self.describe(predicate), status).quoting(quote)
+        return AnswerLost(self.describe(predicate)).quoting(quote)
 
     def names_request(self, body: bytes, request: UpstreamRequest) -> bool:
         return self.pending.find(object_in(body).get("id")) is request
@@ -138,16 +148,19 @@ class WebConnection(UpstreamConnection):
         if response.is_client_error and self.names_request(body, request):
             request.maybe_taken = True
             self.receive(body, request)
-        self.pending.fail(request, self.status_error(response, body, harmless=statuses.is_harmless(request.method)))
+        harmless = statuses.is_harmless(request.method)
+        self.pending.fail(request, self.status_error(response, body, request, harmless=harmless))
 
-    def fault_error(self, fault: Exception, *, maybe_taken: bool) -> DurableError:
+    def fault_error(self, fault: Exception, *, maybe_taken: bool) -> UpstreamError:
         if isinstance(fault, NotTaken) and maybe_taken:
-            return AnswerLost(fault.message)
-        if isinstance(fault, DurableError):
+            return AnswerLost(fault.message).quoting(fault.quote)
+        if isinstance(fault, UpstreamError):
             return fault
         cause = str(fault).rstrip(".") or type(fault).__name__
         if isinstance(fault, httpx2.LocalProtocolError):
             cause = "one of its headers holds characters that HTTP forbids"  # the fault quotes the value
+        elif isinstance(fault, httpx2.RemoteProtocolError):
+            cause = _RECEIVED_BYTES.sub("", cause)
         elif not isinstance(fault, FAULTS):
             logger.error("An HTTP request failed unexpectedly", exc_info=fault)
         if maybe_taken:
@@ -179,8 +192,24 @@ class WebConnection(UpstreamConnection):
             scope.deadline = self.loop.time() + 1
 
     def post(self, message: JsonObject) -> None:
-        if self.usable:
+        if not self.usable:
+            return
+        if "id" not in message:
             self._message_tasks.start(self.try_post, message)
+        elif self._unsent_replies < _MOST_UNSENT_REPLIES and self._unsent_reply_bytes <= self.limits.size:
+            size = len(jsontext.encode(message))
+            self._unsent_replies += 1
+            self._unsent_reply_bytes += size
+            self._message_tasks.start(self._reply, message, size)
+
+    async def _reply(self, message: JsonObject, size: int) -> None:
+        """Each takes a socket, so a server that asks without end must not have them all at once."""
+        try:
+            async with self._replying:
+                await self.try_post(message)
+        finally:
+            self._unsent_replies -= 1
+            self._unsent_reply_bytes -= size
 
     async def try_post(self, message: JsonObject) -> None:
         """A cancel does no harm twice, and matters too much to give up at the first fault."""
@@ -198,8 +227,8 @@ class WebConnection(UpstreamConnection):
             except (DurableError, *FAULTS) as fault:
                 logger.info("A message was not delivered. %s", self.fault_error(fault, maybe_taken=False))
 
-    def end(self, why: str, *, stopped: bool = False) -> None:
-        super().end(why, stopped=stopped)
+    def end(self, why: str, quote: Quote | None = None, *, stopped: bool = False) -> None:
+        super().end(why, quote, stopped=stopped)
         self._message_tasks.cancel()
 
     async def close(self) -> None:

@@ -1,11 +1,13 @@
 """Server-sent events, read as bytes. An event past the size limit costs only itself, not its stream."""
 
 from collections.abc import Callable
+from io import BytesIO
 
 from mcp_durable.wire.lines import EDGE, LineReader
 from mcp_durable.wire.messages import Limits
 
-_FIELD = len(b"data: ")
+_BOM = b"\xef\xbb\xbf"
+_FIELD = len(_BOM + b"data: ")
 
 
 class EventReader:
@@ -36,7 +38,7 @@ class EventReader:
 
     def _clear(self) -> None:
         self._kind = ""
-        self._data: list[bytes] = []
+        self._data = BytesIO()  # a list would take forty bytes for each empty line
         self._size = -1  # the lines are joined by one newline fewer than there are lines
         self._head = self._tail = b""
 
@@ -50,7 +52,7 @@ class EventReader:
 
     def _line(self, line: bytes) -> None:
         if self._first_line:
-            self._first_line, line = False, line.removeprefix(b"\xef\xbb\xbf")
+            self._first_line, line = False, line.removeprefix(_BOM)
         if not line:
             self._dispatch()
             return
@@ -66,6 +68,10 @@ class EventReader:
             self.retry = int(value) / 1000
 
     def _long_line(self, size: int, head: bytes, tail: bytes) -> None:
+        if self._first_line:
+            self._first_line = False
+            if head.startswith(_BOM):
+                size, head = size - len(_BOM), head.removeprefix(_BOM)
         if head.startswith(b"data:"):
             value = head.removeprefix(b"data:").removeprefix(b" ")
             self._add(size - len(head) + len(value), value, tail)
@@ -74,14 +80,16 @@ class EventReader:
         self._size += size + 1
         self._head = (self._head + value[:EDGE])[:EDGE]
         self._tail = (self._tail + tail[-EDGE:])[-EDGE:]
-        if self._size <= self._limit:
-            self._data.append(value)
-        else:
-            self._data.clear()
+        if self._size > self._limit:
+            self._data = BytesIO()
+            return
+        if self._size > size:
+            self._data.write(b"\n")
+        self._data.write(value)
 
     def _dispatch(self) -> None:
         self.last_id = self._id
-        kind, data, size, head, tail = self._kind, b"\n".join(self._data), self._size, self._head, self._tail
+        kind, data, size, head, tail = self._kind, self._data.getvalue(), self._size, self._head, self._tail
         self._clear()
         if size > self._limit:
             self._on_oversized(size, head, tail)

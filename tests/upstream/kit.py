@@ -75,6 +75,12 @@ class Ear:
     def notified(self, method, params):
         self.notices.append((method.removeprefix("notifications/"), params))
 
+    def within(self, whose):
+        return self
+
+    def forget(self):
+        pass
+
     def heard(self, name):
         return [params for method, params in self.notices if method == name]
 

@@ -186,7 +186,7 @@ async def test_questions_are_shared_out_and_withdrawn(world):
     """
     upstream, ears = await world.ready(world.script(handle)), [Ear(), Ear(), Ear()]
     for ear, params in zip(ears, ({"taskId": "t"}, {}, {}), strict=True):
-        upstream.send("wait", params, listener=ear)
+        upstream.send("tasks/result", params, listener=ear)
     upstream.notify("question", {"id": "q0", "_meta": {revisions.RELATED_TASK: {"taskId": "t"}}})
     for number in (1, 2, 3):
         upstream.notify("question", {"id": f"q{number}"})

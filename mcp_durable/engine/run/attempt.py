@@ -11,7 +11,7 @@ from functools import partial
 
 import anyio
 
-from mcp_durable.core import jsontext, meta
+from mcp_durable.core import jsontext, meta, stalls
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import PauseReason, Phase
@@ -19,7 +19,7 @@ from mcp_durable.core.units import DAY, HOUR, spoken_duration
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.waiters import ActiveCall, ClientGone
-from mcp_durable.engine.steps import cancel, questions, record_outcome, recover
+from mcp_durable.engine.steps import cancel, deliver, questions, record_outcome, recover
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.workspace import viewpoint_of
 from mcp_durable.journal import Journal, JournalError, Tx
@@ -67,6 +67,45 @@ def _call_params(permit: SendPermit, relayed: JsonObject) -> JsonObject:
     return params
 
 
+class Overdue(Exception):
+    """A read is to be sent again. Its request is still open, and may yet be answered."""
+
+
+class _ReadWatch:
+    """Looks now and then at who depends on a running read, once anyone but its first caller may."""
+
+    def __init__(self, permit: SendPermit, journal: Journal) -> None:
+        self.heard_at = self._wanted_at = time.time()
+        self.open_questions = 0
+        self._journal = journal
+        self._may_hold_a_place = bool(permit.envelope.budget) or permit.envelope.parent_id is not None
+        self._version = permit.call.version
+        self._next_look = time.monotonic() + stalls.PATIENCE
+
+    def pause(self, call: Call) -> float | None:
+        """Until the next look that no change of the call brings about."""
+        has_company = any(span_id != call.origin for span_id in call.requests)
+        if call.phase is Phase.RUNNING and (self._may_hold_a_place or has_company):
+            return max(self._next_look - time.monotonic(), 0.01)
+        return None
+
+    async def look(self, call: Call) -> stalls.Remedy | None:
+        changed = call.version != self._version
+        if call.phase is not Phase.RUNNING or not (changed or time.monotonic() >= self._next_look):
+            return None
+        self._version, self._next_look = call.version, time.monotonic() + stalls.PATIENCE / 4
+        if changed:
+            self._wanted_at = time.time()
+        if self.open_questions:
+            return None
+
+        def judge(tx: Tx) -> stalls.Remedy | None:
+            lag = tx.now - time.time()  # the journal's clock may be another machine's
+            return stalls.remedy(call, deliver.demand_for(tx, call), tx.now, self.heard_at + lag, self._wanted_at + lag)
+
+        return await self._journal.read(judge)
+
+
 class Attempt:
     """Also the `Listener` of its request."""
 
@@ -82,6 +121,9 @@ class Attempt:
         self._cancelling = cancelling
         self._questions: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
         self._asked = 0
+        self._posting: asyncio.Future[None] | None = None
+        self._unposted = False
+        self._watch = _ReadWatch(permit, journal) if stalls.is_watched(permit.call) else None
         self._waiting: asyncio.Future[None] | None = None
 
     def send(self, upstream: Upstream, definition: JsonObject) -> Exchange:
@@ -98,10 +140,15 @@ class Attempt:
             if support == "required" or (support == "optional" and detached):
                 params["task"] = {"ttl": int(TASK_TIMEOUT * 1000)}
         schema = object_at(definition, "inputSchema")
-        return upstream.send("tools/call", params, client=client, listener=self, input_schema=schema)
+        return upstream.send(
+            "tools/call", params, client=client, listener=self, input_schema=schema, owner=self._known.envelope_path
+        )
 
     async def answer_of(self, exchange: Exchange) -> JsonObject:
-        """Wait for the answer. Raises `NotTaken`, or `AnswerLost`, also when a cancel has gone unanswered."""
+        """Wait for the answer. Raises `NotTaken`, or `AnswerLost`, also when a cancel has gone unanswered.
+
+        A read may raise `Overdue`.
+        """
         answer = exchange.answer
         answer.add_done_callback(self._wake)
         round_seen, ran, alone = self._known.round, self._known.running_time, 0.0
@@ -116,6 +163,8 @@ class Attempt:
                 if call.round != round_seen:
                     await self._pass_replies_on()
                     round_seen = call.round
+                elif self._watch:
+                    await self._wait_watching(self._watch, call, answer, self._time_left(call, ran, alone))
                 else:
                     await self._wait_within(call, self._time_left(call, ran, alone))
             except JournalError:
@@ -135,6 +184,21 @@ class Attempt:
         if call.pause_reason is PauseReason.INPUT and call.expires_at:
             return call.expires_at - time.time()
         return None
+
+    async def _wait_watching(
+        self, watch: _ReadWatch, call: Call, answer: asyncio.Future[JsonObject], left: float | None
+    ) -> None:
+        remedy = await watch.look(call)
+        if answer.done() or self._active.call is not call:
+            return
+        if remedy is stalls.Remedy.SEND_AGAIN:
+            raise Overdue
+        if remedy is stalls.Remedy.GIVE_WAY:
+            why = "its server is silent, its caller has left, and other calls wait for its place"
+            await self._journal.write(partial(cancel.at_deadline, known=self._known, why=why))
+            return
+        limits = [each for each in (left, watch.pause(call)) if each is not None]
+        await self._wait_within(call, min(limits, default=None))
 
     async def _wait_within(self, call: Call, left: float | None) -> None:
         if left is None or left > 0:
@@ -190,10 +254,22 @@ class Attempt:
     def notified(self, method: str, params: JsonObject) -> None:
         if method == "notifications/progress" and jsontext.is_number(params.get("progress")):
             self.progress = float(min(max(params["progress"], -1e300), 1e300))
+            if self._watch:
+                self._watch.heard_at = time.time()
         self._active.notify(method, params)
 
     async def asked(self, method: str, params: JsonObject) -> JsonObject:
         """A question goes to a client that waits. With none, it waits in the journal for one."""
+        try:
+            if self._watch:
+                self._watch.open_questions += 1
+            return await self._ask(method, params)
+        finally:
+            if self._watch:
+                self._watch.open_questions -= 1
+                self._watch.heard_at = time.time()
+
+    async def _ask(self, method: str, params: JsonObject) -> JsonObject:
         for channel in list(self._active.channels.values()):
             if channel.can_ask(method):
                 with suppress(ClientGone):
@@ -212,13 +288,22 @@ class Attempt:
             self._post_questions()
 
     def _post_questions(self) -> None:
+        """One write at a time, since each holds all the questions, and a server may ask a thousand at once."""
+        self._unposted = self._posting is not None and not self._posting.done()
+        if self._unposted:
+            return
         requests = {key: request for key, (request, _) in self._questions.items()}
 
         def post(tx: Tx) -> None:
             if (call := record_outcome.in_flight(tx, self._known)) and call.open:
                 questions.post(tx, call, requests)
 
-        self._journal.write(post, owed=True)
+        self._posting = self._journal.write(post, owed=True)
+        self._posting.add_done_callback(self._post_the_rest)
+
+    def _post_the_rest(self, _: object) -> None:
+        if self._unposted:
+            self._post_questions()
 
     async def _pass_replies_on(self) -> None:
         asked = await self._journal.read(partial(questions.stored, call=self._known))

@@ -31,6 +31,9 @@ class FollowUp:
         self.upstream = server.upstream
         self._server = server
         self._client = viewpoint_of(permit.call).client
+        self._owner = permit.call.envelope_path
+        if permit.call.job:
+            self.upstream.note_job(self._owner)
 
     @classmethod
     async def open(cls, journal: Journal, workspace: Workspace, call: Call) -> "FollowUp":
@@ -48,7 +51,7 @@ class FollowUp:
             await self._server.refresh(self._client).wait()
         schema = object_at(self._server.definition(step.tool).tool, "inputSchema")
         answer = await self.upstream.ask(
-            "tools/call", params, client=self._client, timeout=_TIMEOUT, input_schema=schema
+            "tools/call", params, client=self._client, timeout=_TIMEOUT, input_schema=schema, owner=self._owner
         )
         result = object_at(answer, "result")
         if "error" in answer or result.get("resultType", "complete") != "complete":
@@ -57,7 +60,9 @@ class FollowUp:
 
     async def ask_task(self, method: str, **params: object) -> JsonObject:
         asked = {"taskId": self.permit.call.open_task, **params}
-        answer = await self.upstream.ask(method, asked, client=following_tasks(self._client), timeout=_TIMEOUT)
+        answer = await self.upstream.ask(
+            method, asked, client=following_tasks(self._client), timeout=_TIMEOUT, owner=self._owner
+        )
         if "error" not in answer:
             return object_at(answer, "result")
         code = object_at(answer, "error").get("code")

@@ -129,7 +129,9 @@ class Jobs:
     async def _fetch_result(self, asking: FollowUp, active: ActiveCall) -> JsonObject:
         """A 2025 task gives its result, and asks its questions, on a request that stays open."""
         attempt = self._sender.attempt(active, asking.permit)
-        exchange = asking.upstream.send("tasks/result", {"taskId": asking.permit.call.open_task}, listener=attempt)
+        call = asking.permit.call
+        params = {"taskId": call.open_task}
+        exchange = asking.upstream.send("tasks/result", params, listener=attempt, owner=call.envelope_path)
         try:
             message = await attempt.answer_of(exchange)
         finally:

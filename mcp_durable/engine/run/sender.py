@@ -20,7 +20,7 @@ from mcp_durable.core.notices import MARK
 from mcp_durable.core.states import Phase
 from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.run.attempt import TASK_TIMEOUT, Attempt
+from mcp_durable.engine.run.attempt import TASK_TIMEOUT, Attempt, Overdue
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel
 from mcp_durable.engine.steps import record_outcome
@@ -29,11 +29,13 @@ from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.engine.workspace import outage_of, viewpoint_of
 from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.tools.tool import Tool
-from mcp_durable.upstream.contract import AnswerLost, Exchange, LoginRequired, NotTaken, RefusedByStatus
+from mcp_durable.upstream.contract import AnswerLost, AnswerUnusable, Exchange, LoginRequired, NotTaken, RefusedByStatus
+from mcp_durable.upstream.race import Race
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
 
 _LINGER = 10 * MINUTE
+_BETWEEN_ATTEMPTS = 30.0
 
 
 class Recording(Struct):
@@ -50,6 +52,8 @@ class Sender:
         self._presence = presence
         self._active_calls = active_calls
         self._cancelling = anyio.Lock()
+        self._overdue: dict[str, Exchange] = {}
+        """By call id: the open request of a read that is about to be sent again."""
 
     def attempt(self, active: ActiveCall, permit: SendPermit) -> Attempt:
         return Attempt(permit, active, self._journal, self._presence, self._cancelling)
@@ -63,16 +67,27 @@ class Sender:
             if active.call.phase is Phase.CANCELLED:
                 raise NotTaken("it was cancelled first")
             exchange = attempt.send(upstream, definition)
+            if self._overdue and (earlier := self._overdue.pop(permit.call.id, None)):
+                exchange = Race(earlier, exchange)
             reach(CrashPoint.AFTER_SEND)
             message = await attempt.answer_of(exchange)
             active.notice = upstream.take_restart_notice() if active.channels else None
             recording = self.interpret(active, permit, message, attempt.progress)
+        except Overdue:
+            assert exchange
+            self._keep_for_next_attempt(permit.call.id, exchange)
+            exchange = None
+            overdue = partial(record_outcome.overdue, known=permit.call, progress=attempt.progress)
+            recording = Recording(partial(overdue, draining=self._presence.draining))
         except NotTaken as error:
+            active.notice = error.quote.for_viewer(permit.call.envelope_path)
             passing = not isinstance(error, RefusedByStatus | LoginRequired)
             step = partial(record_outcome.not_taken, permit=permit, outage=outage_of(error), passing=passing)
             recording = Recording(step)
         except AnswerLost as error:
-            lost = partial(record_outcome.lost, known=permit.call, why=error.message)
+            active.notice = error.quote.for_viewer(permit.call.envelope_path)
+            repeats = isinstance(error, AnswerUnusable)
+            lost = partial(record_outcome.lost, known=permit.call, why=error.message, repeats=repeats)
             recording = Recording(partial(lost, stopped=error.stopped, progress=attempt.progress))
         finally:
             if exchange and not exchange.answer.done() and upstream.entry.transport == "stdio":
@@ -80,12 +95,28 @@ class Sender:
             elif exchange:
                 exchange.close()
         await self.commit(active, recording)
+        if active.call.job:
+            upstream.note_job(permit.call.envelope_path)
+
+    def _keep_for_next_attempt(self, call_id: str, exchange: Exchange) -> None:
+        """A read that is only slow loses nothing by being sent again: whichever request is answered first counts."""
+
+        def drop() -> None:
+            if self._overdue.get(call_id) is exchange:
+                del self._overdue[call_id]
+                exchange.cancel("no longer needed")
+                exchange.close()
+
+        self._overdue[call_id] = exchange
+        asyncio.get_running_loop().call_later(_BETWEEN_ATTEMPTS, drop)
 
     async def send_unrecorded(self, permit: SendPermit, tool: Tool, channel: Channel) -> JsonObject:
         """Nothing is kept of it, so nothing follows it: no retry, no question that waits, no hand-off."""
         params, client = {"name": tool.name, **permit.request}, viewpoint_of(permit.call).client
         schema = object_at(tool.definition, "inputSchema")
-        return await tool.upstream.ask("tools/call", params, client=client, listener=channel, input_schema=schema)
+        return await tool.upstream.ask(
+            "tools/call", params, client=client, listener=channel, input_schema=schema, owner=permit.call.envelope_path
+        )
 
     def interpret(
         self, active: ActiveCall, permit: SendPermit, message: JsonObject, progress: float | None

@@ -8,7 +8,7 @@ is committed.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_durable.core import delivery, races
+from mcp_durable.core import delivery, races, stalls
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.events import CallUndelivered, RequestJoined, RequestLeft, RequestResponded
@@ -44,6 +44,27 @@ def seat(tx: Tx, request: OpenRequest, call: Call, how: str, *, origin: bool = F
 def joins(tx: Tx, call: Call) -> list[RequestJoined]:
     """Every request that has waited for it, oldest first."""
     return [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, RequestJoined)]
+
+
+def demand_for(tx: Tx, read: Call) -> stalls.Demand:
+    """Who has come to depend on a running read since it was last sent."""
+    since = read.running_since or tx.now
+    retries = [each for each in joins(tx, read) if each.how in ("join", "key") and each.at >= since]
+    demand = stalls.Demand(
+        waiting=[each.at for each in retries if each.span_id in read.requests],
+        gone=[each.at for each in retries if each.span_id not in read.requests],
+    )
+    if tx.calls.anyone_in_line() and (top := _outermost_limit(tx, read)):
+        demand.holds_up_line = any(each.pause_reason == PauseReason.BACKPRESSURE for each in tx.calls.open_within(top))
+    if demand.holds_up_line:
+        in_line = [each for each in tx.calls.twins(read.twin, tx.now) if each.pause_reason is PauseReason.BACKPRESSURE]
+        demand.waiting += [each.created_at for each in in_line if each.created_at >= since]
+    return demand
+
+
+def _outermost_limit(tx: Tx, call: Call) -> str | None:
+    chain = tx.envelopes.chain(call.envelope_path)
+    return next((each.path for each in chain if "max_outstanding" in each.budget), None)
 
 
 def given_up(tx: Tx, span_id: str) -> RequestLeft:

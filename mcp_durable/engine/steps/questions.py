@@ -6,7 +6,7 @@ has `state` too when the upstream answered `input_required`, and so must be call
 
 import hmac
 
-from mcp_durable.core import holds, jsontext, notices
+from mcp_durable.core import envelopes, holds, jsontext, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import CallReplied, CallResumed, CallUnparked
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -48,6 +48,20 @@ def for_client(tx: Tx, call: Call) -> JsonObject:
         "requestedSchema": {"type": "object", "properties": {}},
     }
     return {"requests": {_APPROVAL: {"method": "elicitation/create", "params": params}}, "extras": {}}
+
+
+def death_of(tx: Tx, path: str) -> str | None:
+    """Why the token of the delegated envelope at this path is dead, if it is."""
+    chain = tx.envelopes.chain(path)
+    if not chain or chain[-1].path != path:
+        return "its envelope has ended"
+    return envelopes.death(chain, tx.now)
+
+
+def cancel_orphan(tx: Tx, known: Call) -> None:
+    call = tx.calls.get(known.id)
+    if call and call.pause_reason is PauseReason.INPUT and (why := death_of(tx, call.envelope_path)):
+        cancel_call(tx, call, by="proxy", reason=f"its server has a question, and {why}")
 
 
 def post(tx: Tx, call: Call, requests: JsonObject) -> None:

@@ -10,7 +10,15 @@ from msgspec import Struct
 
 from mcp_durable.core import holds, jsontext, losses
 from mcp_durable.core.calls import Call, OpenJob
-from mcp_durable.core.events import CallAcknowledged, CallAnswered, CallErrored, CallUnsent, Event
+from mcp_durable.core.events import (
+    CallAcknowledged,
+    CallAdopted,
+    CallAnswered,
+    CallDisowned,
+    CallErrored,
+    CallUnsent,
+    Event,
+)
 from mcp_durable.core.gate import Outage
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.losses import Loss
@@ -90,14 +98,35 @@ def not_taken(tx: Tx, permit: SendPermit, outage: Outage, *, passing: bool) -> N
         change(tx, call, unsent, holds.after_outage(call, outage.reason, outage.message, tx.now))
 
 
-def lost(tx: Tx, known: Call, why: str, *, stopped: bool = False, progress: float | None = None) -> None:
+def lost(
+    tx: Tx, known: Call, why: str, *, stopped: bool = False, progress: float | None = None, repeats: bool = False
+) -> None:
     if (call := in_flight(tx, known)) is None:
         return
     if call.phase is Phase.CANCELLED:
         change(tx, call, CallAcknowledged(tx.now, "unconfirmed", progress=progress))
     else:
-        loss = Loss(why, written_since(tx, call), stopped, progress=progress)
+        loss = Loss(why, written_since(tx, call), stopped, progress=progress, repeats=repeats)
         change(tx, call, *losses.answer_lost(call, tx.now, loss))
+
+
+def overdue(tx: Tx, known: Call, progress: float | None, *, draining: bool) -> None:
+    """A read is to be sent again, through the gate like any other attempt.
+
+    A `draining` worker leaves that to the retry's: its client may have been restarted because that server hung.
+    """
+    call = in_flight(tx, known)
+    if call and call.phase is Phase.RUNNING:
+        call = change(tx, call, *losses.overdue(tx.now, progress))
+        if draining and call.owner and (heir := _heir(tx, call)):
+            change(tx, call, CallDisowned(tx.now, call.owner), CallAdopted(tx.now, heir))
+    else:
+        lost(tx, known, "its server did not answer", progress=progress)
+
+
+def _heir(tx: Tx, call: Call) -> str | None:
+    waiting = [each for each in tx.workers.all() if each.id != call.owner and each.id in call.requests.values()]
+    return next((each.id for each in waiting if each.alive and each.record.reaches(call)), None)
 
 
 def asked(tx: Tx, permit: SendPermit, result: JsonObject) -> None:
