@@ -25,7 +25,7 @@ from mcp_durable.tools.names import assign_names
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import Tool
 from mcp_durable.tools.waiting_line import WaitingLine
-from mcp_durable.upstream.contract import ClientIdentity, Listener
+from mcp_durable.upstream.contract import ClientIdentity, Listener, ServerListener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 
@@ -109,7 +109,7 @@ class ToolDirectory:
         catalog: Catalog,
         journal: Journal,
         clients: Clients,
-        make_pool: Callable[[Callable[[Upstream], Listener]], Pool],
+        make_pool: Callable[[Callable[[Upstream], ServerListener]], Pool],
     ) -> None:
         """`make_pool` is given the function that makes each upstream's listener."""
         self.catalog = catalog

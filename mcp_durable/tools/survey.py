@@ -10,7 +10,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory, View
-from mcp_durable.upstream.contract import Listener
+from mcp_durable.upstream.contract import ServerListener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire.messages import METHOD_NOT_FOUND, Limits
@@ -32,7 +32,7 @@ class _Nobody:
 
 @asynccontextmanager
 async def surveying(catalog: Catalog, journal: Journal, home: Path) -> AsyncIterator[ToolDirectory]:
-    def make_pool(listener_for: Callable[[Upstream], Listener]) -> Pool:
+    def make_pool(listener_for: Callable[[Upstream], ServerListener]) -> Pool:
         limits, workspace = Limits.of(catalog.settings), catalog.workspace
         return Pool(
             tasks, home=home, workspace=workspace, limits=limits, listener_for=listener_for, ancestry=catalog.ancestry

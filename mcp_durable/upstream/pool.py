@@ -141,6 +141,10 @@ class Pool:
         """Those that are running or being restarted."""
         return [each for each in self._upstreams if each.supervised]
 
+    def principals(self) -> set[str]:
+        """Of the upstreams that run, or are remembered."""
+        return {principal for principal, _ in self._by_user}
+
     def isolations(self) -> set[str]:
         return {isolation for _, isolation in self._by_user if isolation}
 
