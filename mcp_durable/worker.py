@@ -7,11 +7,13 @@ then each connection or call, so nothing outlives its owner.
 import asyncio
 import gc
 import os
+import select
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller, local_caller, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.replies import token_lives
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Scheduler
@@ -40,7 +43,7 @@ from mcp_durable.gateway.stdio import StdioServer
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
-from mcp_durable.upstream.contract import Listener
+from mcp_durable.upstream.contract import ServerListener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire.messages import Limits
@@ -75,7 +78,7 @@ class Worker:
         worker_id, settings, shared = ids.new_id("w"), catalog.settings, mode == "http"
         logs.configure(plan.home, to_stderr=stderr)
 
-        def make_pool(listener_for: Callable[[Upstream], Listener]) -> Pool:
+        def make_pool(listener_for: Callable[[Upstream], ServerListener]) -> Pool:
             return Pool(
                 tasks,
                 worker_id=worker_id,
@@ -85,11 +88,12 @@ class Worker:
                 listener_for=listener_for,
                 ancestry=catalog.ancestry,
                 copy_stderr=stderr,
+                stderr_reader=caller.envelope.path if caller.delegated else "/",
                 idle_after=settings.upstream_idle if shared else None,
                 most=settings.max_upstreams if shared else None,
             )
 
-        audience = Audience(tasks)
+        audience = Audience(tasks, partial(token_lives, journal))
         directory = ToolDirectory(logged(tasks, "Listing tools"), catalog, journal, audience, make_pool)
         workspace = Workspace(TaskPool(tasks, "A call"), directory, plan.load, journal.key, any_folder=shared)
 
@@ -271,5 +275,9 @@ async def serve_http(plan: WorkerPlan, host: str, port: int) -> None:
 
 
 def _write_stderr(data: bytes) -> None:
+    """What nobody reads is dropped, or a server that floods its stderr would stall the worker."""
     with suppress(OSError):
-        os.write(2, data)
+        for start in range(0, len(data), select.PIPE_BUF):
+            if not select.select([], [2], [], 0)[1]:
+                return
+            os.write(2, data[start : start + select.PIPE_BUF])

@@ -13,9 +13,10 @@
 
 mtype = {
     accepted, held, approved, resumed, replied, sent, unsent, interrupted, asked, parked, unparked, answered, errored,
-    lost, resent, probed, applied, not_applied, run_again, failed, cancelled, acknowledged, denied, compensated
+    lost, doubted, resent, probed, applied, not_applied, run_again, failed, cancelled, acknowledged, denied,
+    compensated
 }
-#define KINDS 25
+#define KINDS 26
 
 hidden byte table[PHASES * KINDS];
 #define after(phase, kind) table[(phase) * KINDS + (kind)]
@@ -29,6 +30,7 @@ inline fill_table() {
     after(QUEUED, replied) = QUEUED;
     after(QUEUED, sent) = RUNNING;
     after(QUEUED, lost) = UNKNOWN;
+    after(QUEUED, doubted) = UNKNOWN;
     after(QUEUED, failed) = FAILED;
     after(QUEUED, cancelled) = CANCELLED;
     after(QUEUED, denied) = DENIED;
@@ -40,6 +42,7 @@ inline fill_table() {
     after(RUNNING, asked) = QUEUED;
     after(RUNNING, parked) = PARKED;
     after(RUNNING, lost) = UNKNOWN;
+    after(RUNNING, doubted) = UNKNOWN;
     after(RUNNING, cancelled) = CANCELLED;
 
     after(PARKED, held) = PARKED;
@@ -50,10 +53,12 @@ inline fill_table() {
     after(PARKED, errored) = FAILED;
     after(PARKED, interrupted) = QUEUED;
     after(PARKED, lost) = UNKNOWN;
+    after(PARKED, doubted) = UNKNOWN;
     after(PARKED, cancelled) = CANCELLED;
 
     after(UNKNOWN, resent) = UNKNOWN;
     after(UNKNOWN, probed) = UNKNOWN;
+    after(UNKNOWN, doubted) = UNKNOWN;
     after(UNKNOWN, cancelled) = UNKNOWN;
     after(UNKNOWN, parked) = PARKED;
     after(UNKNOWN, answered) = COMPLETED;

@@ -246,6 +246,8 @@ class Head(Link):
     """The last line of an export, made at `at`. It vouches for all before it, and is no part of later exports."""
 
     kind: Literal["head"]
+    archived: NonNegativeInt = 0
+    """The receipts up to this one had been archived, and the export begins after them. Older heads leave it out."""
 
 
 Receipt = Call | Suspension | Cancellation | Delegation | ScopeState | Finalization | Surface | Head

@@ -33,6 +33,8 @@ class Invalid(Exception):
 
 @dataclass(frozen=True)
 class Report:
+    start: Tip
+    """The receipt before its first. There is one only where those before were archived."""
     tip: Tip
     exported_at: str
     kinds: dict[str, int]
@@ -102,6 +104,18 @@ def read_head(file: BinaryIO, keys: Iterable[Ed25519PublicKey]) -> Tip:
     return Tip(head["seq"] - 1, head["prev"])
 
 
+def _check_start(line: int, start: Tip, head: dict[str, Any], earlier: Tip | None) -> None:
+    archived = head.get("archived", 0)
+    if not isinstance(archived, int) or start.seq > archived:
+        raise Invalid(
+            line, f"it is receipt {start.seq + 1}, and nothing is before it: the start of the file is missing"
+        )
+    if earlier and earlier.seq < start.seq:
+        raise Invalid(line, f"receipts {earlier.seq + 1} to {start.seq} lie between the earlier head and this file")
+    if earlier and earlier.seq == start.seq and earlier != start:
+        raise Invalid(line, "it does not follow the receipt that the earlier head vouches for: history was rewritten")
+
+
 def verify(
     file: BinaryIO,
     keys: Iterable[Ed25519PublicKey],
@@ -111,18 +125,24 @@ def verify(
 ) -> Report:
     """Raises `Invalid` at the first bad line. The chain must pass through `earlier`."""
     known = {key_id(key): key for key in keys}
-    tip, number, exported_at = Tip(), 0, None
+    start = tip = Tip()
+    first_line, number, exported_at = 0, 0, None
     kinds: Counter[str] = Counter()
     for number, text in _lines(file, on_bytes):
         if exported_at is not None:
             raise Invalid(number, "it follows the head, which must be the last line")
         payload, receipt = _opened(number, text, known)
+        if not first_line:
+            first_line = number
+            if receipt["seq"] > 1:  # its head must account for that
+                start = tip = Tip(receipt["seq"] - 1, receipt["prev"])
         if receipt["seq"] != tip.seq + 1:
-            why = "lines were removed, repeated or reordered" if tip.seq else "the start of the file is missing"
+            why = "lines were removed, repeated or reordered"
             raise Invalid(number, f"it is receipt {receipt['seq']}, where {tip.seq + 1} belongs: {why}")
         if receipt["prev"] != tip.digest:
             raise Invalid(number, "its prev is not the digest of the receipt before it: they are from different chains")
         if receipt["kind"] == chain.HEAD:
+            _check_start(first_line, start, receipt, earlier)
             exported_at = receipt["at"]
             continue
         tip = tip.after(payload)
@@ -135,4 +155,4 @@ def verify(
         raise Invalid(number + 1, "the signed head is missing: the end of the file was cut off")
     if earlier and earlier.seq > tip.seq:
         raise Invalid(number, f"the chain ends at receipt {tip.seq}, and the earlier head vouches for {earlier.seq}")
-    return Report(tip, exported_at, dict(kinds))
+    return Report(start, tip, exported_at, dict(kinds))

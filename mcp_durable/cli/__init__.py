@@ -41,6 +41,8 @@ COMMANDS = {
     "status": "workers",
     "stop": "workers",
     "prune": "prune",
+    "backup": "backup",
+    "restore": "backup",
     "migrate": "migrate",
     "completion": "completion",
 }

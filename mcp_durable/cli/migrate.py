@@ -5,9 +5,14 @@ from pathlib import Path
 
 import click
 
+from mcp_durable.catalog.loading import load_settings
+from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, progress, say, table
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.journal import Journal, JournalError
+from mcp_durable.journal.continuity import HALF_MOVED
+from mcp_durable.journal.sqlite.file import require_journal
 
 _KEPT_IN_THE_HOME = {
     "receipts.key": "signs the receipts. Name a copy in durable.receipts_key, so that every replica signs with it",
@@ -21,16 +26,24 @@ def _left_behind(home: Path) -> dict[str, str]:
     return {str(home / name): why for name, why in _KEPT_IN_THE_HOME.items() if (home / name).exists()}
 
 
+async def _prepare(home: Path) -> None:
+    """Opening it brings it up to date, and finds out whether it is itself a copy."""
+    require_journal(home)
+    try:
+        await (await Journal.open(home, Settings())).close()
+    except JournalError as error:
+        if error.code != HALF_MOVED:
+            raise
+
+
 @click.command()
 @click.option("--to", "url", metavar="URL", help="The PostgreSQL database. By default, the catalog's durable.store.")
 @with_options
-def migrate(options: Options, url: str | None) -> None:
+async def migrate(options: Options, url: str | None) -> None:
     """Copy the embedded journal to an empty PostgreSQL database.
 
-    All of it is copied and read back, or nothing is. Stop every worker first. The embedded journal is left as it was.
+    All of it is copied and read back, or nothing is. Stop every worker first. The embedded journal is sealed.
     """
-    from mcp_durable.catalog.loading import load_settings
-
     configured = None if url else load_settings(options.configs, home=options.home, workspace=Path.cwd()).store
     url = url or (configured.get_secret_value() if configured else None)
     if url is None or url == "sqlite":
@@ -40,6 +53,7 @@ def migrate(options: Options, url: str | None) -> None:
     except ImportError:
         raise ConfigError("Migrating to PostgreSQL needs the extra: mcp-durable[postgres].") from None
 
+    await _prepare(options.home)
     with progress("Copying the journal") as report:
         moved = move(options.home, url, report)
     left_behind = _left_behind(options.home)
@@ -51,6 +65,6 @@ def migrate(options: Options, url: str | None) -> None:
     say()
     if not configured:
         say("Set durable.store to that database in every catalog that used this home.")
-    say("Start no worker on the old journal again: it would send its held calls a second time.")
+    say("The old journal is sealed: a worker that still names it refuses to start.")
     for path, why in left_behind.items():
         say(f"Not copied: {path} {why}.")

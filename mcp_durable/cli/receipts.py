@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -13,22 +12,21 @@ import click
 from mcp_durable.cli.options import Options, shared_options, with_options
 from mcp_durable.cli.output import print_json, progress, say
 from mcp_durable.core.errors import ConfigError, Refusal
-from mcp_durable.core.units import iso
-from receipts import chain, keys
+from mcp_durable.core.plain import counted
+from receipts import keys
 from receipts import verify as verifier
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.settings import Settings
-    from mcp_durable.journal import Journal, Tx
+    from mcp_durable.journal import Journal
 
-_PAGE = 1000
 _LARGEST_KEY_FILE = 2**20
 
 
 @click.group()
 @shared_options
 def receipts() -> None:
-    """Export and verify signed receipts."""
+    """Export, archive and verify signed receipts."""
 
 
 @asynccontextmanager
@@ -45,33 +43,51 @@ async def _opened(options: Options) -> AsyncIterator[tuple["Journal", "Settings"
         await journal.close()
 
 
-@receipts.command()
-@with_options
-async def export(options: Options) -> None:
-    """Print the whole chain as JSON Lines, with a signed head last."""
+@asynccontextmanager
+async def _sealed(options: Options) -> AsyncIterator[tuple["Journal", keys.Signer]]:
     from mcp_durable.engine.steps.recover import tidy
     from mcp_durable.evidence import sealing, signing_key
-
-    def vouch(tx: "Tx") -> tuple[chain.Tip, float]:
-        sealing.enrol(tx, signer)
-        tx.set_fact("receipts/exported_at", tx.now)
-        return sealing.place(tx).tip, tx.now
-
-    def page(tx: "Tx", after: int) -> bytes:
-        rows = tx.receipts.between(after, min(after + _PAGE, tip.seq))
-        return b"".join(chain.line(row.payload.encode(), row.key_id, row.signature) for row in rows)
 
     async with _opened(options) as (journal, settings):
         signer = signing_key.signer(settings, options.home)
         await tidy(journal)
         with progress("Sealing") as report:
             await sealing.seal(journal, settings, options.home, report)
-        # Synced, so that a power cut cannot take back a receipt that a head has vouched for.
-        tip, now = await journal.write(vouch, sync=True)
-        for after in range(0, tip.seq, _PAGE):
-            sys.stdout.buffer.write(await journal.read(partial(page, after=after)))
-    sys.stdout.buffer.write(signer.line(tip.next_payload(chain.HEAD, iso(now), {})))
-    sys.stdout.buffer.flush()
+        yield journal, signer
+
+
+@receipts.command()
+@with_options
+async def export(options: Options) -> None:
+    """Print the chain as JSON Lines, with a signed head last."""
+    from mcp_durable.evidence import archiving
+
+    async with _sealed(options) as (journal, signer):
+        await archiving.export(journal, signer, sys.stdout.buffer)
+
+
+@receipts.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@with_options
+async def archive(options: Options, file: Path) -> None:
+    """Move the chain so far out of the journal, into a new file. Later exports continue it."""
+    from mcp_durable.evidence import archiving
+
+    if options.token is not None:
+        raise Refusal("Only an operator can archive receipts, and never with a delegate's token.", code="forbidden")
+    async with _sealed(options) as (journal, signer):
+        with progress("Archiving") as report:
+            try:
+                moved = await archiving.archive(journal, signer, file, report)
+            except verifier.Invalid as error:
+                why = f"{file} does not verify, at {error}. No receipt was deleted."
+                raise Refusal(why, code="invalid_receipts") from None
+    count = moved.last - moved.after
+    if options.json:
+        print_json({"file": str(file.absolute()), "receipts": count, "archived": moved.last})
+        return
+    say(f"Moved {counted(count, 'receipt')} to {file}. Keep it: the journal no longer has them.")
+    say(f"To check that a later export continues it, give `receipts verify` --head {file}")
 
 
 async def _print_keys(options: Options, journal: "Journal", signer: keys.Signer) -> None:
@@ -139,11 +155,14 @@ def verify(options: Options, file: str, key_files: tuple[str, ...], head: str | 
     with _reading(file) as opened, progress("Verifying") as report:
         size = os.fstat(opened.fileno()).st_size
         found = verifier.verify(opened, trusted, earlier=earlier, on_bytes=lambda done: report(done, max(size, done)))
+    count = found.tip.seq - found.start.seq
     if options.json:
-        summary = {"receipts": found.tip.seq, "kinds": found.kinds, "exported_at": found.exported_at}
+        summary = {"receipts": count, "after": found.start.seq, "kinds": found.kinds, "exported_at": found.exported_at}
         print_json({"ok": True, **summary, "digest": found.tip.digest})
         return
     kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(found.kinds.items())) or "none yet"
-    say(f"{file} verifies: {found.tip.seq} receipts ({kinds}), exported at {found.exported_at}.")
+    say(f"{file} verifies: {count} receipts ({kinds}), exported at {found.exported_at}.")
     if earlier:
         say(f"It continues the earlier head, which vouches for the first {earlier.seq}.")
+    elif found.start.seq:
+        say(f"The first {found.start.seq} are in an archive. Give that as --head to link the two.")

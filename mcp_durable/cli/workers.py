@@ -9,9 +9,19 @@ from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core.errors import NotFound, Refusal
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted
+from mcp_durable.core.records import gap_record
 from mcp_durable.core.states import State
 from mcp_durable.journal import CallFilter
+from mcp_durable.journal.sqlite import blockers
+from mcp_durable.platform.lock_holders import LockHolder
+
+
+def _holder_record(holder: LockHolder, workers: list[JsonObject]) -> JsonObject:
+    worker_id = next((each["id"] for each in workers if each["pid"] == holder.pid), None)
+    who = f"worker {worker_id}, {blockers.words(holder)}" if worker_id else blockers.words(holder)
+    return {**holder._asdict(), "worker": worker_id, "message": f"The journal is locked by {who}."}
 
 
 @click.command()
@@ -19,16 +29,22 @@ from mcp_durable.journal import CallFilter
 async def status(options: Options) -> None:
     """Show the journal, the live workers and the open calls."""
     async with open_operations(options) as operations:
-        workers = await operations.queries.workers()
-        states = (State.RUNNING, State.HELD, State.UNKNOWN)
-        counts = await operations.journal.read(
-            lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states}
-        )
-        where = operations.journal.description
+        journal, states = operations.journal, (State.RUNNING, State.HELD, State.UNKNOWN)
+        holder = await journal.stalled_by()  # first, since recovering a dead worker would wait for it
+        workers = await operations.queries.workers(recovering=holder is None)
+        counts = await journal.read(lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states})
+        gap = await journal.gap()
+    warnings = {
+        "locked_by": _holder_record(holder, workers) if holder else None,
+        "gap": gap_record(gap) if gap else None,
+    }
     if options.json:
-        print_json({"journal": where, "calls": counts, "workers": workers})
+        print_json({"journal": journal.description, "calls": counts, "workers": workers, **warnings})
         return
-    say(f"Journal: {where}\nCalls:   {', '.join(f'{count} {state}' for state, count in counts.items())}\n")
+    say(f"Journal: {journal.description}")
+    say(f"Calls:   {', '.join(f'{count} {state}' for state, count in counts.items())}\n")
+    for warning in filter(None, warnings.values()):
+        say(f"{warning['message']}\n")
     rows = [
         (each["id"], each["pid"], "draining" if each["draining"] else each["mode"], each["calls"], each["cwd"])
         for each in workers

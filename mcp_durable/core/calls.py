@@ -134,6 +134,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """Binds the checkpoint to the stored request."""
     key: str | None = None
     """A keyed digest of the idempotency key and the envelope that it is scoped to."""
+    key_target: str | None = None
+    """With a key: its target's digest as any folder of its repository has it."""
     credential: str | None = None
     """A keyed digest of the credentials that it was accepted, approved or last sent under, where that is known."""
     not_before: float | None = None
@@ -206,6 +208,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     settling: bool = False
     """An automatic settlement is near enough for callers to wait for it."""
     reported_unknown: bool = False
+    doubted: bool = False
+    """The journal may have missed what became of it, so only a person settles it."""
     verdict: Verdict | None = None
     repeated: Verdict | None = None
     """It took effect and nobody got its answer, and then someone asked for a second effect."""

@@ -129,6 +129,10 @@ class CallLost(Event, frozen=True, tag="lost"):
     effect_class: EffectClass | None = None
 
 
+class CallDoubted(Event, frozen=True, tag="doubted"):
+    reason: str
+
+
 class CallProbed(Event, frozen=True, tag="probed"):
     found: str
     due_at: float | None = None
@@ -378,6 +382,7 @@ AnyEvent = (
     | CallUnsent
     | CallInterrupted
     | CallLost
+    | CallDoubted
     | CallProbed
     | CallAnswered
     | CallErrored

@@ -26,6 +26,8 @@ def refusal(call: Call, kind: str) -> str | None:
             return "it is cancelled, or its upstream takes no key"
         case Kind.LOST if call.phase is Phase.QUEUED and call.effect is not Effect.UNKNOWN:
             return "no attempt of it is unanswered"
+        case Kind.DOUBTED if call.is_read:
+            return "a read has no effect to doubt"
         case Kind.APPROVED if call.pause_reason is not PauseReason.APPROVAL:
             return "it does not wait for an approval"
         case Kind.APPLIED | Kind.NOT_APPLIED | Kind.RUN_AGAIN if not call.uncertain:
@@ -141,6 +143,9 @@ def _move(call: Call, before: Call, event: Event) -> None:
             call.due_at, call.settling, call.tries = event.due_at, event.settling, 0
             call.effect_class = event.effect_class or call.effect_class
             _keep_progress(call, event.progress)
+        case events.CallDoubted():
+            call.reason, call.effect, call.doubted = event.reason, Effect.UNKNOWN, True
+            call.due_at, call.settling, call.sender_stopped = None, False, False
         case events.CallProbed():
             call.due_at, call.settling = event.due_at, event.settling
             call.tries += 1

@@ -6,7 +6,7 @@ not tell their model that a result is an error, so the words alone must say whet
 
 from msgspec import Struct
 
-from mcp_durable.core import jsontext, twins
+from mcp_durable.core import jsontext, losses, twins
 from mcp_durable.core.calls import Call, Verdict
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
@@ -105,10 +105,15 @@ def ended(call: Call, means: Means) -> str:
         return f"{cancelled} It had no effect. Call it again only if the user still wants it."
     if not call.attempts:
         return f"{name} could not be sent{_because(call)}. Nothing was sent, so it is safe to try again later."
+    if call.reason and call.reason.endswith(losses.WOULD_REPEAT):
+        return f"{name} ran, and its answer cannot be passed on{_because(call)}. Ask for less, or tell the user."
     return f"{name} was interrupted{_because(call)}. The tool is marked as safe to repeat: call it again."
 
 
 def _uncertain(call: Call) -> str:
+    if call.doubted:
+        accepted = f"Call {_named(call)} was accepted at {_when(call.created_at)}"
+        return f"{accepted} and its outcome is unknown{_because(call)}. It may or may not have taken effect."
     sent = f"Call {_named(call)} was sent at {_when(call.sent_at)}"
     if call.phase is Phase.CANCELLED:
         unknown = "Its outcome is unknown: it may have taken effect."
@@ -133,7 +138,7 @@ def _how_to_settle(call: Call, means: Means) -> str:
 
 
 def _may_resolve(call: Call, means: Means) -> bool:
-    return means.resolve and call.rule.resolve == "agent"
+    return means.resolve and call.rule.resolve == "agent" and not call.doubted
 
 
 def _settled(call: Call, verdict: Verdict) -> str:
@@ -168,8 +173,9 @@ def let_through(call: Call) -> str:
 
 def blocked(twin: Call, means: Means, *, visible: bool) -> str:
     if not visible:
+        sent_at = twin.sent_at or twin.created_at
         return (
-            f"This call was not sent. An identical one was sent for another agent at {_when(twin.sent_at)}, and its "
+            f"This call was not sent. An identical one was sent for another agent at {_when(sent_at)}, and its "
             "outcome is unknown. Do not repeat it; report this to whoever gave you the task, who can settle it."
         )
     return f"This call was not sent, because it repeats an earlier one. {ended(twin, means)}"

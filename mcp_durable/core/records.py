@@ -5,8 +5,9 @@ Their keys are documented, so they stay as they are when the stored types change
 
 from msgspec import Struct
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import continuity, jsontext
 from mcp_durable.core.calls import Call
+from mcp_durable.core.continuity import Gap
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import CallAccepted, Event
 from mcp_durable.core.jsontext import JsonObject
@@ -139,6 +140,10 @@ def envelope_record(envelope: Envelope) -> JsonObject:
         "retry_at": moment(envelope.retry_at),
         "ended_at": moment(envelope.ended_at),
     }
+
+
+def gap_record(gap: Gap) -> JsonObject:
+    return {**_fields(gap), "since": moment(gap.since), "message": continuity.words(gap)}
 
 
 def worker_record(worker_id: str, worker: WorkerRecord, tied_calls: list[Call]) -> JsonObject:

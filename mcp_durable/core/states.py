@@ -71,6 +71,7 @@ class Kind(StrEnum):
     ANSWERED = auto()  # with a result
     ERRORED = auto()  # with a JSON-RPC error
     LOST = auto()  # a write's answer will not come
+    DOUBTED = auto()  # the journal may have missed what became of it
     RESENT = auto()  # under the same key, to an upstream that takes one
     PROBED = auto()  # an automatic settlement was tried, and settled nothing
     APPLIED = auto()  # the three verdicts
@@ -120,6 +121,7 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
         Kind.REPLIED: Phase.QUEUED,
         Kind.SENT: Phase.RUNNING,
         Kind.LOST: Phase.UNKNOWN,  # it was interrupted, and its tool has since stopped being safe to repeat
+        Kind.DOUBTED: Phase.UNKNOWN,
         Kind.FAILED: Phase.FAILED,
         Kind.CANCELLED: Phase.CANCELLED,
         Kind.DENIED: Phase.DENIED,
@@ -132,6 +134,7 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
         Kind.ASKED: Phase.QUEUED,
         Kind.PARKED: Phase.PARKED,
         Kind.LOST: Phase.UNKNOWN,
+        Kind.DOUBTED: Phase.UNKNOWN,
         Kind.CANCELLED: Phase.CANCELLED,
     },
     Phase.PARKED: {
@@ -143,11 +146,13 @@ TRANSITIONS: dict[Phase, dict[Kind, Phase]] = {
         Kind.ERRORED: Phase.FAILED,
         Kind.INTERRUPTED: Phase.QUEUED,
         Kind.LOST: Phase.UNKNOWN,
+        Kind.DOUBTED: Phase.UNKNOWN,
         Kind.CANCELLED: Phase.CANCELLED,
     },
     Phase.UNKNOWN: {
         Kind.RESENT: Phase.UNKNOWN,
         Kind.PROBED: Phase.UNKNOWN,
+        Kind.DOUBTED: Phase.UNKNOWN,
         # A cancel stops the re-sending. It must not lift the block on twins, which takes a verdict.
         Kind.CANCELLED: Phase.UNKNOWN,
         Kind.PARKED: Phase.PARKED,

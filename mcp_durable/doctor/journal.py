@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from mcp_durable.core import continuity
 from mcp_durable.core.plain import counted
+from mcp_durable.core.records import gap_record
 from mcp_durable.core.states import State
 from mcp_durable.core.units import spoken_duration, spoken_size
 from mcp_durable.doctor.checks import Check
@@ -71,7 +73,7 @@ async def _integrity(journal: Journal) -> Check:
         return Check("journal", "integrity", "skipped", "PostgreSQL looks after its own")
     if not damage:
         return Check("journal", "integrity", "ok", f"SQLite {sqlite3.sqlite_version} finds no damage")
-    advice = "Run `mcp-durable stop`, then restore it from a backup, or move it aside to start anew."
+    advice = "Run `mcp-durable stop`, then move the home aside, to start anew or to `restore` a backup."
     return Check("journal", "integrity", "failed", f"The journal is corrupt: {' '.join(damage)}", advice)
 
 
@@ -92,9 +94,17 @@ async def _unknown(journal: Journal) -> Check:
     return Check("journal", "outcomes", "warning", detail, advice, {"unknown": count})
 
 
+async def _continuity(journal: Journal) -> Check:
+    if (gap := await journal.gap()) is None:
+        return Check("journal", "continuity", "ok", "no sign that it was copied, put back or cut short")
+    advice = "Before an agent retries a write from that time, check with its server."
+    return Check("journal", "continuity", "warning", continuity.words(gap), advice, gap_record(gap))
+
+
 async def check_journal(journal: Journal) -> list[Check]:
     checks = [Check("journal", "open", "ok", journal.description)]
-    for name, check in {"write": _write, "integrity": _integrity, "size": _size, "outcomes": _unknown}.items():
+    parts = {"write": _write, "integrity": _integrity, "continuity": _continuity, "size": _size, "outcomes": _unknown}
+    for name, check in parts.items():
         try:
             checks.append(await check(journal))
         except JournalError as error:

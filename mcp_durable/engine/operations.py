@@ -91,7 +91,7 @@ class Operations:
 
     async def resolve(self, call_id: str, outcome: str, evidence: str) -> JsonObject:
         def resolve(tx: Tx, call: Call) -> Call:
-            if self.actor.envelope and (call.rule.resolve == "operator" or call.compensates):
+            if self.actor.envelope and (call.rule.resolve == "operator" or call.compensates or call.doubted):
                 command = f"mcp-durable resolve {call.id} {outcome} --evidence TEXT"
                 why = f"Only an operator may settle call {call.id}. Ask the user to check, and run: {command}"
                 raise Refusal(why, code="forbidden")

@@ -133,13 +133,13 @@ class Queries:
         """Each after its parent."""
         return await self.look(lambda tx: [envelope_record(each) for each in tx.envelopes.subtree(self.actor.subtree)])
 
-    async def workers(self) -> list[JsonObject]:
+    async def workers(self, *, recovering: bool = True) -> list[JsonObject]:
         def look(tx: Tx) -> list[JsonObject]:
             live = [each for each in tx.workers.all() if each.alive]
             return [worker_record(each.id, each.record, tx.calls.tied_to(each.id)) for each in live]
 
         self.actor.require_operator("list workers")
-        return await self.look(look)
+        return await (self.look(look) if recovering else self.journal.read(look))
 
 
 def record_of(tx: Tx, call: Call) -> JsonObject:

@@ -41,7 +41,7 @@ class Setting:
 def _response_state(call: Call) -> str:
     if call.answered:
         return "error" if call.is_error else "result"
-    return "unanswered" if call.attempts else "never_sent"
+    return "unanswered" if call.attempts or call.doubted else "never_sent"
 
 
 def _verdict(call: Call, at: Setting) -> JsonObject | None:

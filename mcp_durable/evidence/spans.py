@@ -18,6 +18,7 @@ _ATTEMPT_ERRORS: dict[str, str] = {
     Kind.UNSENT: "not_sent",
     Kind.INTERRUPTED: "answer_lost",
     Kind.LOST: "answer_lost",
+    Kind.DOUBTED: "answer_lost",
     Kind.PROBED: "unsettled",
 }
 _END_AN_ATTEMPT = frozenset(

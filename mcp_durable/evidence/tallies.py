@@ -73,6 +73,11 @@ def include(names: list[str], *more: str | None) -> None:
     names.extend(name for name in more if name and name not in names)
 
 
+def drop(tx: Tx, subject: str) -> None:
+    """For a subject that is pruned."""
+    tx.drop_fact(f"tally/{subject}")
+
+
 class Tallies:
     """Read through one snapshot. `changes` is what to store with the receipts that were made from it."""
 

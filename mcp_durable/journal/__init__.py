@@ -11,12 +11,13 @@ from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
-from mcp_durable.journal.store import LEASE, JournalError
+from mcp_durable.journal.store import LEASE, REPLACED, JournalError
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.workers import WorkerRow
 
 __all__ = [
     "LEASE",
+    "REPLACED",
     "WINDOW",
     "CallFilter",
     "Commit",

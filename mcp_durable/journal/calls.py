@@ -1,4 +1,4 @@
-"""Queries on calls. None reads a whole table, except for a filter that a person gives."""
+"""Queries on calls. None reads a whole table, except where it says so, or for a filter that a person gives."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -145,6 +145,9 @@ class CallQueries(PayloadQueries):
     def get(self, call_id: str) -> Call | None:
         return self._changed.get(call_id) or self._first("id = ?", (storable(call_id),))
 
+    def exists(self, call_id: str) -> bool:
+        return bool(self._sql.rows("SELECT 1 FROM calls WHERE id = ?", (call_id,)))
+
     def keyed(self, key: str) -> Call | None:
         return self._first("key = ?", (key,))
 
@@ -194,6 +197,9 @@ class CallQueries(PayloadQueries):
         rest = f"due_at <= ? AND (owner = ? OR (owner IS NULL AND ({served}))) ORDER BY due_at LIMIT ?"
         return self._select(rest, (until, worker_id, *values, limit))
 
+    def due_after(self, moment: float) -> list[Call]:
+        return self._select("due_at > ?", (moment,))
+
     def lapsing(self, now: float, limit: int) -> list[Call]:
         """Held calls that are nobody's, and that `holds.lapse` ends or reminds of now."""
         return self._select("lapses_at <= ? AND owner IS NULL ORDER BY lapses_at LIMIT ?", (now, limit))
@@ -241,6 +247,11 @@ class CallQueries(PayloadQueries):
         old = "closed_at <= ? AND (key IS NULL OR closed_at <= ?) AND (stops_twins = 0 OR closed_at <= ?)"
         query = f"SELECT id FROM calls WHERE id < ? AND {old} LIMIT ?"
         return [call_id for (call_id,) in self._sql.rows(query, (id_below, moment, keyed, twinned, limit))]
+
+    def envelope_ids(self) -> set[str]:
+        """Of every envelope that has a call beneath it. This reads the whole table."""
+        paths = self._sql.rows("SELECT DISTINCT envelope_path FROM calls")
+        return {envelope_id for (path,) in paths for envelope_id in path.strip("/").split("/")}
 
     def delete(self, call_id: str) -> None:
         """Part of `Tx.forget`, which also deletes its history."""

@@ -12,6 +12,7 @@ import msgspec
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
+from mcp_durable.core.continuity import Sighting
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import AnyEvent, Unreadable
 from mcp_durable.core.workers import WorkerRecord
@@ -74,6 +75,15 @@ def decode_envelope(text: str) -> Envelope:
 def decode_worker(text: str) -> WorkerRecord:
     worker: WorkerRecord = _record(text, WorkerRecord)
     return worker
+
+
+def decode_sighting(line: bytes) -> Sighting | None:
+    """`None` for a line that was cut short."""
+    try:
+        sighting: Sighting = _record(line.decode(errors="replace"), Sighting)
+    except JournalError:
+        return None
+    return sighting
 
 
 def decode_events(text: str) -> list[AnyEvent | Unreadable]:

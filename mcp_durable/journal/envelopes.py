@@ -38,6 +38,14 @@ class EnvelopeRows:
         """Those whose time is up, and that have not been ended yet."""
         return self._select("expires_at <= ?", (now,))
 
+    def ended_by(self, moment: float, id_below: str) -> list[str]:
+        """Their ids. Those begin with their time, so `id_below` keeps this off the newer part of the table."""
+        found = self._select("id < ? AND token_digest IS NOT NULL AND expires_at IS NULL", (id_below,))
+        return [each.id for each in found if each.ended_at is not None and each.ended_at <= moment]
+
+    def delete(self, envelope_id: str) -> None:
+        self._sql.run("DELETE FROM envelopes WHERE id = ?", (envelope_id,))
+
     def insert(self, envelope: Envelope) -> None:
         record = encode(envelope)
         values = (envelope.id, envelope.path, envelope.token_digest, envelope.expires_at, record)

@@ -32,6 +32,13 @@ class ReceiptRows:
         query = "SELECT seq, subject, payload, key_id, signature FROM receipts WHERE seq > ? AND seq <= ? ORDER BY seq"
         return [ReceiptRow(*row) for row in self._sql.rows(query, (after, last))]
 
+    def delete_some(self, up_to: int) -> int:
+        """The oldest. Returns how many are left up to that one."""
+        [(first,)] = self._sql.rows("SELECT min(seq) FROM receipts")
+        last = min((first or up_to) + 200, up_to)
+        self._sql.run("DELETE FROM receipts WHERE seq <= ?", (last,))
+        return up_to - last
+
     def payloads_of(self, subject: str) -> list[str]:
         rows = self._sql.rows("SELECT payload FROM receipts WHERE subject = ? ORDER BY seq", (storable(subject),))
         return [payload for (payload,) in rows]

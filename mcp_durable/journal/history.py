@@ -30,6 +30,8 @@ _KEEP_HIGHEST_SEQ = f"""
     INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({_HIGHEST_SEQ} AS TEXT))
     ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
+_SKIP_TO = f"INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+_SELECT_HIGHEST = f"SELECT {_HIGHEST_SEQ}"
 _LARGEST_PAYLOAD = 2**16
 _SELECT = "SELECT last_seq, subject, events FROM history"
 
@@ -73,8 +75,35 @@ def after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:
     return list(islice((each for each in _logged(rows) if each.seq > seq), limit))
 
 
+def others_after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:
+    """Each of these is a step of its own."""
+    query = f"{_SELECT} WHERE last_seq > ? AND substr(subject, 1, 2) <> 'c_' ORDER BY last_seq LIMIT ?"
+    return list(_logged(sql.rows(query, (seq, limit))))
+
+
+def delete_others(sql: Sql, seqs: Sequence[int]) -> None:
+    if seqs:
+        sql.run(_KEEP_HIGHEST_SEQ)
+        sql.run(f"DELETE FROM history WHERE last_seq IN ({codec.marks(seqs)})", seqs)
+
+
 def latest(sql: Sql) -> int:
     return int(sql.rows("SELECT coalesce(max(last_seq), 0) FROM history")[0][0])
+
+
+def latest_moment(sql: Sql) -> float | None:
+    last_step = list(_logged(sql.rows(f"{_SELECT} ORDER BY last_seq DESC LIMIT 1")))
+    return last_step[-1].event.at if last_step else None
+
+
+def highest(sql: Sql) -> int:
+    """The highest seq that was ever given, even if its event is gone."""
+    return int(sql.rows(_SELECT_HIGHEST)[0][0])
+
+
+def skip_to(sql: Sql, seq: int) -> None:
+    """Give no number up to this one, which is no lower than the highest."""
+    sql.run(_SKIP_TO, (str(seq),))
 
 
 def delete(sql: Sql, subject: str) -> None:

@@ -4,7 +4,6 @@ It chooses the store and queues the work. The order of writes is kept by `queue`
 """
 
 import asyncio
-import secrets
 import stat
 import time
 from collections.abc import Callable
@@ -12,11 +11,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.continuity import Gap
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
 from mcp_durable.journal.store import JournalError, Sql, Store, T
+from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
+from mcp_durable.platform.lock_holders import LockHolder
 
 _MOMENT = 0.002
 
@@ -48,35 +51,53 @@ async def _open_store(home: Path, url: str | None, queue: WriteQueue) -> Store:
     return await PostgresStore.open(url, queue)
 
 
-def _digest_key(tx: Tx) -> str:
-    if (key := tx.fact("digest_key")) is None:
-        tx.set_fact("digest_key", key := secrets.token_hex(32))
-    return str(key)
-
-
 class Journal:
     def __init__(self, store: Store, queue: WriteQueue) -> None:
         self._store = store
         self._queue = queue
         self._loop = asyncio.get_running_loop()
         self._patience: asyncio.TimerHandle | None = None
+        self._restored = False
+        self._timekeeper = Timekeeper()
+        queue.listeners.append(self._timekeeper.committed)
         self.key = b""
         self.leases, self.description = store.leases, store.description
-        self.enter, self.changed = store.enter, store.changed
+        self.enter, self.changed, self.pruning = store.enter, store.changed, store.pruning
 
     @classmethod
-    async def open(cls, home: Path, settings: Settings) -> "Journal":
-        """Makes the journal or upgrades it, if need be, or waits while another process does."""
+    async def open(cls, home: Path, settings: Settings, *, restored: bool = False) -> "Journal":
+        """Makes the journal or upgrades it, if need be, or waits while another process does.
+
+        `restored`: a person says that it was put back from a backup.
+        """
         url = settings.store.get_secret_value() if settings.store else None
         queue = WriteQueue()
         journal = cls(await _open_store(home, url, queue), queue)
         try:
-            key = await journal.read(lambda tx: tx.fact("digest_key"))
-            journal.key = bytes.fromhex(key or await journal.write(_digest_key, sync=True))
+            await journal._verify(restored=restored)
         except BaseException:
             await journal.close()
             raise
         return journal
+
+    async def _verify(self, *, restored: bool) -> None:
+        """One that cannot be written now can still be read. Each write verifies it, until one is committed."""
+        witness = self._store.witness
+
+        def secret(tx: Tx) -> bytes:
+            return bytes.fromhex(tx.fact(continuity.KEY) or "")
+
+        if restored:
+            self._restored = True
+            await self.write(secret, sync=True)
+            self._restored = False
+        self.key, verified = await self.read(lambda tx: (secret(tx), continuity.is_verified(tx, witness)))
+        if not verified:
+            try:
+                self.key = await self.write(secret, sync=True)
+            except JournalError:
+                if not self.key:
+                    raise
 
     @property
     def fault(self) -> JournalError | None:
@@ -127,12 +148,28 @@ class Journal:
         self._patience = None
         self._store.flush_soon()
 
-    def _begin(self, sql: Sql) -> Tx:
-        return Tx(sql, self._store, self.key)
+    def _begin(self, sql: Sql, queued_at: float) -> Tx:
+        tx = Tx(sql, self._store, self.key)
+        if not self._queue.verified:
+            continuity.verify(tx, self._store.witness, restored=self._restored)
+        self._timekeeper.check(tx, queued_at)
+        return tx
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         """On one snapshot, off the event loop. Reads run side by side, and may end in any order."""
-        return await self._store.read(lambda sql: work(self._begin(sql)))
+        return await self._store.read(lambda sql: work(Tx(sql, self._store, self.key)))
+
+    async def gap(self) -> Gap | None:
+        """The latest time that it was found to have missed something, or that it may have, while that matters."""
+        return await self.read(continuity.standing_gap)
+
+    async def stalled_by(self) -> LockHolder | None:
+        """The process that keeps everyone from writing, if there is one that can be named."""
+        return await asyncio.to_thread(self._store.stalled_by)
+
+    async def forget_pruned(self) -> None:
+        """Have the witness forget the calls that the journal no longer has."""
+        await self.write(lambda tx: self._store.witness.forget(lambda call_id: not tx.calls.exists(call_id)))
 
     async def size(self) -> int:
         """Of the whole database, in bytes."""

@@ -35,7 +35,8 @@ class Write(Struct, eq=False):
     """`Journal.write` says what its options mean."""
 
     work: Work
-    begin: Callable[[Sql], Tx]
+    begin: Callable[[Sql, float], Tx]
+    """It is also given `queued_at`."""
     sync: bool
     queued_at: float
     """On the monotonic clock."""
@@ -53,7 +54,7 @@ class Write(Struct, eq=False):
 
     def run(self, sql: Sql) -> None:
         """It may run on another thread, and again if it was not committed."""
-        tx = self.begin(sql)
+        tx = self.begin(sql, self.queued_at)
         self.result = self.work(tx)
         self.changed = tx.changed.values()
 
@@ -64,6 +65,8 @@ class WriteQueue:
         self.listeners: list[Callable[[Commit], None]] = []
         self.debts: list[Debt] = []
         self.fault: JournalError | None = None
+        self.verified = False
+        """The journal was held against its witness in a write that was committed, and cannot have changed since."""
         self._repayment: Repayment | None = None
 
     def next_batch(self, most: int) -> list[Write]:
@@ -99,7 +102,7 @@ class WriteQueue:
                 self._fail(write, write.outcome, write.error)
 
     def _succeed(self, write: Write, outcome: asyncio.Future[Any]) -> None:
-        self.fault = None
+        self.fault, self.verified = None, True
         try:
             if write.then:
                 write.then(write.result)

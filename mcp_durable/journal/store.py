@@ -1,9 +1,12 @@
 """What a database must offer the journal."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
+from mcp_durable.core.continuity import Sighting, Testimony
 from mcp_durable.core.errors import DurableError
+from mcp_durable.platform.lock_holders import LockHolder
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -13,6 +16,8 @@ LOCK_WAIT = 5.0
 LEASE = 15.0
 READERS = 4
 """How many reads may run at once, each on a thread and a connection of its own."""
+REPLACED = "journal_replaced"
+"""The code of the one fault that never passes."""
 
 
 class JournalError(DurableError):
@@ -43,6 +48,24 @@ class Sql(Protocol):
         ...
 
 
+class Witness(Protocol):
+    """What shows, from outside its tables, whether a journal is the one that was last written to."""
+
+    def testify(self, sql: Sql) -> Testimony: ...
+
+    def begin(self, sql: Sql, key: str) -> str:
+        """Stand for the journal that has this secret, from now on. Returns its place."""
+        ...
+
+    def sightings(self, after: int) -> list[Sighting]:
+        """The writes that it remembers from after that event, oldest first."""
+        ...
+
+    def forget(self, is_gone: Callable[[str], bool]) -> None:
+        """Drop what it remembers of calls that were pruned. `is_gone` takes a call's id."""
+        ...
+
+
 class Store(Protocol):
     """It is made with the `WriteQueue` that it serves."""
 
@@ -55,6 +78,9 @@ class Store(Protocol):
     def leases(self) -> bool:
         """Whether a worker must renew a lease to count as alive."""
         ...
+
+    @property
+    def witness(self) -> Witness: ...
 
     def flush_soon(self) -> None:
         """The queue has a new write. Its work runs in order, alone among all processes, and may share a commit."""
@@ -71,6 +97,14 @@ class Store(Protocol):
     def size(self, sql: Sql) -> int: ...
 
     def damage(self, sql: Sql) -> list[str] | None: ...
+
+    def stalled_by(self) -> LockHolder | None:
+        """The process that keeps everyone from writing, if one is known to. It may block for a second."""
+        ...
+
+    def pruning(self) -> AbstractAsyncContextManager[None]:
+        """Makes room to delete in, even on a full disk. Afterwards it gives back the room that was freed."""
+        ...
 
     def enter(self, worker_id: str) -> None:
         """Show this process to be that worker, until it closes the store or dies."""

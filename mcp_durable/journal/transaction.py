@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import msgspec
+
 from mcp_durable.core.calls import Call
+from mcp_durable.core.clock import Clock
 from mcp_durable.core.events import Event
 from mcp_durable.core.fold import apply
 from mcp_durable.journal import call_rows, codec, history
@@ -21,6 +24,8 @@ from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
+
+CLOCK = "clock"
 
 
 class Tx:
@@ -38,6 +43,13 @@ class Tx:
     @property
     def leases(self) -> bool:
         return self._store.leases
+
+    @property
+    def clock(self) -> Clock:
+        """In a write it has taken in `now`. A snapshot may be from before a jump was noticed."""
+        if stored := self.fact(CLOCK):
+            return msgspec.convert(stored, Clock)
+        return Clock(history.latest_moment(self.sql) or self.now)
 
     @property
     def envelopes(self) -> EnvelopeRows:
@@ -101,6 +113,15 @@ class Tx:
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
         return history.after(self.sql, seq, limit)
+
+    def other_events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
+        """Those that are no call's."""
+        return history.others_after(self.sql, seq, limit)
+
+    def forget_events(self, seqs: Sequence[int]) -> int:
+        """For those that are no call's. Returns how many they were."""
+        history.delete_others(self.sql, seqs)
+        return len(seqs)
 
     def latest_event(self) -> int:
         return history.latest(self.sql)

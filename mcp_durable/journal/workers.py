@@ -47,6 +47,9 @@ class WorkerRows:
             (worker_id, self._sql.now + LEASE, encode(record)),
         )
 
+    def describe(self, worker_id: str, record: WorkerRecord) -> None:
+        self._sql.run("UPDATE workers SET record = ? WHERE id = ?", (encode(record), worker_id))
+
     def ping(self, worker_id: str) -> int:
         """Ask a worker to show life. It has once its `pongs` reach the number returned."""
         self._sql.run("UPDATE workers SET pings = pings + 1 WHERE id = ?", (worker_id,))

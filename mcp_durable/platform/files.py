@@ -7,8 +7,11 @@ import contextlib
 import getpass
 import os
 import stat
+import struct
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 
 def user_name() -> str:
@@ -36,8 +39,37 @@ def open_private(path: Path, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
+def birth(path: Path) -> str:
+    """Tells a file from every copy of it, and survives a rename."""
+    number = path.stat().st_ino
+    if sys.platform == "linux":  # there a new file is often given the number of one that was just removed
+        return _created_at(path) or str(number)
+    return str(number)
+
+
+def _created_at(path: Path) -> str | None:
+    """By `statx`, which Python does not wrap. Not every C library has it, and not every file system knows."""
+    import ctypes
+
+    current_folder, birth_time = -100, 0x800
+    found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
+    if statx is None or statx(current_folder, os.fsencode(path), 0, birth_time, found):
+        return None
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
+    return f"{seconds}.{nanoseconds:09}" if known & birth_time else None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """A link stays a link, and a file keeps its mode and owner. A new file is private."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """What is written takes the file's place once it is whole and on disk.
+
+    A link stays a link, and a file keeps its mode and owner. A new file is private.
+    """
     import tempfile
 
     target = Path(os.path.realpath(path))
@@ -46,7 +78,7 @@ def write_atomically(path: Path, content: bytes) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(descriptor)
         if existing:
@@ -58,8 +90,12 @@ def write_atomically(path: Path, content: bytes) -> None:
     except BaseException:
         os.unlink(temporary)
         raise
+    sync_folder(target.parent)
+
+
+def sync_folder(path: Path) -> None:
     with contextlib.suppress(OSError):  # not every system can sync a directory
-        directory = os.open(target.parent, os.O_RDONLY)
+        directory = os.open(path, os.O_RDONLY)
         try:
             os.fsync(directory)
         finally:

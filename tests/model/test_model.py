@@ -72,6 +72,7 @@ ABSTRACTED = {
     (Phase.PARKED, Kind.RESUMED),
     (Phase.PARKED, Kind.REPLIED),
     (Phase.PARKED, Kind.UNPARKED),
+    *((phase, Kind.DOUBTED) for phase in (Phase.QUEUED, Phase.RUNNING, Phase.PARKED, Phase.UNKNOWN)),
     (Phase.COMPLETED, Kind.COMPENSATED),
     (Phase.CANCELLED, Kind.COMPENSATED),
 }

@@ -57,7 +57,7 @@ class Presence:
             started_at=self.started_at,
             draining=self.draining,
             connections=sorted(self.connections),
-            servers=[ServerHealth(each.entry.name, each.up, each.problem) for each in upstreams],
+            servers=list(dict.fromkeys(ServerHealth(each.entry.name, each.up, each.problem) for each in upstreams)),
             workspaces=[each.record for each in self.workspaces],
             home=str(self.home),
             retired=self.stopping,

@@ -112,7 +112,7 @@ class Scheduler:
     async def _look(self) -> _Findings:
         worker_id, workspaces = self._presence.worker_id, self._presence.workspaces
         versions = {call_id: active.call.version for call_id, active in self._active_calls.by_id.items()}
-        principals = {upstream.principal for each in workspaces for upstream in each.directory.pool.all()}
+        principals = {principal for each in workspaces for principal in each.directory.pool.principals()}
         watched = {ids.root_id(principal) for principal in principals}
         watched.update(*(each.directory.isolations() for each in workspaces))
         records, most = [each.record for each in workspaces], _MOST_DUE + self._runner.busy

@@ -18,7 +18,7 @@ from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import recover
-from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.journal import REPLACED, Journal, JournalError, Tx
 from mcp_durable.platform.processes import forget_servers
 
 logger = logging.getLogger(__name__)
@@ -94,8 +94,8 @@ class Shutdown:
 
         try:
             return await self._journal.write(retire, then=stop)
-        except JournalError:
-            return not self._journal.owes
+        except JournalError as error:
+            return error.code == REPLACED or not self._journal.owes
 
     def _is_needed(self, tx: Tx, record: WorkerRecord) -> bool:
         worker_id = self._presence.worker_id

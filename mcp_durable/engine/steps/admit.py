@@ -78,7 +78,7 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
         if tx.changed:  # recovery ran, and may have moved the counters
             chain = current_chain(tx, request.caller)
         decided = Admission(Action.RUN, *accept(tx, draft, chain, asked.settings, request))
-    elif decided.action is Action.BLOCK and decided.call.within(draft.call.envelope_path):
+    elif decided.action is Action.BLOCK and decided.call.within(draft.call.envelope_path) and not decided.call.doubted:
         decided.call = _ask_for_settlement(tx, decided.call, asked.settings)
     if request.report:
         decided.call = deliver.unanswered(tx, request) or decided.call

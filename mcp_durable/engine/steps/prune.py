@@ -1,21 +1,39 @@
-"""Dropping old payloads and records, a few at a time so that no call waits for it.
+"""Dropping old payloads, records, envelopes and events, a few at a time so that no call waits for it.
 
-Nothing open or unknown is dropped, and no record goes before its receipts are sealed.
+Nothing open or unknown is dropped, and nothing goes before its receipts are sealed. Ages are those that the journal
+is sure of, so a clock that leaps forward prunes nothing early.
 """
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.events import CallPurged
+from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
-from mcp_durable.journal import Journal, Tx
+from mcp_durable.evidence import sealing, tallies
+from mcp_durable.journal import Journal, LoggedEvent, Tx
 
 KEY_LIFE = 7 * DAY
 _BATCH = 50
+_SMALL_ROWS = 500
+
+
+class _Horizons(NamedTuple):
+    """What ended by each of these moments may go."""
+
+    now: float
+    reads: float
+    writes: float
+    records: float
+    keyed: float
+    twinned: float
+    """A record outlasts the window in which it could stop a twin, whatever the retention says."""
+    leapt: float
+    """How many seconds of the clock's were left out."""
 
 
 def take_turn(tx: Tx, every: float) -> bool:
@@ -26,10 +44,64 @@ def take_turn(tx: Tx, every: float) -> bool:
     return True
 
 
-def _purge(tx: Tx, *, reads: bool, age: float, most_bytes: float) -> list[int]:
+def _horizons(tx: Tx, settings: Settings) -> _Horizons:
+    kept, clock = settings.retention, tx.clock
+    ages = (kept.reads, kept.writes, kept.records, KEY_LIFE, settings.twin_window)
+    reads, writes, records, keyed, twinned = (clock.ago(tx.now, age) for age in ages)
+    return _Horizons(tx.now, reads, writes, records, keyed, twinned, clock.leapt(tx.now, kept.records))
+
+
+async def prune(
+    journal: Journal, settings: Settings, home: Path, report: Callable[[int, int], None] = lambda done, total: None
+) -> JsonObject:
+    size_before = await journal.size()
+    async with journal.pruning():
+        horizons = await journal.write(partial(_horizons, settings=settings))  # a write notices a jump of the clock
+        payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
+        records = envelopes = events = 0
+        if await journal.read(partial(_has_old_history, horizons=horizons)):
+            await sealing.seal(journal, settings, home)  # receipts are made from the events that are about to go
+            records = await _delete_records(journal, horizons)
+            envelopes = await _delete_envelopes(journal, horizons)
+            events = await _delete_events(journal, horizons)
+    size = await journal.size()
+    return {
+        "payloads_dropped": payloads,
+        "bytes_freed": freed,
+        "records_deleted": records,
+        "envelopes_deleted": envelopes,
+        "events_deleted": events,
+        "bytes_given_back": max(size_before - size, 0),
+        "journal_bytes": size,
+        "clock_leapt": horizons.leapt,
+    }
+
+
+# Payloads
+
+
+async def _drop_payloads(
+    journal: Journal, horizons: _Horizons, max_size: int, report: Callable[[int, int], None]
+) -> tuple[int, int]:
+    """How many calls lost theirs, and how many bytes that was."""
+    count = freed = 0
+    total = await journal.read(lambda tx: tx.calls.prunable_bytes())
+    # First by age. Then the size cap takes the oldest, reads before writes.
+    for reads, horizon in ((True, horizons.reads), (False, horizons.writes), (True, None), (False, None)):
+        while (excess := total - freed - max_size) > 0 or horizon is not None:
+            most = excess if horizon is None else float("inf")
+            purge = partial(_purge, reads=reads, closed_by=horizon or horizons.now, most_bytes=most)
+            if not (sizes := await journal.write(purge)):
+                break
+            count, freed = count + len(sizes), freed + sum(sizes)
+            report(freed, total)
+    return count, freed
+
+
+def _purge(tx: Tx, *, reads: bool, closed_by: float, most_bytes: float) -> list[int]:
     """The sizes of the payloads that were dropped."""
     sizes: list[int] = []
-    for call in tx.calls.with_old_payloads(reads=reads, closed_before=tx.now - age, limit=_BATCH):
+    for call in tx.calls.with_old_payloads(reads=reads, closed_before=closed_by, limit=_BATCH):
         if sum(sizes) < most_bytes:
             tx.calls.drop_payloads(call.id)
             tx.record(call, CallPurged(tx.now))
@@ -37,40 +109,77 @@ def _purge(tx: Tx, *, reads: bool, age: float, most_bytes: float) -> list[int]:
     return sizes
 
 
-def _expired_records(tx: Tx, settings: Settings) -> list[str]:
-    """A record outlasts the window in which it could stop a twin, whatever the retention says."""
-    moment = tx.now - settings.retention.records
-    keyed = min(moment, tx.now - KEY_LIFE)
-    return tx.calls.closed_before(
-        ids.earliest_id("c", moment + 1), moment, keyed, tx.now - settings.twin_window, _BATCH
-    )
+# Records
 
 
-def _delete(tx: Tx, call_ids: list[str]) -> None:
-    for call_id in call_ids:
-        if (call := tx.calls.get(call_id)) and not (call.requests or call.owner or call.due_at):
-            tx.forget(call_id)
+def _has_old_history(tx: Tx, horizons: _Horizons) -> bool:
+    return bool(_old_records(tx, horizons) or _old_envelopes(tx, horizons) or _old_events(tx, horizons, after=0)[0])
 
 
-async def prune(
-    journal: Journal, settings: Settings, home: Path, report: Callable[[int, int], None] = lambda done, total: None
-) -> JsonObject:
-    kept = settings.retention
-    payloads = freed = records = 0
-    total = await journal.read(lambda tx: tx.calls.prunable_bytes())
-    # First by age. Then the size cap takes the oldest, reads before writes.
-    for reads, age in ((True, kept.reads), (False, kept.writes), (True, None), (False, None)):
-        while (excess := total - freed - kept.max_size) > 0 or age is not None:
-            most = excess if age is None else float("inf")
-            if not (sizes := await journal.write(partial(_purge, reads=reads, age=age or 0, most_bytes=most))):
-                break
-            payloads, freed = payloads + len(sizes), freed + sum(sizes)
-            report(freed, total)
-    if await journal.read(partial(_expired_records, settings=settings)):
-        from mcp_durable.evidence.sealing import seal
+def _old_records(tx: Tx, horizons: _Horizons) -> list[str]:
+    id_below = ids.earliest_id("c", horizons.records + 1)
+    return tx.calls.closed_before(id_below, horizons.records, horizons.keyed, horizons.twinned, _BATCH)
 
-        await seal(journal, settings, home)  # receipts are made from the events that are about to go
-        while expired := await journal.read(partial(_expired_records, settings=settings)):
-            await journal.write(partial(_delete, call_ids=expired))
-            records += len(expired)
-    return {"payloads_dropped": payloads, "bytes_freed": freed, "records_deleted": records}
+
+async def _delete_records(journal: Journal, horizons: _Horizons) -> int:
+    def delete(tx: Tx, call_ids: list[str]) -> None:
+        for call_id in call_ids:
+            if (call := tx.calls.get(call_id)) and not (call.requests or call.owner or call.due_at):
+                tx.forget(call_id)
+
+    count = 0
+    while old := await journal.read(partial(_old_records, horizons=horizons)):
+        await journal.write(partial(delete, call_ids=old))
+        count += len(old)
+    if count:
+        await journal.forget_pruned()
+    return count
+
+
+# Envelopes
+
+
+def _old_envelopes(tx: Tx, horizons: _Horizons) -> list[str]:
+    """Those that have ended, and have no call left beneath them. A root never ends."""
+    ended = tx.envelopes.ended_by(horizons.records, id_below=ids.earliest_id("e", horizons.records + 1))
+    in_use = tx.calls.envelope_ids() if ended else set()
+    return [each for each in ended if each not in in_use]
+
+
+async def _delete_envelopes(journal: Journal, horizons: _Horizons) -> int:
+    def delete(tx: Tx, envelope_ids: list[str]) -> None:
+        for envelope_id in envelope_ids:
+            tx.envelopes.delete(envelope_id)
+            tallies.drop(tx, envelope_id)
+
+    old = await journal.read(partial(_old_envelopes, horizons=horizons))
+    for start in range(0, len(old), _SMALL_ROWS):
+        await journal.write(partial(delete, envelope_ids=old[start : start + _SMALL_ROWS]))
+    return len(old)
+
+
+# The events of connections, envelopes and upstreams
+
+
+def _old_events(tx: Tx, horizons: _Horizons, after: int) -> tuple[list[int], int | None]:
+    """The seqs of some, and where to go on from, if there may be more."""
+    old: list[LoggedEvent] = []
+    for logged in tx.other_events_after(after, _SMALL_ROWS):
+        if horizons.records < logged.event.at <= tx.now:  # one from the future must not hold up all behind it
+            break
+        old.append(logged)
+    unneeded = [each.seq for each in old if not isinstance(each.event, ToolChanged)]  # `tools` shows those
+    return unneeded, old[-1].seq if len(old) == _SMALL_ROWS else None
+
+
+async def _delete_events(journal: Journal, horizons: _Horizons) -> int:
+    def delete(tx: Tx, seqs: list[int]) -> int:
+        sealed = sealing.place(tx).event
+        return tx.forget_events([seq for seq in seqs if seq <= sealed])
+
+    count = 0
+    after: int | None = 0
+    while after is not None:
+        old, after = await journal.read(partial(_old_events, horizons=horizons, after=after))
+        count += await journal.write(partial(delete, seqs=old))
+    return count

@@ -52,7 +52,7 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
 
 
 def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
-    again = descendant(call, key=call.key, cost=call.cost, compensates=call.compensates)
+    again = descendant(call, key=call.key, cost=call.cost, compensates=call.compensates, not_before=call.not_before)
     settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)
     if settled is None:
         raise Refusal(

@@ -1,9 +1,11 @@
-"""Copying a SQLite journal to PostgreSQL: all of it in one transaction, or none. The source is only read."""
+"""Copying a SQLite journal to PostgreSQL: all of it in one transaction, or none.
+
+The source is sealed, and otherwise only read.
+"""
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,13 @@ import psycopg
 from psycopg.sql import SQL, Composed, Identifier
 
 from mcp_durable.core.errors import Refusal
+from mcp_durable.journal import codec, continuity
 from mcp_durable.journal.postgres import schema as postgres_schema
 from mcp_durable.journal.postgres.address import APPLICATION, Address
+from mcp_durable.journal.postgres.witness import PLACE
 from mcp_durable.journal.sqlite import file as sqlite_file
-from mcp_durable.journal.store import LOCK_WAIT, JournalError
-from mcp_durable.platform import locks
+from mcp_durable.journal.sqlite.leaving import Leaving, leaving
+from mcp_durable.journal.store import JournalError
 
 Target = psycopg.Connection[Any]
 _REPORT_EVERY = 500
@@ -56,32 +60,6 @@ class _Tally:
         self.digest += int.from_bytes(hasher.digest())
 
 
-@contextmanager
-def _source(home: Path) -> Iterator[sqlite3.Connection]:
-    """The journal with no worker on it, and with its write lock held so that nothing changes it meanwhile."""
-    path = home / sqlite_file.FILE_NAME
-    if not path.exists():
-        raise Refusal(f"There is no journal at {path}. Name its home with --home.", code="no_journal")
-    with ExitStack() as stack:
-        lock = stack.enter_context(closing(locks.OpenLock(home / sqlite_file.LOCK_NAME)))
-        stack.enter_context(lock.held(LOCK_WAIT))
-        if live := sum(map(locks.is_held, (home / "workers").glob("*"))):
-            raise Refusal(
-                f"The journal {path} has {live} live worker(s), so nothing was copied. "
-                "End them with `mcp-durable stop`, and close the clients that would start more.",
-                code="workers_alive",
-            )
-        if not sqlite_file.is_current(path):
-            raise Refusal(
-                f"The journal {path} is in an older format. Run `mcp-durable prune` without durable.store, "
-                "which upgrades it, and try again.",
-                code="journal_too_old",
-            )
-        database = stack.enter_context(closing(sqlite_file.connect(path, busy_timeout=LOCK_WAIT, mode="ro")))
-        database.execute("BEGIN")
-        yield database
-
-
 def _tables(source: sqlite3.Connection) -> list[_Table]:
     names = source.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'")
     return [
@@ -95,8 +73,8 @@ def _tables(source: sqlite3.Connection) -> list[_Table]:
 
 
 def _require_empty(target: Target, tables: list[_Table], where: str) -> None:
-    # Any command that merely looks at a new journal gives it a key, which nothing has used yet.
-    target.execute("DELETE FROM facts WHERE name = 'digest_key'")
+    # Any command that merely looks at a new journal gives it these, which nothing has used yet.
+    target.execute("DELETE FROM facts WHERE name IN (%s, %s, 'clock')", (continuity.KEY, continuity.PLACE))
     there = {name for (name,) in target.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")}
     for table in tables:
         if table.name not in there:
@@ -132,6 +110,28 @@ def _copy(source: sqlite3.Connection, target: Target, table: _Table, step: Calla
         )
 
 
+def _has_arrived(source: Leaving, target: Target, where: str) -> bool:
+    """Whether an earlier try committed its copy, and was cut short before it could say so."""
+    if source.bound_for is None:
+        return False
+    if source.bound_for != where:
+        raise Refusal(
+            f"This journal is sealed for {source.bound_for}, which may have it already, so nothing was copied. "
+            "Name that database. To call that move off instead, run `mcp-durable restore --in-place`.",
+            code="journal_moved",
+        )
+    keys = target.execute("SELECT value FROM facts WHERE name = %s", (continuity.KEY,)).fetchall()
+    return keys == [(source.stored_fact(continuity.KEY),)]
+
+
+def _settle_in(target: Target) -> None:
+    """It is the same journal in a new place, and no copy."""
+    [(place,)] = target.execute(PLACE).fetchall()
+    target.execute("UPDATE facts SET value = %s WHERE name = %s", (codec.encode(place), continuity.PLACE))
+    target.execute("DELETE FROM facts WHERE name = %s", (continuity.MOVED,))
+    postgres_schema.continue_numbering(target)
+
+
 def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
     """`report(done, total)` counts each row twice: once copied, once read back."""
     address, path, done = Address(url), home / sqlite_file.FILE_NAME, 0
@@ -144,15 +144,19 @@ def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
 
     try:
         # Under a name of its own, or a replica waiting for the lock would take it for a frozen one.
-        with _source(home) as source, address.connect(f"{APPLICATION} migrate") as target, target.transaction():
-            postgres_schema.lock_and_upgrade(target, address)
-            tables = _tables(source)
+        with leaving(home) as source, address.connect(f"{APPLICATION} migrate") as target:
+            tables = _tables(source.database)
             total = 2 * sum(table.count for table in tables)
-            _require_empty(target, tables, address.description)
-            for table in tables:
-                _copy(source, target, table, step)
-                target.execute(table.statement("ANALYZE {table}"))
-            postgres_schema.continue_numbering(target)
+            with target.transaction():
+                postgres_schema.lock_and_upgrade(target, address)
+                if not _has_arrived(source, target, address.description):
+                    _require_empty(target, tables, address.description)
+                    for table in tables:
+                        _copy(source.database, target, table, step)
+                        target.execute(table.statement("ANALYZE {table}"))
+                    _settle_in(target)
+                    source.seal(address.description, done=False)
+            source.seal(address.description, done=True)
     except psycopg.Error as error:
         raise address.explained(error) from None
     except (sqlite3.Error, OSError) as error:

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import psycopg
 from psycopg.errors import LockNotAvailable
@@ -20,6 +20,7 @@ from mcp_durable.journal.postgres.address import Address, is_outage
 from mcp_durable.journal.postgres.leases import Leases
 from mcp_durable.journal.postgres.notifications import CommitListener
 from mcp_durable.journal.postgres.readers import PostgresReaders
+from mcp_durable.journal.postgres.witness import CatalogWitness
 from mcp_durable.journal.postgres.writer import Writer
 from mcp_durable.journal.queue import Write, WriteQueue
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
@@ -32,6 +33,7 @@ class PostgresStore:
 
     def __init__(self, address: Address, queue: WriteQueue) -> None:
         self.description = address.description
+        self.witness = CatalogWitness()
         self._address = address
         self._leases = Leases(address.description)
         self._writer = Writer(address, self._leases)
@@ -137,6 +139,13 @@ class PostgresStore:
 
     def damage(self, sql: Sql) -> None:
         return None
+
+    def stalled_by(self) -> None:
+        """A replica that stalls is cut off."""
+
+    def pruning(self) -> AbstractAsyncContextManager[None]:
+        """Its own vacuum does that."""
+        return nullcontext()
 
     def _tell(self) -> None:
         with suppress(RuntimeError):  # the loop has closed

@@ -10,13 +10,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import schema
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
+from mcp_durable.journal.sqlite import blockers
+from mcp_durable.journal.store import LOCK_WAIT, REPLACED, JournalError, Row
 from mcp_durable.platform import locks
-from mcp_durable.platform.files import open_private
+from mcp_durable.platform.files import open_private, sync_folder
 
 FILE_NAME = "journal.db"
-LOCK_NAME = "journal.lock"
 _APPLICATION_ID = 0x4D435044
 
 _LOCKED = (
@@ -30,7 +31,7 @@ _READ_ONLY = (
 )
 _CORRUPT = (
     "journal_corrupt",
-    "is corrupt, or is not a journal. It was left untouched: restore it from a backup, or move it aside to start anew",
+    "is corrupt, or is not a journal. It was left untouched: move it aside, to start anew or to `restore` a backup",
 )
 _CAUSES = {
     sqlite3.SQLITE_BUSY: _LOCKED,
@@ -55,7 +56,15 @@ def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> Jour
         code, words = _OS_CAUSES.get(error.errno or 0, _READ_ONLY)
     else:
         code, words = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, (JournalError.code, "failed"))
+    if code == _LOCKED[0] and (holder := blockers.holder(path)):
+        return JournalError(f"The journal {path} is locked by {blockers.words(holder)}.", code=code)
     return JournalError(f"The journal {path} {words} ({error}).", code=code)
+
+
+def is_full(error: Exception) -> bool:
+    """SQLite reports some writes that a full disk refuses as errors of I/O."""
+    by_sqlite = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    return by_sqlite or _OS_CAUSES.get(getattr(error, "errno", 0)) is _FULL
 
 
 def is_busy(error: Exception) -> bool:
@@ -70,6 +79,30 @@ def connect(path: Path, *, busy_timeout: float, mode: str = "rw") -> sqlite3.Con
         isolation_level=None,
         check_same_thread=False,
     )
+
+
+class OpenFiles:
+    """The files that a connection has open. It would go on writing to them after they had lost their names."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._names = [name for name in (str(path), f"{path}-wal") if os.path.exists(name)]
+        self._numbers = [os.stat(name).st_ino for name in self._names]
+        self.replaced = False
+
+    def check(self) -> None:
+        """Raises `JournalError` from the moment that other processes would find another journal here, or none."""
+        try:
+            found = [os.stat(name) for name in self._names]
+            self.replaced |= [each.st_ino for each in found] != self._numbers or not found[0].st_size
+        except (FileNotFoundError, NotADirectoryError):
+            self.replaced = True
+        if self.replaced:
+            raise JournalError(
+                f"The journal {self._path} was removed, moved or replaced while this process had it open, so nothing "
+                "more can be recorded in it. The user must restart this server.",
+                code=REPLACED,
+            )
 
 
 class SqliteSql:
@@ -88,7 +121,7 @@ class SqliteSql:
         return cursor.rowcount > 0 or bool(cursor.fetchall())
 
 
-def _version(database: sqlite3.Connection, path: Path) -> int:
+def format_of(database: sqlite3.Connection, path: Path) -> int:
     query = "SELECT * FROM pragma_user_version, pragma_application_id, (SELECT count(*) FROM sqlite_master)"
     version, application, tables = database.execute(query).fetchone()
     schema.refuse_newer(version, str(path))
@@ -97,13 +130,23 @@ def _version(database: sqlite3.Connection, path: Path) -> int:
     return int(version)
 
 
+def require_journal(home: Path) -> None:
+    """For what would otherwise make a new one."""
+    if not (home / FILE_NAME).exists():
+        raise Refusal(f"There is no journal at {home / FILE_NAME}. Name its home with --home.", code="no_journal")
+
+
+def live_workers(home: Path) -> int:
+    return sum(map(locks.is_held, (home / "workers").glob("*")))
+
+
 def is_current(path: Path) -> bool:
     """Looks through a read-only connection, which cannot checkpoint a journal that we must not touch."""
     if not path.exists():
         return False
     with closing(connect(path, busy_timeout=LOCK_WAIT, mode="ro")) as database:
         try:
-            return _version(database, path) == schema.FORMAT_VERSION
+            return format_of(database, path) == schema.FORMAT_VERSION
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_READONLY_ROLLBACK:  # its maker died; a writer can mend that
                 return False
@@ -130,19 +173,18 @@ def _upgrade(path: Path) -> None:
     if not path.exists():
         os.close(open_private(path, os.O_WRONLY))
     with closing(connect(path, busy_timeout=LOCK_WAIT)) as database:
-        found = _version(database, path)
+        found = format_of(database, path)
         database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
+        database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that pruning can give room back
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA fullfsync = ON")
         database.execute("PRAGMA secure_delete = ON")  # the old tables hold payloads
         database.execute("PRAGMA cache_size = -65536")
+        if found:  # a file that has tables takes up `auto_vacuum` only when it is rebuilt
+            database.execute("VACUUM")
         database.execute("BEGIN IMMEDIATE")
         upgrade(SqliteSql(database), "sqlite", found)
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         database.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
         database.execute("COMMIT")
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(path.parent)

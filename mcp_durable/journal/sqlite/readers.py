@@ -14,8 +14,9 @@ from mcp_durable.journal.store import LOCK_WAIT, READERS, Sql, T
 
 
 class SqliteReaders:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, files: sqlite_file.OpenFiles) -> None:
         self._path = path
+        self._files = files
         self._threads = ThreadPoolExecutor(READERS, "journal-read")
         self._opened: list[sqlite3.Connection] = []
         self._idle: list[sqlite3.Connection] = []
@@ -33,6 +34,7 @@ class SqliteReaders:
 
     def _read(self, work: Callable[[Sql], T]) -> T:
         try:
+            self._files.check()
             database = self._take()
             try:
                 database.execute("BEGIN")
@@ -40,7 +42,7 @@ class SqliteReaders:
             finally:
                 database.rollback()
                 self._idle.append(database)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
 
     def close(self) -> None:

@@ -11,19 +11,22 @@ races another connection's checkpoint.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 
-from mcp_durable.journal import schema
+from mcp_durable.journal import history, schema
 from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.queue import Write, WriteQueue
+from mcp_durable.journal.sqlite import blockers, room
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.readers import SqliteReaders
+from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
 from mcp_durable.platform import locks
+from mcp_durable.platform.lock_holders import LockHolder
 
 _POLL = 0.05
 _MOST_IN_A_BATCH = 256
@@ -31,6 +34,9 @@ _QUICK_SYNC = 0.002
 _FEW = 4
 _LONGEST_PAUSE = 0.005
 _IS_SYNCED = attrgetter("sync")
+_AS_USUAL = "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 2000"
+# Zeroing a payload takes its size again in the log. Pruning cuts those pages off the file instead.
+_SHORT_OF_ROOM = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1"
 
 
 class SqliteStore:
@@ -38,22 +44,22 @@ class SqliteStore:
 
     def __init__(self, home: Path, queue: WriteQueue) -> None:
         self._queue = queue
+        self._home = home
         self._path = home / sqlite_file.FILE_NAME
         self._workers = home / "workers"
         self.description = str(self._path)
+        self.witness = FileWitness(home)
         try:
             self._workers.mkdir(mode=0o700, exist_ok=True)
-            self._lock = locks.OpenLock(home / sqlite_file.LOCK_NAME)
-            sqlite_file.prepare(self._path, self._lock)
-            self._writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
-            self._writer.executescript("PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0")
-            self._writer.execute(f"PRAGMA journal_size_limit = {16 * 2**20}")
-            self._writer.execute("PRAGMA wal_autocheckpoint = 2000")
+            self._lock = locks.OpenLock(home / blockers.LOCK_NAME)
+            self._writer = self._connect()
+            self._files = sqlite_file.OpenFiles(self._path)
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
+        room.keep_reserve(home)
         self._loop = asyncio.get_running_loop()
         self._syncing = ThreadPoolExecutor(1, "journal-sync")
-        self._readers = SqliteReaders(self._path)
+        self._readers = SqliteReaders(self._path, self._files)
         self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
         self._committing = False
@@ -62,7 +68,23 @@ class SqliteStore:
         self._data_version = -1  # it moves with each commit of another connection
         self._others_wrote = False
         self._format_unchecked = False  # a newer release may have upgraded the journal
+        self._changes = 0  # of rows, as of the latest commit
+        self._wanted_pragmas = self._pragmas = _AS_USUAL
+        self._stall_seen_at = 0.0
         self._presence: tuple[str, locks.OpenLock] | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        while True:
+            try:
+                sqlite_file.prepare(self._path, self._lock)
+                writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
+                writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
+                writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {16 * 2**20}")
+            except (sqlite3.Error, OSError) as error:
+                if not (sqlite_file.is_full(error) and room.spare_enough_to_open(self._home)):
+                    raise
+            else:
+                return writer
 
     def flush_soon(self) -> None:
         if self._queue.waiting and not self._busy:
@@ -71,6 +93,10 @@ class SqliteStore:
 
     def _begin(self, sync: bool) -> None:
         self._lock.acquire()
+        self._files.check()
+        if self._pragmas is not self._wanted_pragmas:
+            self._writer.executescript(self._wanted_pragmas)
+            self._pragmas = self._wanted_pragmas
         if sync is not self._synchronous:
             self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._synchronous = sync
@@ -84,16 +110,14 @@ class SqliteStore:
         [(version,)] = self._sql.run("PRAGMA data_version")
         if version != self._data_version:
             self._data_version, self._others_wrote, self._format_unchecked = version, True, True
+            self._queue.verified = False
 
-    def _end(self, statement: str) -> None:
-        try:
-            if self._writer.in_transaction:
-                self._sql.run(statement)
-        finally:
-            if self._writer.in_transaction:
-                with suppress(sqlite3.Error):
-                    self._writer.execute("ROLLBACK")
-            self._lock.release()
+    def _end(self) -> None:
+        """What was not committed is undone."""
+        if self._writer.in_transaction:
+            with suppress(sqlite3.Error):
+                self._writer.execute("ROLLBACK")
+        self._lock.release()
 
     def _flush(self) -> None:
         batch = self._queue.next_batch(_MOST_IN_A_BATCH)
@@ -101,14 +125,14 @@ class SqliteStore:
         try:
             self._begin(sync)
             self._run(batch)
+            seq = history.highest(self._sql)
             if sync and (self._sync_time > _QUICK_SYNC or len(batch) > _FEW):
                 self._committing = True
-                self._syncing.submit(self._commit_on_thread, batch)
+                self._syncing.submit(self._commit_on_thread, batch, seq)
                 return
-            self._commit(sync)
+            self._commit(batch, seq, sync=sync)
         except (sqlite3.Error, OSError, JournalError) as error:
-            with suppress(sqlite3.Error):
-                self._end("ROLLBACK")
+            self._end()
             self._failed(batch, error)
         else:
             self._done(batch)
@@ -130,15 +154,28 @@ class SqliteStore:
         self._sql.now = time.time()
         return self._sql
 
-    def _commit(self, sync: bool) -> None:
+    def _commit(self, batch: list[Write], seq: int, *, sync: bool) -> None:
+        """`seq` is the highest that the batch leaves."""
         began = time.monotonic()
-        self._end("COMMIT")
+        try:
+            self._sql.run("COMMIT")
+            changes, self._changes = self._changes, self._writer.total_changes
+            self._tell_witness(batch, seq, synced=sync and changes != self._changes)  # or there was nothing to sync
+        finally:
+            self._end()
         if sync:
             self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
-    def _commit_on_thread(self, batch: list[Write]) -> None:
+    def _tell_witness(self, batch: list[Write], seq: int, *, synced: bool) -> None:
+        calls = [call for write in batch if write.error is None for call in write.changed]
         try:
-            self._commit(True)
+            self.witness.committed(calls, seq, synced=synced)
+        except OSError:  # the batch is committed all the same, and the next write finds out why
+            self._data_version = -1
+
+    def _commit_on_thread(self, batch: list[Write], seq: int) -> None:
+        try:
+            self._commit(batch, seq, sync=True)
         except sqlite3.Error as error:
             self._loop.call_soon_threadsafe(self._failed, batch, error)
         else:
@@ -150,8 +187,13 @@ class SqliteStore:
             waited = time.monotonic() - batch[0].queued_at
             pause = min(waited / 10, _LONGEST_PAUSE)
             batch = self._queue.overdue(LOCK_WAIT)
+            if min(waited, time.monotonic() - self._stall_seen_at) > blockers.STALL:
+                self._stall_seen_at = time.monotonic()
+                blockers.continue_if_stopped(self._path)
         elif self._queue.split(batch):
             batch = []
+        if batch:
+            error = sqlite_file.explained(error, self._path)
         for write in batch:
             write.error = sqlite_file.explained(error, self._path)
         self._done(batch, pause)
@@ -159,7 +201,7 @@ class SqliteStore:
     def _done(self, writes: list[Write], pause: float = 0) -> None:
         self._committing = False
         for write in writes:
-            if isinstance(write.error, sqlite3.Error):
+            if isinstance(write.error, sqlite3.Error | OSError):
                 write.error = sqlite_file.explained(write.error, self._path)
         self._queue.finish(writes)
         self._busy = bool(self._queue.waiting)
@@ -176,6 +218,29 @@ class SqliteStore:
 
     def damage(self, sql: Sql) -> list[str]:
         return [" ".join(finding.split()) for (finding,) in sql.rows("PRAGMA quick_check(3)") if finding != "ok"]
+
+    def stalled_by(self) -> LockHolder | None:
+        return blockers.stalling(self._path)
+
+    @asynccontextmanager
+    async def pruning(self) -> AsyncIterator[None]:
+        if room.is_short(self._home):
+            room.give_up_reserve(self._home)
+            self._wanted_pragmas = _SHORT_OF_ROOM
+        try:
+            yield
+        finally:
+            self._wanted_pragmas = _AS_USUAL
+            await self._shrink()
+
+    async def _shrink(self) -> None:
+        try:
+            self._files.check()
+            await asyncio.to_thread(room.shrink, self._path)
+        except (sqlite3.Error, OSError) as error:
+            raise sqlite_file.explained(error, self._path) from None
+        finally:
+            room.keep_reserve(self._home)
 
     async def changed(self, timeout: float) -> bool:
         give_up = time.monotonic() + timeout
@@ -216,6 +281,10 @@ class SqliteStore:
         while self._busy:
             await asyncio.sleep(0.001)
         self._syncing.shutdown()
+        with suppress(JournalError, OSError):
+            self._files.check()
+        if self._files.replaced:  # while a reader is open it cannot checkpoint, over what may now be another journal
+            self._writer.close()
         self._readers.close()
         # The last connection to close checkpoints. If the lock is busy, ours is not the last.
         with suppress(BlockingIOError), self._lock.held(wait=0.2):

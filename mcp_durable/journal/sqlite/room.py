@@ -1,0 +1,78 @@
+"""The journal's room on its disk: keeping a little in reserve, and giving back what pruning has freed.
+
+SQLite needs room even to open a journal, or to delete from it. So the home keeps a file that holds nothing, and gives
+it up when the disk is full.
+"""
+
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+from mcp_durable.journal.sqlite import file as sqlite_file
+from mcp_durable.journal.sqlite.blockers import LOCK_NAME
+from mcp_durable.journal.store import LOCK_WAIT
+from mcp_durable.platform import locks
+
+RESERVE_NAME = "reserve"
+_RESERVE = 2 * 2**20
+_TO_OPEN = 2**16
+_PLENTY = 64 * 2**20
+_PAGES_AT_ONCE = 128
+
+
+def _free(home: Path) -> int:
+    disk = os.statvfs(home)
+    return disk.f_bavail * disk.f_frsize
+
+
+def is_short(home: Path) -> bool:
+    return _free(home) < _PLENTY
+
+
+def keep_reserve(home: Path) -> None:
+    """It never takes more than a quarter of what is left."""
+    with suppress(OSError), open(home / RESERVE_NAME, "ab", opener=partial(os.open, mode=0o600)) as reserve:
+        kept = reserve.tell()
+        if kept < _RESERVE and (wanted := min(_RESERVE, (kept + _free(home)) // 4)) > kept:
+            reserve.write(os.urandom(wanted - kept))  # a file system may compress anything else
+
+
+def spare_enough_to_open(home: Path) -> bool:
+    """Whether there was any to spare."""
+    with suppress(OSError):
+        if kept := (home / RESERVE_NAME).stat().st_size:
+            os.truncate(home / RESERVE_NAME, max(kept - _TO_OPEN, 0))
+            return True
+    return False
+
+
+def give_up_reserve(home: Path) -> None:
+    with suppress(OSError):
+        os.truncate(home / RESERVE_NAME, 0)
+
+
+def shrink(path: Path) -> None:
+    """Cut the free pages off the file, a few at a time so that no call waits for long. It blocks."""
+    with (
+        closing(locks.OpenLock(path.with_name(LOCK_NAME))) as lock,
+        closing(sqlite_file.connect(path, busy_timeout=0.1)) as database,
+    ):
+        database.executescript("PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 100")
+        most = _free_pages(database)
+        while 0 < (left := _free_pages(database)) <= most:
+            with lock.held(LOCK_WAIT):
+                give_up = time.monotonic() + 0.05
+                while time.monotonic() < give_up and _free_pages(database):
+                    database.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            most = left - 1  # so that this ends, whatever others free meanwhile
+            time.sleep(0.01)
+        with lock.held(LOCK_WAIT):
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+
+def _free_pages(database: sqlite3.Connection) -> int:
+    [(count,)] = database.execute("PRAGMA freelist_count").fetchall()
+    return int(count)
