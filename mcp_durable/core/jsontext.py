@@ -6,9 +6,12 @@ read them, so they are passed on. msgspec does the work; what it refuses goes to
 """
 
 import hashlib
+import itertools
 import json
+import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeGuard
 
@@ -17,6 +20,7 @@ import msgspec
 JsonObject = dict[str, Any]
 OBJECT_OR_NULL = (dict, type(None))
 _CONTAINERS = (dict, list)
+_AT_ONCE = 2**20
 
 # The C encoder cannot emit raw text, so a Decimal travels as a string that no peer can forge.
 _MARK = secrets.token_hex(16)
@@ -77,6 +81,7 @@ _fast_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
 _fast_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
+_quoted = json.encoder.encode_basestring_ascii
 
 
 def _unmark(text: str) -> str:
@@ -93,6 +98,28 @@ def loads(data: bytes | bytearray | str, *, strict: bool = False) -> Any:
     except (msgspec.MsgspecError, ValueError):
         text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
         return (_decode_strictly if strict else _decode)(text)
+
+
+class TooManyDecimals(Exception):
+    pass
+
+
+def loads_within(data: bytes | bytearray, most_decimals: int, *, strict: bool = False) -> Any:
+    """Like `loads`, for a large text. A `Decimal` takes four times the memory of a float, so they are counted."""
+
+    def parse_counted(text: str) -> float | Decimal:
+        number = parse_float(text)
+        if type(number) is Decimal and next(decimals) > most_decimals:
+            raise TooManyDecimals
+        return number
+
+    decimals = itertools.count(1)
+    with suppress(msgspec.MsgspecError, ValueError):
+        return msgspec.json.Decoder(float_hook=parse_counted).decode(data)
+    decimals = itertools.count(1)
+    constant = _refuse_constant if strict else _NOT_FINITE.get
+    text = data.decode("utf-8", "surrogatepass")
+    return json.loads(text, parse_float=parse_counted, parse_int=_parse_int, parse_constant=constant)
 
 
 def encode(value: Any) -> bytes:
@@ -140,25 +167,73 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def _sorted_text(value: Any) -> bytes | None:
+    try:
+        return _fast_sorted(value)
+    except (msgspec.MsgspecError, ValueError, TypeError):
+        return None
+
+
+def _canonical(value: Any, data: bytes | None) -> bytes:
+    """`data` is the value's `_sorted_text`, which is often canonical already."""
+    if data and data.isascii() and 0x7F not in data:  # the two encoders differ in these, and in fractions
+        try:
+            _refuse_fractions(data)
+            return data
+        except (msgspec.MsgspecError, ValueError):
+            pass
+    text = _sorted(value)
+    return _unmark(_sorted(_whole_numbers(value)) if ".0" in text or "e+" in text else text).encode()
+
+
 def canonical(value: Any) -> bytes:
     """Equal for equal JSON values: key order aside, and `1.0` as `1`, since clients rewrite both.
 
     Journals hold digests of this, so it must never change.
     """
-    try:
-        data = _fast_sorted(value)
-        if data.isascii() and 0x7F not in data:  # the two encoders differ in these, and in fractions
-            _refuse_fractions(data)
-            return data
-    except (msgspec.MsgspecError, ValueError, TypeError):
-        pass
-    text = _sorted(value)
-    return _unmark(_sorted(_whole_numbers(value)) if ".0" in text or "e+" in text else text).encode()
+    return _canonical(value, _sorted_text(value))
+
+
+def _write_canonical(value: Any, write: Callable[[bytes], None]) -> None:
+    """The same bytes, a few at a time. Made at once, they would cost a large value several copies of itself."""
+    if isinstance(value, str):
+        write(b'"')
+        for start in range(0, len(value), _AT_ONCE):
+            write(_quoted(value[start : start + _AT_ONCE])[1:-1].encode())
+        write(b'"')
+    elif isinstance(value, float) and math.isfinite(value):
+        write(b"%r" % (int(value) if value.is_integer() else value))
+    elif type(value) is int or isinstance(value, Decimal):
+        write(str(value).encode())
+    elif isinstance(value, list):
+        write(b"[")
+        for number, item in enumerate(value):
+            if number:
+                write(b",")
+            _write_canonical(item, write)
+        write(b"]")
+    elif isinstance(value, dict):
+        write(b"{")
+        for number, key in enumerate(sorted(value)):
+            if number:
+                write(b",")
+            _write_canonical(key, write)
+            write(b":")
+            _write_canonical(value[key], write)
+        write(b"}")
+    else:
+        write(canonical(value))
 
 
 def digest(value: Any, key: bytes = b"") -> str:
     """A fingerprint of a JSON value. With a secret key, nobody can test guesses against it."""
-    return hashlib.blake2b(canonical(value), key=key, digest_size=16).hexdigest()
+    data = _sorted_text(value)
+    if data and len(data) <= _AT_ONCE:
+        return bytes_digest(_canonical(value, data), key)
+    del data
+    hashed = hashlib.blake2b(key=key, digest_size=16)
+    _write_canonical(value, hashed.update)
+    return hashed.hexdigest()
 
 
 def bytes_digest(body: bytes, key: bytes) -> str:

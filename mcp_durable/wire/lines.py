@@ -83,16 +83,16 @@ _LAST_MEMBER = re.compile(rb',\s*"(\w+)"\s*:\s*(' + _STRING + rb"|[-+.\w]+)\s*\Z
 _SCANNED = 64 * 1024
 
 
-def salvage(head: bytes, tail: bytes = b"") -> dict[str, object]:
+def salvage(head: bytes | bytearray, tail: bytes = b"") -> dict[str, object]:
     """The top-level members that the ends of a broken frame show. A value that is not certain is `None`.
 
     With no `tail`, `head` is the whole frame or its beginning.
     """
-    head = head.removeprefix(b"\xef\xbb\xbf")
+    start = bytes(head[:_SCANNED]).removeprefix(b"\xef\xbb\xbf")
     members: dict[str, bytes] = {}
     tokens: list[bytes] = []
     position = depth = 0
-    while (found := _TOKEN.match(head, position, _SCANNED)) and (depth or not position):
+    while (found := _TOKEN.match(start, position)) and (depth or not position):
         token, position = found[1], found.end()
         if not depth and token != b"{":
             return {}
@@ -109,7 +109,7 @@ def salvage(head: bytes, tail: bytes = b"") -> dict[str, object]:
         depth += (token in (b"{", b"[")) - (token in (b"}", b"]"))
     # A frame that was read to its end and never closed was cut short: its last brace is an inner one.
     whole = bool(tail) or len(head) > _SCANNED
-    end = (tail or head)[-EDGE:].rstrip()
+    end = bytes((tail or head)[-EDGE:]).rstrip()
     if members and whole and end.endswith(b"}"):
         end, last = end[:-1], {}
         while found := _LAST_MEMBER.search(end):
@@ -126,7 +126,7 @@ def _scalar(text: bytes) -> object:
         return None
 
 
-def salvage_id(head: bytes, tail: bytes = b"") -> RequestId | None:
+def salvage_id(head: bytes | bytearray, tail: bytes = b"") -> RequestId | None:
     """The top-level id of a frame that could not be parsed, only when it is certain."""
     found = salvage(head, tail).get("id")
     return found if isinstance(found, str | int) and is_request_id(found) else None

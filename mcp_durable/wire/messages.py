@@ -6,7 +6,7 @@ from typing import Any
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
-from mcp_durable.core.footprint import MOST_MEMORY, MOST_PER_BYTE, footprint
+from mcp_durable.core.footprint import ALWAYS_FITS, DECIMAL, MOST_MEMORY, Footprint, footprint
 from mcp_durable.core.jsontext import JsonObject, object_at
 
 RequestId = str | int
@@ -44,7 +44,7 @@ class Limits:
     @property
     def memory(self) -> int:
         """The largest footprint of a message. It rises with the size, so that one setting lifts both."""
-        return max(MOST_MEMORY, 4 * self.size)
+        return max(MOST_MEMORY, MOST_MEMORY * self.size // Limits.size)
 
     @classmethod
     def of(cls, settings: Settings) -> "Limits":
@@ -97,29 +97,40 @@ def too_large(size: int, limits: Limits) -> RpcError:
     return RpcError(INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size).")
 
 
-def check_footprint(frame: bytes | bytearray, limits: Limits) -> int:
-    """How much memory the frame would take. Raises `RpcError` if that is past the limit."""
-    values, memory = footprint(frame)
-    if memory > limits.memory:
-        raise RpcError(
-            INVALID_REQUEST,
-            f"The message is {len(frame)} bytes with about {values} values, which would take {memory} bytes of memory; "
-            f"the limit is {limits.memory} (it rises with max_frame_size). Use fewer values in one message.",
-        )
-    return memory
+def _too_costly(size: int, cost: str, limits: Limits) -> RpcError:
+    why = f"The message is {size} bytes, and {cost}; the limit is {limits.memory} (it rises with max_frame_size)."
+    return RpcError(INVALID_REQUEST, f"{why} Put less in one message.")
 
 
-def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False) -> Any:
+def measure(frame: bytes | bytearray, limits: Limits) -> Footprint:
+    """Raises `RpcError` if the frame would take too much memory."""
+    found = footprint(frame, limits.memory)
+    if found.memory > limits.memory:
+        cost = f"its first {found.values} or so values would take {found.memory} bytes of memory"
+        raise _too_costly(len(frame), cost, limits)
+    return found
+
+
+def _load(frame: bytes | bytearray, limits: Limits, measured: Footprint | None, *, strict: bool) -> Any:
+    if len(frame) <= ALWAYS_FITS:
+        return jsontext.loads(frame, strict=strict)
+    values, memory = measured or measure(frame, limits)
+    try:
+        return jsontext.loads_within(frame, (limits.memory - memory) // DECIMAL, strict=strict)
+    except jsontext.TooManyDecimals:
+        cost = f"its {values} or so values would take more than {limits.memory} bytes of memory"
+        raise _too_costly(len(frame), cost, limits) from None
+
+
+def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False, measured: Footprint | None = None) -> Any:
     """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit.
 
     A client's is read strictly: no `NaN` is sent on. An answer is not thrown away for one.
     """
     if len(frame) > limits.size:
         raise too_large(len(frame), limits)
-    if len(frame) > MOST_MEMORY // MOST_PER_BYTE:
-        check_footprint(frame, limits)
     try:
-        value = jsontext.loads(frame[len(_BOM) :] if frame.startswith(_BOM) else frame, strict=strict)
+        value = _load(frame[len(_BOM) :] if frame.startswith(_BOM) else frame, limits, measured, strict=strict)
         few_brackets = len(frame) < _COUNTED and frame.count(b"{") + frame.count(b"[") <= limits.depth
         if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
             return value

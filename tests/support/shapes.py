@@ -1,5 +1,11 @@
 """JSON texts that cost far more parsed than written, and some that people really send."""
 
+from decimal import Decimal
+
+from mcp_durable.core import jsontext
+from mcp_durable.core.footprint import DECIMAL, MOST_MEMORY, footprint
+from mcp_durable.wire.messages import Limits
+
 SHAPES = {
     "arrays": b"[]",
     "objects": b"{}",
@@ -17,6 +23,9 @@ SHAPES = {
     "nested objects": b'{"":' * 100 + b"0" + b"}" * 100,
     "keys": b'"%07x":0',
     "keyed objects": b'{"%07x":"ab"}',
+    "text": b'"%s"' % (b"x" * 90_000),
+    "curly quotes": b'"%s"' % ("x" * 90_000 + "\u201d").encode(),
+    "emoji": b'"%s"' % ("x" * 90_000 + "\U0001f600").encode(),
     "rows": b'{"id":1%07d,"name":"Ada Lovelace","email":"ada@example.com","balance":12.5,"active":true}',
 }
 
@@ -29,3 +38,11 @@ def repeated(shape, size):
     else:
         items = (item + b",") * (size // len(item + b",") - 1) + item
     return b"{%s}" % items if shape == "keys" else b"[%s]" % items
+
+
+def largest(shape):
+    """The largest text of this shape that a message can hold, with the default limits."""
+    sample = repeated(shape, 1_000_000)
+    decimals = sum(isinstance(each, Decimal) for each in jsontext.loads(sample))
+    cost = (footprint(sample).memory + DECIMAL * decimals) / len(sample)
+    return repeated(shape, min(int(0.99 * MOST_MEMORY / cost), Limits.size - 1000))

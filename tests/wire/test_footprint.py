@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from decimal import Decimal
 from unittest import mock
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from mcp_durable.core import footprint as module
 from mcp_durable.core import jsontext
-from mcp_durable.core.footprint import MOST_PER_BYTE, footprint, is_affordable
+from mcp_durable.core.footprint import ALWAYS_FITS, DECIMAL, MOST_MEMORY, footprint, is_affordable
 from mcp_durable.wire.messages import Limits, RpcError, parse
 from tests.support.shapes import SHAPES, repeated
 
@@ -42,9 +43,31 @@ def test_no_shape_takes_much_more_than_its_footprint(shape):
     value = jsontext.loads(text)
     taken = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    assert value
-    assert taken <= 1.2 * footprint(text).memory
-    assert footprint(text).memory <= MOST_PER_BYTE * len(text)
+    decimals = DECIMAL * sum(isinstance(each, Decimal) for each in value)
+    estimate = footprint(text).memory + decimals
+    assert taken + 2 * len(text) <= 1.1 * estimate
+    assert estimate / len(text) <= MOST_MEMORY / ALWAYS_FITS
+
+
+@given(st.text('a"\\ué😀', max_size=12), st.integers(1, 20), st.booleans())
+def test_a_wide_character_is_noticed_wherever_the_text_is_cut(text, piece, ensure_ascii):
+    wide = json.dumps(["x" * 500 + text + "😀" + "x" * 500], ensure_ascii=ensure_ascii).encode()
+    with mock.patch.object(module, "_PIECE", piece):
+        assert footprint(wide).memory > 7000
+
+
+@given(VALUES | st.text() | st.decimals(allow_nan=False) | st.just(["\ud800", 1e22, -0.0]), st.integers(1, 5))
+def test_a_digest_made_in_parts_is_that_of_the_canonical_form(value, at_once):
+    value = jsontext.loads(jsontext.encode({"b": value, "a": [value]}))
+    with mock.patch.object(jsontext, "_AT_ONCE", at_once):
+        assert jsontext.digest(value, b"key") == jsontext.bytes_digest(jsontext.canonical(value), b"key")
+
+
+@pytest.mark.parametrize("last", [b"0", b"NaN"])
+def test_numbers_that_no_float_holds_count_for_more(last):
+    assert len(jsontext.loads_within(b"[1e999,1e999,0.5,%s]" % last, 2)) == 4
+    with pytest.raises(jsontext.TooManyDecimals):
+        jsontext.loads_within(b"[%s,1e999,1e999,1e999]" % last, 2)
 
 
 def test_brackets_inside_a_string_are_not_values():
@@ -55,6 +78,6 @@ def test_brackets_inside_a_string_are_not_values():
 
 def test_the_limit_rises_with_the_size_limit():
     text = b"[" + b"0," * 7_000_000 + b"0]"
-    with pytest.raises(RpcError, match=r"14000003 bytes with about 7000002 values.*the limit is 268435456"):
+    with pytest.raises(RpcError, match=r"14000003 bytes, and its first \d+ or so values.*the limit is 300000000"):
         parse(text, Limits())
     assert len(parse(text, Limits(size=2**27))) == 7_000_001

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp.shared.inbound import encode_header_value
 
-from mcp_durable.wire.headers import mirrored, mismatch
+from mcp_durable.wire.headers import is_plain, mirrored, mismatch
+from tests.support.protocol import decode_header
 
 SCHEMA = {
     "properties": {
@@ -55,3 +56,24 @@ def test_a_server_checks_headers_against_the_body(change, complaint):
     headers = {name: value for name, value in (sent(params) | change).items() if value is not None}
     found = mismatch(headers, "tools/call", params, SCHEMA)
     assert found is None if complaint is None else complaint in found
+
+
+ANY_VALUE = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just([]) | st.just({})
+
+
+@given(ANY_VALUE, ANY_VALUE)
+def test_whatever_is_mirrored_can_stand_in_a_header_and_agrees_with_its_body(name, value):
+    params = {"name": name, "arguments": {"value": value}}
+    assert all(map(is_plain, sent(params).values()))
+    assert mismatch(sent(params), "tools/call", params, SCHEMA) is None
+
+
+@given(
+    st.text(), st.text("0123456789.-e=?base64YQ \t\xe9", max_size=16), st.integers(0, 99) | st.text("YQa1", max_size=2)
+)
+def test_a_header_agrees_only_if_it_says_what_the_body_does(noise, given, value):
+    params = {"name": "t", "arguments": {"value": value}}
+    for text in (noise, given, f"=?base64?{given}?="):
+        if mismatch(sent(params) | {"mcp-param-value": text}, "tools/call", params, SCHEMA) is None:
+            said = decode_header(text.strip(" \t"))
+            assert (said if isinstance(value, str) else float(said)) == value

@@ -1,10 +1,13 @@
+import itertools
 import json
 import tracemalloc
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mcp_durable.core.jsontext import parse_float
 from mcp_durable.wire.lines import EDGE, LineReader, salvage_id
 from mcp_durable.wire.messages import Limits, RpcError, parse
 
@@ -83,3 +86,49 @@ def test_nesting_is_limited_in_a_frame_of_any_size(padding):
     assert parse(nested(5), Limits(depth=5)) == [[[[["x" * padding]]]]]
     with pytest.raises(RpcError, match="nested 6 levels deep; the limit is 5"):
         parse(nested(6), Limits(depth=5))
+
+
+PIECES = [
+    b"\n",
+    b"\r",
+    b" ",
+    b'"',
+    b"\\",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b",",
+    b":",
+    b'"id"',
+    b"1",
+    b"-",
+    b"e",
+    b"\xff",
+    b"NaN",
+]
+NOISE = st.lists(st.sampled_from([*PIECES, b"\xef\xbb\xbf", b'{"id":', b'"\\ud800"']), max_size=30).map(b"".join)
+
+
+@given(NOISE, st.lists(st.integers(0, 60)), st.integers(1, 20))
+def test_any_bytes_give_the_same_lines_wherever_they_are_cut(data, cuts, limit):
+    edges = [0, *sorted(cuts), len(data) + 60]
+    assert read([data[start:end] for start, end in itertools.pairwise(edges)], limit) == read([data], limit)
+
+
+@given(
+    NOISE | VALUES.map(lambda value: json.dumps(value).encode()), st.integers(0, 40), st.sampled_from([b"", *PIECES])
+)
+def test_a_frame_is_parsed_as_the_standard_library_would_or_is_refused(data, at, inserted):
+    frame = data[:at] + inserted + data[at:]
+    try:
+        expected = [json.loads(frame.decode("utf-8-sig"), parse_float=parse_float, parse_constant=int)]
+    except ValueError:
+        expected = []
+    for measured_from in (0, 2**20):  # a large frame takes another path
+        with mock.patch("mcp_durable.wire.messages.ALWAYS_FITS", measured_from):
+            try:
+                assert [parse(frame, Limits(), strict=True)] == expected
+            except RpcError:
+                assert not expected
+    assert isinstance(salvage_id(frame), int | str | None)
