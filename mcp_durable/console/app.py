@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
@@ -20,7 +20,9 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
 from mcp_durable.engine.queries import Actor
-from mcp_durable.gateway.http.responses import HttpError, json_response, read_body
+from mcp_durable.gateway.http.bodies import TooLarge, read_body
+from mcp_durable.gateway.http.responses import HttpError, json_response
+from mcp_durable.gateway.http.sockets import ClientSocket
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -49,14 +51,11 @@ def _failure(status: int, code: str, message: str) -> Response:
     return _json({"error": {"code": code, "message": message}}, status)
 
 
-def _too_large(size: int) -> str:
-    return f"The request is {size} bytes; the limit is {_MOST_BODY}."
-
-
 async def _body(request: Request) -> JsonObject:
-    body = await read_body(request, request.headers, _MOST_BODY, _too_large)
     try:
-        return object_at(jsontext.loads(body))
+        return object_at(jsontext.loads(await read_body(request, request.headers, _MOST_BODY)))
+    except TooLarge as error:
+        raise HttpError(413, f"The request is {error.size} bytes; the limit is {_MOST_BODY}.") from None
     except (ValueError, RecursionError):
         raise DurableError("The request is not JSON.", code="usage") from None
 
@@ -76,17 +75,18 @@ def console_app(door: Door, operations_for: Callable[[Actor], Awaitable[Operatio
         return Response(files[name][0], media_type=files[name][1])
 
     async def look(request: Request) -> Response:
-        operations = await operations_for(await door.actor(request.headers))
+        operations = await operations_for(await door.actor(request))
         if (view := views.get(request.path_params["view"])) is None:
             raise NotFound("There is nothing here.")
         return _json(await view(Overview.of(operations.queries), request.query_params))
 
     async def act(request: Request) -> Response:
-        operations = await operations_for(await door.actor(request.headers))
+        operations = await operations_for(await door.actor(request))
         return _json(await api.act(operations, await _body(request)))
 
     async def redeem(request: Request) -> Response:
-        return _json({"token": door.redeem(str((await _body(request)).get("ticket")))})
+        ticket = str((await _body(request)).get("ticket"))
+        return _json({"token": door.redeem(ticket, ClientSocket.of(request.scope).peer)})
 
     async def add_slash(request: Request) -> Response:
         return RedirectResponse(f"{prefix.rpartition('/')[2]}/")  # relative, so that it holds behind a balancer
@@ -100,6 +100,8 @@ def console_app(door: Door, operations_for: Callable[[Actor], Awaitable[Operatio
             except HttpError as error:
                 response = _failure(error.status, _CODES.get(error.status, "usage"), str(error))
                 response.headers.update(error.headers or {})
+            except ClientDisconnect:
+                response = Response(status_code=400)  # for nobody
             except DurableError as error:
                 status = _STATUS.get(error.code, 409 if isinstance(error, Refusal) else 503)
                 response = _failure(status, error.code, error.message)

@@ -10,9 +10,13 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from starlette.requests import Request
+
 from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.http.access import Access
 from mcp_durable.gateway.http.responses import HttpError
+from mcp_durable.gateway.http.sockets import ClientSocket
+from mcp_durable.platform.peers import Peer
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port: it may be forwarded
 _TICKET_LIFE = 120
@@ -24,9 +28,9 @@ class Door(Protocol):
 
     def check_host(self, headers: Mapping[str, str]) -> None: ...
 
-    async def actor(self, headers: Mapping[str, str]) -> Actor: ...
+    async def actor(self, request: Request) -> Actor: ...
 
-    def redeem(self, ticket: str) -> str:
+    def redeem(self, ticket: str, peer: Peer) -> str:
         """The token that a ticket stands for."""
         raise HttpError(401, "That link has been used, or has expired. Open the one that was printed.", _CHALLENGE)
 
@@ -43,22 +47,26 @@ class TokenDoor(Door):
         self._ticket: tuple[str, float] | None = None
 
     def ticket(self) -> str:
-        """Good for one use. A browser is started with this, since other users can read its command line."""
+        """Good for one use, by our own user. A browser is started with this, since others can read its command line."""
         self._ticket = secrets.token_urlsafe(32), time.monotonic() + _TICKET_LIFE
         return self._ticket[0]
 
-    def redeem(self, ticket: str) -> str:
+    def redeem(self, ticket: str, peer: Peer) -> str:
+        if peer is Peer.STRANGER:
+            raise HttpError(
+                401, "That link is for the console's own OS user. Open the one that was printed.", _CHALLENGE
+            )
         if self._ticket and _same(ticket, self._ticket[0]) and time.monotonic() < self._ticket[1]:
             self._ticket = None
             return self.token
-        return super().redeem(ticket)
+        return super().redeem(ticket, peer)
 
     def check_host(self, headers: Mapping[str, str]) -> None:
         if not _LOOPBACK.fullmatch(headers.get("host", "")):
             raise HttpError(403, "That Host is not this console's. Open the link that `mcp-durable console` printed.")
 
-    async def actor(self, headers: Mapping[str, str]) -> Actor:
-        scheme, _, token = headers.get("authorization", "").partition(" ")
+    async def actor(self, request: Request) -> Actor:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not _same(token.strip(), self.token):
             raise HttpError(401, "This console needs the token that its command printed.", _CHALLENGE)
         return Actor.local_operator()
@@ -73,8 +81,8 @@ class OperatorDoor(Door):
     def check_host(self, headers: Mapping[str, str]) -> None:
         self._access.check_site(headers)
 
-    async def actor(self, headers: Mapping[str, str]) -> Actor:
-        identity = await self._access.identify(headers)
+    async def actor(self, request: Request) -> Actor:
+        identity = await self._access.identify(request.headers, ClientSocket.of(request.scope))
         if not identity.operator:
             raise HttpError(403, "The console is for operators: the token needs durable.auth's operator_role.")
         return Actor(identity.caller.principal)

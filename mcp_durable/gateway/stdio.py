@@ -18,6 +18,8 @@ from mcp_durable.core import delivery, jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
+from mcp_durable.gateway.connection import is_memorable
+from mcp_durable.gateway.room import SMALL, NoRoom, Room
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
 from mcp_durable.wire.lines import LineReader, salvage_id
@@ -35,6 +37,9 @@ class StdioServer:
         self._gateway = gateway
         self._pipes = pipes
         self._limits = limits
+        self._room = Room(gateway, limits)
+        self._waiting: deque[bytes] = deque()
+        """A large line that waits for room, and the lines that were read with it."""
         self._backlog = Backlog()
         self._pipe_is_full = False
         self._responses: deque[tuple[int, RequestId]] = deque(maxlen=_REMEMBERED)
@@ -46,13 +51,44 @@ class StdioServer:
         pipes.listen(self._lines.feed, self.end)
 
     def _line(self, line: bytes) -> None:
+        if self._waiting:
+            self._waiting.append(line)
+        elif memory := self._take_line(line):
+            self._waiting.append(line)
+            self._pipes.pause()
+            self._connection.tasks.start(self._wait_for_room, memory)
+
+    def _take_line(self, line: bytes) -> int:
+        """Returns 0, or for a line that was not taken, the room that it needs."""
         try:
-            message = messages.parse(line, self._limits, strict=True)
+            measured = messages.measure(line, self._limits) if len(line) > SMALL else None
+            memory = measured.memory if measured else 0
+            if memory and not self._room.fits(memory) and not self.ended.is_set():
+                return memory
+            message = messages.parse(line, self._limits, strict=True, measured=measured)
         except RpcError as error:
             self._gateway.refuse(self, salvage_id(line), error)
-            return
+            return 0
         if not self._connection.closed or object_at(message).get("method") == "notifications/cancelled":
-            self._gateway.receive(self._connection, message, self)
+            self._room.receive(self._connection, message, memory, self)
+        return 0
+
+    async def _wait_for_room(self, memory: int) -> None:
+        """The client's pipe fills meanwhile, as it would for a server that is busy."""
+        while memory:
+            try:
+                await self._room.wait_for(memory)
+            except NoRoom as error:
+                self._gateway.refuse(self, salvage_id(self._waiting.popleft()), error)
+            memory = self._take_waiting_lines()
+        self._pipes.resume()
+
+    def _take_waiting_lines(self) -> int:
+        while self._waiting:
+            if memory := self._take_line(self._waiting[0]):
+                return memory
+            self._waiting.popleft()
+        return 0
 
     def _oversized(self, size: int, head: bytes, tail: bytes) -> None:
         self._gateway.refuse(self, salvage_id(head, tail), messages.too_large(size, self._limits))
@@ -74,7 +110,8 @@ class StdioServer:
             written = writing if isinstance(writing, bool) else await asyncio.shield(writing)
         # After a wait, later frames may have been accepted too. That can only take back more.
         for each in response if isinstance(response, list) else (response,):
-            self._responses.append((self._pipes.accepted, each["id"]))
+            if is_memorable(each["id"]):
+                self._responses.append((self._pipes.accepted, each["id"]))
         return written
 
     def _write(self, data: bytes) -> bool | asyncio.Future[bool]:
@@ -103,8 +140,11 @@ class StdioServer:
         if self.ended.is_set():
             return
         self.ended.set()
+        self._take_waiting_lines()
         self._pipes.read_what_is_left()
-        if not self._awaits_last_words:
+        if self._awaits_last_words:
+            self._pipes.resume()
+        else:
             self._let_go()
         self._backlog.discard()
         self._gateway.disconnect(self._connection, reason)

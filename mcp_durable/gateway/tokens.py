@@ -5,18 +5,18 @@ and again, whichever process may cancel it. What then ends is left to whoever wa
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.core import envelopes
-from mcp_durable.engine.callers import BadToken, Caller
+from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import Engine, JournalError
 from mcp_durable.platform.tasks import logged
 
 OnDeath = Callable[[str], None]
-"""It is told why, once."""
+"""It is called once, with words for the token's holder."""
 
 _BETWEEN_LOOKS = 0.25
 _REST_PER_LOOK = 4  # so that looking takes at most a fifth of the time, however many tokens there are
@@ -53,16 +53,13 @@ class TokenWatch:
 
     async def _look(self) -> None:
         callers = {caller.envelope.id: caller for caller in self._watchers.values()}
-        deaths = {envelope_id: await self._death_of(caller) for envelope_id, caller in callers.items()}
+        deaths = await self._deaths(list(callers.values()))
         for on_death, caller in list(self._watchers.items()):
             if (why := deaths.get(caller.envelope.id)) and self._watchers.pop(on_death, None):
-                on_death(why)
+                on_death(f"The envelope token is dead: {why}. Stop this work.")
 
-    async def _death_of(self, caller: Caller) -> str | None:
+    async def _deaths(self, callers: list[Caller]) -> Mapping[str, str | None]:
         try:
-            await self._engine.require_living(caller)
-        except BadToken:
-            return "it was cancelled or has expired"
-        except JournalError:
-            return envelopes.death(caller.chain, time.time())
-        return None
+            return await self._engine.deaths(callers)
+        except JournalError:  # an expiry is known without the journal
+            return {each.envelope.id: envelopes.death(each.chain, time.time()) for each in callers}

@@ -31,7 +31,7 @@ class ClientPipes:
         self.accepted = 0
         """How many bytes `write` has been given."""
         self._mark = ReadMark(self._output)
-        self._output_is_kept = False
+        self._output_is_kept = self._paused = False
 
     def listen(self, on_data: Callable[[bytes], None], on_end: Callable[[str], None]) -> None:
         def read() -> bool:
@@ -48,14 +48,24 @@ class ClientPipes:
                 on_end("its input ended")
             return bool(data)
 
-        def read_file() -> None:
-            if read():
-                self._loop.call_soon(read_file)
-
         self._on_end = on_end
         self._read = read
+        self.resume()
+
+    def pause(self) -> None:
+        self._paused = True
+        if self.open:
+            self._loop.remove_reader(self._input)
+
+    def resume(self) -> None:
+        def read_file() -> None:
+            if not self._paused and self._read():
+                self._loop.call_soon(read_file)
+
+        self._paused = False
         try:
-            self._loop.add_reader(self._input, read)
+            if self.open:
+                self._loop.add_reader(self._input, self._read)
         except PermissionError:  # a plain file, which cannot be polled and never blocks
             self._loop.call_soon(read_file)
 

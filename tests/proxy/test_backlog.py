@@ -13,7 +13,7 @@ def add(backlog, message):
 
 def test_a_flood_pushes_out_no_answer_question_or_other_news():
     async def flooded():
-        backlog = Backlog(1000)
+        backlog = Backlog(4000)
         written = backlog.add_answer(b'"answer"')
         for message in (kept := [request(1, "roots/list"), notification("notifications/tools/list_changed")]):
             add(backlog, message)
@@ -32,4 +32,4 @@ def test_notifications_that_all_differ_are_bounded_too():
     backlog = Backlog(1000)
     for number in range(5000):
         add(backlog, notification("notifications/resources/updated", {"uri": f"bank://{number}"}))
-    assert len(backlog) < 1100
+    assert len(backlog) < 10

@@ -1,39 +1,13 @@
 """A client that reads slowly loses no answer, and an answer that it never got does not count as delivered."""
 
-import contextlib
-import http.client
-import json
-import threading
-
 import pytest
 
-from tests.support.client import MODERN, HttpClient
+from tests.support.client import MODERN, HttpClient, SseClient, stall
 from tests.support.proxy import call_meta, eventually
 
 FLOOD = 60_000  # about 8 MB of progress: more than any pipe or socket holds
 PROGRESS = {"progressToken": "p"}
 FRONTS = ["stdio 2025-11-25", f"stdio {MODERN}", "http 2025-11-25", f"http {MODERN}", "sse 2024-11-05"]
-
-
-class SseClient(HttpClient):
-    """The transport of 2024-11-05, where one stream carries every response."""
-
-    def __init__(self, base):
-        super().__init__(f"{base}/sse", revision="2024-11-05", handshake=False)
-        stream = self._open("GET", None, {})
-        self._listening.socket = stream.sock
-        lines = (line[5:].strip() for line in stream.getresponse() if line.startswith(b"data:"))
-        self.url = base + next(lines).decode()
-        threading.Thread(target=self._read_events, args=(lines,), daemon=True).start()
-        self.handshake()
-
-    def _read_events(self, lines):
-        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
-            for line in lines:
-                self._receive(json.loads(line))
-
-    def _transmit(self, message, pending=None, headers=None):
-        assert self.write(json.dumps(message)).status == 202
 
 
 @pytest.fixture(params=FRONTS)
@@ -43,13 +17,6 @@ def connect(request, proxy):
         return lambda: proxy.connect(revision)
     server = proxy.serve_http()
     return (lambda: server.connect(revision)) if transport == "http" else lambda: SseClient(server.base)
-
-
-def stall(client):
-    """The client stops reading at its next message, until the event that this returns is set."""
-    resumed, receive = threading.Event(), client._receive
-    client._receive = lambda message: (resumed.wait(), receive(message))
-    return resumed
 
 
 def leave(client):

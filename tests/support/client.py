@@ -23,7 +23,7 @@ from tests.support import protocol
 from tests.support.protocol import MODERN, RpcError, notification
 from tests.support.waiting import TIMEOUT, eventually
 
-__all__ = ["MODERN", "Client", "HttpClient", "Pending", "RpcError", "StdioClient"]
+__all__ = ["MODERN", "Client", "HttpClient", "Pending", "RpcError", "SseClient", "StdioClient", "stall"]
 
 
 def _in_background(function, *arguments):
@@ -290,8 +290,18 @@ class HttpClient(Client):
         if handshake:
             self.handshake()
             if listen and not self.modern:
-                self._read_later(self._open("GET", None, {}), self._listening)
-                eventually(lambda: self._listening.status or self._listening.ended.is_set())
+                self.listen()
+
+    def listen(self):
+        """Open the session's own stream, and return its HTTP status."""
+        self._listening = Pending(self, "GET")
+        self._read_later(self._open("GET", None, {}), self._listening)
+        eventually(lambda: self._listening.status or self._listening.ended.is_set(), interval=0.002)
+        return self._listening.status
+
+    def wait_for_stream_end(self, timeout=TIMEOUT):
+        """Until the server has ended the session's own stream."""
+        assert self._listening.ended.wait(timeout), f"The stream is still open after {timeout} s."
 
     def tools(self):
         tools = super().tools()
@@ -380,3 +390,32 @@ class HttpClient(Client):
                 self.messages.append(message)
                 pending.response = message
         pending.ended.set()
+
+
+class SseClient(HttpClient):
+    """The transport of 2024-11-05, where one stream carries every response."""
+
+    def __init__(self, base, **options):
+        super().__init__(f"{base}/sse", revision="2024-11-05", handshake=False, **options)
+        stream = self._open("GET", None, {})
+        self._listening.socket = stream.sock
+        lines = (line[5:].strip() for line in stream.getresponse() if line.startswith(b"data:"))
+        self.url = base + next(lines).decode()
+        _in_background(self._read_events, lines)
+        self.handshake()
+
+    def _read_events(self, lines):
+        with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+            for line in lines:
+                self._receive(json.loads(line))
+        self._listening.ended.set()
+
+    def _transmit(self, message, pending=None, headers=None):
+        assert self.write(json.dumps(message)).status == 202
+
+
+def stall(client):
+    """The client stops reading at its next message, until the event that this returns is set."""
+    resumed, receive = threading.Event(), client._receive
+    client._receive = lambda message: (resumed.wait(), receive(message))
+    return resumed

@@ -1,12 +1,14 @@
 """Who may reach the HTTP server, as whom, and how often.
 
 This knows the names that the server answers to, how a bearer token is presented, and each principal's rate. What a
-caller may do is left to the gateway. A token that is bad never falls back to the anonymous caller.
+caller may do is left to the gateway. With no token, only our own OS user and root get in, and a token that is bad never
+falls back to that.
 """
 
 import ipaddress
 import math
 import time
+from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,12 +22,18 @@ from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller
 from mcp_durable.gateway.http.responses import HttpError
+from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.gateway.server import Gateway
+from mcp_durable.platform.peers import Peer
 
 if TYPE_CHECKING:
     from mcp_durable.gateway.http.issuer import Issuer
 
-_MOST_BUCKETS = 10_000
+_LONGEST_SITE = 1024
+_NEEDS_A_TOKEN = {
+    Peer.STRANGER: "Without a token, this server admits only its own OS user, and this connection is not that user's.",
+    Peer.UNKNOWABLE: "This system cannot tell which OS user is calling, so this server needs a bearer token.",
+}
 
 
 @lru_cache(maxsize=256)
@@ -50,6 +58,12 @@ class Identity:
     caller: Caller
     operator: bool = False
     """It holds the issuer's operator role."""
+    expires_at: float | None = None
+    """When its access token stops being accepted."""
+
+    @property
+    def has_token(self) -> bool:
+        return self.caller.delegated or self.expires_at is not None
 
 
 class Access:
@@ -61,7 +75,7 @@ class Access:
         self._host = host
         self._anonymous = Identity(anonymous)
         self._allows_host = lru_cache(maxsize=256)(self._judge_host)
-        self._buckets: dict[str, tuple[float, float]] = {}
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()  # the longest unused first
         self.issuer: Issuer | None = None
         if settings.auth and settings.auth.oauth:
             from mcp_durable.gateway.http import issuer
@@ -71,7 +85,7 @@ class Access:
     def check_site(self, headers: Mapping[str, str]) -> None:
         """A page that a browser shows must not reach us, by our own name or by one rebound to our address."""
         authority = headers.get("host", "").lower()
-        if not self._allows_host(authority):
+        if len(authority) > _LONGEST_SITE or not self._allows_host(authority):
             raise HttpError(403, "That Host is not this server's. Add it to durable.allowed_hosts if it should be.")
         if "origin" in headers and not self._allows_origin(headers["origin"].lower(), authority):
             raise HttpError(
@@ -90,6 +104,8 @@ class Access:
         return not is_loopback(self._host) and _is_address(host)
 
     def _allows_origin(self, origin: str, authority: str) -> bool:
+        if len(origin) > _LONGEST_SITE:
+            return False
         if is_loopback(_host_of(origin)) or origin.partition("://")[2] == authority:
             return True
         return any(patterns.matches(pattern.lower(), origin) for pattern in self._settings.allowed_origins)
@@ -99,26 +115,29 @@ class Access:
         parts += [f'resource_metadata="{self.issuer.metadata_url}"'] if self.issuer else []
         return HttpError(401, message, {"www-authenticate": f"Bearer {', '.join(parts)}".strip()})
 
-    async def identify(self, headers: Mapping[str, str]) -> Identity:
+    async def identify(self, headers: Mapping[str, str], socket: ClientSocket) -> Identity:
         """Raises `HttpError`, or `DurableError` when the journal or the issuer cannot be asked."""
         if "authorization" not in headers:
-            if self._settings.auth is None:
+            if self._settings.auth is not None:
+                raise self._unauthorized("This server needs a bearer token.", presented=False)
+            if socket.peer is Peer.OURS:
                 return self._anonymous
-            raise self._unauthorized("This server needs a bearer token.", presented=False)
+            how = "Nothing was sent. `mcp-durable delegate` issues a token; send it as `Authorization: Bearer TOKEN`."
+            raise self._unauthorized(f"{_NEEDS_A_TOKEN[socket.peer]} {how}", presented=False)
         scheme, _, token = headers["authorization"].strip().partition(" ")
         token = token.strip()
         try:
             if scheme.lower() != "bearer":
                 raise BadToken("Authorization must be a bearer token.")
             if self.issuer and not token.startswith(TOKEN_PREFIX):
-                principal, operator = await self.issuer.verify(token)
-                return Identity(await self._gateway.caller_for(principal=principal), operator)
+                principal, operator, expires_at = await self.issuer.verify(token)
+                return Identity(await self._gateway.caller_for(principal=principal), operator, expires_at)
             return Identity(await self._gateway.caller_for(token=token))
         except BadToken as error:
             raise self._unauthorized(error.message, presented=True) from None
 
     def spend(self, principal: str, requests: int = 1) -> None:
-        """A token bucket for each principal, on this replica."""
+        """A token bucket for each principal, on this replica. One is forgotten only when it is full again."""
         if (limit := self._settings.rate_limit) is None:
             return
         now, rate = time.monotonic(), limit.requests / limit.per
@@ -128,8 +147,8 @@ class Access:
         if allowed:
             left -= requests
         self._buckets[principal] = left, now
-        if len(self._buckets) > _MOST_BUCKETS:
-            del self._buckets[next(iter(self._buckets))]
+        while now - next(iter(self._buckets.values()))[1] > limit.per:
+            self._buckets.popitem(last=False)
         if not allowed:
             wait = math.ceil((requests - left) / rate)
             why = f"The limit is {limit.requests} requests in {limit.per:g}s. Nothing was sent; try again in {wait}s."

@@ -12,16 +12,18 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.engine.callers import Caller
-from mcp_durable.gateway.http.access import Access
-from mcp_durable.gateway.http.endpoints import BadMessage, Endpoints, wrong_method
+from mcp_durable.gateway.backlog import Unwritten
+from mcp_durable.gateway.http.access import Access, Identity
+from mcp_durable.gateway.http.bodies import BadMessage
+from mcp_durable.gateway.http.endpoints import Endpoints, wrong_method
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
+from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_REQUEST, Limits, RpcError
 
-Endpoint = Callable[[Request, Mapping[str, str], Caller], Awaitable[ASGIApp]]
+Endpoint = Callable[[Request, Mapping[str, str], Identity], Awaitable[ASGIApp]]
 
 _PROBES = ("/healthz", "/readyz")
 _METADATA = "/.well-known/oauth-protected-resource"
@@ -55,8 +57,9 @@ class HttpApp:
         self._gateway = gateway
         self._access = access
         self._console = console
-        self.sessions = Sessions(gateway)
-        endpoints = Endpoints(gateway, self.sessions, access, limits)
+        unwritten = Unwritten()
+        self.sessions = Sessions(gateway, unwritten)
+        endpoints = Endpoints(gateway, self.sessions, access, limits, unwritten)
         self._post = self._identified(endpoints.post)
         routes = [
             _route("/mcp", self._identified(endpoints.listen), "GET"),
@@ -99,8 +102,8 @@ class HttpApp:
     def _identified(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[ASGIApp]]:
         async def serve(request: Request) -> ASGIApp:
             headers = request.scope["state"]["headers"]
-            identity = await self._access.identify(headers)
-            return await endpoint(request, headers, identity.caller)
+            identity = await self._access.identify(headers, ClientSocket.of(request.scope))
+            return await endpoint(request, headers, identity)
 
         return serve
 

@@ -4,7 +4,7 @@ These endpoints find the connection that a message belongs to, and hand it to th
 report a response that was closed too early. What a message or a closed response means is left to the gateway.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,30 +15,25 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from mcp_durable.core.jsontext import object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway import eras
-from mcp_durable.gateway.backlog import Frame
+from mcp_durable.gateway.backlog import Frame, Unwritten
 from mcp_durable.gateway.connection import Connection
-from mcp_durable.gateway.http.access import Access
+from mcp_durable.gateway.http.access import Access, Identity
+from mcp_durable.gateway.http.bodies import BadMessage, Bodies
+from mcp_durable.gateway.http.leases import Lease, OnEnd, cut_off_reply
 from mcp_durable.gateway.http.replies import KEEP_ALIVE, HttpReply
-from mcp_durable.gateway.http.responses import HttpError, json_response, read_body
+from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
+from mcp_durable.gateway.room import Room
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import headers as mirrored
-from mcp_durable.wire import messages, revisions
-from mcp_durable.wire.lines import salvage_id
+from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_REQUEST, Limits, RpcError
 
 _VERSION = "mcp-protocol-version"
 _SESSION = "mcp-session-id"
+_RETRY = {"retry-after": "1"}
 _LEGACY_OR_UNSAID = (None, *revisions.LEGACY)
-
-
-class BadMessage(Exception):
-    """A body that the gateway cannot be given."""
-
-    def __init__(self, request_id: Any, error: RpcError) -> None:
-        known = request_id if messages.is_request_id(request_id) else None
-        self.response = json_response(messages.response(known, {"error": error.error}), 400)
 
 
 def wrong_method() -> HttpError:
@@ -85,87 +80,115 @@ def _takes_streams(headers: Mapping[str, str]) -> bool:
     return "text/event-stream" in accepted or "*/*" in accepted
 
 
+def _require_share(socket: ClientSocket, caller: Caller) -> None:
+    responses = socket.crowd.responses
+    if responses.room(caller.chain) < 1:
+        held = responses.held(caller.chain)
+        why = f"This caller has {held} requests and streams open, which is its limit of the server's {responses.most}."
+        raise HttpError(503, f"{why} Nothing was sent; try again when one has ended.", _RETRY)
+
+
 class Endpoints:
     """Each public method serves one route, for a caller who has been identified."""
 
-    def __init__(self, gateway: Gateway, sessions: Sessions, access: Access, limits: Limits) -> None:
+    def __init__(
+        self, gateway: Gateway, sessions: Sessions, access: Access, limits: Limits, unwritten: Unwritten
+    ) -> None:
         self._gateway = gateway
         self._sessions = sessions
         self._access = access
         self._limits = limits
-        self._too_large = partial(messages.too_large, limits=limits)
+        self._unwritten = unwritten
+        self._room = Room(gateway, limits)
+        self._bodies = Bodies(limits, self._room)
 
-    async def post(self, request: Request, headers: Mapping[str, str], caller: Caller) -> ASGIApp:
-        message = await self._read_message(request, headers, caller)
-        socket, streams = ClientSocket.of(request.scope), _takes_streams(headers)
+    async def post(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
+        socket, caller = ClientSocket.of(request.scope), identity.caller
+        message, memory = await self._bodies.read(request, headers)
+        if self._admit_requests(message, caller):
+            _require_share(socket, caller)
+        connection, reply = self._route(message, headers, socket, caller)
+        requests = self._room.receive(connection, message, memory, reply, headers)
+        if requests is None:
+            return Response(status_code=202)
+
+        def ended() -> None:
+            if reply.cut_short:
+                for each in requests:
+                    each.stream_closed()
+
+        return self._response(
+            reply, identity, partial(cut_off_reply, reply, requests, isinstance(message, list)), ended
+        )
+
+    async def listen(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
+        """A session's stream, for what belongs to no request."""
+        if _SESSION not in headers:
+            raise wrong_method()
+        session = self._sessions.find(headers[_SESSION], identity.caller)
+        stream = self._open_stream(request, identity.caller)
+        stream.push(KEEP_ALIVE)
+        session.attach(stream)
+        return self._response(stream, identity, lambda *_: stream.end(), partial(session.detach, stream))
+
+    async def end_session(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
+        if _SESSION not in headers:
+            raise wrong_method()
+        self._sessions.end(self._sessions.find(headers[_SESSION], identity.caller), "the client ended its session")
+        return Response()
+
+    async def open_sse(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
+        """On the 2024-11-05 transport the stream is the session, and carries its responses too."""
+        stream = self._open_stream(request, identity.caller)
+        session = self._sessions.open(identity)
+        stream.push(Frame(f"event: endpoint\ndata: /messages?session={session.id}\n\n".encode()))
+        session.attach(stream)
+        return self._response(stream, identity, None, partial(self._sessions.end, session, "its stream was dropped"))
+
+    async def post_sse(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
+        session = self._sessions.find(request.query_params.get("session"), identity.caller)
+        session.lease.renew(identity.expires_at)
+        try:
+            message, memory = await self._bodies.read(request, headers)
+        except BadMessage as bad:
+            if bad.request_id is not None:  # these clients look for an answer on their stream alone
+                self._gateway.refuse(session, bad.request_id, bad.error)
+            raise
+        self._sessions.find(session.id, identity.caller)  # it may have ended meanwhile
+        if self._admit_requests(message, identity.caller):
+            session.require_reading(self._limits.size)
+        self._room.receive(session.connection, message, memory, session, headers)
+        return Response(status_code=202)
+
+    def _admit_requests(self, message: Any, caller: Caller) -> bool:
+        """Whether it has any. Cancels and replies are always taken: they end work."""
+        if requests := _count_requests(message):
+            self._access.spend(caller.principal, requests)
+            if self._gateway.draining:
+                raise HttpError(503, "This server is draining. Nothing was sent; try again.", _RETRY)
+        return bool(requests)
+
+    def _route(
+        self, message: Any, headers: Mapping[str, str], socket: ClientSocket, caller: Caller
+    ) -> tuple[Connection, HttpReply]:
+        streams = _takes_streams(headers)
         if _opens_session(headers, message):
-            session = self._sessions.open(caller)
+            # It outlasts an access token, since its client may come back with the next.
+            session = self._sessions.open(Identity(caller), object_at(message, "params", "capabilities"))
         elif not _needs_session(headers, message):
             connection = self._stateless_connection(headers, message, caller)
-            return self._exchange(connection, message, headers, HttpReply(socket, modern=True, streams=streams))
+            return connection, HttpReply(socket, self._unwritten, modern=True, streams=streams)
         elif headers.get(_VERSION) in _LEGACY_OR_UNSAID:
             session = self._sessions.find(headers.get(_SESSION), caller)
         else:
             raise HttpError(400, f"The MCP-Protocol-Version must be one of {', '.join(revisions.LEGACY)}.")
-        reply = HttpReply(socket, headers=[(_SESSION.encode(), session.id.encode())], streams=streams)
-        return self._exchange(session.connection, message, headers, reply)
+        named = [(_SESSION.encode(), session.id.encode())]
+        return session.connection, HttpReply(socket, self._unwritten, headers=named, streams=streams)
 
-    async def listen(self, request: Request, headers: Mapping[str, str], caller: Caller) -> ASGIApp:
-        """A session's stream, for what belongs to no request."""
-        if _SESSION not in headers:
-            raise wrong_method()
-        session = self._sessions.find(headers[_SESSION], caller)
-        stream = HttpReply(ClientSocket.of(request.scope))
-        stream.push(KEEP_ALIVE)
-        session.attach(stream)
-
-        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            try:
-                await stream.write(send)
-            finally:
-                session.detach(stream)
-
-        return respond
-
-    async def end_session(self, request: Request, headers: Mapping[str, str], caller: Caller) -> ASGIApp:
-        if _SESSION not in headers:
-            raise wrong_method()
-        self._sessions.end(self._sessions.find(headers[_SESSION], caller), "the client ended its session")
-        return Response()
-
-    async def open_sse(self, request: Request, headers: Mapping[str, str], caller: Caller) -> ASGIApp:
-        """On the 2024-11-05 transport the stream is the session, and carries its responses too."""
-        session = self._sessions.open(caller)
-        stream = HttpReply(ClientSocket.of(request.scope))
-        stream.push(Frame(f"event: endpoint\ndata: /messages?session={session.id}\n\n".encode()))
-        session.attach(stream)
-
-        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            try:
-                await stream.write(send)
-            finally:
-                self._sessions.end(session, "its stream was dropped")
-
-        return respond
-
-    async def post_sse(self, request: Request, headers: Mapping[str, str], caller: Caller) -> ASGIApp:
-        message = await self._read_message(request, headers, caller)
-        session = self._sessions.find(request.query_params.get("session"), caller)
-        self._gateway.receive(session.connection, message, session, headers)
-        return Response(status_code=202)
-
-    async def _read_message(self, request: Request, headers: Mapping[str, str], caller: Caller) -> Any:
-        body = await read_body(request, headers, self._limits.size, self._too_large)
-        try:
-            message = messages.parse(body, self._limits, strict=True)
-        except RpcError as error:
-            raise BadMessage(salvage_id(bytes(body)), error) from None
-        # Cancels and replies are always taken: they end work.
-        if requests := _count_requests(message):
-            self._access.spend(caller.principal, requests)
-            if self._gateway.draining:
-                raise HttpError(503, "This server is draining. Nothing was sent; try again.", {"retry-after": "1"})
-        return message
+    def _open_stream(self, request: Request, caller: Caller) -> HttpReply:
+        socket = ClientSocket.of(request.scope)
+        _require_share(socket, caller)
+        return HttpReply(socket, self._unwritten)
 
     def _stateless_connection(self, headers: Mapping[str, str], message: Any, caller: Caller) -> Connection:
         try:
@@ -174,17 +197,23 @@ class Endpoints:
             raise BadMessage(object_at(message).get("id"), error) from None
         return self._gateway.connect(caller, lambda message: False, "tcp", stateless=True)
 
-    def _exchange(self, connection: Connection, message: Any, headers: Mapping[str, str], reply: HttpReply) -> ASGIApp:
-        requests = self._gateway.receive(connection, message, reply, headers)
-        if requests is None:
-            return Response(status_code=202)
+    def _response(
+        self, reply: HttpReply, identity: Identity, on_token_end: OnEnd | None, ended: Callable[[], None]
+    ) -> ASGIApp:
+        """It counts against its caller's share of the sockets, and lasts no longer than its token."""
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            responses, chain = ClientSocket.of(scope).crowd.responses, identity.caller.chain
+            lease = None
+            if on_token_end and identity.has_token:
+                lease = Lease(self._gateway.tokens, identity, on_token_end)
+            responses.take(chain)
             try:
                 await reply.write(send)
             finally:
-                if reply.cut_short:
-                    for request in requests:
-                        request.stream_closed()
+                responses.give_back(chain)
+                if lease:
+                    lease.close()
+                ended()
 
         return respond

@@ -24,6 +24,7 @@ _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 _KEYS_FRESH = 600.0
 _REFETCH_AT_MOST_EVERY = 2.0
 _LEEWAY = 5
+_END_OF_TIME = 2**33
 _FETCH_ERRORS = (jwt.PyJWTError, OSError, ValueError, KeyError, TypeError)
 
 
@@ -81,8 +82,8 @@ class Issuer:
             "bearer_methods_supported": ["header"],
         }
 
-    async def verify(self, token: str) -> tuple[str, bool]:
-        """The token's principal, and whether it is an operator's."""
+    async def verify(self, token: str) -> tuple[str, bool, float]:
+        """The token's principal, whether it is an operator's, and when it stops being accepted."""
         settings = self._settings
         try:
             key = await self._key_for(jwt.get_unverified_header(token))
@@ -101,7 +102,8 @@ class Issuer:
         if not isinstance(name, str) or not name:
             raise BadToken(f"The access token has no {settings.principal_claim} claim to name its caller.")
         role = settings.operator_role
-        return f"oauth:{name}", role is not None and role in _roles(claims, settings.roles_claim)
+        is_operator = role is not None and role in _roles(claims, settings.roles_claim)
+        return f"oauth:{name}", is_operator, min(int(claims["exp"]), _END_OF_TIME) + _LEEWAY
 
     async def _key_for(self, header: JsonObject) -> jwt.PyJWK:
         key_id, algorithm = header.get("kid"), header.get("alg")

@@ -3,16 +3,23 @@
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
 
 import anyio
 import uvicorn
 from starlette.types import ASGIApp
 
 from mcp_durable.core.errors import DurableError
+from mcp_durable.gateway.http.crowd import Crowd
+from mcp_durable.gateway.http.protocol import IDLE_FOR
 from mcp_durable.gateway.http.sockets import ClientSocket
+from mcp_durable.platform import descriptors
 from mcp_durable.platform.tasks import owned_tasks
 
 _MOST_UNSENT = 16 * 1024
+_BACKLOG = 2048
+_ACCEPTED_AT_ONCE = 4
 
 
 class _Uvicorn(uvicorn.Server):
@@ -20,11 +27,17 @@ class _Uvicorn(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # the worker drains first, and keeps listening meanwhile
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio accepts a whole backlog before any socket can make way. So it is told of a short one."""
+        await super().startup(sockets)
+        for listening in sockets or []:
+            listening.listen(_BACKLOG)
+
 
 def bind(host: str, port: int) -> socket.socket:
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
-        made = socket.create_server((host, port), family=family, backlog=2048)
+        made = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise DurableError(
             f"Cannot listen on {host}:{port}: {error.strerror or error}.", code="cannot_listen"
@@ -43,9 +56,12 @@ def url_of(listening: socket.socket) -> str:
 @asynccontextmanager
 async def serving(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]:
     """Serve while the block runs. When it ends, responses under way get a second more and are then cancelled."""
+    # The other half is for the journal, the upstreams and their connections.
+    protocol: Any = partial(ClientSocket, crowd=Crowd(descriptors.raise_limit() // 2))
     config = uvicorn.Config(
         app,
-        http=ClientSocket,
+        http=protocol,
+        backlog=_ACCEPTED_AT_ONCE,
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -53,7 +69,7 @@ async def serving(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]
         access_log=False,
         server_header=False,
         proxy_headers=False,
-        timeout_keep_alive=120,
+        timeout_keep_alive=IDLE_FOR,
         timeout_graceful_shutdown=1,
     )
     server = _Uvicorn(config)

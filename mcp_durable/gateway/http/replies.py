@@ -13,7 +13,7 @@ from starlette.types import Send
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
+from mcp_durable.gateway.backlog import Backlog, Frame, Unwritten, frame_of
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.wire import messages
 
@@ -52,6 +52,7 @@ class HttpReply:
     def __init__(
         self,
         socket: ClientSocket,
+        unwritten: Unwritten,
         *,
         modern: bool = False,
         headers: Iterable[tuple[bytes, bytes]] = (),
@@ -62,12 +63,24 @@ class HttpReply:
         self._streams = streams
         self._status = 200
         self._headers = list(headers)
-        self._backlog = Backlog()
+        self._backlog = Backlog(shared=unwritten)
+        self._unwritten = unwritten
         self._is_stream = False
         self._ended = False
         self._timer: asyncio.TimerHandle | None = None
         self.cut_short = True
         """Until its last message has been written."""
+        self.muted = False
+        """It takes no more events, and only waits for its response."""
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
+
+    @property
+    def behind(self) -> int:
+        """The bytes that wait to be written."""
+        return self._backlog.size
 
     def push(self, frame: Frame) -> bool:
         """Add an event. False when none can be sent."""
@@ -79,7 +92,7 @@ class HttpReply:
         return True
 
     def emit(self, message: JsonObject) -> bool:
-        return self.push(frame_of(message, event(message)))
+        return not self.muted and self.push(frame_of(message, event(message)))
 
     async def answer(self, response: Any) -> bool:
         """Send a response on a stream that stays open, and say whether it was written."""
@@ -90,6 +103,9 @@ class HttpReply:
         if self._ended or response is None:
             self.end()
             return False
+        return await self.end_with(response, status)
+
+    def end_with(self, response: Any, status: int | None = None) -> asyncio.Future[bool]:
         if self._is_stream:
             data = event(response)
         else:
@@ -97,7 +113,7 @@ class HttpReply:
             self._begin_json(len(data), status or _status_of(response, modern=self._modern))
         self._ended = True
         self._socket.wake()
-        return await self._backlog.add_answer(data)
+        return self._backlog.add_answer(data)
 
     def end(self) -> None:
         """End it with no response, after the events that wait."""
@@ -150,11 +166,13 @@ class HttpReply:
         return bool(self._backlog) and not self._socket.closed
 
     async def _write_frame(self, frame: Frame, send: Send) -> None:
+        self._unwritten.weight += frame.weight
         try:
             await send({"type": "http.response.body", "body": frame.data, "more_body": True})
-            if frame.written and not await self._socket.flush():
+            if not await self._socket.flush():
                 return
             frame.report(True)
             self.cut_short = bool(self._backlog) or not self._ended
         finally:
+            self._unwritten.weight -= frame.weight
             frame.report(False)  # unless it was just reported

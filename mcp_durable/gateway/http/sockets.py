@@ -1,17 +1,20 @@
-"""A client's TCP connection, for what ASGI does not say about it.
+"""A client's TCP connection, for what ASGI does not say about it: whose it is, and whether a write arrived.
 
 ASGI's `send` returns alike when it wrote the bytes, buffered them, or dropped them for a client that has left. To tell
 these apart we extend uvicorn's protocol, which still does all of the HTTP.
 """
 
 import asyncio
+from functools import cached_property
 from typing import Any
 
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from mcp_durable.gateway.http.protocol import LimitedProtocol
+from mcp_durable.platform.peers import Peer, peer_of
 
 
-class ClientSocket(HttpToolsProtocol):
+class ClientSocket(LimitedProtocol):
     def __init__(self, *, app_state: dict[str, Any], **arguments: Any) -> None:
         super().__init__(app_state={**app_state, "socket": self}, **arguments)
         self._woken = asyncio.Event()
@@ -23,13 +26,15 @@ class ClientSocket(HttpToolsProtocol):
         socket: ClientSocket = scope["state"]["socket"]
         return socket
 
-    @property
-    def closed(self) -> bool:
-        return self.transport.is_closing()
+    @cached_property
+    def peer(self) -> Peer:
+        """By the socket alone. Anyone can write a header that says for whom a request was forwarded."""
+        return Peer.STRANGER if self.closed else peer_of(self.transport.get_extra_info("socket"))
 
     async def sleep(self) -> None:
         """Wait for `wake`, or for the connection to close. Only the response that is under way may wait."""
-        self.flow.resume_reading()  # uvicorn stops reading after a large body, and would miss the close
+        if not self.pipeline:
+            self.flow.resume_reading()  # uvicorn stops reading after a large body, and would miss the close
         self._woken.clear()
         await self._woken.wait()
 

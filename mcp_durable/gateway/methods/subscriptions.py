@@ -4,10 +4,13 @@ from contextlib import suppress
 
 import anyio
 
+from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.callers import BadToken
 from mcp_durable.engine.engine import Engine, Upstream
 from mcp_durable.gateway.audience import LIST_CHANGES, Audience, Subscriber
+from mcp_durable.gateway.backlog import Backlog, frame_of
 from mcp_durable.gateway.methods import handshake, tasks
 from mcp_durable.gateway.methods.resources import Resources
 from mcp_durable.gateway.request import Request
@@ -60,10 +63,27 @@ class SubscriptionMethods:
         return subscriber, uri
 
     async def listen(self, request: Request) -> JsonObject:
+        """It lasts until the worker stops, or its token dies."""
+        last_words = ""
+
+        def token_died(words: str) -> None:
+            nonlocal last_words
+            last_words = words
+            listening.cancel()
+
+        with anyio.CancelScope() as listening:
+            request.connection.tokens.add(request.caller, token_died)
+            try:
+                return await self._listen(request)
+            finally:
+                request.connection.tokens.remove(token_died)
+        raise BadToken(last_words)
+
+    async def _listen(self, request: Request) -> JsonObject:
         wanted, tag = object_at(request.params, "notifications"), {revisions.SUBSCRIPTION_ID: request.id}
         if wanted.get("taskIds"):
             tasks.require_extension(request)
-        early: list[JsonObject] = []  # nothing may come before the acknowledgement
+        early = Backlog()  # nothing may come before the acknowledgement
         acknowledged = False
 
         def tell(method: str, params: JsonObject) -> None:
@@ -71,7 +91,7 @@ class SubscriptionMethods:
             if acknowledged:
                 request.outlet.emit(message)
             else:
-                early.append(message)
+                early.add(frame_of(message, jsontext.encode(message)))
 
         granted: JsonObject = {name: True for name in LIST_CHANGES if wanted.get(name) is True}
         subscriber = Subscriber(request.caller, tell, {LIST_CHANGES[name] for name in granted})
@@ -86,8 +106,8 @@ class SubscriptionMethods:
                 granted["resourceSubscriptions"] = list(subscriber.resources)
             acknowledged = True
             tell("notifications/subscriptions/acknowledged", {"notifications": granted})
-            for message in early:
-                request.outlet.emit(message)
+            while early:
+                request.outlet.emit(jsontext.loads(early.take().data))
             await self.closing.wait()
             return {"result": {"_meta": tag}}
         finally:
