@@ -78,7 +78,11 @@ class HttpLink:
                 async for message in received:
                     if message.get("method") == "notifications/progress":
                         on_progress(object_at(message, "params"))
-                    elif "method" not in message and message.get("id") == request["id"]:
+                    elif messages.is_cut_off(message):
+                        raise Dropped(message["error"]["message"], maybe_taken=True)
+                    elif (
+                        "method" not in message and message.get("id") == request["id"] and not response.is_server_error
+                    ):
                         return message
                     said = object_at(message, "error").get("message", "")
         except httpx2.HTTPError as error:

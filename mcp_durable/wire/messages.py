@@ -21,6 +21,7 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 
+_CUT_OFF = "mcp-durable/cut-off"
 _BOM = b"\xef\xbb\xbf"
 _COUNTED = 64 * 1024  # a larger frame with few brackets has few values, which are quicker to walk
 
@@ -95,6 +96,15 @@ def is_request_id(value: object) -> bool:
 
 def too_large(size: int, limits: Limits) -> RpcError:
     return RpcError(INVALID_REQUEST, f"The message is {size} bytes; the limit is {limits.size} (max_frame_size).")
+
+
+def cut_off(why: str) -> RpcError:
+    """For a request that we stop waiting beside. Its work may go on, so this must not pass for the work's failure."""
+    return RpcError(INTERNAL_ERROR, why, {_CUT_OFF: True})
+
+
+def is_cut_off(message: JsonObject) -> bool:
+    return object_at(message, "error", "data").get(_CUT_OFF) is True
 
 
 def _too_costly(size: int, cost: str, limits: Limits) -> RpcError:

@@ -16,7 +16,6 @@ from mcp_durable.gateway.http.replies import HttpReply
 from mcp_durable.gateway.request import Request
 from mcp_durable.gateway.tokens import TokenWatch
 from mcp_durable.wire import messages
-from mcp_durable.wire.messages import INTERNAL_ERROR, RpcError
 
 _GRACE = 2.0
 _EXPIRED = (
@@ -75,7 +74,7 @@ def cut_off(requests: list[Request], end: TokenEnd) -> list[JsonObject]:
     for each in waiting:
         each.abandon(Report(Ending.LEFT, time.time(), "its token ended"))
     # Not a 401, which would say that nothing was done.
-    return [messages.response(each.id, {"error": RpcError(INTERNAL_ERROR, end.words).error}) for each in waiting]
+    return [messages.response(each.id, {"error": messages.cut_off(end.words).error}) for each in waiting]
 
 
 def cut_off_reply(reply: HttpReply, requests: list[Request], is_batch: bool, end: TokenEnd) -> None:
