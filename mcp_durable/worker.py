@@ -24,7 +24,7 @@ from anyio.abc import TaskGroup
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.workers import Mode
 from mcp_durable.engine import ids
-from mcp_durable.engine.callers import Caller, local_caller, token_caller
+from mcp_durable.engine.callers import Caller, local_caller_with_kin, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.replies import token_lives
@@ -148,9 +148,10 @@ async def running(plan: WorkerPlan, catalog: Catalog, mode: Mode, stderr: Stderr
     async with AsyncExitStack() as stack:
         journal = await Journal.open(plan.home, catalog.settings)
         stack.push_async_callback(journal.close)
-        caller = local_caller(catalog.workspace)
-        if (token := plan.token) is not None:
-            caller = await journal.read(lambda tx: token_caller(tx, token))
+        if plan.token is None:
+            caller = await journal.read(partial(local_caller_with_kin, folder=catalog.workspace))
+        else:
+            caller = await journal.read(partial(token_caller, token=plan.token))
         worker_tasks = await stack.enter_async_context(owned_tasks())
         async with owned_tasks() as workspace_tasks:
             worker = Worker(workspace_tasks, plan, catalog, mode, journal, caller, stderr)

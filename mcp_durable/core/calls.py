@@ -17,6 +17,8 @@ from mcp_durable.core.tracing import TraceContext
 
 Ack = Literal["never_sent", "answered", "confirmed", "unconfirmed"]
 """What came of passing a cancel on."""
+Subtrees = str | tuple[str, ...]
+"""An envelope's path, or several."""
 
 
 class Stored(Struct, frozen=True, omit_defaults=True):
@@ -294,8 +296,8 @@ class Call(Struct, omit_defaults=True, gc=False):
         """About how much its stored request and answer take. Never 0 until they are dropped."""
         return 0 if self.purged else 1 + self.bytes_sent + self.bytes_received
 
-    def within(self, envelope_path: str) -> bool:
-        return self.envelope_path.startswith(envelope_path)
+    def within(self, subtrees: Subtrees) -> bool:
+        return self.envelope_path.startswith(subtrees)
 
     def arguments_sent(self, request: JsonObject) -> JsonObject:
         """With the call's id as the key, where the upstream takes one and the caller gave none."""

@@ -63,22 +63,22 @@ def after(clock: Clock, reading: Reading, latest_event: int) -> Clock:
     jumped = not -TOLERANCE - reading.lateness <= jump <= TOLERANCE
     if reading.boot in clock.boots and not jumped and steady < clock.steady + LOOK_EVERY:
         return clock
-    boots = [(boot, began) for boot, began in clock.boots.items() if boot != reading.boot]
-    boots.append((reading.boot, steady - reading.uptime))
-    clock = replace(clock, steady=steady, boots=dict(boots[-_MOST_REMEMBERED:]))
+    began = {reading.boot: steady - reading.uptime}
     if not jumped:
-        return clock
+        others = list(clock.boots.items())[-_MOST_REMEMBERED:]
+        return replace(clock, steady=steady, boots=dict(others) | began)
+    # Other machines begin anew from this account, or two whose uptimes have parted would each undo the other's.
+    clock = replace(clock, steady=steady, boots=began, skew=clock.skew + jump)
     if jump < 0:
-        return replace(clock, skew=clock.skew + jump, set_back_after=latest_event)
-    return replace(clock, skew=clock.skew + jump, leaps=_with_leap(clock.leaps, Leap(steady, jump)))
+        return replace(clock, set_back_after=latest_event)
+    return replace(clock, leaps=_with_leap(clock.leaps, Leap(steady, jump)))
 
 
 def _steady_time(clock: Clock, reading: Reading) -> float:
-    """It never goes back, so replicas whose uptimes drift apart follow the one that is ahead."""
     if reading.boot in clock.boots:
-        return max(clock.steady, clock.boots[reading.boot] + reading.uptime)
+        return clock.boots[reading.boot] + reading.uptime
     by_the_clock = reading.now - clock.skew
-    return by_the_clock if 0 <= by_the_clock - clock.steady <= _LONGEST_DOWNTIME else clock.steady
+    return by_the_clock if -TOLERANCE <= by_the_clock - clock.steady <= _LONGEST_DOWNTIME else clock.steady
 
 
 def _with_leap(leaps: list[Leap], new: Leap) -> list[Leap]:

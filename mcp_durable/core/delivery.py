@@ -15,7 +15,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.profiles import ClientFacts, Profile
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import Effect
+from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.units import spoken_duration
 
 USUAL_LIMITS = (5, 10, 15, 20, 30, 60, 120, 300, 600)
@@ -129,6 +129,12 @@ def cancels(report: Report, call: Call) -> bool:
         return False
     outlasts_stream = call.key is not None or call.rule.on_disconnect == "finish"
     return not (report.stream_closed and outlasts_stream)
+
+
+def yields_to_interrupt(call: Call) -> bool:
+    """A call that was meant to outlast its caller goes on after Ctrl-C, and so does one that waits for an approval."""
+    stays = call.checkpoint.client.detached or call.pause_reason is PauseReason.APPROVAL
+    return call.open and not (stays or call.requests)
 
 
 def tells(call: Call, *, as_our_error: bool) -> bool:

@@ -4,7 +4,10 @@ That word may never be sent, be overtaken, or lie with another worker. These rul
 cannot be taken at face value. What follows for the new call is for `core.twins` to say.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import RequestJoined
@@ -21,6 +24,11 @@ OVERTAKING = 0.25
 def keeps_order(request: RequestJoined) -> bool:
     """On HTTP each message has a connection of its own, so any may overtake another."""
     return request.transport == "pipe"
+
+
+def long_ago(request: RequestJoined) -> RequestJoined:
+    """For one from before the clock was set back, whose time says nothing beside later ones."""
+    return replace(request, started_at=-math.inf)
 
 
 def sent_well_before(waiting: Iterable[RequestJoined], new: RequestJoined) -> list[RequestJoined]:

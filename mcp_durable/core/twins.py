@@ -7,14 +7,17 @@ same target, under the same credentials.
 Turning a call away changes nothing here, so what is not sent stays so however often it is asked for.
 """
 
-from collections.abc import Collection, Sequence
-from enum import Enum, auto
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from mcp_durable.core.calls import Call, Target
+from mcp_durable.core import jsontext
+from mcp_durable.core.calls import Call, Subtrees, Target
+from mcp_durable.core.events import Event, Sending
 from mcp_durable.core.rules import EffectClass
-from mcp_durable.core.states import UNCERTAIN, Effect, Kind, Phase
+from mcp_durable.core.states import NOTES, UNCERTAIN, Effect, Kind, Phase
 from mcp_durable.core.units import HOUR
 
 HANDED_OFF_WINDOW = HOUR
@@ -32,15 +35,49 @@ class Action(Enum):
     RUN = auto()
 
 
+class Weight(IntEnum):
+    """How a call bears on its later twins. The journal indexes this, so the numbers must stay."""
+
+    NONE = 0
+    ENDED = 1  # it may be replayed for a while
+    APPLIED = 2  # and after that, it is told of
+    LEFT = 3  # it is open, and nobody waits for it
+    REJOINED = 4  # it is open, and only retries wait for it
+    AWAITED = 5
+    CANCELLED = 6  # this and the next are uncertain
+    UNKNOWN = 7
+
+
+class Milestones(NamedTuple):
+    """Where a call's events lie among all the journal's, by seq. Unlike times, those never go back."""
+
+    accepted: int
+    sent: int | None
+    """For the first time."""
+    moved: int
+    """Its latest event that is no note."""
+
+
+def milestones(history: Iterable[tuple[int, Event]]) -> Milestones:
+    moves = [(seq, event) for seq, event in history if event.kind not in NOTES]
+    sent = next((seq for seq, event in moves if isinstance(event, Sending)), None)
+    return Milestones(moves[0][0], sent, moves[-1][0])
+
+
 class Arrival(Struct):
     """What is known of the new call."""
 
     now: float
-    envelope_path: str
+    subtrees: Subtrees
+    """The calls that its caller may see."""
     target: Target
     replay_window: float
-    last_write: tuple[str, float] | None
-    """The id and time of the latest write that this principal sent to this server."""
+    last_write: tuple[str, int] | None
+    """The id and seq of the latest write that this principal sent to this server."""
+    milestones: Mapping[str, Milestones]
+    """Of each twin, by its id. A call that is `detached` needs none."""
+    set_back_after: int = 0
+    """The seq of the last event before the clock was set back."""
     dedupe: str = "undelivered"
     is_read: bool = False
     detached: bool = False
@@ -55,6 +92,14 @@ class Arrival(Struct):
     """Requests, by span id, that the same client may have given up in silence."""
 
 
+def twin_digest(principal: str, server: str, tool: str, arguments_digest: str, secret: bytes) -> str:
+    return jsontext.digest([principal, server, tool, arguments_digest], secret)
+
+
+def key_digest(envelope_id: str, key: str, secret: bytes) -> str:
+    return jsontext.digest([envelope_id, key], secret)
+
+
 def matters(call: Call) -> bool:
     """Whether a later twin could be stopped by this call. The journal indexes no others."""
     if call.compensates:
@@ -67,6 +112,23 @@ def matters(call: Call) -> bool:
         return True
     written_off = call.verdict is not None and call.verdict.outcome is not Kind.APPLIED and not call.answered
     return not (call.delivered or written_off or call.repeated or call.uncertain)
+
+
+def weight(call: Call) -> Weight:
+    if not matters(call):
+        return Weight.NONE
+    if blocks(call):
+        return Weight.UNKNOWN if call.phase is Phase.UNKNOWN else Weight.CANCELLED
+    if call.open and (call.unattended or call.origin is None):
+        return Weight.REJOINED if call.requests else Weight.LEFT
+    if call.open or call.requests:
+        return Weight.AWAITED
+    return Weight.APPLIED if call.effect is Effect.APPLIED else Weight.ENDED
+
+
+def in_window(call: Call, since: float) -> bool:
+    """An open call never gets too old to stop a twin, and nor does an unknown one."""
+    return call.open or call.phase is Phase.UNKNOWN or (call.ended_at or 0) >= since
 
 
 def blocks(call: Call) -> bool:
@@ -92,7 +154,8 @@ def same_request(first: Call, new: Call) -> bool:
 
 def by_key(first: Call, new: Call, target: Target) -> Action:
     """One key is one call, to one target. A changed credential does not make it another."""
-    if not same_request(first, new) or not target.is_that_of(first):
+    from_another_folder = first.key_target is not None and first.key_target == target.in_repository
+    if not same_request(first, new) or not (target.is_that_of(first) or from_another_folder):
         return Action.REFUSE
     if first.open:
         return Action.JOIN
@@ -108,15 +171,15 @@ def decide(twins: Sequence[Call], arrival: Arrival) -> tuple[Action, Call | None
     return action, None if action is Action.RUN else twin
 
 
-def stands_in(twin: Call, envelope_path: str, target: Target) -> bool:
+def stands_in(twin: Call, subtrees: Subtrees, target: Target) -> bool:
     """Whether a new call may wait for this twin and be given its answer."""
-    return twin.within(envelope_path) and target.is_that_of(twin) and target.has_credential_of(twin)
+    return twin.within(subtrees) and target.is_that_of(twin) and target.has_credential_of(twin)
 
 
 def _action(twin: Call, arrival: Arrival) -> Action:
     action = _action_at_same_target(twin, arrival)
     gets_its_answer = action in (Action.JOIN, Action.REPLAY, Action.TELL)
-    if gets_its_answer and not stands_in(twin, arrival.envelope_path, arrival.target):
+    if gets_its_answer and not stands_in(twin, arrival.subtrees, arrival.target):
         may_act = twin.effect_class is EffectClass.WRITE and (twin.open or twin.effect is Effect.APPLIED)
         action = Action.REFUSE if may_act else Action.RUN
     if arrival.is_read and action not in (Action.JOIN, Action.REPLAY):  # its tool has become a read since
@@ -129,14 +192,14 @@ def _action_at_same_target(twin: Call, arrival: Arrival) -> Action:
         return Action.RUN
     if blocks(twin):
         return Action.BLOCK
-    if not twin.within(arrival.envelope_path):
+    if not twin.within(arrival.subtrees):
         return Action.RUN
     if arrival.dedupe == "always":
         return Action.JOIN if twin.open else Action.REPLAY
     if arrival.detached or _sent_together(twin, arrival):
         return Action.RUN
-    if twin.is_read and _written_since(twin, twin.sent_at, arrival):  # it may show the world as it was
-        return Action.RUN
+    if twin.is_read and written_since(twin, arrival.milestones[twin.id].sent, arrival.last_write):
+        return Action.RUN  # it may show the world as it was
     if twin.open:
         return _action_when_open(twin, arrival)
     if twin.answered and _on_its_way(twin, arrival):
@@ -156,7 +219,9 @@ def _action_when_undelivered(twin: Call, arrival: Arrival) -> Action:
     window = arrival.replay_window
     if twin.handed_off:
         window = max(window, HANDED_OFF_WINDOW)
-    if arrival.now - twin.updated_at < window and not _written_since(twin, twin.updated_at, arrival):
+    ended = arrival.milestones[twin.id].moved
+    is_recent = ended > arrival.set_back_after and arrival.now - twin.updated_at < window
+    if is_recent and not written_since(twin, ended, arrival.last_write):
         return Action.REPLAY
     if twin.effect_class is EffectClass.WRITE and twin.effect is Effect.APPLIED:
         return Action.TELL
@@ -166,7 +231,9 @@ def _action_when_undelivered(twin: Call, arrival: Arrival) -> Action:
 def _sent_together(twin: Call, arrival: Arrival) -> bool:
     """The new call came on the twin's own connection, while its caller was still waiting there."""
     left = twin.departure
-    return left is not None and left.connection == arrival.connection and arrival.arrived_at < left.at
+    if left is None or left.connection != arrival.connection:
+        return False
+    return arrival.arrived_at < left.at and arrival.milestones[twin.id].accepted > arrival.set_back_after
 
 
 def _caller_left(twin: Call, arrival: Arrival) -> bool:
@@ -176,7 +243,8 @@ def _caller_left(twin: Call, arrival: Arrival) -> bool:
 def _caller_gave_up_in_silence(twin: Call, arrival: Arrival) -> bool:
     if twin.effect_class is not EffectClass.WRITE or twin.origin not in arrival.given_up:
         return False
-    return not _written_since(twin, twin.sent_at or twin.created_at, arrival)
+    began = arrival.milestones[twin.id]
+    return not written_since(twin, began.sent or began.accepted, arrival.last_write)
 
 
 def _on_its_way(twin: Call, arrival: Arrival) -> bool:
@@ -188,8 +256,9 @@ def _on_its_way(twin: Call, arrival: Arrival) -> bool:
     return False
 
 
-def _written_since(twin: Call, moment: float | None, arrival: Arrival) -> bool:
-    if arrival.last_write is None or moment is None:
+def written_since(call: Call, seq: int | None, last_write: tuple[str, int] | None) -> bool:
+    """Whether another write was sent after that event of the call's."""
+    if last_write is None or seq is None:
         return False
-    call_id, sent_at = arrival.last_write
-    return call_id != twin.id and sent_at >= moment
+    call_id, written = last_write
+    return call_id != call.id and written >= seq

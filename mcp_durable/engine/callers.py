@@ -4,18 +4,18 @@ A caller is recognised once, when its request arrives. That grants nothing for l
 it reads its chain of envelopes anew.
 """
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from mcp_durable.core import envelopes
-from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import EnvelopeIssued
 from mcp_durable.engine import ids
 from mcp_durable.journal import Tx
 from mcp_durable.platform.files import user_name
+from mcp_durable.platform.repositories import repository_of
 
 
 class BadToken(Refusal):
@@ -29,6 +29,13 @@ class UnknownToken(BadToken):
 @dataclass(frozen=True)
 class Caller:
     chain: tuple[Envelope, ...]
+    kin: tuple[Envelope, ...] = ()
+    """The other roots in a local caller's repository. Each folder had its own, before it was known to be in one."""
+
+    @cached_property
+    def subtrees(self) -> tuple[str, ...]:
+        """The calls that it may see."""
+        return tuple(each.path for each in (self.envelope, *self.kin))
 
     @cached_property
     def envelope(self) -> Envelope:
@@ -52,8 +59,26 @@ def root_caller(principal: str) -> Caller:
     return Caller((envelopes.root(ids.root_id(principal), principal, 0),))
 
 
-def local_caller(workspace: Path) -> Caller:
-    return root_caller(f"local:{user_name()}:{os.path.realpath(workspace)}")
+def _local_principal(folder: Path) -> str:
+    return f"local:{user_name()}:{folder}"
+
+
+def local_caller(folder: Path) -> Caller:
+    """The user, in the repository around that folder."""
+    return root_caller(_local_principal(repository_of(folder)))
+
+
+def local_caller_with_kin(tx: Tx, folder: Path) -> Caller:
+    """So that the keys, twins and held calls which the repository's folders have from before go on working."""
+    repository, own = repository_of(folder), local_caller(folder).envelope
+    beneath = tx.envelopes.roots_under(f"{own.principal}/")
+    folders = {each.id: repository / each.principal[len(own.principal) + 1 :] for each in beneath}
+    roots = [own, *(each for each in beneath if repository_of(folders[each.id]) == repository)]
+    for each in roots[1:]:  # what a person has set for this very folder still binds
+        is_restricted = each.budget or each.standing is Standing.PAUSED or (each.retry_at or 0) > tx.now
+        if is_restricted and each.principal == _local_principal(folder.resolve()):
+            own = each
+    return Caller((own,), tuple(each for each in roots if each is not own))
 
 
 def token_caller(tx: Tx, token: str) -> Caller:

@@ -123,7 +123,7 @@ class Engine:
 
     def operations(self, caller: Caller) -> Operations:
         """What this caller may see and do: cancel, resolve, delegate."""
-        return Operations(self._journal, self.settings, self._presence.home, Actor.agent(caller))
+        return Operations(self._journal, self.settings, self._presence.home, Actor.agent(caller), self._active_calls)
 
     # Submitting and waiting
 
@@ -180,7 +180,7 @@ class Engine:
         Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
         """
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
-        asked = Application(draft, waiter, options.later, self.settings)
+        asked = Application(draft, waiter, options.key, options.later, self.settings)
 
         def step(tx: Tx) -> Admission | Doubt:
             if not self._presence.enrolled:
@@ -326,9 +326,11 @@ class Engine:
             reach(CrashPoint.BEFORE_DEPARTURE)
             waiter.report = report
             unanswered = partial(deliver.unanswered, request=waiter)
-            self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
-            if waiter.active:
-                waiter.active.wake()
+            recorded = self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
+            if active := waiter.active:
+                active.wake()
+                if delivery.cancels(report, active.call) and not active.is_awaited(self._presence.worker_id):
+                    active.cancel_unless(recorded, report.reason)
 
     def take_back(self, call_id: str, why: str) -> None:
         """An answer that was written has turned out not to be read."""
@@ -337,7 +339,11 @@ class Engine:
     def interrupt(self, connection_id: str, caller: Caller, report: Report) -> None:
         """After Ctrl-C: cancel what a connection had left under way before."""
         step = partial(deliver.interrupted, worker_id=self._presence.worker_id, connection_id=connection_id)
-        self._journal.write(partial(step, caller=caller, report=report), sync=True, owed=True)
+        recorded = self._journal.write(partial(step, caller=caller, report=report), sync=True, owed=True)
+        for active in self._active_calls.by_id.values():
+            left = active.call.departure
+            if left and left.connection == connection_id and delivery.yields_to_interrupt(active.call):
+                active.cancel_unless(recorded, report.reason)
 
     def look_again(self, waiter: Waiter) -> None:
         """The twin that it waited for is not its answer after all. Its request will come anew, with a new waiter."""

@@ -8,7 +8,7 @@ import time
 
 from msgspec import Struct
 
-from mcp_durable.core import jsontext, meta, tracing
+from mcp_durable.core import jsontext, meta, tracing, twins
 from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.gate import ToolState
@@ -98,12 +98,13 @@ def draft(
         upstream=entry.identity,
         tool=tool.name,
         effect_class=tool.effect_class,
-        twin=jsontext.digest([envelope.principal, entry.name, tool.name, arguments_digest], secret),
+        twin=twins.twin_digest(envelope.principal, entry.name, tool.name, arguments_digest, secret),
         arguments_digest=arguments_digest,
         checkpoint=_checkpoint(workspace, tool, target.digest, options, waiter, secret),
         trace=TraceContext(span.trace_id, ids.span_id(), span.sampled, span.tracestate, span.span_id, span.sink),
         created_at=time.time(),
-        key=options.key and jsontext.digest([envelope.id, options.key], secret),
+        key=options.key and twins.key_digest(envelope.id, options.key, secret),
+        key_target=options.key and target.in_repository,
         credential=target.credential,
         not_before=options.not_before,
         cost=tool.rule.cost,

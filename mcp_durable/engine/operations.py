@@ -21,17 +21,21 @@ from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.plain import counted
 from mcp_durable.core.records import acknowledgement, envelope_record
 from mcp_durable.core.states import VERDICTS, Kind
 from mcp_durable.engine.callers import Caller, current_chain, living_chain
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.queries import Actor, Queries, record_of
 from mcp_durable.engine.run.spawn import catalog_of, find_workers
+from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
 from mcp_durable.engine.steps.changes import cancel_envelope
 from mcp_durable.engine.steps.compensate import PlanItem
-from mcp_durable.journal import Journal, Tx
+from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.tools import pins
+
+_TRIES_ON_A_FULL_DISK = 4
 
 
 def _is_envelope(subject: str) -> bool:
@@ -39,7 +43,11 @@ def _is_envelope(subject: str) -> bool:
 
 
 class Operations:
-    def __init__(self, journal: Journal, settings: Settings, home: Path, actor: Actor) -> None:
+    def __init__(
+        self, journal: Journal, settings: Settings, home: Path, actor: Actor, active_calls: ActiveCalls | None = None
+    ) -> None:
+        """`active_calls` are given inside a worker, which can then stop them even when the journal is down."""
+        self._active_calls = active_calls
         self.journal = journal
         self.settings = settings
         self.home = home
@@ -119,11 +127,29 @@ class Operations:
             record = envelope_record(self.queries.envelope_in(tx, subject))
             return {**record, "cancelled": [acknowledgement(call) for call in calls]}
 
-        if _is_envelope(subject):
-            return await self._act(cancel_all)
-        if retry_after is not None:
+        if retry_after is not None and not _is_envelope(subject):
             raise DurableError("retry-after is for an envelope, not a call. Nothing was cancelled.", code="usage")
-        return await self._on_call(subject, cancel_one)
+        tries = 0
+        while True:
+            try:
+                return await (self._act(cancel_all) if _is_envelope(subject) else self._on_call(subject, cancel_one))
+            except JournalError as error:
+                tries += 1
+                if tries > _TRIES_ON_A_FULL_DISK or not self.journal.spare_room():
+                    raise self._cancel_unrecorded(subject, reason, error) from None
+
+    def _cancel_unrecorded(self, subject: str, reason: str | None, error: JournalError) -> JournalError:
+        """Stop what this worker has under way, and owe the record. Returns what to tell the caller."""
+        under_way = self._active_calls.by_id.values() if self._active_calls else ()
+        named = (each for each in under_way if subject in (each.call.id, *each.call.envelope_path.split("/")))
+        ours = (each for each in named if each.call.within(self.actor.subtrees) and not each.call.compensates)
+        if not (stopped := [each for each in ours if each.running and each.call.open]):
+            return JournalError(f"Nothing was cancelled. {error.message}", code=error.code)
+        for active in stopped:
+            step = partial(cancel.if_open, call_id=active.call.id, by=self.actor.name, reason=reason)
+            active.cancel_unless(self.journal.write(step, sync=True, owed=True), reason or "cancelled")
+        told = f"The cancel is being passed on for {counted(len(stopped), 'call')}, and could not be recorded yet."
+        return JournalError(f"{told} {error.message}", code=error.code)
 
     async def pause(self, subject: str) -> JsonObject:
         self.actor.require_operator("pause")
@@ -224,5 +250,4 @@ class Operations:
         if older_than is not None:
             ages = dict.fromkeys(("reads", "writes", "records"), older_than)
             settings = settings.model_copy(update={"retention": settings.retention.model_copy(update=ages)})
-        await recover.tidy(self.journal)  # a call that is tied to a dead worker cannot be pruned
         return await prune.prune(self.journal, settings, self.home, report)

@@ -36,6 +36,8 @@ class Actor:
     name: str
     envelope: Envelope | None = None
     """An agent's own. It sees only that subtree, and may do less than an operator, who has none."""
+    subtrees: tuple[str, ...] = ("/",)
+    """Those whose calls it sees: its own, and its kin's."""
 
     @classmethod
     def local_operator(cls) -> "Actor":
@@ -43,7 +45,7 @@ class Actor:
 
     @classmethod
     def agent(cls, caller: Caller) -> "Actor":
-        return cls(caller.envelope.delegatee, caller.envelope)
+        return cls(caller.envelope.delegatee, caller.envelope, caller.subtrees)
 
     @property
     def subtree(self) -> str:
@@ -67,7 +69,7 @@ class Queries:
 
     def call_in(self, tx: Tx, call_id: str) -> Call:
         call = tx.calls.get(call_id)
-        if call is None or not call.within(self.actor.subtree):
+        if call is None or not call.within(self.actor.subtrees):
             raise NotFound(f"There is no call {call_id[:80]!r}.")
         return call
 
@@ -96,14 +98,16 @@ class Queries:
         def look(tx: Tx) -> list[Call]:
             if before is not None:
                 self.call_in(tx, before)
-            return tx.calls.find(CallFilter(within=self.actor.subtree, before=before), limit)
+            return tx.calls.find(CallFilter(within=self.actor.subtrees, before=before), limit)
 
         return await self.journal.read(look)
 
     async def calls(self, wanted: CallFilter, limit: int) -> list[JsonObject]:
         """Newest first. A limit of 0 is all."""
-        if self.actor.envelope and not (wanted.within or "").startswith(self.actor.subtree):
-            wanted = replace(wanted, within=self.actor.subtree)
+        if self.actor.envelope and not (
+            isinstance(wanted.within, str) and wanted.within.startswith(self.actor.subtrees)
+        ):
+            wanted = replace(wanted, within=self.actor.subtrees)
 
         def look(tx: Tx) -> list[JsonObject]:
             return [record_of(tx, call) for call in recover.as_recovered(tx, tx.calls.find(wanted, limit))]

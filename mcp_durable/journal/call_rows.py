@@ -1,7 +1,7 @@
 """Writing a call's row: its record, and the columns that are copied from it for queries.
 
-Each column is a pure function of the record, except `written_at`. An update names only the columns that differ between
-two records, so a change to one of these functions needs a new format.
+Each column is a pure function of the record. An update names only the columns that differ between two records,
+so a change to one of these functions needs a new format.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,6 @@ from typing import Any
 
 from mcp_durable.core import holds, twins
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Event, Sending
 from mcp_durable.core.states import OPEN, STATE_OF
 from mcp_durable.journal import codec
 from mcp_durable.journal.codec import marks, storable
@@ -25,7 +24,7 @@ _LONGEST_LABEL = 500  # PostgreSQL limits what an index holds
 _FIXED = ("id", "principal", "envelope_path", "server", "label", "twin", "upstream", "folder", "created_at")
 _CHANGING = (
     *("phase", "state", "effect", "pause_reason", "is_read", "is_error", "stops_twins", "attendant", "key"),
-    *("owner", "tied_to", "due_at", "lapses_at", "destination", "closed_at", "payload_bytes", "written_at"),
+    *("owner", "tied_to", "due_at", "lapses_at", "destination", "closed_at", "payload_bytes"),
 )
 COLUMNS = (*_FIXED, *_CHANGING, "version", "record")
 _INSERT = f"INSERT INTO calls ({', '.join(COLUMNS)}) VALUES ({marks(COLUMNS)})"
@@ -46,7 +45,7 @@ def _fixed(call: Call) -> Row:
     )
 
 
-def _changing(call: Call, written_at: float | None) -> Row:
+def _changing(call: Call) -> Row:
     phase, tied_to, due_at = call.phase, _tied_to(call), call.due_at
     closed_at, payload_bytes = None, 0
     if not (tied_to or due_at or phase in OPEN or call.uncertain):
@@ -58,7 +57,7 @@ def _changing(call: Call, written_at: float | None) -> Row:
         call.pause_reason and str(call.pause_reason),
         int(call.is_read),
         int(call.is_error),
-        int(twins.matters(call)),
+        int(twins.weight(call)),
         twins.attendant(call),
         call.key and call.live_key,
         call.owner,
@@ -67,7 +66,6 @@ def _changing(call: Call, written_at: float | None) -> Row:
         *(_while_waiting(call) if due_at else (None, None)),
         closed_at,
         payload_bytes,
-        written_at,
     )
 
 
@@ -85,27 +83,19 @@ def _tied_to(call: Call) -> str | None:
     return tied
 
 
-def _written_at(call: Call, events: Sequence[Event]) -> float | None:
-    """When these events sent it as a write, if they did."""
-    for event in reversed(events):
-        if isinstance(event, Sending) and not call.is_read:
-            return event.at
-    return None
-
-
-def values(call: Call, written_at: float | None) -> Row:
+def values(call: Call) -> Row:
     """In the order of `COLUMNS`."""
-    return (*_fixed(call), *_changing(call, written_at), call.version, codec.encode(call))
+    return (*_fixed(call), *_changing(call), call.version, codec.encode(call))
 
 
-def insert(sql: Sql, call: Call, events: Sequence[Event]) -> None:
-    sql.run(_INSERT, values(call, _written_at(call, events)))
+def insert(sql: Sql, call: Call) -> None:
+    sql.run(_INSERT, values(call))
 
 
-def update(before: Call, call: Call, events: Sequence[Event]) -> tuple[str, Sequence[Any]]:
+def update(before: Call, call: Call) -> tuple[str, Sequence[Any]]:
     """A statement and its values. It changes nothing unless the stored call is still `before`."""
-    columns = _changing(call, _written_at(call, events))
-    differs = tuple(map(ne, _changing(before, None), columns))
+    columns = _changing(call)
+    differs = tuple(map(ne, _changing(before), columns))
     return _update(differs), (*compress(columns, differs), call.version, codec.encode(call), call.id, before.version)
 
 

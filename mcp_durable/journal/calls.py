@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mcp_durable.core.backpressure import Contender
-from mcp_durable.core.calls import Call
-from mcp_durable.core.states import Phase, State
+from mcp_durable.core.calls import Call, Subtrees
+from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable
 from mcp_durable.journal.payloads import PayloadQueries
 from mcp_durable.journal.store import Sql
+from mcp_durable.journal.twins import TwinQueries
 
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 _MOST_IN_A_LIST = 500
@@ -21,16 +22,6 @@ UNCERTAIN = """seq IN (
 )"""
 """`Call.uncertain`, as SQL. Each half has an index."""
 
-_TWINS = """
-    twin = ? AND stops_twins = 1 AND (closed_at IS NULL OR closed_at >= ?) AND (
-        attendant IS NULL OR attendant <> ? OR CASE
-            WHEN state = 'held' OR state = 'running'
-            THEN seq = (SELECT max(seq) FROM calls WHERE twin = ? AND stops_twins = 1)
-            ELSE ? = 1
-        END
-    )
-    ORDER BY seq
-"""
 # An index of delivered calls would cost every call, for a question that is rare. So this reads back from the newest
 # call to the first that is too old, and no further than a commit can wait for.
 _RECENT_TWIN = """
@@ -42,36 +33,6 @@ _RECENT_TWIN = """
     ) AND twin = ?
     ORDER BY seq DESC LIMIT 1
 """
-_LAST_WRITE_BY_PRINCIPAL = """
-    SELECT id, written_at FROM calls WHERE server = ? AND principal = ? AND written_at IS NOT NULL
-    ORDER BY written_at DESC, seq DESC LIMIT 1
-"""
-# It steps along the index from each principal to the next, and takes the last write of each.
-_LAST_WRITE_BY_ANYONE = """
-    WITH RECURSIVE writers (name) AS (
-        SELECT min(principal) FROM calls WHERE server = ? AND written_at IS NOT NULL
-        UNION ALL
-        SELECT (SELECT min(principal) FROM calls WHERE server = ? AND written_at IS NOT NULL AND principal > name)
-        FROM writers WHERE name IS NOT NULL
-    )
-    SELECT id, written_at FROM calls WHERE seq IN (
-        SELECT (
-            SELECT seq FROM calls WHERE server = ? AND principal = name AND written_at IS NOT NULL
-            ORDER BY written_at DESC, seq DESC LIMIT 1
-        ) FROM writers
-    )
-    ORDER BY written_at DESC, seq DESC LIMIT 1
-"""
-_LAST_PRUNED_WRITE = """
-    SELECT call_id, written_at FROM pruned_writes WHERE server = ? AND principal = coalesce(?, principal)
-    ORDER BY written_at DESC LIMIT 1
-"""
-_KEEP_LAST_WRITE = """
-    INSERT INTO pruned_writes
-    SELECT server, principal, id, written_at FROM calls WHERE id = ? AND written_at IS NOT NULL
-    ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, written_at = excluded.written_at
-    WHERE excluded.written_at >= pruned_writes.written_at
-"""
 
 
 @dataclass(frozen=True)
@@ -80,8 +41,7 @@ class CallFilter:
     """`unknown` takes in every uncertain write, a cancelled one too."""
     effects: Sequence[str] = ()
     pause_reason: str | None = None
-    within: str | None = None
-    """An envelope's path."""
+    within: Subtrees | None = None
     search: str | None = None
     """Text in the id or in `server/tool`."""
     before: str | None = None
@@ -107,7 +67,8 @@ def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
     if wanted.pause_reason:
         add("state = 'held' AND pause_reason = ?", str(wanted.pause_reason))
     if wanted.within:
-        add(_IN_SUBTREE, len(wanted.within), wanted.within)
+        paths = [wanted.within] if isinstance(wanted.within, str) else wanted.within
+        add(f"({' OR '.join([_IN_SUBTREE] * len(paths))})", *(each for path in paths for each in (len(path), path)))
     if wanted.search:
         add("instr(lower(id || ' ' || label), ?) > 0", storable(wanted.search).lower())
     if wanted.before:
@@ -129,7 +90,7 @@ def _served_by(workspaces: Sequence[WorkspaceRecord]) -> tuple[str, list[Any]]:
     return " OR ".join(tests), values
 
 
-class CallQueries(PayloadQueries):
+class CallQueries(PayloadQueries, TwinQueries):
     def __init__(self, sql: Sql, changed: Mapping[str, Call]) -> None:
         self._sql = sql
         self._changed = changed
@@ -140,7 +101,7 @@ class CallQueries(PayloadQueries):
     def _first(self, rest: str, values: Sequence[Any]) -> Call | None:
         return next(iter(self._select(rest, values)), None)
 
-    # One call, and its twins
+    # One call
 
     def get(self, call_id: str) -> Call | None:
         return self._changed.get(call_id) or self._first("id = ?", (storable(call_id),))
@@ -151,30 +112,17 @@ class CallQueries(PayloadQueries):
     def keyed(self, key: str) -> Call | None:
         return self._first("key = ?", (key,))
 
-    def twins(self, twin: str, since: float, *, attendant: str = "", ended: bool = False) -> list[Call]:
-        """Those that could stop a twin, oldest first: the open, the unknown, and those that ended after `since`.
-
-        One worker may have thousands of equal calls under way. So of those whose own request still waits on
-        `attendant`, this gives only the newest if it is open, and with `ended` those that have ended.
-        """
-        found = self._select(_TWINS, (twin, since, attendant, twin, int(ended)))
-        return [call for call in found if call.open or call.phase is Phase.UNKNOWN or (call.ended_at or 0) >= since]
-
     def recent_twin(self, twin: str, since: float) -> Call | None:
         """The latest that was created since then, even if it was delivered."""
         rows = self._sql.rows(_RECENT_TWIN, (since, twin))
         return decode_call(rows[0][0]) if rows else None
 
-    def last_write(self, server_name: str, principal: str | None = None) -> tuple[str, float] | None:
-        """The id and time of the latest write sent to a server of that name, by this principal or by anyone."""
-        server = storable(server_name)
-        if principal is None:
-            rows = self._sql.rows(_LAST_WRITE_BY_ANYONE, (server,) * 3)
-        else:
-            principal = storable(principal)
-            rows = self._sql.rows(_LAST_WRITE_BY_PRINCIPAL, (server, principal))
-        rows += self._sql.rows(_LAST_PRUNED_WRITE, (server, principal))
-        return max(((call_id, at) for call_id, at in rows), key=lambda write: write[1], default=None)
+    def last_write(self, server_name: str, *principals: str) -> tuple[str, int] | None:
+        """The id and seq of the latest write sent to a server of that name, by one of these principals or by anyone."""
+        whose = f"AND principal IN ({marks(principals)})" if principals else ""
+        query = f"SELECT call_id, seq FROM latest_writes WHERE server = ? {whose} ORDER BY seq DESC LIMIT 1"
+        rows = self._sql.rows(query, [storable(each) for each in (server_name, *principals)])
+        return (rows[0][0], rows[0][1]) if rows else None
 
     # Work for a worker
 
@@ -255,6 +203,5 @@ class CallQueries(PayloadQueries):
 
     def delete(self, call_id: str) -> None:
         """Part of `Tx.forget`, which also deletes its history."""
-        self._sql.run(_KEEP_LAST_WRITE, (call_id,))
         self._sql.run("DELETE FROM payloads WHERE call_id = ?", (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))

@@ -34,6 +34,11 @@ class EnvelopeRows:
         """An envelope and all beneath it, each after its parent. "0" is the character after "/"."""
         return self._select("path >= ? AND path < ? ORDER BY path", (path, path[:-1] + "0"))
 
+    def roots_under(self, principal_prefix: str) -> list[Envelope]:
+        """The roots of the principals whose names begin so."""
+        found = self._select("token_digest IS NULL AND instr(record, ?) > 0", (encode(principal_prefix)[:-1],))
+        return [each for each in found if each.principal.startswith(principal_prefix) and not each.parent_id]
+
     def expired(self, now: float) -> list[Envelope]:
         """Those whose time is up, and that have not been ended yet."""
         return self._select("expires_at <= ?", (now,))

@@ -32,6 +32,10 @@ _KEEP_HIGHEST_SEQ = f"""
 """
 _SKIP_TO = f"INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 _SELECT_HIGHEST = f"SELECT {_HIGHEST_SEQ}"
+_NOTE_WRITE = """
+    INSERT INTO latest_writes VALUES (?, ?, ?, (SELECT max(last_seq) FROM history))
+    ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, seq = excluded.seq
+"""
 _LARGEST_PAYLOAD = 2**16
 _SELECT = "SELECT last_seq, subject, events FROM history"
 
@@ -51,6 +55,11 @@ def has_room_for(payload: Payload, before: Call) -> bool:
 def add_step(sql: Sql, call_id: str, first_number: int, events: Sequence[Event], payload: Payload | None) -> None:
     slot, body = payload or (None, None)
     sql.run(_ADD_STEP, (len(events), call_id, first_number, codec.encode(events), slot, body))
+
+
+def note_write(sql: Sql, call: Call) -> None:
+    """The latest step has sent it."""
+    sql.run(_NOTE_WRITE, (codec.storable(call.server), codec.storable(call.principal), call.id))
 
 
 def add_event(sql: Sql, subject: str, event: Event) -> None:

@@ -62,7 +62,8 @@ class Journal:
         queue.listeners.append(self._timekeeper.committed)
         self.key = b""
         self.leases, self.description = store.leases, store.description
-        self.enter, self.changed, self.pruning = store.enter, store.changed, store.pruning
+        self.enter, self.changed = store.enter, store.changed
+        self.pruning, self.spare_room = store.pruning, store.spare_room
 
     @classmethod
     async def open(cls, home: Path, settings: Settings, *, restored: bool = False) -> "Journal":

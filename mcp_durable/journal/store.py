@@ -102,6 +102,10 @@ class Store(Protocol):
         """The process that keeps everyone from writing, if one is known to. It may block for a second."""
         ...
 
+    def spare_room(self) -> bool:
+        """If the disk is full, free enough for a small write that cannot wait. Whether it did."""
+        ...
+
     def pruning(self) -> AbstractAsyncContextManager[None]:
         """Makes room to delete in, even on a full disk. Afterwards it gives back the room that was freed."""
         ...

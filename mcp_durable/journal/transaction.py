@@ -10,10 +10,12 @@ from typing import Any
 
 import msgspec
 
+from mcp_durable.core import twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.clock import Clock
-from mcp_durable.core.events import Event
+from mcp_durable.core.events import Event, Sending
 from mcp_durable.core.fold import apply
+from mcp_durable.core.twins import Milestones
 from mcp_durable.journal import call_rows, codec, history
 from mcp_durable.journal.browsing import Browsing
 from mcp_durable.journal.calls import CallQueries
@@ -77,15 +79,15 @@ class Tx:
         """
         after = reduce(apply, events, call)
         if call.version:
-            self.sql.run(*call_rows.update(call, after, events))
+            self.sql.run(*call_rows.update(call, after))
         else:
-            call_rows.insert(self.sql, after, events)
+            call_rows.insert(self.sql, after)
         return self._add_step(call, after, events, payload)
 
     def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
         """`record` for a copy from an earlier commit. None, with nothing written, if it has moved on or is gone."""
         after = reduce(apply, events, known)
-        if not self.sql.finds(*call_rows.update(known, after, events)):
+        if not self.sql.finds(*call_rows.update(known, after)):
             return None
         return self._add_step(known, after, events, payload)
 
@@ -95,6 +97,8 @@ class Tx:
             payload = None
         if events:
             history.add_step(self.sql, call.id, before.version + 1, events, payload)
+        if not call.is_read and any(isinstance(each, Sending) for each in events):
+            history.note_write(self.sql, call)
         self.changed[call.id] = call
         return call
 
@@ -110,6 +114,9 @@ class Tx:
 
     def events_of(self, subject: str) -> list[LoggedEvent]:
         return history.of(self.sql, storable(subject))
+
+    def milestones(self, call: Call) -> Milestones:
+        return twins.milestones((each.seq, each.event) for each in self.events_of(call.id))
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
         return history.after(self.sql, seq, limit)

@@ -11,8 +11,6 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call
-from mcp_durable.core.events import Sending
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import call_rows, codec, history, schema
 from mcp_durable.journal.envelopes import EnvelopeRows
@@ -48,9 +46,9 @@ _HIGHEST_SEQ_OF_FORMAT_1 = {
     "sqlite": "SELECT seq FROM sqlite_sequence WHERE name = 'events'",
     "postgres": "SELECT last_value FROM events_seq_seq WHERE is_called",
 }
-_COPY_PRUNED_WRITE = """
-    INSERT INTO pruned_writes VALUES (?, ?, ?, ?)
-    ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, written_at = excluded.written_at
+_COPY_LATEST_WRITE = """
+    INSERT INTO latest_writes VALUES (?, ?, ?, ?)
+    ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, seq = excluded.seq
 """
 
 
@@ -68,8 +66,12 @@ def upgrade(sql: BulkSql, dialect: schema.Dialect, found: int) -> None:
     key = bytes.fromhex(codec.decode_json(stored_key[0][0])) if stored_key else b""
     _set_aside(sql, dialect)
     _create(sql, dialect, "calls.sql", "reserved.sql")
+    writes = _latest_writes(sql)
     _copy_events(sql, key)
-    _copy_calls(sql, key)
+    server_names = _copy_calls(sql, key)
+    for upstream, *write in writes:
+        if upstream in server_names:  # or no call is left that it could matter to
+            sql.run(_COPY_LATEST_WRITE, (codec.storable(server_names[upstream]), *write))
     sql.run(_COPY_PAYLOADS[found])
     if found == 1:
         for (highest,) in sql.rows(_HIGHEST_SEQ_OF_FORMAT_1[dialect]):
@@ -135,16 +137,8 @@ def _copy_events(sql: BulkSql, key: bytes) -> None:
         sql.run_many(insert, steps)
 
 
-def _written_at(sql: Sql, call: Call) -> float | None:
-    if call.is_read:
-        return None
-    if call.attempts <= 1:
-        return call.sent_at
-    sendings = [each.event.at for each in history.of(sql, call.id) if isinstance(each.event, Sending)]
-    return max(sendings, default=call.sent_at)
-
-
-def _copy_calls(sql: BulkSql, key: bytes) -> None:
+def _copy_calls(sql: BulkSql, key: bytes) -> dict[str, str]:
+    """Returns the name of each upstream's server."""
     insert = f"INSERT INTO calls (seq, {', '.join(call_rows.COLUMNS)}) VALUES (?, {codec.marks(call_rows.COLUMNS)})"
     envelopes = EnvelopeRows(sql)
     counting = [envelope for envelope in envelopes.subtree() if envelope.last_twin and not envelope.ended_at]
@@ -155,21 +149,23 @@ def _copy_calls(sql: BulkSql, key: bytes) -> None:
         for seq, record in page:
             old = codec.decode_call(record)
             call = replace(old, twin=_with_new_twin(jsontext.to_plain(old), key)["twin"])
-            rows.append((seq, *call_rows.values(call, _written_at(sql, call))))
+            rows.append((seq, *call_rows.values(call)))
             server_names[call.upstream] = call.server
             if old.twin in new_twins:
                 new_twins[old.twin] = call.twin
         sql.run_many(insert, rows)
     for envelope in counting:  # so that `max_identical` counts on
         envelopes.update(replace(envelope, last_twin=new_twins[envelope.last_twin]))
-    _copy_pruned_writes(sql, server_names)
+    return server_names
 
 
-def _copy_pruned_writes(sql: Sql, server_names: dict[str, str]) -> None:
-    query = """
-        SELECT upstream, principal, call_id, at FROM last_writes
-        WHERE NOT EXISTS (SELECT 1 FROM calls WHERE id = call_id) ORDER BY at
-    """
-    for upstream, *write in sql.rows(query):
-        if upstream in server_names:  # or no call is left that it could matter to
-            sql.run(_COPY_PRUNED_WRITE, (codec.storable(server_names[upstream]), *write))
+def _latest_writes(sql: Sql) -> list[Row]:
+    """Oldest first, each with the seq of the last event up to its moment. Its own call may have been pruned."""
+    sql.run("CREATE INDEX events_by_time ON events (at, seq)")
+    query = "SELECT seq FROM events WHERE at <= ? ORDER BY at DESC, seq DESC LIMIT 1"
+    writes = []
+    for *write, at in sql.rows("SELECT upstream, principal, call_id, at FROM last_writes ORDER BY at"):
+        [(seq,)] = sql.rows(query, (at,)) or [(0,)]
+        writes.append((*write, seq))
+    sql.run("DROP INDEX events_by_time")
+    return writes

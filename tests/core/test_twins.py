@@ -4,17 +4,19 @@ import pytest
 from msgspec.structs import replace
 
 from mcp_durable.core.races import doubted, given_up_in_silence, may_be_retry_of, may_have_overtaken
-from mcp_durable.core.twins import Action, Arrival, by_key, decide, matters
+from mcp_durable.core.twins import Action, Arrival, Milestones, by_key, decide, matters
 from tests.core.kit import NOW, TARGET, call_after, happening, histories
 
 BLOCK, JOIN, REPLAY, TELL, REFUSE, RUN = Action
 UNDELIVERED = "joined sent left answered"
-WROTE_SINCE = {"last_write": ("c_other", NOW + 0.5)}
+WROTE_SINCE = {"last_write": ("c_other", 40)}
+MILESTONES = dict.fromkeys(("c_1", "c_2"), Milestones(accepted=10, sent=20, moved=30))
+SET_BACK = {"set_back_after": 30}
 LATER = {"now": NOW + 121}
 HANDED_OFF = happening("responded", delivered=False, handed_off=True)
 RETRY_TIMED_OUT = happening("left", span_id="retry", retry_timed_out=True)
 GAVE_UP = {"given_up": {"first"}}
-SIBLING = {"envelope_path": "/e_root/e_other/"}
+SIBLING = {"subtrees": "/e_root/e_other/"}
 READ, IDEMPOTENT = {"effect_class": "read"}, {"effect_class": "idempotent"}
 ALWAYS = {"dedupe": "always"}
 ELSEWHERE = {"target": replace(TARGET, digest="another target")}
@@ -22,7 +24,9 @@ ROTATED = {"target": replace(TARGET, credential="rotated")}
 
 
 def arrival(**facts):
-    return replace(Arrival(NOW + 1, "/e_root/", TARGET, replay_window=120, last_write=None), **facts)
+    return replace(
+        Arrival(NOW + 1, "/e_root/", TARGET, replay_window=120, last_write=None, milestones=MILESTONES), **facts
+    )
 
 
 ROWS = {
@@ -54,7 +58,10 @@ ROWS = {
     "handed off, and cancelled by its own caller": (["joined held", HANDED_OFF, "cancelled"], {}, {}, RUN),
     "handed off, and cancelled by another": (["joined held", HANDED_OFF, "cancelled"], {"principal": "bo"}, {}, REPLAY),
     "undelivered": (UNDELIVERED, {}, {}, REPLAY),
-    "undelivered, and itself the last write": (UNDELIVERED, {}, {"last_write": ("c_1", NOW)}, REPLAY),
+    "undelivered, and itself the last write": (UNDELIVERED, {}, {"last_write": ("c_1", 40)}, REPLAY),
+    "undelivered, with a write while it ran": (UNDELIVERED, {}, {"last_write": ("c_other", 25)}, REPLAY),
+    "undelivered, before the clock was set back": (UNDELIVERED, {}, SET_BACK, TELL),
+    "an undelivered read, before the clock was set back": (UNDELIVERED, READ, SET_BACK, RUN),
     "an undelivered error": ("joined sent left errored", {}, {}, REPLAY),
     "an undelivered read": (UNDELIVERED, READ, {}, REPLAY),
     "delivered, and taken back": ("joined sent answered responded undelivered", {}, {}, REPLAY),
@@ -123,6 +130,7 @@ def test_on_one_pipe_only_what_was_sent_after_the_caller_left_is_its_retry():
     twin = call_after("joined sent", happening("left", connection="n_1", left_at=NOW))
     assert decide([twin], arrival(connection="n_1", arrived_at=NOW - 1))[0] is RUN
     assert decide([twin], arrival(connection="n_1", arrived_at=NOW + 1))[0] is JOIN
+    assert decide([twin], arrival(connection="n_1", arrived_at=NOW - 1, **SET_BACK))[0] is JOIN
     assert decide([twin], arrival(connection="n_2", arrived_at=NOW - 1))[0] is JOIN
 
     late = happening("joined", connection="n_1")

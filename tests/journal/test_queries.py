@@ -59,14 +59,12 @@ async def test_twins_are_those_that_matter_and_the_recent_one_may_be_delivered(j
         undelivered, delivered = answer_call(tx, send_call(tx)), deliver(tx, send_call(tx))
         for _ in range(1100):
             send_call(tx, twin="another")
-        assert tx.calls.twins("twin", tx.now) == [waited_for, undelivered]
-        assert tx.calls.twins("twin", tx.now, attendant="w_1") == [undelivered]
-        assert tx.calls.twins("twin", tx.now + 1) == [waited_for]
+        assert tx.calls.twins("twin") == [waited_for, undelivered]
         assert (tx.calls.recent_twin("twin", tx.now), tx.calls.recent_twin("twin", tx.now + 1)) == (delivered, None)
         latest = send_call(tx)
         assert tx.calls.recent_twin("twin", tx.now) == latest
         newest = tx.record(latest, joined(tx.now))
-        assert tx.calls.twins("twin", tx.now, attendant="w_1") == [undelivered, newest]
+        assert tx.calls.twins("twin", attendant="w_1") == [undelivered, newest]
 
     await journal.write(check)
 
@@ -80,7 +78,7 @@ async def test_the_last_write_goes_by_name_counts_resends_and_outlives_pruning(j
         return journal.write(work)
 
     def last(tx):
-        return [tx.calls.last_write("bank", principal) for principal in (None, "ada", "bob", "eve")]
+        return [tx.calls.last_write("bank", *principals) for principals in ([], ["ada"], ["bob"], ["eve"])]
 
     def resend(tx):
         call = tx.record(ada, events.CallLost(5.0, "cut", stopped=True), events.CallResent(6.0, "span", 1))
@@ -91,13 +89,28 @@ async def test_the_last_write_goes_by_name_counts_resends_and_outlives_pruning(j
     bob = await send(2.0, principal="bob", upstream="u_moved")
     await send(3.0, effect_class=EffectClass.READ)
     await send(4.0, server="shop")
-    assert await journal.read(last) == [(bob.id, 2.0), (ada.id, 1.0), (bob.id, 2.0), None]
+    assert await journal.read(last) == [(bob.id, 4), (ada.id, 2), (bob.id, 4), None]
     await journal.write(resend)
-    expected = [(ada.id, 6.0), (ada.id, 6.0), (bob.id, 2.0), None]
-    assert await journal.read(last) == expected
-    older = await send(0.5)
-    await journal.write(lambda tx: [tx.forget(call.id) for call in (ada, bob, older)])
-    assert await journal.read(last) == expected
+    assert await journal.read(last) == [(ada.id, 10), (ada.id, 10), (bob.id, 4), None]
+    set_back = await send(0.5)
+    await journal.write(lambda tx: [tx.forget(call.id) for call in (ada, bob, set_back)])
+    assert await journal.read(last) == [(set_back.id, 13), (set_back.id, 13), (bob.id, 4), None]
+
+
+async def test_of_many_twins_a_few_of_each_kind_are_read_and_none_that_decides_is_missed(journal):
+    def check(tx):
+        def many(**fields):
+            return [answer_call(tx, send_call(tx, **fields)) for _ in range(100)]
+
+        first = many()
+        lost = tx.record(send_call(tx), events.CallLost(tx.now, "cut", stopped=True))
+        left, awaited = send_call(tx), tx.record(send_call(tx), joined(tx.now))
+        delegates = answer_call(tx, send_call(tx, envelope_path="/e_root/e_child/"))
+        last = many()
+        assert tx.calls.twins("twin") == [*first[:3], lost, left, awaited, *last[-3:]]
+        assert tx.calls.twins("twin", within="/e_root/e_child/") == [lost, awaited, delegates]
+
+    await journal.write(check)
 
 
 async def test_a_call_is_tied_to_its_owner_and_to_each_worker_that_waits_for_it(journal):
@@ -175,7 +188,7 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
 
     def work(tx):
         call, calls = answer_call(tx, send_call(tx)), tx.calls
-        calls.get("c"), calls.keyed("k"), calls.twins("t", 0), calls.recent_twin("t", 0), calls.tied_to("w")
+        calls.get("c"), calls.keyed("k"), calls.twins("t"), calls.recent_twin("t", 0), calls.tied_to("w")
         calls.find(CallFilter(states=["unknown"]), 50), calls.count(CallFilter(states=["unknown"]))
         calls.last_write("bank"), calls.last_write("bank", "ada"), calls.anyone_in_line(), calls.open_within("/")
         calls.due("w", [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
@@ -184,6 +197,6 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         tx.append("e", events.EnvelopePaused(1, 0)), tx.forget(call.id)
 
     journal, steps = await journals.open(), []
-    await journal.write(lambda tx: work(journal._begin(Explaining(tx.sql))))
+    await journal.write(lambda tx: work(journal._begin(Explaining(tx.sql), 0)))
     scans = [(step, query) for step, query in steps if step.startswith(("SCAN calls", "SCAN history", "SCAN payloads"))]
     assert [step for step, _ in scans] == ["SCAN calls USING INDEX calls_in_line"], scans

@@ -1,6 +1,7 @@
 """Recording events and payloads: what it costs, what it refuses, and that everything comes back as it went in."""
 
 import random
+import time
 from decimal import Decimal
 
 import pytest
@@ -29,13 +30,13 @@ class Counting:
         return counted
 
 
-async def test_a_write_costs_four_rows_and_seven_changes_and_two_lookups(proxy, journal):
+async def test_a_write_costs_four_rows_and_eight_changes_and_two_lookups(proxy, journal):
     def counted(work):
-        return journal.write(lambda tx: work(journal._begin(Counting(tx.sql, statements))))
+        return journal.write(lambda tx: work(journal._begin(Counting(tx.sql, statements), time.monotonic())))
 
     def admit(tx):
         [root] = envelopes.spend(tx.envelopes.chain("/e_root/"), "twin", 0)
-        assert tx.calls.twins("twin", tx.now - 60, attendant="w_1") == []
+        assert tx.calls.twins("twin", attendant="w_1") == []
         tx.envelopes.update(root)
         call = new_call(tx.now, owner="w_1", fence=1)
         step = events.CallAccepted(tx.now, call), joined(tx.now), events.CallSent(tx.now, "span", 2)
@@ -50,12 +51,13 @@ async def test_a_write_costs_four_rows_and_seven_changes_and_two_lookups(proxy, 
         return sum(run_on(proxy, f"SELECT count(*) FROM {table}")[0][0] for (table,) in tables)
 
     await journal.write(lambda tx: tx.envelopes.insert(envelopes.root("e_root", "ada", tx.now)))
+    await journal.write(lambda tx: answer_call(tx, send_call(tx, twin="an earlier write")))
     before, statements, answer = rows(), [], Payload("answer", b'{"result":{}}')
     call = await counted(admit)
     call = await counted(lambda tx: tx.record_if_current(call, events.CallAnswered(tx.now, "d", 13), payload=answer))
     call = await counted(lambda tx: tx.record_if_current(call, events.RequestResponded(tx.now, "s", delivered=True)))
     assert rows() - before == 4
-    assert statements == ["SELECT", "SELECT", "UPDATE", "INSERT", "INSERT", "UPDATE", "INSERT", "UPDATE", "INSERT"]
+    assert statements == ["SELECT", "SELECT", "UPDATE", "INSERT", "INSERT", "INSERT", *["UPDATE", "INSERT"] * 2]
     assert await journal.read(lambda tx: (tx.calls.get(call.id), tx.calls.payload(call.id, "answer"))) == (
         call,
         answer.body,

@@ -162,7 +162,7 @@ async def test_twins_go_by_the_servers_name(old, journals):
             assert tx.calls.recent_twin(call.twin, call.created_at).twin == call.twin
         unknown = [call for call in calls if call.state == "unknown"]
         assert unknown
-        assert [tx.calls.twins(call.twin, 0) for call in unknown] == [[call] for call in unknown]
+        assert [tx.calls.twins(call.twin) for call in unknown] == [[call] for call in unknown]
         assert tx.envelopes.chain(calls[0].envelope_path)[0].last_twin == calls[0].twin
 
     await (await journals.open()).read(check)
@@ -172,10 +172,10 @@ async def test_calls_go_on_and_no_event_number_is_given_again(old, journals):
     def go_on(tx):
         [running] = tx.calls.find(CallFilter(states=["running"]))
         assert running in tx.calls.tied_to(tx.workers.all()[0].id)
-        assert {(row["call_id"], row["at"]) for row in old.rows["last_writes"]} >= {tx.calls.last_write("bank")}
+        assert tx.calls.last_write("bank")[0] in {row["call_id"] for row in old.rows["last_writes"]}
         [resent] = tx.calls.find(CallFilter(search="keyed/"))
-        sendings = [each.event for each in tx.events_of(resent.id) if isinstance(each.event, events.Sending)]
-        assert (len(sendings), tx.calls.last_write("keyed")) == (2, (resent.id, sendings[1].at))
+        sendings = [each.seq for each in tx.events_of(resent.id) if isinstance(each.event, events.Sending)]
+        assert (len(sendings), tx.calls.last_write("keyed")) == (2, (resent.id, sendings[0]))
         [held] = tx.calls.find(CallFilter(pause_reason="approval"))
         assert held in tx.calls.due(held.owner or "w_new", [here(held)], held.due_at, 9)
         return answer_call(tx, running), send_call(tx)
@@ -218,9 +218,10 @@ def stopping_halfway(how):
         from mcp_durable.journal import upgrade
 
         def copy_calls(*given, copy=upgrade._copy_calls):
-            copy(*given)
+            copied = copy(*given)
             print("halfway", flush=True)
             {how}
+            return copied
 
         upgrade._copy_calls = copy_calls
     """

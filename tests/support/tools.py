@@ -29,7 +29,7 @@ NODE_SCRIPTS = {
     "conformance": "@modelcontextprotocol/conformance/dist/index.js",
 }
 BENCHMARK_PEERS = ("peers", "mcp-proxy")
-DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux"}
+DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux"}
 DEBIAN_PACKAGES |= dict.fromkeys(("initdb", "pg_ctl", "postgres", "psql"), "postgresql")
 
 
@@ -98,6 +98,14 @@ def program(name):
     if found := shutil.which(name) or next(iter(debian), None):
         return Path(found)
     return _missing(f"Install {name} (on Debian: apt-get install {DEBIAN_PACKAGES.get(name, name)}).")
+
+
+def faketime():
+    """The library that gives a process another clock."""
+    for folder in ("/usr/lib", "/usr/lib64", "/usr/local/lib"):
+        for found in (*Path(folder).glob("*/faketime/libfaketimeMT.so.1"), *Path(folder).glob("faketime/*MT.so.1")):
+            return found
+    return _missing("Install libfaketime (on Debian: apt-get install libfaketime).")
 
 
 def _installed(name, pins, install):

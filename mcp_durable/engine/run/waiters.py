@@ -7,7 +7,7 @@ seats a request, so no change can slip by before that request begins to wait.
 import asyncio
 import time
 from collections.abc import Collection, Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
@@ -19,6 +19,7 @@ from mcp_durable.upstream.contract import ClientIdentity
 ROUND = 0.5
 """The longest time between two rounds of the scheduler."""
 _UNSTORED_ANSWERS = 128
+_CANCEL_WAIT = 1.0
 
 
 class ClientGone(Exception):
@@ -92,11 +93,30 @@ class ActiveCall(Signal):
         """Why the journal does not have the outcome yet."""
         self.notice: str | None = None
         """A sentence to add to the answer."""
+        self.unrecorded_cancel: str | None = None
+        """The reason of a cancel that the journal does not have yet."""
 
     def update(self, call: Call) -> None:
         if call.version >= self.call.version:
             self.call, self.provisional, self.fault = call, None, None
             self.wake()
+
+    def is_awaited(self, worker_id: str) -> bool:
+        """For this worker's own requests it goes by what it has seen, which the journal may not have yet."""
+        elsewhere = any(worker != worker_id for worker in self.call.requests.values())
+        return elsewhere or any(waiter.report is None for waiter in self.channels)
+
+    def cancel_unless(self, recorded: asyncio.Future[Any], reason: str) -> None:
+        """A cancel is recorded first, and then passed on. But it does not wait long for a journal that is down."""
+
+        def pass_on(_: object = None) -> None:
+            timer.cancel()
+            if not recorded.done() or recorded.exception():
+                self.unrecorded_cancel = reason
+                self.wake()
+
+        timer = asyncio.get_running_loop().call_later(_CANCEL_WAIT, pass_on)
+        recorded.add_done_callback(pass_on)
 
     def give_up(self, span_ids: Collection[str]) -> None:
         for waiter in self.channels:

@@ -5,6 +5,7 @@ still in the same transaction.
 """
 
 from collections.abc import Collection
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,6 +50,7 @@ class Application(Struct):
 
     draft: Draft
     request: OpenRequest
+    key: str | None
     later: bool
     """It asks for the background or a later time."""
     settings: Settings
@@ -78,7 +80,7 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
         if tx.changed:  # recovery ran, and may have moved the counters
             chain = current_chain(tx, request.caller)
         decided = Admission(Action.RUN, *accept(tx, draft, chain, asked.settings, request))
-    elif decided.action is Action.BLOCK and decided.call.within(draft.call.envelope_path) and not decided.call.doubted:
+    elif decided.action is Action.BLOCK and decided.call.within(request.caller.subtrees):
         decided.call = _ask_for_settlement(tx, decided.call, asked.settings)
     if request.report:
         decided.call = deliver.unanswered(tx, request) or decided.call
@@ -102,15 +104,20 @@ def accept(
 
 def _by_key(tx: Tx, asked: Application) -> Admission | None:
     call, request = asked.draft.call, asked.request
-    first = tx.calls.keyed(call.key or "")
+    first = _keyed(tx, asked)
     if first and first.owner not in (None, request.joining.worker) and recover_dead_workers(tx):
-        first = tx.calls.keyed(call.key or "")
+        first = _keyed(tx, asked)
     if first is None:
         return None
     action = twins.by_key(first, call, asked.target)
     if action is not Action.REFUSE:
         first = tx.record(first, deliver.seat(tx, request, first, "key"))
     return Admission(action, first, by_key=True, same_request=twins.same_request(first, call))
+
+
+def _keyed(tx: Tx, asked: Application) -> Call | None:
+    kin_keys = (twins.key_digest(each.id, asked.key or "", tx.key) for each in asked.request.caller.kin)
+    return next(filter(None, map(tx.calls.keyed, (asked.draft.call.key or "", *kin_keys))), None)
 
 
 def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
@@ -123,14 +130,16 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
         return None
     if any(twin.owner not in (None, worker) or twin.requests for twin in found) and recover_dead_workers(tx):
         found = _twins(tx, asked)
-    waiting = _waiting_requests(tx, found)
+    set_back_after = tx.clock.set_back_after
+    waiting = _waiting_requests(tx, found, set_back_after)
     unwritten = _unwritten_answers(found, waiting, request)
-    arrival = _arrival(tx, asked, waiting, unwritten)
+    arrival = _arrival(tx, asked, found, waiting, unwritten)
+    arrival.set_back_after = set_back_after
     action, twin = twins.decide(found, arrival)
     if twin is None:
         being_written = any(span_id not in arrival.unheard for span_id in unwritten)
         return _doubt(tx, asked, found, unsure=being_written or _may_have_overtaken(asked, found, waiting))
-    if not twins.stands_in(twin, call.envelope_path, asked.target):
+    if not twins.stands_in(twin, request.caller.subtrees, asked.target):
         return Admission(action, twin)
     given_up = [span_id for span_id in twin.requests if action is Action.JOIN and span_id in arrival.given_up]
     leaving = [deliver.given_up(tx, span_id) for span_id in given_up]
@@ -139,22 +148,30 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
 
 
 def _twins(tx: Tx, asked: Application) -> list[Call]:
-    call, since = asked.draft.call, tx.now - asked.settings.twin_window
-    if call.rule.dedupe == "always":
-        return tx.calls.twins(call.twin, since)
-    # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
-    joining = asked.request.joining
-    may_stall = not (call.is_read or races.keeps_order(joining))
-    return tx.calls.twins(call.twin, since, attendant=joining.worker, ended=may_stall)
+    call, caller, joining = asked.draft.call, asked.request.caller, asked.request.joining
+    find = partial(tx.calls.twins, within=call.envelope_path if caller.delegated else "/")
+    if call.rule.dedupe != "always":
+        # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
+        may_stall = not (call.is_read or races.keeps_order(joining))
+        find = partial(find, attendant=joining.worker, ended=may_stall)
+    found = find(call.twin)
+    for each in caller.kin:
+        found += find(twins.twin_digest(each.principal, call.server, call.tool, call.arguments_digest, tx.key))
+    if all(twins.in_window(twin, tx.now - asked.settings.twin_window) for twin in found):
+        return found
+    since = tx.clock.ago(tx.now, asked.settings.twin_window)
+    return [twin for twin in found if twins.in_window(twin, since)]
 
 
-def _waiting_requests(tx: Tx, found: list[Call]) -> dict[str, list[RequestJoined]]:
+def _waiting_requests(tx: Tx, found: list[Call], set_back_after: int) -> dict[str, list[RequestJoined]]:
     """By the id of each twin that is no read."""
-    return {
-        twin.id: [each for each in deliver.joins(tx, twin) if each.span_id in twin.requests]
-        for twin in found
-        if twin.requests and not twin.is_read
-    }
+    waiting: dict[str, list[RequestJoined]] = {}
+    for twin in found:
+        for seq, _, event in tx.events_of(twin.id) if twin.requests and not twin.is_read else ():
+            if isinstance(event, RequestJoined) and event.span_id in twin.requests:
+                joined = races.long_ago(event) if seq <= set_back_after else event
+                waiting.setdefault(twin.id, []).append(joined)
+    return waiting
 
 
 def _unwritten_answers(
@@ -168,18 +185,19 @@ def _unwritten_answers(
 
 
 def _arrival(
-    tx: Tx, asked: Application, waiting: dict[str, list[RequestJoined]], unwritten: dict[str, float]
+    tx: Tx, asked: Application, found: list[Call], waiting: dict[str, list[RequestJoined]], unwritten: dict[str, float]
 ) -> Arrival:
-    call, joining = asked.draft.call, asked.request.joining
+    call, caller, joining = asked.draft.call, asked.request.caller, asked.request.joining
     everyone = [each for requests in waiting.values() for each in requests]
     stalled = {span_id for span_id, since in unwritten.items() if tx.now - since >= races.STALLED_AFTER}
     turned_away = {each.span_id for each in everyone if each.how in ("tell", "block")}
     return Arrival(
         now=tx.now,
-        envelope_path=call.envelope_path,
+        subtrees=caller.subtrees,
         target=asked.target,
         replay_window=asked.settings.replay_window,
-        last_write=tx.calls.last_write(call.server, call.principal),
+        last_write=tx.calls.last_write(call.server, call.principal, *(each.principal for each in caller.kin)),
+        milestones={} if asked.later else {twin.id: tx.milestones(twin) for twin in found},
         dedupe=call.rule.dedupe,
         is_read=call.is_read,
         detached=asked.later,
@@ -213,7 +231,9 @@ def _doubt(tx: Tx, asked: Application, found: list[Call], *, unsure: bool) -> Do
 def _overtaken_by(tx: Tx, asked: Application, left_at: float) -> Call | None:
     """A request whose caller left before it was admitted may come after its own retry, and must not run as well."""
     request = asked.request
-    since = max(request.sent_after, request.joining.started_at - asked.settings.replay_window)
+    since = request.joining.started_at - asked.settings.replay_window
+    if since < request.sent_after <= request.joining.started_at:  # or the clock was set back
+        since = request.sent_after
     if (twin := tx.calls.recent_twin(asked.draft.call.twin, since)) is None:
         return None
     twin_request = next(iter(deliver.joins(tx, twin)), None)

@@ -25,6 +25,12 @@ def on_order(tx: Tx, call: Call, by: str, reason: str | None) -> Call:
     return cancel_call(tx, call, by=by, reason=checked_reason(reason))
 
 
+def if_open(tx: Tx, call_id: str, by: str, reason: str | None) -> None:
+    """For a cancel that was passed on before it could be recorded."""
+    if (call := tx.calls.get(call_id)) and call.open:
+        cancel_call(tx, call, by=by, reason=reason)
+
+
 def at_deadline(tx: Tx, known: Call, why: str) -> None:
     if (call := in_flight(tx, known)) and call.open:
         cancel_call(tx, call, by="deadline", reason=why)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from mcp_durable.core import envelopes
+from mcp_durable.core import envelopes, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.events import (
@@ -48,8 +48,7 @@ def written_since(tx: Tx, call: Call) -> bool:
     """Whether anyone has sent its server another write since the call was first sent."""
     if call.sent_at is None or (last := tx.calls.last_write(call.server)) is None:
         return False
-    last_id, last_at = last
-    return last_id != call.id and last_at >= call.sent_at
+    return last[0] != call.id and twins.written_since(call, tx.milestones(call).sent, last)
 
 
 def _follow(tx: Tx, before: Call, call: Call) -> Call:

@@ -57,7 +57,7 @@ def demand_for(tx: Tx, read: Call) -> stalls.Demand:
     if tx.calls.anyone_in_line() and (top := _outermost_limit(tx, read)):
         demand.holds_up_line = any(each.pause_reason == PauseReason.BACKPRESSURE for each in tx.calls.open_within(top))
     if demand.holds_up_line:
-        in_line = [each for each in tx.calls.twins(read.twin, tx.now) if each.pause_reason is PauseReason.BACKPRESSURE]
+        in_line = [each for each in tx.calls.twins(read.twin) if each.pause_reason is PauseReason.BACKPRESSURE]
         demand.waiting += [each.created_at for each in in_line if each.created_at >= since]
     return demand
 
@@ -117,16 +117,10 @@ def overtaken(tx: Tx, request: OpenRequest, retry: Call) -> Call:
 
 
 def interrupted(tx: Tx, worker_id: str, connection_id: str, caller: Caller, report: Report) -> None:
-    """After Ctrl-C: cancel what this connection left under way, at a timeout or a hand-off.
-
-    A call that was meant to outlast its caller goes on, and so does one that waits for a person's approval.
-    """
+    """After Ctrl-C: cancel what this connection left under way, at a timeout or a hand-off."""
     for found in tx.calls.tied_to(worker_id):
         call = tx.changed.get(found.id, found)
-        stays = call.checkpoint.client.detached or call.pause_reason is PauseReason.APPROVAL
-        if stays or call.requests or not call.open:
-            continue
-        if any(each.connection == connection_id for each in joins(tx, call)):
+        if delivery.yields_to_interrupt(call) and any(each.connection == connection_id for each in joins(tx, call)):
             cancel_call(tx, call, by=caller.envelope.delegatee, reason=report.reason)
 
 

@@ -14,6 +14,7 @@ from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
+from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import sealing, tallies
 from mcp_durable.journal import Journal, LoggedEvent, Tx
 
@@ -56,6 +57,7 @@ async def prune(
 ) -> JsonObject:
     size_before = await journal.size()
     async with journal.pruning():
+        await recover.tidy(journal)  # a call that is tied to a dead worker cannot be pruned
         horizons = await journal.write(partial(_horizons, settings=settings))  # a write notices a jump of the clock
         payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
         records = envelopes = events = 0

@@ -143,6 +143,9 @@ class PostgresStore:
     def stalled_by(self) -> None:
         """A replica that stalls is cut off."""
 
+    def spare_room(self) -> bool:
+        return False
+
     def pruning(self) -> AbstractAsyncContextManager[None]:
         """Its own vacuum does that."""
         return nullcontext()

@@ -25,7 +25,7 @@ CREATE TABLE calls (
     pause_reason  TEXT,              -- why it is held
     is_read       INTEGER NOT NULL,  -- 1 if its tool changes nothing
     is_error      INTEGER NOT NULL,  -- 1 if the upstream answered with an error
-    stops_twins   INTEGER NOT NULL,  -- 1 while a later twin could be joined to it, or stopped by it
+    stops_twins   INTEGER NOT NULL,  -- its `Weight` in core/twins.py: 0 unless it could stop a later twin
     attendant     TEXT,              -- the worker on which the request that began it still waits
     key           TEXT,              -- a keyed digest of its idempotency key, only while it holds that key
     destination   TEXT,              -- while it is due: its target and credentials, which any workspace may have
@@ -33,7 +33,6 @@ CREATE TABLE calls (
     tied_to       TEXT,              -- the worker that owns it or has a request waiting for it, or 'several'
     due_at        REAL,              -- when a worker must next look at it
     lapses_at     REAL,              -- when time alone ends its hold, or brings a reminder
-    written_at    REAL,              -- when it was last sent, unless it is a read
     closed_at     REAL,              -- when it ended, only once it may be pruned
     payload_bytes INTEGER NOT NULL,  -- about how much dropping its payloads would free; 0 until it may be pruned
 
@@ -56,9 +55,7 @@ CREATE TABLE calls (
 -- Two calls never hold one key, whatever races.
 CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
 -- The twins that matter to a new call, however often it was made before.
-CREATE INDEX calls_by_twin ON calls (twin, seq) WHERE stops_twins = 1;
--- The latest write that a principal sent to a server.
-CREATE INDEX calls_by_write ON calls (server, principal, written_at, seq) WHERE written_at IS NOT NULL;
+CREATE INDEX calls_by_twin ON calls (twin, stops_twins, seq) WHERE stops_twins > 0;
 -- What a worker leaves behind when it dies.
 CREATE INDEX calls_by_worker ON calls (tied_to) WHERE tied_to IS NOT NULL;
 -- The work that waits, soonest first.
@@ -111,13 +108,13 @@ CREATE TABLE payloads (
     PRIMARY KEY (call_id, slot, piece)
 );
 
--- The latest write of each principal to each server among the calls that were pruned. Without it, pruning a write
--- would let an older answer be replayed, or an older call be sent again, as if nothing had happened since.
-CREATE TABLE pruned_writes (
-    server     TEXT NOT NULL,  -- the server's name
-    principal  TEXT NOT NULL,  -- who sent it
-    call_id    TEXT NOT NULL,  -- the call that is gone
-    written_at REAL NOT NULL,  -- when it was last sent
+-- The latest write of each principal to each server, even after it is pruned. An answer from before it is not
+-- replayed, and a call from before it is not sent again. It goes by seq, since a clock can be set back.
+CREATE TABLE latest_writes (
+    server    TEXT NOT NULL,     -- the server's name
+    principal TEXT NOT NULL,     -- who sent it
+    call_id   TEXT NOT NULL,     -- the call
+    seq       INTEGER NOT NULL,  -- the last event of the step that sent it
 
     -- Only the latest is kept.
     PRIMARY KEY (server, principal)

@@ -18,18 +18,24 @@ from mcp_durable.platform import locks
 
 RESERVE_NAME = "reserve"
 _RESERVE = 2 * 2**20
-_TO_OPEN = 2**16
+_A_LITTLE = 2**16
 _PLENTY = 64 * 2**20
 _PAGES_AT_ONCE = 128
 
 
 def _free(home: Path) -> int:
-    disk = os.statvfs(home)
-    return disk.f_bavail * disk.f_frsize
+    with suppress(OSError):
+        disk = os.statvfs(home)
+        return disk.f_bavail * disk.f_frsize
+    return 0
 
 
 def is_short(home: Path) -> bool:
     return _free(home) < _PLENTY
+
+
+def is_full(home: Path) -> bool:
+    return _free(home) < _RESERVE
 
 
 def keep_reserve(home: Path) -> None:
@@ -40,11 +46,11 @@ def keep_reserve(home: Path) -> None:
             reserve.write(os.urandom(wanted - kept))  # a file system may compress anything else
 
 
-def spare_enough_to_open(home: Path) -> bool:
-    """Whether there was any to spare."""
+def spare_a_little(home: Path) -> bool:
+    """Enough to open the journal, or for a small write. Whether there was any to spare."""
     with suppress(OSError):
         if kept := (home / RESERVE_NAME).stat().st_size:
-            os.truncate(home / RESERVE_NAME, max(kept - _TO_OPEN, 0))
+            os.truncate(home / RESERVE_NAME, max(kept - _A_LITTLE, 0))
             return True
     return False
 
@@ -54,23 +60,19 @@ def give_up_reserve(home: Path) -> None:
         os.truncate(home / RESERVE_NAME, 0)
 
 
-def shrink(path: Path) -> None:
-    """Cut the free pages off the file, a few at a time so that no call waits for long. It blocks."""
+def shrink(path: Path) -> int:
+    """Cut free pages off the file, for so short a time that no call minds. Returns how many are left. It blocks."""
     with (
         closing(locks.OpenLock(path.with_name(LOCK_NAME))) as lock,
+        lock.held(LOCK_WAIT),
         closing(sqlite_file.connect(path, busy_timeout=0.1)) as database,
     ):
         database.executescript("PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 100")
-        most = _free_pages(database)
-        while 0 < (left := _free_pages(database)) <= most:
-            with lock.held(LOCK_WAIT):
-                give_up = time.monotonic() + 0.05
-                while time.monotonic() < give_up and _free_pages(database):
-                    database.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
-            most = left - 1  # so that this ends, whatever others free meanwhile
-            time.sleep(0.01)
-        with lock.held(LOCK_WAIT):
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        give_up = time.monotonic() + 0.05
+        while (left := _free_pages(database)) and time.monotonic() < give_up:
+            database.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        return left
 
 
 def _free_pages(database: sqlite3.Connection) -> int:

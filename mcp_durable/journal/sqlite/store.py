@@ -9,6 +9,7 @@ races another connection's checkpoint.
 """
 
 import asyncio
+import math
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
@@ -81,7 +82,7 @@ class SqliteStore:
                 writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
                 writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {16 * 2**20}")
             except (sqlite3.Error, OSError) as error:
-                if not (sqlite_file.is_full(error) and room.spare_enough_to_open(self._home)):
+                if not (sqlite_file.is_full(error) and room.spare_a_little(self._home)):
                     raise
             else:
                 return writer
@@ -222,6 +223,9 @@ class SqliteStore:
     def stalled_by(self) -> LockHolder | None:
         return blockers.stalling(self._path)
 
+    def spare_room(self) -> bool:
+        return room.is_full(self._home) and room.spare_a_little(self._home)
+
     @asynccontextmanager
     async def pruning(self) -> AsyncIterator[None]:
         if room.is_short(self._home):
@@ -236,7 +240,10 @@ class SqliteStore:
     async def _shrink(self) -> None:
         try:
             self._files.check()
-            await asyncio.to_thread(room.shrink, self._path)
+            before = math.inf
+            while 0 < (left := await asyncio.to_thread(room.shrink, self._path)) < before:
+                before = left
+                await asyncio.sleep(2 * _LONGEST_PAUSE)  # so that whoever waits for the lock gets it
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         finally:
