@@ -63,6 +63,8 @@ def _in_our_words(
         words += f" {notices.second_effect(call, means)}"
     elif as_twin and (call.answered or call.verdict):
         words = notices.replayed_in_words(call, means)
+    if last_words := engine.replies.last_words(waiter, call, request.tool):
+        words += f" {last_words}"
     return Reply(results.notice(words, call, is_error=is_error, replayed=replayed), turned_away=as_twin or replayed)
 
 

@@ -80,7 +80,8 @@ class Forwarder:
         params = _with_our_meta(request, params, modern_upstream=peer.modern)
         if request.client.modern and not peer.modern:
             return await self._for_modern_client(request, upstream, params)
-        ask = partial(upstream.ask, request.method, client=request.client, listener=request)
+        owner = request.caller.envelope.path
+        ask = partial(upstream.ask, request.method, client=request.client, listener=request, owner=owner)
         answer = await ask(params)
         for _ in range(_MOST_ROUNDS):
             result = object_at(answer, "result")
@@ -134,7 +135,9 @@ class Forwarder:
         request = parked.request
         with parked.scope:
             try:
-                parked.outcome = await upstream.ask(request.method, params, client=request.client, listener=parked)
+                parked.outcome = await upstream.ask(
+                    request.method, params, client=request.client, listener=parked, owner=request.caller.envelope.path
+                )
             except Exception as error:  # it is raised in the request that waits
                 parked.outcome = error
             parked.wake()

@@ -5,17 +5,17 @@ listed, read or subscribed to.
 """
 
 import re
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import anyio
 
 from mcp_durable.core import envelopes, patterns
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream
+from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream, View
 from mcp_durable.gateway.audience import Subscriber
 from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.request import Request
@@ -24,7 +24,6 @@ from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE
 
 _QUALIFIED = "mcp-durable://"
 """Put, with the server's name, before a URI that an earlier server lists too."""
-_MOST_VIEWPOINTS = 256
 _KINDS = {
     "prompts": ("prompts", "name"),
     "resources": ("resources", "uri"),
@@ -76,16 +75,10 @@ class Resources:
     def __init__(self, engine: Engine, forwarder: Forwarder) -> None:
         self._directory = engine.directory
         self._forwarder = forwarder
-        self._routes: OrderedDict[tuple[object, ...], _Routes] = OrderedDict()
+        self._routes: WeakKeyDictionary[View, _Routes] = WeakKeyDictionary()
 
     def _routes_for(self, request: Request) -> _Routes:
-        """Only the latest callers' are kept. Another's are listed anew when they are needed."""
-        key = request.viewpoint.key
-        routes = self._routes.setdefault(key, _Routes())
-        self._routes.move_to_end(key)
-        if len(self._routes) > _MOST_VIEWPOINTS:
-            self._routes.popitem(last=False)
-        return routes
+        return self._routes.setdefault(self._directory.view(request.viewpoint), _Routes())
 
     def _upstreams(self, request: Request) -> dict[str, Upstream]:
         return {server.name: server.upstream for server in self._directory.view(request.viewpoint).servers}
@@ -141,6 +134,7 @@ class Resources:
             async with anyio.create_task_group() as listing:
                 listing.start_soon(self.list_all, request, "resources")
                 listing.start_soon(self.list_all, request, "resources/templates")
+            routes = self._routes_for(request)  # the view may be a new one
         offering = [name for name, each in upstreams.items() if each.peer and "resources" in each.peer.capabilities]
         return [name for name in dict.fromkeys(routes.servers_for(uri)) or offering if name in upstreams]
 
@@ -176,7 +170,7 @@ class Resources:
     async def subscribe(self, request: Request, subscriber: Subscriber, shown: str) -> JsonObject:
         answer: JsonObject = {"result": {}}
         for upstream, uri in [] if shown in subscriber.resources else await self._holders(request, shown):
-            if "result" in (answer := await upstream.subscribe(uri)):
+            if "result" in (answer := await upstream.subscribe(uri, request.caller.envelope.path)):
                 subscriber.resources[shown] = upstream, uri
                 break
         return answer
