@@ -1,112 +1,32 @@
-"""Loading a catalog: which files count, which of their entries can be served, and under what settings.
+"""Loading a catalog: which entries of its files can be served, and under what settings.
 
-A fault in a file raises `ConfigError`. A fault in an entry costs that entry alone.
+A fault in an entry costs that entry alone. A fault in a file raises `ConfigError`, unless the catalog is for `serving`:
+then its servers are kept where they can be, and its settings have a `fault`.
 """
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from mcp_durable.catalog import dialects, entries, entry_form, proxies, sections
+from mcp_durable.catalog import copies, dialects, entries, entry_form, proxies
 from mcp_durable.catalog import workspace as workspaces
-from mcp_durable.catalog.clients import claude_code
 from mcp_durable.catalog.dialects import Listed
-from mcp_durable.catalog.formats import documents
-from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.model import Catalog, ServerEntry, Skipped
+from mcp_durable.catalog.reading import Reading, in_workspace, read, user_catalog
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.catalog.sources import Source
 from mcp_durable.catalog.variables import Scope, Unusable
-from mcp_durable.catalog.workspace import Source
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.core.jsontext import object_at
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 
-
-def user_catalog(home: Path) -> Path:
-    return home / "catalog.json"
+__all__ = ["load_catalog", "load_settings", "user_catalog", "wrap"]
 
 
-def scope_of(source: Source, workspace: Path, environ: Mapping[str, str]) -> Scope:
-    path = source.document.path
-    scope = Scope(environ, workspace, workspace, path.parent, source.read)
-    return replace(scope, folder=workspaces.folder_of(path, workspace, scope.user_home))
-
-
-@dataclass
-class _Reading:
-    """The files of one catalog."""
-
-    home: Path
-    workspace: Path
-    environ: Mapping[str, str]
-    named: tuple[Path, ...] = ()
-    sources: list[Source] = field(default_factory=list)
-    watched: list[Path] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
-    trust: Literal["named", "user", "trusted_workspace"] = "named"
-
-    def settings(self) -> Settings:
-        return sections.settings_of([(each.document, self.scope(each)) for each in self.sources])
-
-    def scope(self, source: Source) -> Scope:
-        return scope_of(source, self.workspace, self.environ)
-
-    def served(self) -> set[str]:
-        """A file of settings alone starts nothing, so two proxies in a chain may share it."""
-        documents = (each.document for each in self.sources)
-        return {os.path.realpath(each.path) for each in documents if any(dialects.listed(each))}
-
-
-def _add_workspace(reading: _Reading) -> None:
-    candidates = workspaces.candidates(reading.workspace)
-    reading.watched += [*candidates, workspaces.pins_file(reading.home)]
-    present = [path for path in candidates if os.path.isfile(path)]
-    pins = workspaces.read_pins(reading.home) if present else {}
-    for path in present:
-        pin = object_at(pins, str(path))
-        reading.watched += map(Path, pin)
-        found = workspaces.open_pinned(path, pin)
-        if isinstance(found, Source):
-            reading.sources.append(found)
-            reading.trust = "trusted_workspace"
-        elif found is not None:
-            reading.skipped.append(found)
-
-
-def _read(
-    configs: Sequence[Path], home: Path, workspace: Path, environ: Mapping[str, str] | None, *, search: bool
-) -> _Reading:
-    workspace = Path(os.path.abspath(workspace))
-    named = tuple(Path(os.path.abspath(workspace / path)) for path in configs)
-    reading = _Reading(home, workspace, dict(os.environ if environ is None else environ), named)
-    reading.watched += named or [user_catalog(home)]
-    reading.sources += [Source(documents.read(path)) for path in reading.watched if named or os.path.lexists(path)]
-    if not named:
-        reading.trust = "user"
-        if search:
-            _add_workspace(reading)
-    for source in reading.sources:
-        dialects.check_top_keys(source.document)
-    return reading
-
-
-def in_workspace(document: Document, workspace: Path) -> tuple[list[Listed], list[Skipped]]:
-    """The entries that apply in this directory, and those that belong to another."""
-    project = claude_code.project_of(document.data, workspace)
-    off = claude_code.disabled_servers(object_at(document.data, "projects", project or ""))
-    here, elsewhere = [], []
-    for each in dialects.listed(document):
-        if each.project in (None, project):
-            here.append(replace(each, switched_off=True) if each.name in off else each)
-        else:
-            elsewhere.append(Skipped(each.name, f"it belongs to the project {each.project}", fault=False))
-    return here, elsewhere
-
-
-def _would_load(serve: proxies.Serve, entry: ServerEntry, reading: _Reading) -> Iterator[str]:
+def _would_load(serve: proxies.Serve, entry: ServerEntry, reading: Reading) -> Iterator[str]:
     """The catalogs that another proxy would read."""
     env = {**(reading.environ if entry.inherit_env else {}), **entry.env, **serve.assignments}
     scope = Scope(
@@ -117,11 +37,11 @@ def _would_load(serve: proxies.Serve, entry: ServerEntry, reading: _Reading) -> 
     if not paths and not serve.wraps:
         home = serve.option("--home") or env.get("MCP_DURABLE_HOME")
         paths = [user_catalog(scope.folder / scope.with_home(home) if home else reading.home)]
-        paths += workspaces.candidates(scope.folder)
+        paths += [path for each in workspaces.folders_down_to(scope.folder) for path in workspaces.candidates(each)]
     return map(os.path.realpath, paths)
 
 
-def _without_proxy(entry: ServerEntry, reading: _Reading) -> ServerEntry:
+def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
     """An entry that is this proxy becomes the server inside it. A chain to another proxy stays."""
     serve = proxies.find_serve(entry.command)
     if serve is None:
@@ -157,9 +77,44 @@ def _without_proxy(entry: ServerEntry, reading: _Reading) -> ServerEntry:
     return _without_proxy(unwrapped, reading)
 
 
-def _entries(source: Source, reading: _Reading) -> Iterator[ServerEntry | Skipped]:
+def _resolved(listed: Listed, form: JsonObject, source: Source, reading: Reading) -> ServerEntry:
+    """Raises `Unusable`."""
+    path, scope = source.document.path, reading.scope(source)
+    reading.watch(entries.included_files(form, scope))
+    entry = replace(
+        entries.resolve(listed.name, form, scope),
+        # By the path as named, so that pointing a link at a new copy changes nothing.
+        identity=jsontext.digest([os.path.abspath(path), listed.name, listed.project]),
+        resolved_identity=jsontext.digest([os.path.realpath(path), listed.name, listed.project]),
+    )
+    entry = _without_proxy(entry, reading)
+    if entry.command and not entry.cwd and scope.workspace != reading.workspace:
+        return replace(entry, cwd=str(scope.workspace))  # its command means what it does where it was trusted
+    return entry
+
+
+def _entries_of_copy(source: Source, reading: Reading) -> Iterator[ServerEntry | Skipped]:
+    """A name that a lapsed file had stays taken: an earlier file's server may be the one that it kept away."""
+    for each in source.copy.servers if source.copy else ():
+        try:
+            if entry_form.is_disabled(each):
+                yield Skipped(each.name, f"it was not in use in {source.document.path}", fault=False)
+            elif source.lapsed:
+                raise Unusable(f"{source.document.path} is no longer trusted: {source.lapsed}")
+            elif copies.lacks_a_secret(each.body):
+                raise Unusable(f"a secret of its entry is in a file that does not load. {source.fault}")
+            else:
+                yield _resolved(each, each.body, source, reading)
+        except Unusable as error:
+            yield Skipped(each.name, str(error))
+
+
+def _entries(source: Source, reading: Reading) -> Iterator[ServerEntry | Skipped]:
     document = source.document
-    dialect, real_path = dialects.recognise(document), os.path.realpath(document.path)
+    if source.lapsed or (source.fault and not dialects.sections(document)):
+        yield from _entries_of_copy(source, reading)
+        return
+    dialect = dialects.recognise(document)
     here, elsewhere = in_workspace(document, reading.workspace)
     reading.skipped += elsewhere
     if not dialects.sections(document) and document.data and "durable" not in document.data:
@@ -169,27 +124,31 @@ def _entries(source: Source, reading: _Reading) -> Iterator[ServerEntry | Skippe
             yield Skipped(each.name, f"it is disabled in {document.path}", fault=False)
             continue
         try:
-            form, scope = entry_form.translate(each, dialect), reading.scope(source)
-            reading.watched += entries.included_files(form, scope)
-            entry = replace(
-                entries.resolve(each.name, form, scope),
-                # By the path as named, so that pointing a link at a new copy changes nothing.
-                identity=jsontext.digest([os.path.abspath(document.path), each.name, each.project]),
-                resolved_identity=jsontext.digest([real_path, each.name, each.project]),
-            )
-            yield _without_proxy(entry, reading)
+            yield _resolved(each, entry_form.translate(each, dialect), source, reading)
         except Unusable as error:
             # Finding a line reads the file again, which a file of nothing but faults must not multiply.
             few = len(here) * len(document.text) < 2**22
             yield Skipped(each.name, f"{error} ({document.where(*each.path) if few else document.path})")
 
 
+def _settings(reading: Reading, *, serving: bool) -> Settings:
+    settings = reading.settings(salvage=serving)
+    if serving and not settings.fault:
+        reading.keep_copies()
+    return settings
+
+
 def load_catalog(
-    configs: Sequence[Path], *, home: Path, workspace: Path, environ: Mapping[str, str] | None = None
+    configs: Sequence[Path],
+    *,
+    home: Path,
+    workspace: Path,
+    environ: Mapping[str, str] | None = None,
+    serving: bool = False,
 ) -> Catalog:
     """The named files; or, with none, the user's own catalog and the workspace's trusted ones."""
-    reading = _read(configs, home, workspace, environ, search=True)
-    settings = reading.settings()
+    reading = read(configs, home, workspace, environ, search=True)
+    settings = _settings(reading, serving=serving)
     found = {each.name: each for source in reading.sources for each in _entries(source, reading)}
     ancestors = [each for each in reading.environ.get(proxies.ANCESTORS, "").split(",") if each]
     marks = {jsontext.digest(path)[:16]: path for path in sorted(reading.served())}
@@ -205,6 +164,7 @@ def load_catalog(
         workspace=reading.workspace,
         named_files=reading.named,
         watched_files=tuple(dict.fromkeys(reading.watched)),
+        stamps=reading.stamps,
         skipped=(*(each for each in found.values() if isinstance(each, Skipped)), *reading.skipped),
         trust=reading.trust,
         ancestry=",".join(dict.fromkeys([*ancestors, *marks])),
@@ -222,9 +182,10 @@ def wrap(
     headers: Sequence[str] = (),
     transport: Literal["http", "sse"] = "http",
     environ: Mapping[str, str] | None = None,
+    serving: bool = False,
 ) -> Catalog:
     """One server from the command line. The files give their settings, and none of their servers."""
-    reading = _read(configs, home, workspace, environ, search=False)
+    reading = read(configs, home, workspace, environ, search=False)
     if name is not None and (not name.strip() or printable(name) != name):
         raise ConfigError("--name is empty or holds a control character.")
     try:
@@ -244,10 +205,11 @@ def wrap(
     )
     return Catalog(
         servers={entry.name: entry},
-        settings=reading.settings(),
+        settings=_settings(reading, serving=serving),
         workspace=reading.workspace,
         named_files=reading.named,
         watched_files=tuple(reading.watched),
+        stamps=reading.stamps,
         wrapping=True,
         trust="command_line",
         ancestry=reading.environ.get(proxies.ANCESTORS, ""),
@@ -257,5 +219,11 @@ def wrap(
 def load_settings(
     configs: Sequence[Path], *, home: Path, workspace: Path, environ: Mapping[str, str] | None = None
 ) -> Settings:
-    """The settings that `load_catalog` would give, without looking at any entry."""
-    return _read(configs, home, workspace, environ, search=True).settings()
+    """For finding and reading the journal. They may have a `fault`, and then nothing may be deleted on their word.
+
+    Raises `ConfigError` where the fault leaves no journal to read.
+    """
+    settings = read(configs, home, workspace, environ, search=True).settings(salvage=True)
+    if (fault := settings.fault) and ("store" in fault.unknown or not (settings.store or home.exists())):
+        raise ConfigError(fault.message)
+    return settings

@@ -17,9 +17,21 @@ from mcp_durable.catalog.proxies import ANCESTORS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform.repositories import repository_of
 
 _ALWAYS_PASSED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _OURS_TO_PASS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")  # our other variables may hold tokens
+
+Stamp = tuple[int, ...] | None
+
+
+def stamp_of(path: str) -> Stamp:
+    """Changes when the file is written, replaced, removed or made unreadable."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,19 @@ class ServerEntry:
         """Changes with whatever decides who receives a call. A new credential, login or window leaves it alone."""
         return jsontext.digest(["target", self._separated[0]], key)
 
+    def target_in_repository(self, key: bytes) -> str:
+        """Like `target`, but equal from every folder of a repository, unless the entry names something in its own."""
+        if self.transport != "stdio" or self.cwd or self._names_a_relative_path():
+            return self.target(key)
+        return jsontext.digest(["target", {**self._separated[0], "folder": str(repository_of(Path(self.folder)))}], key)
+
+    def _names_a_relative_path(self) -> bool:
+        program, *words = self.command
+        words += [program] if os.sep in program else []
+        words += [word.partition("=")[2] for word in words]
+        words += self.env.values()
+        return any(word and not os.path.isabs(word) and os.path.lexists(Path(self.folder, word)) for word in words)
+
     def credential(self, key: bytes) -> str:
         """Changes with the credentials that `target` leaves out, and with nothing else."""
         return jsontext.digest(["credential", self._separated[1]], key)
@@ -117,6 +142,8 @@ class Catalog:
     """What `--config` named, absolute. With the workspace, enough to load this catalog again."""
     watched_files: tuple[Path, ...] = ()
     """Every file, present or not, whose change may change this catalog."""
+    stamps: Mapping[str, Stamp] = field(default_factory=dict, compare=False)
+    """Of those that decide what is served, each from just before it was read."""
     skipped: tuple[Skipped, ...] = ()
     wrapping: bool = False
     """One server given on the command line, whose tools keep their names."""

@@ -1,11 +1,13 @@
 """Everything under the configuration's `durable` key."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, WithJsonSchema
+from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, WithJsonSchema
 
 from mcp_durable.core.model import Count, Duration, Model, Size
-from mcp_durable.core.rules import Rule
+from mcp_durable.core.rules import Rule, rule_for
+from mcp_durable.core.strictness import stricter
 from mcp_durable.core.units import DAY, MINUTE, parse_duration
 
 ControlTool = Literal["wait", "calls", "cancel", "resolve", "start", "delegate"]
@@ -103,6 +105,17 @@ def _hand_off(value: object) -> object:
     return value if value in ("auto", "off") else parse_duration(value)
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Why settings are not what their files are meant to say. While there is one, no write is sent."""
+
+    message: str
+    doubted: tuple[str, ...] = ()
+    """Patterns of the tools that a rule may be meant for. Their reads are not sent either."""
+    unknown: frozenset[str] = frozenset()
+    """The settings of which not even an earlier value is known."""
+
+
 class Settings(Model):
     """All optional."""
 
@@ -163,3 +176,26 @@ class Settings(Model):
     """Receivers of signed notices."""
     tools: dict[str, Rule] = {}
     """Rules, by pattern over `server/tool`."""
+
+    _fault: Fault | None = PrivateAttr(None)
+    _other_rules: dict[str, Rule] | None = PrivateAttr(None)
+
+    @property
+    def fault(self) -> Fault | None:
+        return self._fault
+
+    def with_fault(self, fault: Fault | None) -> Self:
+        settings = self.model_copy()
+        settings._fault = fault
+        return settings
+
+    def also_bound_by(self, rules: dict[str, Rule]) -> Self:
+        settings = self.model_copy()
+        settings._other_rules = rules
+        return settings
+
+    def rule_for(self, server: str, tool: str) -> Rule:
+        rule = rule_for(self.tools, server, tool)
+        if self._other_rules is None:
+            return rule
+        return stricter(rule, rule_for(self._other_rules, server, tool))

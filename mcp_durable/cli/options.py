@@ -11,6 +11,7 @@ import click
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.model import Catalog
+    from mcp_durable.catalog.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,17 @@ class Options:
         from mcp_durable.catalog.loading import load_catalog
 
         return load_catalog(self.configs, home=self.home, workspace=Path.cwd())
+
+    def settings(self) -> "Settings":
+        """For a command that needs only the journal. It warns of a file that does not load, and goes on."""
+        from mcp_durable.catalog.loading import load_settings
+        from mcp_durable.cli.output import warn
+        from mcp_durable.core.plain import printable
+
+        settings = load_settings(self.configs, home=self.home, workspace=Path.cwd())
+        if settings.fault:
+            warn(f"mcp-durable: the rules do not load, so no write is sent: {printable(settings.fault.message)}")
+        return settings
 
 
 class _Duration(click.ParamType[float]):

@@ -62,13 +62,15 @@ def serve(
     gc.disable()  # imports leave no garbage to speak of; `worker.run` turns it on again
     from mcp_durable import worker
     from mcp_durable.catalog import loading, proxies
+    from mcp_durable.catalog.reloading import Reloader
 
-    load = options.catalog
+    load = partial(loading.load_catalog, options.configs)
     if url or command:
-        wrapped = partial(loading.wrap, options.configs, home=options.home, workspace=Path.cwd(), name=name)
-        load = partial(wrapped, command=command, url=url, headers=headers, transport="sse" if sse else "http")
+        wrapped = partial(loading.wrap, options.configs, name=name, command=command, url=url, headers=headers)
+        load = partial(wrapped, transport="sse" if sse else "http")
+    reloader = Reloader(partial(load, home=options.home, workspace=Path.cwd(), serving=True), http=bool(where))
     token = options.token if envelope is None else envelope
-    plan = worker.WorkerPlan(options.home, load, token, started_at, client_timeout)
+    plan = worker.WorkerPlan(options.home, reloader, token, started_at, client_timeout)
     if plan.token is not None:
         proxies.allow_calling_back(os.environ)
     try:

@@ -12,10 +12,10 @@ from mcp_durable.catalog import credentials, dialects, entries, entry_form, vari
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import own, registry, wrappers
-from mcp_durable.catalog.loading import in_workspace, user_catalog
 from mcp_durable.catalog.model import ServerEntry, Skipped
+from mcp_durable.catalog.reading import in_workspace, user_catalog
+from mcp_durable.catalog.sources import folder_of
 from mcp_durable.catalog.variables import Unusable
-from mcp_durable.catalog.workspace import folder_of
 from mcp_durable.cli.options import Options, shared_options, with_options
 from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.errors import ConfigError, Refusal

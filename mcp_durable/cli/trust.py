@@ -8,7 +8,7 @@ import click
 from mcp_durable.catalog import credentials, dialects, entries, entry_form, sections, variables, workspace
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
-from mcp_durable.catalog.loading import scope_of
+from mcp_durable.catalog.sources import Source, scope_of
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say
@@ -17,6 +17,20 @@ from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.platform import locks
+
+
+def _once_trusted(home: Path, places: list[Path]) -> list[Path]:
+    pins = workspace.read_pins(home)
+    return [each for each in places if str(each) in pins or workspace.place_of_copy(home, each).exists()]
+
+
+def _nearest_with_catalogs(home: Path, folder: Path) -> Path:
+    """This folder, or one above it in its repository."""
+    for each in reversed(workspace.folders_down_to(folder)):
+        places = workspace.candidates(each)
+        if any(map(os.path.isfile, places)) or _once_trusted(home, places):
+            return each
+    return folder
 
 
 def _places(target: Path) -> tuple[Path, list[Path]]:
@@ -38,7 +52,7 @@ def _places(target: Path) -> tuple[Path, list[Path]]:
 def _review(document: Document, root: Path) -> tuple[JsonObject, JsonObject]:
     """What the user is agreeing to, and the pin for it."""
     dialects.check_top_keys(document)
-    scope, dialect = scope_of(workspace.Source(document), root, os.environ), dialects.recognise(document)
+    scope, dialect = scope_of(Source(document), root, os.environ), dialects.recognise(document)
     servers, included = [], []
     for each in dialects.listed(document):
         try:
@@ -75,44 +89,66 @@ def _show(report: JsonObject) -> None:
         say(f"  settings, which win over your own: {report['settings']}")
 
 
+def _store(home: Path, trusted: list[tuple[Document, JsonObject]], revoked: list[Path]) -> None:
+    """The pins go last, since they are what workers watch."""
+    with locks.editing(home):
+        pins = workspace.read_pins(home)
+        for document, pin in trusted:
+            workspace.keep_trusted(home, document, pin)
+            pins[str(document.path)] = pin
+        for place in revoked:
+            workspace.place_of_copy(home, place).unlink(missing_ok=True)
+            pins.pop(str(place), None)
+        workspace.write_pins(home, pins)
+
+
+def _show_revoked(revoked: list[Path]) -> None:
+    for each in revoked:
+        say(printable(f"No longer trusted, and its rules no longer apply: {each}"))
+
+
 def _revoke(options: Options, places: list[Path]) -> None:
-    with locks.editing(options.home):
-        pins = workspace.read_pins(options.home)
-        revoked = [str(place) for place in places if pins.pop(str(place), None) is not None]
-        if revoked:
-            workspace.write_pins(options.home, pins)
+    if revoked := _once_trusted(options.home, places):
+        _store(options.home, [], revoked)
     if options.json:
-        print_json({"revoked": revoked})
+        print_json({"revoked": list(map(str, revoked))})
+    elif revoked:
+        _show_revoked(revoked)
     else:
-        say("\n".join(f"No longer trusted: {each}" for each in revoked) or "Nothing here was trusted.")
+        say("Nothing here was trusted.")
 
 
 @click.command()
 @click.argument("path", required=False, type=click.Path())
-@click.option("--revoke", is_flag=True, help="Take the trust back.")
+@click.option("--revoke", is_flag=True, help="Take the trust back, and with it the rules that were trusted.")
 @with_options
 def trust(options: Options, path: str | None, revoke: bool) -> None:
     """Trust the catalogs in a workspace, as they are now.
 
-    PATH is a workspace (by default this directory) or one catalog in it. Any later edit ends the trust.
+    PATH is a workspace or one catalog in it. By default it is this directory, or the nearest above it in its
+    repository that has a catalog. A later edit stops the catalog's servers, and leaves its rules as they were trusted.
     """
     target = Path(os.path.abspath(os.path.expanduser(path or ".")))
+    if path is None:
+        target = _nearest_with_catalogs(options.home, target)
     root, places = _places(target)
     if revoke:
         _revoke(options, places)
         return
     found = [documents.read(place) for place in places if os.path.isfile(place) or not target.is_dir()]
-    reviews = [_review(each, root) for each in found if workspace.declares_anything(each)]
-    if not reviews:
+    reviews = {each.path: (each, *_review(each, root)) for each in found if workspace.declares_anything(each)}
+    emptied = [place for place in _once_trusted(options.home, places) if place not in reviews]
+    if not reviews and not emptied:
         raise NotFound(f"There is no catalog in {target}. Looked for: {', '.join(workspace.CATALOG_NAMES)}.")
-    # Once trusted, settings that do not load would stop every command in this workspace.
-    sections.settings_of([(each, scope_of(workspace.Source(each), root, os.environ)) for each in found])
-    with locks.editing(options.home):
-        pins = workspace.read_pins(options.home) | {report["file"]: pin for report, pin in reviews}
-        workspace.write_pins(options.home, pins)
+    # Once trusted, settings that do not load would stop every write in this workspace.
+    sections.settings_of([(each, scope_of(Source(each), root, os.environ)) for each in found])
+    _store(options.home, [(document, pin) for document, _, pin in reviews.values()], emptied)
+    reports = [report for _, report, _ in reviews.values()]
     if options.json:
-        print_json({"trusted": [report for report, _ in reviews]})
+        print_json({"trusted": reports, "revoked": list(map(str, emptied))})
         return
-    for report, _ in reviews:
+    _show_revoked(emptied)
+    for report in reports:
         _show(report)
-    say("An edit to any of these files ends the trust. To end it now: mcp-durable trust --revoke")
+    if reports:
+        say("A change to any of these files ends the trust. To end it now: mcp-durable trust --revoke")

@@ -13,11 +13,9 @@ from mcp_durable.core import envelopes, holds
 from mcp_durable.core.calls import Call, Change, Target
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
-from mcp_durable.core.rules import Approval, EffectClass, Rule, clash_with, needs_approval
+from mcp_durable.core.rules import BY_CAUTION, Approval, EffectClass, Rule, RuleInDoubt, clash_with, needs_approval
 from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.units import spoken_moment
-
-_BY_CAUTION = (EffectClass.READ, EffectClass.IDEMPOTENT, EffectClass.WRITE)
 
 
 class Outage(NamedTuple):
@@ -56,7 +54,7 @@ def effect_class(call: Call, tool: ToolState) -> EffectClass:
     """The more cautious of what the tool said when the call was accepted, and what it says now."""
     if tool.effect_class is None or tool.effect_class is call.effect_class:
         return call.effect_class
-    return max(call.effect_class, tool.effect_class, key=_BY_CAUTION.index)
+    return max(call.effect_class, tool.effect_class, key=BY_CAUTION.index)
 
 
 def change(call: Call, tool: ToolState) -> Change | None:
@@ -70,7 +68,13 @@ def change(call: Call, tool: ToolState) -> Change | None:
 
 def obstacle(call: Call, at: Situation) -> Event | None:
     """What happens to a queued call instead of being sent. `None` means: send it."""
-    return _refusal(call, at) or _unsafe_retry(call, at) or _awaited(call, at) or _not_ready(call, at)
+    return (
+        _refusal(call, at)
+        or _unsafe_retry(call, at)
+        or _in_doubt(call, at)
+        or _awaited(call, at)
+        or _not_ready(call, at)
+    )
 
 
 def sending(call: Call, at: Situation, span_id: str, size: int, child: Envelope | None) -> tuple[CallSent, Chain]:
@@ -91,7 +95,7 @@ def resend_obstacle(call: Call, at: Situation) -> str | None:
 
     The first attempt may never have arrived, so a re-send needs all the authority that a first send does.
     """
-    if stop := _refusal(call, at) or _awaited(call, at) or _not_ready(call, at):
+    if stop := _refusal(call, at) or _in_doubt(call, at) or _awaited(call, at) or _not_ready(call, at):
         return stop.reason
     if at.tool.rule.idempotency_arg != call.rule.idempotency_arg:
         return "its rule no longer says that the server takes this key"
@@ -115,7 +119,7 @@ def may_go_unrecorded(call: Call, at: Situation) -> bool:
     """Without the journal, only a plain read that no budget counts can go ahead."""
     plain = call.is_read and not (call.checkpoint.client.detached or at.tool.rule.job or at.tool.rule.delegate)
     counted = len(at.chain) > 1 or bool(at.chain[0].budget)
-    return plain and not counted and not (_refusal(call, at) or _awaited(call, at))
+    return plain and not counted and not (_refusal(call, at) or _in_doubt(call, at) or _awaited(call, at))
 
 
 def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:
@@ -155,6 +159,19 @@ def _unsafe_retry(call: Call, at: Situation) -> CallLost | CallFailed | None:
     if at.written_since and call.tries and call.effect_class is EffectClass.IDEMPOTENT:
         return CallFailed(at.now, "its answer was lost, and another write has been sent since")
     return None
+
+
+def _in_doubt(call: Call, at: Situation) -> CallFailed | CallHeld | None:
+    """Nobody can say whether it may be sent. A new call's caller is told so, and one that was accepted waits."""
+    rule = at.tool.rule
+    if not isinstance(rule, RuleInDoubt):
+        return None
+    if effect_class(call, at.tool) is EffectClass.READ and not rule.stops_reads:
+        return None
+    why = f"the proxy's rules do not load, and the user must mend them. {rule.fault}"
+    if call.version == 0:
+        return CallFailed(at.now, why, code="bad_config")
+    return holds.until_it_passes(call, PauseReason.UPSTREAM_UNAVAILABLE, why, at.now)
 
 
 def _awaited(call: Call, at: Situation) -> CallHeld | CallDenied | None:

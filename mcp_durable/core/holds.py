@@ -96,6 +96,11 @@ def after_outage(call: Call, reason: PauseReason, why: str, now: float) -> CallH
     """A caller that waits hears of it at once. A call that was promised waits for the upstream."""
     if not call.promised or call.tries > _MOST_REFUSALS:
         return CallFailed(now, why, code=reason.value)
+    return until_it_passes(call, reason, why, now)
+
+
+def until_it_passes(call: Call, reason: PauseReason, why: str, now: float) -> CallHeld:
+    """For a call that is looked at again and again, the less often the longer it has waited."""
     since = now
     if call.pause_reason is reason and call.held_at:
         since = call.held_at

@@ -25,6 +25,9 @@ class EffectClass(StrEnum):
     WRITE = "write"
 
 
+BY_CAUTION = (EffectClass.READ, EffectClass.IDEMPOTENT, EffectClass.WRITE)
+
+
 def _checked_path(path: str) -> str:
     paths.steps(path)
     return path
@@ -141,6 +144,19 @@ class Rule(Model):
     def written(self) -> JsonObject:
         """As a checkpoint stores it."""
         return self.model_dump(mode="json", exclude_unset=True) if self.model_fields_set else {}
+
+
+class RuleInDoubt(Rule):
+    """A tool's last good rule, while the files that hold the rules do not load."""
+
+    fault: Annotated[str, Field(exclude=True)]
+    stops_reads: Annotated[bool, Field(exclude=True)]
+    """What does not load may be meant for this very tool."""
+
+    @classmethod
+    def of(cls, rule: Rule, fault: str, *, stops_reads: bool) -> "RuleInDoubt":
+        given = {name: getattr(rule, name) for name in rule.model_fields_set}
+        return cls.model_construct(**given, fault=fault, stops_reads=stops_reads)
 
 
 NO_RULE = Rule.model_construct()

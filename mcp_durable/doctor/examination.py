@@ -4,10 +4,10 @@ import asyncio
 import itertools
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from mcp_durable.catalog.loading import load_catalog
+from mcp_durable.catalog.loading import load_catalog, load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.errors import DurableError
 from mcp_durable.doctor import servers, system
@@ -23,12 +23,13 @@ async def examine(
 ) -> list[Check]:
     try:
         catalog = load_catalog(configs, home=home, workspace=workspace)
-        checks = list(servers.check_catalog(catalog))
+        checks, settings = list(servers.check_catalog(catalog)), catalog.settings
     except DurableError as error:
-        catalog = None
-        advice = "The checks below use the default settings."
+        catalog, settings = None, Settings()
+        with suppress(DurableError):
+            settings = load_settings(configs, home=home, workspace=workspace)
+        advice = "No write is sent until it is mended. The checks below use the settings that can still be told."
         checks = [Check("catalog", "file", "failed", error.message, advice)]
-    settings = catalog.settings if catalog else Settings()
     done, total = itertools.count(), 2 + (len(catalog.servers) if catalog else 0)
 
     def advance() -> None:

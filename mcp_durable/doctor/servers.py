@@ -37,6 +37,8 @@ _TO_LIST = 2.0
 
 
 def check_catalog(catalog: Catalog) -> Iterator[Check]:
+    if fault := catalog.settings.fault:
+        yield Check("catalog", "file", "failed", fault.message, "No write is sent until it is mended.")
     if catalog.servers or catalog.skipped:
         where = f", from {', '.join(map(str, catalog.named_files))}" if catalog.named_files else ""
         yield Check("catalog", "servers", "ok", f"{counted(len(catalog.servers), 'server')} in use{where}")

@@ -4,17 +4,19 @@ It knows where a call would go if it were sent now, and reloads its catalog when
 go there is for `steps.authorize` to say. A worker may have several workspaces, and they share nothing but the journal.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 import anyio.to_thread
 from msgspec import Struct
 
-from mcp_durable.catalog.model import Catalog, ServerEntry
-from mcp_durable.catalog.settings import Settings
+from mcp_durable.catalog.model import Catalog, ServerEntry, stamp_of
+from mcp_durable.catalog.settings import Fault, Settings
+from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call, Target, destination
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError
@@ -30,6 +32,8 @@ from mcp_durable.upstream.contract import ClientIdentity, LoginRequired, NotTake
 from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
+
+_TIME_TO_SAVE = 0.1
 
 
 class Route(Struct):
@@ -67,7 +71,9 @@ class Workspace:
         self._any_folder = any_folder
         self.targets: dict[str, Target] = {}
         """By the servers' names."""
-        self._stamps = _stamps(self.catalog)
+        self._stamps = self.catalog.stamps
+        self._reloading = asyncio.Lock()
+        self._waiting_for_reload = 0
         self.record = self._take_stock()
 
     @property
@@ -89,7 +95,15 @@ class Workspace:
         return Route(tool, entry)
 
     async def look_up(self, call: Call) -> Route:
-        """The route, with the tool as its upstream lists it now."""
+        """The route, with the tool as its upstream lists it now. An edit made while the upstream starts counts."""
+        while True:
+            catalog = self.catalog
+            route = await self._ask_upstream(call)
+            await self.refresh()
+            if self.catalog is catalog:
+                return route
+
+    async def _ask_upstream(self, call: Call) -> Route:
         route, at = self.route(call), viewpoint_of(call)
         if route.entry is None:
             return route
@@ -112,21 +126,43 @@ class Workspace:
         return route
 
     async def refresh(self) -> None:
-        """Reload the catalog if one of its files has changed."""
-        if (stamps := _stamps(self.catalog)) == self._stamps:
+        """Reload the catalog if one of its files has changed. Those who wait for that go on in the order they came."""
+        if not self._waiting_for_reload and not self._edited():
             return
-        self._stamps = stamps
+        self._waiting_for_reload += 1
         try:
-            catalog = await anyio.to_thread.run_sync(self._load)
-        except ConfigError as error:
-            logger.warning("%s The catalog stays as it was.", error.message)
-            return
-        if catalog != self.catalog:  # editors keep their own state in the same file
+            async with self._reloading:
+                if self._edited():
+                    await self._reload()
+        finally:
+            self._waiting_for_reload -= 1
+
+    def _edited(self) -> bool:
+        return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
+
+    async def _reload(self) -> None:
+        catalog = await anyio.to_thread.run_sync(self._read_catalog)
+        if catalog.settings.fault and not self.settings.fault:  # many editors empty a file before they write it
+            await anyio.sleep(_TIME_TO_SAVE)
+            catalog = await anyio.to_thread.run_sync(self._read_catalog)
+        self._stamps = catalog.stamps
+        # Editors keep their own state in the same file.
+        if catalog != self.catalog or _rules_digest(catalog) != _rules_digest(self.catalog):
             self.directory.reload(catalog)
             self.record = self._take_stock()
             self.report_catalog()
 
+    def _read_catalog(self) -> Catalog:
+        stamps = {path: stamp_of(path) for path in self._stamps}
+        try:
+            return self._load()
+        except ConfigError as error:
+            settings = self.settings.with_fault(Fault(error.message, doubted=("*",)))
+            return replace(self.catalog, settings=settings, stamps=stamps)
+
     def report_catalog(self) -> None:
+        if fault := self.settings.fault:
+            logger.warning("%s The catalog stays as it was, and no write is sent until it loads.", fault.message)
         for skipped in self.catalog.skipped:
             if skipped.fault:
                 logger.warning("%s is not in use: %s", skipped.name, skipped.reason)
@@ -153,18 +189,14 @@ class Workspace:
         )
 
     def _target_of(self, entry: ServerEntry, since: float) -> Target:
-        return Target(entry.target(self._key), entry.format_2_digest(self._key), entry.credential(self._key), since)
+        key = self._key
+        in_repository = entry.target_in_repository(key)
+        return Target(entry.target(key), entry.format_2_digest(key), entry.credential(key), since, in_repository)
 
 
-def _stamps(catalog: Catalog) -> list[object]:
-    def stamp(path: Path) -> object:
-        try:
-            status = path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
-
-    return [stamp(path) for path in catalog.watched_files]
+def _rules_digest(catalog: Catalog) -> str:
+    """Python's equality overlooks the order of the rules, and takes `true` for `1`."""
+    return jsontext.digest([[pattern, rule.written()] for pattern, rule in catalog.settings.tools.items()])
 
 
 def _last_edit(catalog: Catalog) -> float:

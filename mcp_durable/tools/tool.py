@@ -8,18 +8,22 @@ from functools import cached_property
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import patterns
 from mcp_durable.core.calls import Checkpoint
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.rules import EffectClass, Rule, effect_class, rule_for
+from mcp_durable.core.rules import EffectClass, Rule, RuleInDoubt, effect_class
 from mcp_durable.schemas import Sanitized
 from mcp_durable.upstream.server import Upstream
 
 
 def rule_of(settings: Settings, server: str, tool: str) -> Rule:
     """With the defaults that the settings give every rule."""
-    rule = rule_for(settings.tools, server, tool)
+    rule = settings.rule_for(server, tool)
     if rule.record is None and settings.record == "digests":
-        return rule.model_copy(update={"record": "digests"})
+        rule = rule.model_copy(update={"record": "digests"})
+    if fault := settings.fault:
+        doubted = any(patterns.matches(pattern, f"{server}/{tool}") for pattern in fault.doubted)
+        return RuleInDoubt.of(rule, fault.message, stops_reads=doubted)
     return rule
 
 

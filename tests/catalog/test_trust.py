@@ -21,12 +21,16 @@ def found(desk):
 def assert_untrusted(desk):
     catalog = desk.load()
     assert (catalog.servers, catalog.trust) == ({}, "user")
-    assert load_settings([], home=desk.home, workspace=desk.workspace).max_queue == 1000
     assert "mcp-durable trust" in catalog.skipped[0].reason
+
+
+def max_queue(desk):
+    return load_settings([], home=desk.home, workspace=desk.workspace).max_queue
 
 
 def test_a_workspace_catalog_counts_only_while_it_is_trusted(desk, found):
     assert_untrusted(desk)
+    assert max_queue(desk) == 1000
     assert {found, desk.home / "trust.json"} <= set(desk.load().watched_files)
     assert "notes: python3 notes.py" in desk.run("trust").stdout
     catalog = desk.load()
@@ -36,13 +40,15 @@ def test_a_workspace_catalog_counts_only_while_it_is_trusted(desk, found):
     assert modes == [0o700, 0o600]
     assert desk.json("trust", found, "--revoke") == {"revoked": [str(found)]}
     assert_untrusted(desk)
+    assert max_queue(desk) == 1000
 
 
 @pytest.mark.parametrize("edited", [".mcp.json", ".env"])
 def test_any_edit_breaks_the_pin(desk, found, edited):
     desk.run("trust")
-    desk.write((desk.workspace / edited).read_text() + "\n", edited)
+    desk.write((desk.workspace / edited).read_text().replace("1", "2").replace("7", "8"), edited)
     assert_untrusted(desk)
+    assert max_queue(desk) == 7
 
 
 def test_an_env_file_that_appears_later_breaks_the_pin(desk):
@@ -81,6 +87,7 @@ def test_a_damaged_pin_file_trusts_nothing(desk, found):
     desk.run("trust")
     (desk.home / "trust.json").write_text("{")
     assert_untrusted(desk)
+    assert max_queue(desk) == 7
 
 
 def test_a_named_file_needs_no_trust(desk, found):

@@ -57,10 +57,10 @@ def test_an_id_that_does_not_exist(run):
         assert "_none" in assert_fails(run, line, 1, "not_found")
 
 
-def test_a_bad_catalog(run, proxy):
-    proxy.configure(twin_windw="1h")
+def test_a_bad_catalog_and_no_journal_to_read(run, proxy):
+    proxy.configure(auht="tokens")
     for line in [*ON_THE_JOURNAL, "servers list", "login bank", "migrate", "serve --http 127.0.0.1:0"]:
-        assert "twin_window" in assert_fails(run, line, 2, "bad_config")
+        assert '"auth"' in assert_fails(run, line, 2, "bad_config")
 
 
 def test_a_corrupt_journal_is_left_as_it_is(run, proxy):

@@ -17,7 +17,7 @@ from mcp_durable.core.events import CallCompensating
 from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, Step, rule_for
+from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, Step
 from mcp_durable.core.states import Effect
 from mcp_durable.engine.steps.admit import accept
 from mcp_durable.engine.steps.authorize import Draft, intact_request
@@ -69,7 +69,7 @@ def candidates(tx: Tx, envelope_path: str) -> list[Call]:
 
 
 def _current_rule(call: Call, tool: str, catalog: Catalog | None) -> Rule | None:
-    return rule_for(catalog.settings.tools, call.server, tool) if catalog else None
+    return catalog.settings.rule_for(call.server, tool) if catalog else None
 
 
 def _latest_undo(tx: Tx, call: Call) -> Call | None:

@@ -37,6 +37,7 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     """`params` are the request's own, or those that `durable_start` gave."""
     options = CallOptions.of(params)
     options.task = request.client.revision == revisions.LEGACY[0] and isinstance(params.get("task"), dict)
+    await engine.refresh_catalog()
     tool = request.tool = await find_tool(engine, request, params["name"])
     if request.client.modern and request.headers is not None and params is request.params:
         schema = object_at(tool.sanitized.tool, "inputSchema")

@@ -16,6 +16,7 @@ from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
 
 async def list_tools(engine: Engine, audience: Audience, request: Request) -> JsonObject:
     _refuse_cursor(request)
+    await engine.refresh_catalog()
     directory = engine.directory
     with audience.listing():
         view = await directory.listing(request.viewpoint)
