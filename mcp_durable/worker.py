@@ -24,7 +24,7 @@ from anyio.abc import TaskGroup
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.workers import Mode
 from mcp_durable.engine import ids
-from mcp_durable.engine.callers import Caller, local_caller_with_kin, token_caller
+from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_kin, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.replies import token_lives
@@ -40,7 +40,7 @@ from mcp_durable.evidence.service import Evidence
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
-from mcp_durable.journal import Journal
+from mcp_durable.journal import Journal, NoRoom
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.upstream.contract import ServerListener
@@ -143,15 +143,21 @@ class Worker:
         await self.finish_in_flight()
 
 
+async def _caller_of(plan: WorkerPlan, catalog: Catalog, journal: Journal) -> Caller:
+    if plan.token is not None:
+        return await journal.read(partial(token_caller, token=plan.token))
+    try:
+        return await journal.read(partial(local_caller_with_kin, folder=catalog.workspace))
+    except NoRoom:  # it records no write until it is restarted, unless the journal is a new one
+        return local_caller(catalog.workspace)
+
+
 @asynccontextmanager
 async def running(plan: WorkerPlan, catalog: Catalog, mode: Mode, stderr: Stderr | None) -> AsyncIterator[Worker]:
     async with AsyncExitStack() as stack:
-        journal = await Journal.open(plan.home, catalog.settings)
+        journal = await Journal.open_for_worker(plan.home, catalog.settings)
         stack.push_async_callback(journal.close)
-        if plan.token is None:
-            caller = await journal.read(partial(local_caller_with_kin, folder=catalog.workspace))
-        else:
-            caller = await journal.read(partial(token_caller, token=plan.token))
+        caller = await _caller_of(plan, catalog, journal)
         worker_tasks = await stack.enter_async_context(owned_tasks())
         async with owned_tasks() as workspace_tasks:
             worker = Worker(workspace_tasks, plan, catalog, mode, journal, caller, stderr)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli.operating import report
 from mcp_durable.cli.options import Options, with_options
@@ -14,7 +13,7 @@ from mcp_durable.core import continuity
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.records import gap_record
 from mcp_durable.core.units import iso, spoken_moment, spoken_size
-from mcp_durable.journal import Journal
+from mcp_durable.journal import Journal, is_embedded
 from mcp_durable.journal.sqlite import backups
 from mcp_durable.journal.sqlite.file import require_journal
 
@@ -22,11 +21,11 @@ from mcp_durable.journal.sqlite.file import require_journal
 def _settings(options: Options, action: str) -> Settings:
     if options.token is not None:
         raise Refusal(f"Only an operator can {action}, and never with a delegate's token.", code="forbidden")
-    return load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    return options.settings()
 
 
 def _require_embedded(settings: Settings) -> None:
-    if settings.store and settings.store.get_secret_value() != "sqlite":
+    if not is_embedded(settings):
         raise Refusal(
             "This journal is in PostgreSQL, so use its own tools, such as pg_dump and pg_restore. After any restore, "
             "run `mcp-durable restore --in-place` before a replica starts.",

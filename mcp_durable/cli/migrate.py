@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, progress, say, table
@@ -44,7 +43,7 @@ async def migrate(options: Options, url: str | None) -> None:
 
     All of it is copied and read back, or nothing is. Stop every worker first. The embedded journal is sealed.
     """
-    configured = None if url else load_settings(options.configs, home=options.home, workspace=Path.cwd()).store
+    configured = None if url else options.settings().store
     url = url or (configured.get_secret_value() if configured else None)
     if url is None or url == "sqlite":
         raise ConfigError("There is nowhere to migrate to. Set durable.store to a postgresql:// URL, or give --to URL.")

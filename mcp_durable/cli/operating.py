@@ -2,9 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
-from mcp_durable.catalog.loading import load_settings
 from mcp_durable.cli.options import Options
 from mcp_durable.cli.output import print_json, say, warn
 from mcp_durable.core.jsontext import JsonObject
@@ -18,7 +16,7 @@ from mcp_durable.journal import Journal
 @asynccontextmanager
 async def open_operations(options: Options) -> AsyncIterator[Operations]:
     """With an envelope token in its environment, a command has that envelope's authority and no more."""
-    settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    settings = options.settings()
     journal = await Journal.open(options.home, settings)
     try:
         actor = Actor.local_operator()
@@ -36,7 +34,7 @@ def report(options: Options, record: JsonObject, words: str) -> None:
         return
     say(words)
     for note in record.get("notes", []):
-        warn(note)
+        warn(printable(note))
 
 
 def named(record: JsonObject) -> str:

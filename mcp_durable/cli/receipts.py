@@ -32,10 +32,9 @@ def receipts() -> None:
 @asynccontextmanager
 async def _opened(options: Options) -> AsyncIterator[tuple["Journal", "Settings"]]:
     """Imports here, so that `verify` runs with none of the journal's code."""
-    from mcp_durable.catalog.loading import load_settings
     from mcp_durable.journal import Journal
 
-    settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    settings = options.settings()
     journal = await Journal.open(options.home, settings)
     try:
         yield journal, settings

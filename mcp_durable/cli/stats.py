@@ -1,11 +1,9 @@
 """`stats`: how calls have fared."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
-from mcp_durable.catalog.loading import load_settings
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, table
 from mcp_durable.core.jsontext import JsonObject
@@ -58,7 +56,7 @@ def _tables(found: JsonObject) -> list[str]:
 @with_options
 async def stats(options: Options) -> None:
     """Count calls, duplicates prevented and recoveries, and time them."""
-    settings = load_settings(options.configs, home=options.home, workspace=Path.cwd())
+    settings = options.settings()
     journal = await Journal.open(options.home, settings)
     try:
         with suppress(JournalError):  # a journal that cannot be written can still be counted

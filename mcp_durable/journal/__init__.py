@@ -8,10 +8,10 @@ from mcp_durable.journal.browsing import WINDOW, Stretch
 from mcp_durable.journal.calls import CallFilter
 from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
 from mcp_durable.journal.history import LoggedEvent
-from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
-from mcp_durable.journal.store import LEASE, REPLACED, JournalError
+from mcp_durable.journal.store import LEASE, REPLACED, JournalError, NoRoom
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.workers import WorkerRow
 
@@ -24,6 +24,7 @@ __all__ = [
     "Journal",
     "JournalError",
     "LoggedEvent",
+    "NoRoom",
     "NoticeRow",
     "NoticeRows",
     "Payload",
@@ -32,4 +33,5 @@ __all__ = [
     "Stretch",
     "Tx",
     "WorkerRow",
+    "is_embedded",
 ]

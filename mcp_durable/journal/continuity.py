@@ -55,11 +55,13 @@ def verify(tx: Tx, witness: Witness, *, restored: bool = False) -> None:
     _refuse_moved(tx)
     place, reached, said = tx.fact(PLACE), history.highest(tx.sql), witness.testify(tx.sql)
     cause = continuity.cause(place, reached, said)
+    key = tx.fact(KEY) or said.key or tx.key.hex() or secrets.token_hex(32)
+    if tx.key and tx.key.hex() != key:
+        raise JournalError(
+            "The journal is not the one that this server began with. The user must restart it.", code=REPLACED
+        )
     if place is not None and cause is None and not restored:
         return
-    key = tx.fact(KEY) or said.key or secrets.token_hex(32)
-    if tx.key and tx.key.hex() != key:
-        raise JournalError("Another journal has taken the place of this one. Restart this server.", code=REPLACED)
     tx.set_fact(KEY, key)
     if restored or tx.fact(BACKED_UP_AT):
         cause = Cause.RESTORED

@@ -4,10 +4,13 @@ It chooses the store and queues the work. The order of writes is kept by `queue`
 """
 
 import asyncio
+import errno
+import secrets
 import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from mcp_durable.catalog.settings import Settings
@@ -16,12 +19,17 @@ from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
-from mcp_durable.journal.store import JournalError, Sql, Store, T
+from mcp_durable.journal.store import JournalError, NoRoom, Sql, Store, T
 from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal.unopened import UnopenedStore
 from mcp_durable.platform.lock_holders import LockHolder
 
 _MOMENT = 0.002
+
+
+def is_embedded(settings: Settings) -> bool:
+    return settings.store is None or settings.store.get_secret_value() == "sqlite"
 
 
 def make_home(home: Path) -> None:
@@ -29,19 +37,27 @@ def make_home(home: Path) -> None:
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise JournalError(f"The home {home} cannot be made ({error.strerror}). Use another --home.") from None
+        why = f"The home {home} cannot be made ({error.strerror})."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise NoRoom(f"{why} The disk is full: free some space.") from None
+        raise JournalError(f"{why} Use another --home.") from None
     with suppress(OSError):
         mode = home.stat().st_mode
         if mode & 0o077 and not mode & stat.S_ISVTX:  # a folder like /tmp is not ours to close
             home.chmod(mode & 0o700)
 
 
-async def _open_store(home: Path, url: str | None, queue: WriteQueue) -> Store:
-    make_home(home)
-    if url is None or url == "sqlite":
-        from mcp_durable.journal.sqlite.store import SqliteStore
+def _open_embedded(home: Path, queue: WriteQueue) -> Store:
+    from mcp_durable.journal.sqlite.store import SqliteStore
 
-        return SqliteStore(home, queue)
+    make_home(home)
+    return SqliteStore(home, queue)
+
+
+async def _open_store(home: Path, url: str | None, queue: WriteQueue) -> Store:
+    if url is None or url == "sqlite":
+        return _open_embedded(home, queue)
+    make_home(home)
     if not url.startswith(("postgresql://", "postgres://")):
         raise ConfigError("durable.store must be a postgresql:// URL. Leave it out to use the embedded journal.")
     try:
@@ -79,6 +95,22 @@ class Journal:
         except BaseException:
             await journal.close()
             raise
+        return journal
+
+    @classmethod
+    async def open_for_worker(cls, home: Path, settings: Settings) -> "Journal":
+        """With no room to open it, a worker starts all the same, and each write fails until there is some.
+
+        It must then make up the journal's secret, and so refuses a journal that turns out to have another.
+        """
+        try:
+            return await cls.open(home, settings)
+        except NoRoom:
+            if not is_embedded(settings):
+                raise
+        queue = WriteQueue()
+        journal = cls(UnopenedStore(str(home), queue, partial(_open_embedded, home, queue)), queue)
+        journal.key = secrets.token_bytes(32)
         return journal
 
     async def _verify(self, *, restored: bool) -> None:

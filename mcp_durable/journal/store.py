@@ -26,6 +26,12 @@ class JournalError(DurableError):
     code = "journal_unavailable"
 
 
+class NoRoom(JournalError):
+    """The disk is full, or may be."""
+
+    code = "journal_full"
+
+
 class Sql(Protocol):
     """One open transaction. Queries take `?` placeholders, in the SQL that both databases share."""
 

@@ -97,7 +97,6 @@ def test_a_disk_that_the_journal_has_filled_can_be_pruned(proxy):
     for number in range(1000):
         if "disk is full" in words(client.call("bank__charge", {"ref": f"{number}", "text": "x" * 50_000})):
             break
-    disk.stop()
     assert disk.cli("prune", "--older-than", "0")["records_deleted"] > 100
     assert not keyed(disk.connect(), "sent").get("isError")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import DAY
@@ -55,6 +56,8 @@ def _horizons(tx: Tx, settings: Settings) -> _Horizons:
 async def prune(
     journal: Journal, settings: Settings, home: Path, report: Callable[[int, int], None] = lambda done, total: None
 ) -> JsonObject:
+    if settings.fault:  # the retention that was meant is not known
+        raise ConfigError(f"{settings.fault.message} Nothing was pruned.")
     size_before = await journal.size()
     async with journal.pruning():
         await recover.tidy(journal)  # a call that is tied to a dead worker cannot be pruned

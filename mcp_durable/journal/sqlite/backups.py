@@ -23,8 +23,8 @@ from mcp_durable.journal.sqlite.file import FILE_NAME
 from mcp_durable.journal.store import LOCK_WAIT
 from mcp_durable.platform import files, locks
 
-_KEPT = ("receipts.key", "catalog.json", "trust.json", "tokens", "backups")
-_HOLD_NOTHING = ("logs", "workers", "servers", "demo", witness.FOLDER, room.RESERVE_NAME)
+_KEPT = ("receipts.key", "catalog.json", "trust.json", "copies", "tokens", "backups")
+_HOLD_NOTHING = ("logs", "workers", "servers", "demo", "copies", witness.FOLDER, room.RESERVE_NAME)
 """What a home that counts as empty may have, beside locks and a journal with no history."""
 _JOURNAL_FILES = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
 _COMMENT = b"mcp-durable backup"
@@ -108,7 +108,8 @@ def restore(backup: Path, home: Path) -> list[str]:
             _require_empty(home)  # a client may have started a worker meanwhile
             for name in _JOURNAL_FILES:
                 (home / name).unlink(missing_ok=True)
-            for name in sorted(os.listdir(scratch), key=lambda name: name == FILE_NAME):
+            for name in sorted(names, key=lambda name: name == FILE_NAME):
+                files.private_directory((home / name).parent)
                 os.replace(scratch / name, home / name)
     files.sync_folder(home)
     return names

@@ -13,7 +13,7 @@ from typing import Any
 from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import schema
 from mcp_durable.journal.sqlite import blockers
-from mcp_durable.journal.store import LOCK_WAIT, REPLACED, JournalError, Row
+from mcp_durable.journal.store import LOCK_WAIT, REPLACED, JournalError, NoRoom, Row
 from mcp_durable.platform import locks
 from mcp_durable.platform.files import open_private, sync_folder
 
@@ -24,7 +24,8 @@ _LOCKED = (
     "journal_locked",
     f"is locked by another process (waited {LOCK_WAIT:g}s). See `mcp-durable status`",
 )
-_FULL = ("journal_full", "cannot grow: the disk is full. Free some space")
+_FULL = (NoRoom.code, "cannot grow: the disk is full. Free some space")
+_FULL_OR_FAILING = (JournalError.code, "cannot be written: the disk is full or failing")
 _READ_ONLY = (
     "journal_read_only",
     "is read-only or cannot be opened. Check its permissions, or use another --home",
@@ -41,7 +42,7 @@ _CAUSES = {
     sqlite3.SQLITE_CANTOPEN: _READ_ONLY,
     sqlite3.SQLITE_CORRUPT: _CORRUPT,
     sqlite3.SQLITE_NOTADB: _CORRUPT,
-    sqlite3.SQLITE_IOERR: ("journal_unavailable", "cannot be written: the disk is full or failing"),
+    sqlite3.SQLITE_IOERR: _FULL_OR_FAILING,
 }
 _OS_CAUSES = {errno.EAGAIN: _LOCKED, errno.ENOSPC: _FULL, errno.EDQUOT: _FULL}
 
@@ -51,20 +52,15 @@ sqlite3.register_adapter(type(None), lambda null: null)
 
 def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> JournalError:
     if isinstance(error, JournalError):
-        return JournalError(error.message, code=error.code)
+        return type(error)(error.message, code=error.code)
     if isinstance(error, OSError):
         code, words = _OS_CAUSES.get(error.errno or 0, _READ_ONLY)
     else:
         code, words = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, (JournalError.code, "failed"))
     if code == _LOCKED[0] and (holder := blockers.holder(path)):
         return JournalError(f"The journal {path} is locked by {blockers.words(holder)}.", code=code)
-    return JournalError(f"The journal {path} {words} ({error}).", code=code)
-
-
-def is_full(error: Exception) -> bool:
-    """SQLite reports some writes that a full disk refuses as errors of I/O."""
-    by_sqlite = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-    return by_sqlite or _OS_CAUSES.get(getattr(error, "errno", 0)) is _FULL
+    kind = NoRoom if (code, words) in (_FULL, _FULL_OR_FAILING) else JournalError
+    return kind(f"The journal {path} {words} ({error}).", code=code)
 
 
 def is_busy(error: Exception) -> bool:

@@ -25,7 +25,7 @@ from mcp_durable.journal.sqlite import blockers, room
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.readers import SqliteReaders
 from mcp_durable.journal.sqlite.witness import FileWitness
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, NoRoom, Sql, T
 from mcp_durable.platform import locks
 from mcp_durable.platform.lock_holders import LockHolder
 
@@ -53,7 +53,11 @@ class SqliteStore:
         try:
             self._workers.mkdir(mode=0o700, exist_ok=True)
             self._lock = locks.OpenLock(home / blockers.LOCK_NAME)
-            self._writer = self._connect()
+            try:
+                self._writer = self._connect()
+            except BaseException:
+                self._lock.close()
+                raise
             self._files = sqlite_file.OpenFiles(self._path)
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
@@ -82,7 +86,7 @@ class SqliteStore:
                 writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
                 writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {16 * 2**20}")
             except (sqlite3.Error, OSError) as error:
-                if not (sqlite_file.is_full(error) and room.spare_a_little(self._home)):
+                if not (isinstance(sqlite_file.explained(error, self._path), NoRoom) and self.spare_room()):
                     raise
             else:
                 return writer
