@@ -22,7 +22,7 @@ from mcp_durable.core.events import (
 from mcp_durable.core.fold import apply
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import PauseReason, Phase
-from mcp_durable.core.units import HOUR
+from mcp_durable.core.units import HOUR, MINUTE
 
 MOST_RETRIES = 3
 WOULD_REPEAT = "The same call would fail in the same way."
@@ -46,7 +46,8 @@ class Loss(Struct, frozen=True):
 
 def may_resend(call: Call, now: float, twin_window: float) -> bool:
     """Under the same key, while the upstream can be expected to remember it."""
-    remembered = now - (call.sent_at or 0) < twin_window
+    age = now - (call.sent_at or 0)
+    remembered = -MINUTE < age < twin_window  # two clocks may differ a little; one that was set back proves nothing
     return bool(call.rule.idempotency_arg) and not call.cancel and not call.job and remembered
 
 
@@ -81,7 +82,7 @@ def overdue(now: float, progress: float | None) -> list[Event]:
 def asked_for(call: Call, now: float, twin_window: float) -> CallProbed | None:
     """A twin has come for an uncertain write: have one more try at a settlement, where the rule has one."""
     probe = call.rule.reconcile
-    if not call.uncertain or call.settling or not (probe or may_resend(call, now, twin_window)):
+    if not call.uncertain or call.doubted or call.settling or not (probe or may_resend(call, now, twin_window)):
         return None
     if call.phase is Phase.UNKNOWN:
         return CallProbed(now, "asked for", due_at=now, settling=True)

@@ -103,14 +103,10 @@ class Subscribers:
             del self.by_connection[subscriber.connection]
 
 
-async def _always(owner: str) -> bool:
-    return True
-
-
 class Audience:
     """The tool directory's `Clients`."""
 
-    def __init__(self, owner: TaskGroup, lives: Callable[[str], Awaitable[bool]] = _always) -> None:
+    def __init__(self, owner: TaskGroup, lives: Callable[[str], Awaitable[bool]]) -> None:
         """`lives` asks the journal about the envelope at a path."""
         self.subscribers = Subscribers()
         self._lives = lives

@@ -25,7 +25,7 @@ from mcp_durable.tools.names import assign_names
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import Tool
 from mcp_durable.tools.waiting_line import WaitingLine
-from mcp_durable.upstream.contract import ClientIdentity, Listener, ServerListener
+from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken, ServerListener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 
@@ -126,7 +126,10 @@ class ToolDirectory:
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
 
     def upstream(self, entry: ServerEntry, at: Viewpoint) -> Upstream:
-        return self.pool.get(entry, principal=at.principal, client=at.client, isolation=at.isolation)
+        upstream = self.pool.get(entry, principal=at.principal, client=at.client, isolation=at.isolation)
+        settings = self.catalog.settings
+        upstream.keeps_digests = "digests" in (settings.record, *(rule.record for rule in settings.tools.values()))
+        return upstream
 
     def server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
         upstream = self.upstream(entry, at)
@@ -138,10 +141,14 @@ class ToolDirectory:
         return self._servers[upstream]
 
     async def fresh_server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
-        """Unless it has a `problem`."""
+        """One that is up, and has listed its tools. Raises `NotTaken`."""
         server = self.server(entry, at)
         if not server.fresh:
             await server.refresh(at.client).wait()
+        if not server.fresh:
+            raise NotTaken(server.outage or f"Server {entry.name} did not list its tools.")
+        if not server.upstream.up:
+            raise server.upstream.why_down()
         return server
 
     def view(self, at: Viewpoint) -> View:

@@ -21,7 +21,7 @@ from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.schemas import sanitize
 from mcp_durable.tools import pins
 from mcp_durable.tools.tool import Tool, rule_of
-from mcp_durable.upstream.contract import ClientIdentity, Peer
+from mcp_durable.upstream.contract import ClientIdentity, Peer, UpstreamError
 from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,9 @@ class ServerTools:
         self.overdue = False
         """It has kept a listing waiting in vain."""
         self.problem: str | None = None
+        """Why it has no fresh listing, for an operator. It may quote the server."""
+        self.outage = ""
+        """The same in words that may be stored, and shown to anyone."""
         self.pending: set[str] = set()
         """Pinned tools whose change nobody has accepted."""
         self.copy_loaded = anyio.Event()
@@ -122,13 +125,14 @@ class ServerTools:
         try:
             await self._take_listing(await self._list(client))
         except DurableError as error:
-            if error.message not in (self.problem, self.upstream.problem):
+            if error.message != self.outage and (self.upstream.up or not self.upstream.problem):
                 logger.warning("%s", error.message)
-            self.problem = error.message
+            self.problem = error.for_operator if isinstance(error, UpstreamError) else error.message
+            self.outage = error.message
             await self.copy_loaded.wait()
         except Exception:  # one server's listing must cost only that server
             logger.exception("Listing the tools of %s failed unexpectedly", self.name)
-            self.problem = f"The tools of {self.name} could not be read; see the worker's log."
+            self.problem = self.outage = f"The tools of {self.name} could not be read; see the worker's log."
         finally:
             fetched.set()
             self._on_fetched()
@@ -154,7 +158,7 @@ class ServerTools:
             self._set_fresh(False)  # whoever holds one of the old tools must not send on it
             self._tools = {}
         self._set_fresh(True)
-        self.problem = None
+        self.problem, self.outage = None, ""
         if differs:
             self._on_change()
 

@@ -100,9 +100,9 @@ class UpstreamConnection(ABC):
     def noise(self, frame: bytes) -> None:
         logger.debug("%s", self.describe(f"sent {len(frame)} bytes that are not JSON-RPC"))
 
-    def explain(self, why: str) -> tuple[str, Quote]:
-        """With whatever may help a user to see why the upstream failed."""
-        return why, Quote()
+    def last_output(self) -> Quote:
+        """Whatever may help a user to see why the upstream failed."""
+        return Quote()
 
     # Requests
 
@@ -147,10 +147,12 @@ class UpstreamConnection(ABC):
         """A sentence about this server, with its secrets blanked."""
         return f"Server {printable(self.entry.name)} {printable(redacted(predicate, self.entry.secrets))}."
 
-    def quote(self, sentence: str, request: UpstreamRequest | None = None) -> Quote:
+    def quote(self, sentence: str, request: UpstreamRequest | None = None, log: str = "") -> Quote:
         """The server's words in reply to that request, or with none, about whatever it has been sent."""
-        whose = request.owner if request and request.owner else self.router.owners.common
-        return Quote(printable(redacted(sentence, self.entry.secrets)), whose)
+        sentence = printable(redacted(sentence, self.entry.secrets))
+        if request and request.owner:
+            return Quote(sentence, request.owner, of_request=True)
+        return Quote(sentence, self.router.owners.common, log=log)
 
     def give_up(self, request: UpstreamRequest, predicate: str) -> None:
         self.pending.fail(request, _no_answer(request, self.describe(predicate)))
@@ -241,7 +243,9 @@ class UpstreamConnection(ABC):
             if nameless and object_at(error).get("code") == messages.PARSE_ERROR:
                 self._receive_nameless_answer("", origin)
             return not nameless and "jsonrpc" in message
-        if isinstance(error, dict):
+        if messages.is_cut_off(message):  # another mcp-durable, whose call goes on
+            self.give_up(request, "stopped waiting for the call, because our token ended")
+        elif isinstance(error, dict):
             self.pending.resolve(request, {"error": error})
         elif error is None and "result" in message:
             self.pending.resolve(request, {"result": message["result"]})
@@ -262,7 +266,9 @@ class UpstreamConnection(ABC):
         request = self.pending.find(seen.get("id"))
         # A line of a log may be JSON too, and have an "error" in it.
         surely_an_answer = "result" in seen or ("error" in seen and "jsonrpc" in seen)
-        if request and request.maybe_taken and seen.keys() & {"result", "error", "jsonrpc"}:
+        if origin and origin.may_be_cut_short and error.code == messages.PARSE_ERROR:
+            self.give_up(origin, f"sent an answer that cannot be read. {error}".rstrip("."))
+        elif request and request.maybe_taken and seen.keys() & {"result", "error", "jsonrpc"}:
             self.give_up_unreadable(request, str(error))
         elif seen.get("id") is None and surely_an_answer:
             self._receive_nameless_answer(str(error), origin)

@@ -3,8 +3,7 @@
 A request ends in one of three ways: with the upstream's own answer, `NotTaken` or `AnswerLost`. `NotTaken` needs
 proof, since the caller may send the request again. Whatever is in doubt is `AnswerLost`.
 
-An error's `message` may be stored and shown to anyone. So once a server has been sent any caller's request, its own
-words are kept out of that, in the error's `quote`.
+An error's `message` may be stored and shown to anyone. So a server's own words are kept out of that, in its `quote`.
 """
 
 import asyncio
@@ -14,7 +13,7 @@ from typing import Protocol, Self
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.ownership import may_see
+from mcp_durable.core.ownership import is_delegate, may_see
 from mcp_durable.wire import revisions
 
 _ASKABLE = frozenset(revisions.QUESTIONS.values())
@@ -26,26 +25,39 @@ class Quote:
 
     sentence: str = ""
     whose: str | None = None
-    """The common ancestor of all whose data they may hold."""
+    """The common ancestor of all whose data they may hold. `None` if it has been sent nothing for any caller."""
+    of_request: bool = False
+    """They are its reply to one request, and so hold nothing of any other."""
+    log: str = ""
+    """The file that has more of them."""
 
     def for_viewer(self, path: str) -> str:
-        return self.sentence if may_see(path, self.whose) else ""
+        """Even a server that has just started may speak of its credentials, or of what an earlier one stored."""
+        entitled = not is_delegate(path) if self.whose is None else may_see(path, self.whose)
+        return self.sentence if entitled else ""
 
 
 class UpstreamError(DurableError):
-    quote = Quote()
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message, code=code)
+        self.cause = message
+        self.quote = Quote()
 
     def quoting(self, quote: Quote) -> Self:
-        """Words that can hold no caller's data become a part of the message."""
-        if quote.whose is not None:
-            self.quote = quote
-        elif quote.sentence:
-            self.add(quote.sentence)
+        self.quote = quote
+        if quote.log:
+            self.message = f"{self.cause} Its log is {quote.log}."
+            self.args = (self.message,)
         return self
 
-    def add(self, sentence: str) -> None:
-        self.message = f"{self.message} {sentence}"
-        self.args = (self.message,)
+    @property
+    def for_operator(self) -> str:
+        """With the server's words, unless they may be about a call."""
+        quote = self.quote
+        if quote.whose is not None or not quote.sentence:
+            return self.message
+        more = f" (more in {quote.log})" if quote.log else ""
+        return f"{self.cause} {quote.sentence}{more}"
 
 
 class NotTaken(UpstreamError):

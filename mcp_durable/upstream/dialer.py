@@ -75,7 +75,7 @@ class Dialer:
         except TimeoutError:
             error = self._timed_out()
         except AnswerLost as lost:
-            error = NotTaken(lost.message).quoting(lost.quote)
+            error = NotTaken(lost.cause).quoting(lost.quote)
         except NotTaken as unsent:
             error = unsent
         self._modern = None
@@ -111,8 +111,7 @@ class Dialer:
             f"Server {printable(self._entry.name)} did not answer the handshake within {limit}. Check that "
             "it is an MCP server; if it is only slow, raise its startup_timeout_sec."
         )
-        why, quote = self._connection.explain(why) if self._connection else (why, Quote())
-        return NotTaken(why).quoting(quote)
+        return NotTaken(why).quoting(self._connection.last_output() if self._connection else Quote())
 
     async def _either_transport(self, listener: ServerListener) -> tuple[UpstreamConnection, Peer]:
         transport = self._entry.transport

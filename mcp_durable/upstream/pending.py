@@ -66,6 +66,8 @@ class UpstreamRequest:
         self.progress_token: object = None
         self.task_id: object = None
         self.open_questions = 0
+        self.may_be_cut_short = False
+        """Its response has no mark of its end, so what is not JSON may be the start of a good answer."""
         self.unreadable: str | None = None
         """Why the latest frame on its own stream could not be read. That may have been its answer."""
         self._connection = connection

@@ -10,7 +10,6 @@ import logging
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import cast
 
 from anyio import TaskHandle
 from anyio.abc import TaskGroup
@@ -20,7 +19,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken, ServerListener
+from mcp_durable.upstream.contract import ClientIdentity, NotTaken, ServerListener
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
@@ -29,7 +28,7 @@ from mcp_durable.wire.messages import Limits
 logger = logging.getLogger(__name__)
 
 _LEAVING_CHECK = 0.1
-_MOST_STOPPED = 64
+MOST_STOPPED = 64
 """One that is remembered has its tools at hand, gets its log level back, and tells its caller of the restart."""
 _UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
@@ -54,7 +53,7 @@ class Pool:
         home: Path,
         workspace: Path,
         limits: Limits,
-        listener_for: Callable[[Upstream], Listener],
+        listener_for: Callable[[Upstream], ServerListener],
         ancestry: str = "",
         copy_stderr: Callable[[bytes], None] | None = None,
         stderr_reader: str = "/",
@@ -73,7 +72,7 @@ class Pool:
         self._records_name = worker_id or uuid.uuid4().hex
         records = ServerRecords(home, self._records_name)
         self._context = PoolContext(home, workspace, limits, records, ancestry, copy_stderr, stderr_reader)
-        self._listener_for = cast("Callable[[Upstream], ServerListener]", listener_for)
+        self._listener_for = listener_for
         self._idle_after = idle_after
         self._most = most
         self._upstreams: dict[Upstream, list[tuple[object, ...]]] = {}
@@ -222,7 +221,7 @@ class Pool:
     def _forget_stopped(self) -> None:
         stopped = [each for each in self._upstreams if not (each.supervised or each.busy or each.subscribed)]
         stopped.sort(key=lambda each: each.last_used, reverse=True)
-        self._remove(stopped[_MOST_STOPPED:])
+        self._remove(stopped[MOST_STOPPED:])
         self._stopping = [task for task in self._stopping if task.status in _UNFINISHED]
 
     def _sweep(self) -> None:

@@ -43,7 +43,7 @@ class Upstream(Supervisor):
         """
         connection, peer = self._connection, self.peer
         if connection is None or peer is None:
-            return Unsent(self._why_down())
+            return Unsent(self.why_down())
         self.last_used = self._loop.time()
         params = with_era_meta(params, client, modern=peer.modern)
         return connection.send(method, params, listener, input_schema, owner)

@@ -64,13 +64,10 @@ class StdioConnection(UpstreamConnection):
         if not peer.modern:
             self.post(messages.notification("notifications/initialized"))
 
-    def explain(self, why: str) -> tuple[str, Quote]:
-        if not (output := self._log.last_output()):
-            return why, Quote()
-        quote = self.quote(f"Its last output: {output}")
-        if quote.whose is None:
-            return why, self.quote(f"{quote.sentence} (more in {self._log.path})")
-        return f"{why} Its log is {self._log.path}.", quote
+    def last_output(self) -> Quote:
+        if output := self._log.last_output():
+            return self.quote(f"Its last output: {output}", log=str(self._log.path))
+        return Quote()
 
     def _copy_output(self, data: bytes) -> None:
         """A delegate's worker may take over others' calls, and from then on its servers may print their data."""
@@ -218,10 +215,8 @@ class StdioConnection(UpstreamConnection):
                 stopped = await self._process.is_gone()
         finally:
             self._process.close(may_be_working=self._has_unanswered_requests() and not stopped)
-            message, quote = self.describe(why), Quote()
-            if why != _ON_PURPOSE:
-                message, quote = self.explain(message)
-            self.end(message, quote, stopped=stopped)
+            quote = None if why == _ON_PURPOSE else self.last_output()
+            self.end(self.describe(why), quote, stopped=stopped)
 
     async def _stop_process(self) -> str:
         """Says why it ended."""

@@ -180,6 +180,7 @@ class StreamableConnection(WebConnection):
                 self._refuse_size(request, f"at least {body.tell()}")
                 return
         if body.tell():
+            request.may_be_cut_short = not http_client.marks_its_end(response)
             self.receive(body.getvalue(), request)
 
     def _refuse_size(self, request: UpstreamRequest, size: str) -> None:

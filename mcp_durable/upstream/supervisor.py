@@ -17,6 +17,7 @@ from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.backoff import backoff
+from mcp_durable.core.ownership import is_delegate
 from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
@@ -64,8 +65,11 @@ class Supervisor:
         self.peer: Peer | None = None
         """The latest handshake. It is kept while the upstream is down."""
         self.problem: str | None = None
-        self.last_words = Quote()
-        """The server's own, about that problem."""
+        """Why it is down, for an operator."""
+        self.keeps_digests = False
+        """Some of its calls' arguments may not be stored, so nor may `problem` quote it."""
+        self._down: NotTaken | None = None
+        self._stderr_reader = context.stderr_reader
         self.started_in: float | None = None
         self.generation = 0
         self._loop = asyncio.get_running_loop()
@@ -109,6 +113,11 @@ class Supervisor:
     def subscribed(self) -> bool:
         return bool(self._subscriptions.uris)
 
+    @property
+    def last_words(self) -> Quote:
+        """Its own, about why it is down."""
+        return self._down.quote if self._down else Quote()
+
     @contextmanager
     def hold(self) -> Iterator[None]:
         self._holds += 1
@@ -130,13 +139,13 @@ class Supervisor:
             self.start()
             self._needed.set()
             if self._closed:
-                raise self._why_down()
+                raise self.why_down()
             start_ended = self._start_ended
             with self.hold(), anyio.CancelScope(deadline=deadline):
                 await asyncio.shield(start_ended)
             may_be_mended = outdated and (was_down or isinstance(self._failure, LoginRequired))
             if not self.up and (not start_ended.done() or (self.supervised and not may_be_mended)):
-                raise self._why_down()
+                raise self.why_down()
             outdated = False
         return self.peer
 
@@ -148,12 +157,14 @@ class Supervisor:
             return deadline
         return min(deadline, (self._starting_since or now) + SHORT_WAIT)
 
-    def _why_down(self) -> NotTaken:
+    def why_down(self) -> NotTaken:
         if self._closed:
             return NotTaken(f"Server {self._name} was stopped.")
         kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotTaken
+        if self._down:
+            return kind(self._down.cause).quoting(self._down.quote)
         state = "is still starting" if self.supervised else "is not running"
-        return kind(self.problem or f"Server {self._name} {state}.").quoting(self.last_words)
+        return kind(f"Server {self._name} {state}.")
 
     def take_restart_notice(self) -> str | None:
         if not self._restarted:
@@ -251,15 +262,17 @@ class Supervisor:
         self._report(connection.why_ended())
         return self._loop.time() - up_since
 
-    def _report(self, problem: NotTaken) -> None:
-        if problem.message != self.problem:
-            logger.warning("%s", problem.message)
-        self.problem, self.last_words = problem.message, problem.quote
+    def _report(self, down: NotTaken) -> None:
+        """A warning is copied to the client's stderr, and `problem` to the journal."""
+        if self._down is None or down.for_operator != self._down.for_operator:
+            logger.warning("%s", down.message if is_delegate(self._stderr_reader) else down.for_operator)
+        self._down = down
+        self.problem = down.message if self.keeps_digests else down.for_operator
 
     def _note_handshake(self, connection: UpstreamConnection, peer: Peer) -> None:
         again, missed = self.peer is not None, self._failure is not None
         self.peer, self.problem, self._failure = peer, None, None
-        self.last_words = Quote()
+        self._down = None
         self.generation += 1
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
         if again or missed:

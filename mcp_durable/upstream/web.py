@@ -153,7 +153,7 @@ class WebConnection(UpstreamConnection):
 
     def fault_error(self, fault: Exception, *, maybe_taken: bool) -> UpstreamError:
         if isinstance(fault, NotTaken) and maybe_taken:
-            return AnswerLost(fault.message).quoting(fault.quote)
+            return AnswerLost(fault.cause).quoting(fault.quote)
         if isinstance(fault, UpstreamError):
             return fault
         cause = str(fault).rstrip(".") or type(fault).__name__

@@ -73,8 +73,9 @@ async def test_a_failure_to_start_says_why(world):
         await world.ready(world.bank(cwd="nowhere"))
     crash = 'os.write(2, b"bad key hun"); time.sleep(0.05); os.write(2, b"ter2\\x1b[31m"); sys.exit(3)'
     copied = []
-    with pytest.raises(NotTaken, match=r"status 3.*bad key \*\*\*\\u001b.*logs/bank.log"):
+    with pytest.raises(NotTaken, match=r"status 3. Its log is .*logs/bank.log") as failure:
         await world.ready(world.script(before=crash, secrets=("hunter2",)), copy_stderr=copied.append)
+    assert "status 3. Its last output: bad key ***\\u001b" in failure.value.for_operator
     log = world.proxy.home / "logs" / "bank.log"
     assert log.read_bytes().startswith(b"bad key ***")
     assert copied[0].startswith(b"bad key ***")
@@ -207,7 +208,7 @@ async def test_listings_that_loop_lack_or_fail(world):
     lacking = await world.ready(world.script('send(id=id, error={"code": -32601, "message": "?"})'))
     assert await lacking.list_all("tools") == {"tools": []}
     failing = await world.ready(world.script('send(id=id, error={"code": 1, "message": "Disk full"})'))
-    with pytest.raises(DurableError, match="Disk full"):
+    with pytest.raises(DurableError, check=lambda error: "Disk full" in error.for_operator):
         await failing.list_all("tools")
 
 

@@ -18,21 +18,24 @@ from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.core.units import DAY, HOUR, spoken_duration
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.read_watch import ReadWatch
 from mcp_durable.engine.run.waiters import ActiveCall, ClientGone
-from mcp_durable.engine.steps import cancel, deliver, questions, record_outcome, recover
+from mcp_durable.engine.steps import cancel, questions, record_outcome, recover
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.workspace import viewpoint_of
 from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, Exchange
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
-from mcp_durable.wire.messages import METHOD_NOT_FOUND
+from mcp_durable.wire.messages import INVALID_REQUEST, METHOD_NOT_FOUND
 
 UNATTENDED_DEADLINE = HOUR
 LATE_ANSWER_WAIT = 3.0
 TASK_TIMEOUT = 7 * DAY
 _LATE_WHEN_DRAINING = 0.5
 _JOB_START_WAIT = 30.0
+_MOST_WAITING_BYTES = 4 * 2**20
+"""Of one call's questions that wait in the journal, which stores them all anew at each change. One may be larger."""
 
 
 def trace_meta(permit: SendPermit) -> JsonObject:
@@ -71,41 +74,6 @@ class Overdue(Exception):
     """A read is to be sent again. Its request is still open, and may yet be answered."""
 
 
-class _ReadWatch:
-    """Looks now and then at who depends on a running read, once anyone but its first caller may."""
-
-    def __init__(self, permit: SendPermit, journal: Journal) -> None:
-        self.heard_at = self._wanted_at = time.time()
-        self.open_questions = 0
-        self._journal = journal
-        self._may_hold_a_place = bool(permit.envelope.budget) or permit.envelope.parent_id is not None
-        self._version = permit.call.version
-        self._next_look = time.monotonic() + stalls.PATIENCE
-
-    def pause(self, call: Call) -> float | None:
-        """Until the next look that no change of the call brings about."""
-        has_company = any(span_id != call.origin for span_id in call.requests)
-        if call.phase is Phase.RUNNING and (self._may_hold_a_place or has_company):
-            return max(self._next_look - time.monotonic(), 0.01)
-        return None
-
-    async def look(self, call: Call) -> stalls.Remedy | None:
-        changed = call.version != self._version
-        if call.phase is not Phase.RUNNING or not (changed or time.monotonic() >= self._next_look):
-            return None
-        self._version, self._next_look = call.version, time.monotonic() + stalls.PATIENCE / 4
-        if changed:
-            self._wanted_at = time.time()
-        if self.open_questions:
-            return None
-
-        def judge(tx: Tx) -> stalls.Remedy | None:
-            lag = tx.now - time.time()  # the journal's clock may be another machine's
-            return stalls.remedy(call, deliver.demand_for(tx, call), tx.now, self.heard_at + lag, self._wanted_at + lag)
-
-        return await self._journal.read(judge)
-
-
 class Attempt:
     """Also the `Listener` of its request."""
 
@@ -120,10 +88,10 @@ class Attempt:
         self._presence = presence
         self._cancelling = cancelling
         self._questions: dict[str, tuple[JsonObject, asyncio.Future[JsonObject]]] = {}
-        self._asked = 0
+        self._asked = self._waiting_bytes = 0
         self._posting: asyncio.Future[None] | None = None
         self._unposted = False
-        self._watch = _ReadWatch(permit, journal) if stalls.is_watched(permit.call) else None
+        self._watch = ReadWatch(permit, journal) if stalls.is_watched(permit.call) else None
         self._waiting: asyncio.Future[None] | None = None
 
     def send(self, upstream: Upstream, definition: JsonObject) -> Exchange:
@@ -154,7 +122,7 @@ class Attempt:
         round_seen, ran, alone = self._known.round, self._known.running_time, 0.0
         while not answer.done():
             call = self._active.call
-            if call.cancel and not self._known.cancel:
+            if (call.cancel or self._active.unrecorded_cancel) and not self._known.cancel:
                 return await self._wind_down(exchange)
             if call.requests:
                 alone = 0
@@ -186,10 +154,10 @@ class Attempt:
         return None
 
     async def _wait_watching(
-        self, watch: _ReadWatch, call: Call, answer: asyncio.Future[JsonObject], left: float | None
+        self, watch: ReadWatch, call: Call, answer: asyncio.Future[JsonObject], left: float | None
     ) -> None:
         remedy = await watch.look(call)
-        if answer.done() or self._active.call is not call:
+        if answer.done() or self._active.call is not call or self._active.unrecorded_cancel:
             return
         if remedy is stalls.Remedy.SEND_AGAIN:
             raise Overdue
@@ -233,7 +201,7 @@ class Attempt:
         if not exchange.answer.done():
             # One for each turn of the loop. Hundreds at once stall it for so long that their connections time out.
             async with self._cancelling:
-                exchange.cancel(call.reason or "cancelled")
+                exchange.cancel(self._active.unrecorded_cancel or call.reason or "cancelled")
                 await anyio.sleep(0)
             reach(CrashPoint.AFTER_CANCEL_SENT)
             await self._listen(exchange, LATE_ANSWER_WAIT, when_draining=_LATE_WHEN_DRAINING)
@@ -276,7 +244,12 @@ class Attempt:
                     return await channel.asked(method, params)
         if revisions.QUESTIONS.get(method) not in self._known.checkpoint.client.capabilities:
             return {"error": {"code": METHOD_NOT_FOUND, "message": f"The client does not support {method}."}}
+        size = len(jsontext.encode(params))
+        if self._questions and (total := self._waiting_bytes + size) > _MOST_WAITING_BYTES:
+            why = f"The questions that wait for the client would be {total} bytes; the limit is {_MOST_WAITING_BYTES}."
+            return {"error": {"code": INVALID_REQUEST, "message": why}}
         self._asked += 1
+        self._waiting_bytes += size
         key = f"{method.partition('/')[0]}-{self._known.version}-{self._asked}"
         reply: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
         self._questions[key] = {"method": method, "params": params}, reply
@@ -285,6 +258,7 @@ class Attempt:
             return await reply
         finally:
             del self._questions[key]
+            self._waiting_bytes -= size
             self._post_questions()
 
     def _post_questions(self) -> None:

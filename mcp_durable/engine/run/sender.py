@@ -29,7 +29,15 @@ from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.engine.workspace import outage_of, viewpoint_of
 from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.tools.tool import Tool
-from mcp_durable.upstream.contract import AnswerLost, AnswerUnusable, Exchange, LoginRequired, NotTaken, RefusedByStatus
+from mcp_durable.upstream.contract import (
+    AnswerLost,
+    AnswerUnusable,
+    Exchange,
+    LoginRequired,
+    NotTaken,
+    RefusedByStatus,
+    UpstreamError,
+)
 from mcp_durable.upstream.race import Race
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
@@ -64,7 +72,7 @@ class Sender:
             level = object_at(permit.request, "_meta").get(revisions.LOG_LEVEL)
             if level and permit.call.checkpoint.client.revision == revisions.MODERN:
                 await upstream.set_log_level(level)
-            if active.call.phase is Phase.CANCELLED:
+            if active.call.phase is Phase.CANCELLED or active.unrecorded_cancel:
                 raise NotTaken("it was cancelled first")
             exchange = attempt.send(upstream, definition)
             if self._overdue and (earlier := self._overdue.pop(permit.call.id, None)):
@@ -80,14 +88,15 @@ class Sender:
             overdue = partial(record_outcome.overdue, known=permit.call, progress=attempt.progress)
             recording = Recording(partial(overdue, draining=self._presence.draining))
         except NotTaken as error:
-            active.notice = error.quote.for_viewer(permit.call.envelope_path)
+            why, active.notice = _to_store_and_to_tell(error, permit.call)
+            outage = outage_of(error)._replace(message=why)
             passing = not isinstance(error, RefusedByStatus | LoginRequired)
-            step = partial(record_outcome.not_taken, permit=permit, outage=outage_of(error), passing=passing)
+            step = partial(record_outcome.not_taken, permit=permit, outage=outage, passing=passing)
             recording = Recording(step)
         except AnswerLost as error:
-            active.notice = error.quote.for_viewer(permit.call.envelope_path)
+            why, active.notice = _to_store_and_to_tell(error, permit.call)
             repeats = isinstance(error, AnswerUnusable)
-            lost = partial(record_outcome.lost, known=permit.call, why=error.message, repeats=repeats)
+            lost = partial(record_outcome.lost, known=permit.call, why=why, repeats=repeats)
             recording = Recording(partial(lost, stopped=error.stopped, progress=attempt.progress))
         finally:
             if exchange and not exchange.answer.done() and upstream.entry.transport == "stdio":
@@ -173,6 +182,13 @@ class Sender:
 
         timer = asyncio.get_running_loop().call_later(_LINGER, exchange.close)
         exchange.answer.add_done_callback(arrived)
+
+
+def _to_store_and_to_tell(error: UpstreamError, call: Call) -> tuple[str, str]:
+    """A server's words are stored only where the call's answer would be. Any others go to a caller who waits."""
+    if error.quote.of_request and call.rule.record != "digests":
+        return f"{error.message} {error.quote.sentence}", ""
+    return error.message, error.quote.for_viewer(call.envelope_path)
 
 
 def _task_id(result: JsonObject) -> str | None:
