@@ -7,6 +7,7 @@ No failure of an upstream reaches that group. Of those that it has stopped, it r
 
 import asyncio
 import logging
+import resource
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -28,6 +29,7 @@ from mcp_durable.wire.messages import Limits
 logger = logging.getLogger(__name__)
 
 _LEAVING_CHECK = 0.1
+_REMOTE_PER_PROCESS = 4
 MOST_STOPPED = 64
 """One that is remembered has its tools at hand, gets its log level back, and tells its caller of the restart."""
 _UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
@@ -62,6 +64,7 @@ class Pool:
         worker_id: str | None = None,
     ) -> None:
         """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes.
+        Four times as many remote ones stay connected, and more only while they are in use.
 
         `stderr_reader` is the path of the envelope whose holder reads what `copy_stderr` is given.
         With a `worker_id`, what `servers_stopped` needs is kept until `forget_servers` is called for that worker.
@@ -179,7 +182,10 @@ class Pool:
             forget_servers(self._context.home, self._records_name)
 
     def _make_room(self, newcomer: Upstream) -> None:
-        if self._most is None or newcomer.entry.transport != "stdio":
+        if self._most is None:
+            return
+        if newcomer.entry.transport != "stdio":
+            self._make_room_for_remote(newcomer, self._most)
             return
         running = [each for each in self._upstreams if each.occupying and each.entry.transport == "stdio"]
         if len(running) + len(self._prestarted) >= self._most:
@@ -193,6 +199,21 @@ class Pool:
                 "upstream processes is reached, and all are busy. Try again shortly."
             )
         self._track(min(idle, key=lambda each: (each.subscribed, each.last_used)).stop())
+        self._forget_stopped()
+
+    def _make_room_for_remote(self, newcomer: Upstream, most_processes: int) -> None:
+        """Each may hold a stream open, and so a descriptor. Nothing is refused for this."""
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = _REMOTE_PER_PROCESS * most_processes
+        if descriptors != resource.RLIM_INFINITY:
+            most = min(most, descriptors // 4)
+        connected = [each for each in self._upstreams if each.supervised and each.entry.transport != "stdio"]
+        if len(connected) <= most:
+            return
+        idle = [each for each in connected if each is not newcomer and not (each.busy or each.subscribed)]
+        idle.sort(key=lambda each: each.last_used)
+        for upstream in idle[: len(connected) - most]:
+            self._track(upstream.stop())
         self._forget_stopped()
 
     def _take_prestarted(self, wanted: Callable[[str, ServerEntry], bool]) -> list[UpstreamConnection]:

@@ -318,6 +318,7 @@ def test_a_sole_user_is_told_why_its_server_died_and_the_journal_is_not(proxy, r
     client.call("bank__leak", {"text": "secret-4711"})
     died = client.call("bank__charge", {"fault": "exit_after"})
     assert "Its last output: The bank is open. | working on secret-4711" in words(died)
+    client.call("bank__echo")  # a call that is held for the restart has its arguments stored
     client.call("bank__leak", {"text": "secret-4711", "die": True, "poison": True})
     assert "cannot replay" in words(client.call("bank__echo"))
     assert "bank.log" in proxy.show(call_id(died))["reason"]

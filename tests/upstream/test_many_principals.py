@@ -13,7 +13,7 @@ from mcp_durable.tools.directory import ToolDirectory, Viewpoint
 from mcp_durable.upstream.pool import MOST_STOPPED, Pool
 from mcp_durable.wire.messages import Limits
 from tests.upstream.entries import raw
-from tests.upstream.kit import LEGACY, until
+from tests.upstream.kit import LEGACY, call, until
 
 pytestmark = pytest.mark.anyio
 
@@ -46,3 +46,13 @@ async def test_nothing_is_kept_for_principals_and_isolated_envelopes_that_have_l
     await visit(0)
     await directory.pool.close()
     await journal.close()
+
+
+async def test_only_so_many_idle_remote_upstreams_stay_connected(world):
+    pool, entry = world.pool(most=1, idle_after=600), world.bank(transport="http")
+    working = pool.get(entry, principal="busy")
+    await working.ready()
+    call(working, "echo", {"gate": "/never"})
+    for number in range(6):
+        await pool.get(entry, principal=f"user {number}").ready()
+    assert [each.principal for each in pool.all()] == ["busy", "user 3", "user 4", "user 5"]
