@@ -1,6 +1,7 @@
 """`delegate`, `envelopes` and `limit`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import checked
 from mcp_durable.core.units import spoken_number
-from mcp_durable.engine.callers import local_caller, token_caller
+from mcp_durable.engine.callers import local_caller_with_kin, token_caller
 
 
 def _budget_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,7 +79,7 @@ async def delegate(
         Grant, {"to": to, "scope": [*map(_permit, scopes)], "ttl": ttl, "isolate": isolate, **_numbers(budget)}
     )
     async with open_operations(options) as operations:
-        parent = local_caller(Path.cwd())
+        parent = await operations.journal.read(partial(local_caller_with_kin, folder=Path.cwd()))
         if (token := options.token if parent_token is None else parent_token) is not None:
             parent = await operations.journal.read(lambda tx: token_caller(tx, token))
         record = await operations.delegate(parent, grant)

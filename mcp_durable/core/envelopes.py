@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from mcp_durable.core import conditions, patterns
+from mcp_durable.core import conditions, jsontext, patterns
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.grants import Budget, Grant, Permit
@@ -20,6 +20,8 @@ from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.units import spoken_moment, spoken_number
 
 MAX_DEPTH = 16
+MOST_SCOPE = 2**20
+"""In bytes of JSON. A scope is stored, and is read and sent with each call."""
 
 
 class Standing(StrEnum):
@@ -178,6 +180,17 @@ def _narrowed(permit: Permit, parent: Envelope) -> list[Permit]:
     ]
 
 
+def _scope_under(parent: Envelope, grant: Grant) -> list[Any]:
+    scope, size = [], 0
+    for permit in grant.scope:
+        narrowed = [each.written() for each in _narrowed(permit, parent)]
+        if (size := size + len(jsontext.encode(narrowed))) > MOST_SCOPE:
+            why = f"The scope comes to at least {size} bytes; the limit is {MOST_SCOPE}. Nothing was issued."
+            raise Refusal(why, code="too_large")
+        scope += narrowed
+    return scope
+
+
 def limits_under(chain: Chain, budget: Budget) -> JsonObject:
     """The budget as it is stored. Raises `Refusal` for a limit above an ancestor's."""
     limits = budget.model_dump(include=set(Budget.model_fields), exclude_none=True)
@@ -209,7 +222,7 @@ def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: flo
         delegator=parent.delegatee,
         delegatee=delegatee,
         created_at=now,
-        scope=[each.written() for permit in grant.scope for each in _narrowed(permit, parent)],
+        scope=_scope_under(parent, grant),
         budget=limits_under(chain, grant),
         expires_at=expires_at,
         isolation=envelope_id if grant.isolate else parent.isolation,

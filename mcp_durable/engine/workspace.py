@@ -142,7 +142,7 @@ class Workspace:
 
     async def _reload(self) -> None:
         catalog = await anyio.to_thread.run_sync(self._read_catalog)
-        if catalog.settings.fault and not self.settings.fault:  # many editors empty a file before they write it
+        if self._may_be_half_saved(catalog):
             await anyio.sleep(_TIME_TO_SAVE)
             catalog = await anyio.to_thread.run_sync(self._read_catalog)
         self._stamps = catalog.stamps
@@ -151,6 +151,11 @@ class Workspace:
             self.directory.reload(catalog)
             self.record = self._take_stock()
             self.report_catalog()
+
+    def _may_be_half_saved(self, catalog: Catalog) -> bool:
+        """Many editors empty a file, or move it away, before they write it."""
+        gone = any(self._stamps.get(path) and not stamp for path, stamp in catalog.stamps.items())
+        return gone or (catalog.settings.fault is not None and self.settings.fault is None)
 
     def _read_catalog(self) -> Catalog:
         stamps = {path: stamp_of(path) for path in self._stamps}

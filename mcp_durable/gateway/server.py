@@ -160,8 +160,10 @@ class Gateway:
             screening.check_label(object_at(params, "_meta").get("progressToken"), "The progress token")
         if meant := self._methods.spellings.meant_by(method):
             # One that we do not know would go to a wrapped server as it is, and pass no rule.
-            code = METHOD_NOT_FOUND if "id" in message else INVALID_REQUEST
-            raise RpcError(code, f"A server may take the method {method!r} for {meant}. Nothing was sent.")
+            why = f"A server may take the method {method!r} for {meant}"
+            if "id" not in message and self._methods.knows(meant):
+                raise RpcError(INVALID_REQUEST, f"{why}, which is a request and needs an id. Nothing was sent.")
+            raise RpcError(METHOD_NOT_FOUND, f"{why}. Nothing was sent.")
         screening.check_keys(message, method, params)
 
     def _identify(self, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.holds.kit import words
 from tests.support.client import MODERN, RpcError
 
 
@@ -21,6 +22,15 @@ def test_capabilities_and_a_clients_name(proxy, revision):
     client.handshake()
     client.call("bank__charge", {"ref": "a"})
     assert len(proxy.ledger.effects()) == 1
+
+
+def test_a_subscriptions_uri_and_a_scope(proxy):
+    proxy.configure(control_tools=["delegate"])
+    client = proxy.connect()
+    error = client.request("resources/subscribe", {"uri": "u" * 8193})["error"]
+    assert "8193 characters; the limit is 8192" in error["message"]
+    scope = [{"tool": "bank/charge", "when": {"path": "$.arguments.ref", "equals": "r" * 2**20}}]
+    assert "bytes; the limit is 1048576" in words(client.call("durable_delegate", {"to": "agent", "scope": scope}))
 
 
 def test_ids_progress_tokens_and_methods(proxy):

@@ -107,7 +107,7 @@ async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
 def _not_sent(engine: Engine, request: Request, admission: Admission, options: CallOptions) -> Reply:
     """An earlier call stands in the way, and cannot stand in for this one."""
     earlier = admission.call
-    visible, means = earlier.within(request.caller.envelope.path), outcomes.means_of(engine, request, earlier)
+    visible, means = earlier.within(request.caller.subtrees), outcomes.means_of(engine, request, earlier)
     if admission.by_key:
         words = notices.key_conflict(earlier, same_request=admission.same_request)
     elif admission.action is Action.BLOCK:

@@ -24,6 +24,7 @@ from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE
 
 _QUALIFIED = "mcp-durable://"
 """Put, with the server's name, before a URI that an earlier server lists too."""
+_LONGEST_SUBSCRIBED = 8192
 _KINDS = {
     "prompts": ("prompts", "name"),
     "resources": ("resources", "uri"),
@@ -168,6 +169,8 @@ class Resources:
         return answer
 
     async def subscribe(self, request: Request, subscriber: Subscriber, shown: str) -> JsonObject:
+        if len(shown) > _LONGEST_SUBSCRIBED:  # it is kept for as long as the subscription lasts
+            raise RpcError(INVALID_PARAMS, f"The URI is {len(shown)} characters; the limit is {_LONGEST_SUBSCRIBED}.")
         answer: JsonObject = {"result": {}}
         for upstream, uri in [] if shown in subscriber.resources else await self._holders(request, shown):
             if "result" in (answer := await upstream.subscribe(uri, request.caller.envelope.path)):
