@@ -1,5 +1,9 @@
 """Kill clients, launchers, workers and upstreams at random under a load of writes, then audit the journal.
 
+Between the kills it moves the clock, and restores old backups into an empty home. No call that a restored journal holds
+may run twice. A write that was under way, and that the backup lacks, may: nothing can be known of it. The journal that
+is lost is audited first.
+
 Effects are counted in the bank's own ledger. The seed fixes the calls and the kinds of kill; where each kill lands
 is up to the scheduler. The exit status is 1 when a promise was broken.
 """
@@ -10,12 +14,14 @@ import contextlib
 import itertools
 import json
 import random
+import shutil
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
@@ -27,6 +33,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.engine.queries import replayed
 from mcp_durable.engine.steps import recover
 from mcp_durable.journal import CallFilter, Journal
+from tests.support.clock import DAY, HOUR, Clock
 from tests.support.proxy import BANK, COMMAND, Proxy, eventually
 
 EDITORS = 3
@@ -35,6 +42,10 @@ KILLS_A_ROUND = 100
 """Each round has a new journal and ledger, because the bank reads its whole ledger to answer a probe."""
 PATIENCE = 120
 VICTIMS = {"client": 2, "launcher": 2, "worker": 3, "upstream": 3}
+MOVE_CLOCK_EVERY, RESTORE_EVERY, BACKUP_AGE = 4, 20, 3
+"""In kills."""
+CLOCKS = (0, 0, 5, -5, HOUR, -HOUR, 3 * DAY, -3 * DAY, 400 * DAY, -400 * DAY)
+KEY = "mcp-durable/idempotency-key"
 PROBE = {
     "tool": "find_charge",
     "arguments": {"ref": "$.arguments.ref"},
@@ -50,11 +61,11 @@ class Editor:
 
     def __init__(self, world):
         self._world = world
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self.client = None
 
     def connection(self):
-        with self._lock:
+        with self.lock:
             while self.client is None or self.client.stdout_closed.is_set():
                 if self.client:
                     self.client.close()
@@ -76,6 +87,12 @@ class Round:
         self.figures = Counter()
         self.told = {}
         """What the agent was told in the end, by the write's ref."""
+        self.keyed = {}
+        """Each keyed write's tool and arguments, by its ref."""
+        self.begun, self.forgotten, self.unconfirmed, self.may_repeat = set(), set(), set(), set()
+        """Refs: all of them; those that a restored journal lacked, or lacked the end of; those it lacked mid-way."""
+        self.broken = defaultdict(set)
+        self._clock = Clock(world)
         self._over = threading.Event()
 
     def _write(self, editor, dice, ref):
@@ -83,6 +100,9 @@ class Round:
         tool, keyed = dice.choice(["bank__charge", "bank__refund"]), dice.random() < 0.5
         arguments = {"ref": ref, "sleep": round(dice.uniform(0, 0.4), 3), "effect_at": dice.choice(["start", "end"])}
         timeout = dice.uniform(0, 0.3) if dice.random() < 0.2 else None
+        self.begun.add(ref)
+        if keyed:
+            self.keyed[ref] = tool, arguments
         abandoned, unknowns, give_up = [], 0, time.monotonic() + PATIENCE
         while time.monotonic() < give_up:
             client = editor.connection()
@@ -91,7 +111,7 @@ class Round:
                 if not keyed and earlier.client is not client and _stamp(earlier.response).get("effect") == "applied":
                     return _stamp(earlier.response)
             try:
-                pending = client.start(tool, arguments, {"mcp-durable/idempotency-key": ref} if keyed else None)
+                pending = client.start(tool, arguments, {KEY: ref} if keyed else None)
                 abandoned.append(pending)
                 self.figures["requests"] += 1
                 if not pending.ended.wait(PATIENCE if timeout is None else timeout):
@@ -119,6 +139,57 @@ class Round:
             ref = f"{number}-{count}"
             self.told[ref] = self._write(self.editors[number % EDITORS], dice, ref)
 
+    def _back_up(self, number):
+        """With a timer in it, which the original then sends."""
+        self.begun.add(ref := f"timer-{number}")
+        soon = datetime.fromtimestamp(time.time() + 2, UTC).isoformat()
+        later = {"mcp-durable/background": True, "mcp-durable/not-before": soon, KEY: ref}
+        self._clock.set(0)
+        with contextlib.suppress(OSError, ValueError):  # its worker has just been killed
+            self.editors[0].connection().call("bank__refund", {"ref": ref}, later)
+            self.keyed[ref] = "bank__refund", {"ref": ref}
+        self.world.cli("backup", self.world.root / "backup")
+        if ref in self.keyed:
+            self.editors[0].connection()
+            with contextlib.suppress(AssertionError):  # the next kill may come first
+                self.world.ledger.wait_for("effect", timeout=5, arguments={"ref": ref})
+
+    def _restore(self):
+        """The machine is lost. Afterwards every keyed write that the backup holds is asked for again."""
+        with contextlib.ExitStack() as no_editor_starts:
+            for editor in self.editors:
+                no_editor_starts.enter_context(editor.lock)
+            self.world.kill_all()
+            under_way = self.begun - self.told.keys()
+            self._check(but="calls left open")
+            shutil.rmtree(self.world.home)
+            self.figures["calls made unknown by a restore"] += self.world.cli("restore", self.world.root / "backup")[
+                "unknown"
+            ]
+            records = self.world.calls()
+            kept = {
+                each["arguments"]["ref"] for each in records if (each["state"], each["effect"]) != ("failed", "none")
+            }
+            self.forgotten |= self.begun - kept
+            self.may_repeat |= under_way - kept
+            self.unconfirmed |= self.begun - {
+                each["arguments"]["ref"] for each in records if each["effect"] == "applied"
+            }
+        self.figures["restores"] += 1
+        with self.world.connect() as client:
+            for ref in kept & self.keyed.keys():
+                client.call(*self.keyed[ref], {KEY: ref})
+                self.figures["keys sent again after a restore"] += 1
+
+    def _disturb(self, number, dice):
+        if number % RESTORE_EVERY == RESTORE_EVERY - BACKUP_AGE:
+            self._back_up(number)
+        elif number % RESTORE_EVERY == 0:
+            self._restore()
+        elif number % MOVE_CLOCK_EVERY == 0:
+            self._clock.set(dice.choice(CLOCKS))
+            self.figures["moves of the clock"] += 1
+
     def _kill(self, victim, dice):
         """Whether there was one to kill."""
         if victim in ("client", "launcher"):
@@ -144,13 +215,15 @@ class Round:
         with ThreadPoolExecutor(EDITORS * AGENTS_EACH) as pool:
             agents = [pool.submit(self._agent, number) for number in range(EDITORS * AGENTS_EACH)]
             try:
-                for victim in dice.choices(list(VICTIMS), list(VICTIMS.values()), k=kills):
+                for number, victim in enumerate(dice.choices(list(VICTIMS), list(VICTIMS.values()), k=kills), start=1):
                     enough = len(self.told) + 1  # so that kills never outrun the work
                     eventually(lambda enough=enough: len(self.told) >= enough, PATIENCE, "a write to end")
                     time.sleep(dice.uniform(0, 0.15))
                     eventually(lambda victim=victim: self._try_to_kill(victim, aim), PATIENCE, f"a {victim} to kill")
                     self.figures[f"kills of {victim}s"] += 1
+                    self._disturb(number, dice)
             finally:
+                self._clock.set(0)
                 self._over.set()
         for agent in agents:
             agent.result()
@@ -159,6 +232,14 @@ class Round:
         with contextlib.suppress(psutil.Error, ProcessLookupError):
             return self._kill(victim, dice)
 
+    def _check(self, but=None):
+        told = {ref: each for ref, each in dict(self.told).items() if each is None or ref not in self.unconfirmed}
+        effects = Counter(each["arguments"]["ref"] for each in self.world.ledger.effects())
+        records = asyncio.run(replayed_records(self.world))
+        for promise, cases in broken_promises(effects, told, records, self.forgotten, self.may_repeat).items():
+            self.broken[promise].update(() if promise == but else cases)
+        return effects, records
+
     def audit(self):
         """The broken promises, once every process has ended by itself."""
         self.editors[0].connection()  # a worker for whatever the last kill left due
@@ -166,8 +247,7 @@ class Round:
             client.close()
         with contextlib.suppress(AssertionError):
             eventually(lambda: not self.world.processes(), PATIENCE, interval=0.2)
-        records = asyncio.run(replayed_records(self.world))
-        effects = Counter(each["arguments"]["ref"] for each in self.world.ledger.effects())
+        effects, records = self._check()
         self.figures.update(writes=len(self.told), effects=effects.total(), records=len(records))
         self.figures.update(f"records {each['state']}" for each in records)
         self.figures["answers to a retry"] += sum(bool(each and each["replayed"]) for each in self.told.values())
@@ -177,7 +257,8 @@ class Round:
             for each in records
         )
         left = [" ".join(each.cmdline()) for each in self.world.processes()]
-        return {**broken_promises(effects, self.told, records), "processes left behind": left}
+        self.figures["writes that a backup lacked"] += len(self.forgotten)
+        return {**self.broken, "processes left behind": left}
 
 
 async def replayed_records(world):
@@ -190,20 +271,21 @@ async def replayed_records(world):
         await journal.close()
 
 
-def broken_promises(effects, told, records):
+def broken_promises(effects, told, records, forgotten=(), may_repeat=()):
     """`effects` counts the ledger's by ref, and `told` has each write's last answer."""
     by_id, claimed = {each["id"]: each for each in records}, defaultdict(set)
     for each in records:
         claimed[each["arguments"]["ref"]].add(each["effect"])
     answered = [each for each in told.values() if each]
+    known = [ref for ref in effects if ref not in forgotten]
     return {
-        "effects that happened twice": [ref for ref, count in effects.items() if count > 1],
+        "effects that happened twice": [ref for ref, count in effects.items() if count > 1 + (ref in may_repeat)],
         "answered calls missing from the journal": [
             each["id"]
             for each in answered
             if each["id"] not in by_id or (each["effect"] == "applied" != by_id[each["id"]]["effect"])
         ],
-        "effects neither applied nor unknown": [ref for ref in effects if not claimed[ref] & {"applied", "unknown"}],
+        "effects neither applied nor unknown": [ref for ref in known if not claimed[ref] & {"applied", "unknown"}],
         "applied calls with no effect": [ref for ref in claimed if "applied" in claimed[ref] and not effects[ref]],
         "writes that never got an outcome": [ref for ref, each in told.items() if each is None],
         "calls left open": [each["id"] for each in records if each["state"] in ("held", "running")],

@@ -12,11 +12,12 @@ from mcp_durable.journal.store import Row, Sql
 _FEW = 16
 _FROM_EACH_END = 3
 
-_OF_TWIN = "SELECT seq, record FROM calls WHERE twin = ? AND stops_twins > 0"
+# The index is of the rows with `<> 0`. Were that `> 0`, SQLite would search that range, and not one weight.
+_OF_TWIN = "SELECT seq, record FROM calls WHERE twin = ? AND stops_twins <> 0"
 _NOT_ONLY_ATTENDED = f"""(
     attendant IS NULL OR attendant <> ? OR CASE
         WHEN state = 'held' OR state = 'running'
-        THEN seq = (SELECT max(seq) FROM calls WHERE twin = ? AND stops_twins > 0 AND stops_twins = {Weight.AWAITED})
+        THEN seq = (SELECT max(seq) FROM calls WHERE twin = ? AND stops_twins <> 0 AND stops_twins = {Weight.AWAITED})
         ELSE ? = 1
     END
 )"""

@@ -8,12 +8,13 @@ from benchmarks.chaos import VICTIMS, broken_promises, chaos
 
 
 @pytest.mark.timeout(300)
-def test_twenty_five_random_kills_break_no_promise(tmp_path):
+def test_twenty_five_random_kills_a_restore_and_a_moving_clock_break_no_promise(tmp_path):
     report = chaos(25, 1, tmp_path)
     assert not any(report["broken"].values()), report
     figures = report["figures"]
     assert all(figures[f"kills of {victim}s"] for victim in VICTIMS)
     assert figures["requests"] > figures["writes"] >= 25
+    assert min(figures[each] for each in ("moves of the clock", "calls made unknown by a restore", "restores")) > 0
 
 
 def test_the_audit_sees_each_kind_of_fault():

@@ -187,8 +187,9 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         run = finds = rows
 
     def work(tx):
-        call, calls = answer_call(tx, send_call(tx)), tx.calls
-        calls.get("c"), calls.keyed("k"), calls.twins("t"), calls.recent_twin("t", 0), calls.tied_to("w")
+        *_, call = (answer_call(tx, send_call(tx)) for _ in range(20))
+        calls = tx.calls
+        calls.get("c"), calls.keyed("k"), calls.twins("twin"), calls.recent_twin("t", 0), calls.tied_to("w")
         calls.find(CallFilter(states=["unknown"]), 50), calls.count(CallFilter(states=["unknown"]))
         calls.last_write("bank"), calls.last_write("bank", "ada"), calls.anyone_in_line(), calls.open_within("/")
         calls.due("w", [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
@@ -199,4 +200,6 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
     journal, steps = await journals.open(), []
     await journal.write(lambda tx: work(journal._begin(Explaining(tx.sql), 0)))
     scans = [(step, query) for step, query in steps if step.startswith(("SCAN calls", "SCAN history", "SCAN payloads"))]
+    by_twin = {step for step, query in steps if "calls_by_twin" in step and "one_end" in query}
+    assert {step.partition("(")[2] for step in by_twin} == {"twin=? AND stops_twins=?)"}
     assert [step for step, _ in scans] == ["SCAN calls USING INDEX calls_in_line"], scans

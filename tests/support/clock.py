@@ -1,25 +1,27 @@
-"""A clock that a test can set, for every process that a `Proxy` starts from then on. Uptime goes on as it is."""
-
-from tests.support import tools
+"""A clock that a test can set, for every Python process that a `Proxy` starts from then on. Uptime goes on as it is."""
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
+
+_SITECUSTOMIZE = """
+import os, time
+
+def moved(true=time.time, path=os.path.join(os.path.dirname(__file__), "offset")):
+    with open(path) as offset:
+        return true() + int(offset.read())
+
+time.time = moved
+"""
 
 
 class Clock:
     def __init__(self, proxy):
-        self._file = proxy.root / "clock"
+        self._folder = proxy.root / "clock"
+        self._folder.mkdir()
+        (self._folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         self.set(0)
-        proxy.env |= {
-            "LD_PRELOAD": str(tools.faketime()),
-            "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-            "NO_FAKE_STAT": "1",
-        }
+        proxy.env["PYTHONPATH"] = str(self._folder)
 
     def set(self, seconds):
         """To this far from the true time."""
-        draft = self._file.with_suffix(".draft")
-        draft.write_text(f"{seconds:+d}\n")
-        draft.replace(self._file)
+        (draft := self._folder / "draft").write_text(str(seconds))
+        draft.replace(self._folder / "offset")

@@ -100,14 +100,6 @@ def program(name):
     return _missing(f"Install {name} (on Debian: apt-get install {DEBIAN_PACKAGES.get(name, name)}).")
 
 
-def faketime():
-    """The library that gives a process another clock."""
-    for folder in ("/usr/lib", "/usr/lib64", "/usr/local/lib"):
-        for found in (*Path(folder).glob("*/faketime/libfaketimeMT.so.1"), *Path(folder).glob("faketime/*MT.so.1")):
-            return found
-    return _missing("Install libfaketime (on Debian: apt-get install libfaketime).")
-
-
 def _installed(name, pins, install):
     """Install once for these pins, however many processes ask at the same moment."""
     target, stamp = TOOLS / name, TOOLS / f"{name}.stamp"

@@ -55,7 +55,7 @@ CREATE TABLE calls (
 -- Two calls never hold one key, whatever races.
 CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
 -- The twins that matter to a new call, however often it was made before.
-CREATE INDEX calls_by_twin ON calls (twin, stops_twins, seq) WHERE stops_twins > 0;
+CREATE INDEX calls_by_twin ON calls (twin, stops_twins, seq) WHERE stops_twins <> 0;
 -- What a worker leaves behind when it dies.
 CREATE INDEX calls_by_worker ON calls (tied_to) WHERE tied_to IS NOT NULL;
 -- The work that waits, soonest first.
