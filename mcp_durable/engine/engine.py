@@ -384,7 +384,8 @@ class Engine:
     def connection_opened(self) -> str:
         """Returns its id."""
         self._presence.connections.add(connection_id := ids.new_id("n"))
-        self._active_calls.round_wanted.set()
+        if not self._presence.crowded:
+            self._active_calls.round_wanted.set()
         return connection_id
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:

@@ -14,7 +14,7 @@ from mcp_durable.core import continuity, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.continuity import Cause, Gap, Sighting
 from mcp_durable.core.envelopes import Standing
-from mcp_durable.core.events import EnvelopeEnded
+from mcp_durable.core.events import EnvelopeEnded, EnvelopePaused
 from mcp_durable.core.states import State
 from mcp_durable.journal import history
 from mcp_durable.journal.calls import CallFilter
@@ -67,7 +67,8 @@ def verify(tx: Tx, witness: Witness, *, restored: bool = False) -> None:
         cause = Cause.RESTORED
     if cause:
         lost = witness.sightings(after=reached) if key == said.key else []
-        _bridge(tx, cause, max(reached, said.reached), lost)
+        history.skip_to(tx.sql, max(reached, said.reached))  # the outboxes have told others of those numbers
+        _bridge(tx, cause, lost, behind=reached < said.reached)
     tx.set_fact(PLACE, witness.begin(tx.sql, key))
 
 
@@ -83,9 +84,8 @@ def _refuse_moved(tx: Tx) -> None:
     )
 
 
-def _bridge(tx: Tx, cause: Cause, reached: int, lost: list[Sighting]) -> None:
+def _bridge(tx: Tx, cause: Cause, lost: list[Sighting], *, behind: bool) -> None:
     since = tx.fact(BACKED_UP_AT) or history.latest_moment(tx.sql)
-    history.skip_to(tx.sql, reached)  # sealing and the outboxes have told others of those numbers
     _disown_workers(tx)
     unsettled = tx.calls.find(CallFilter(states=[State.HELD, State.RUNNING, State.UNKNOWN]))
     for call in reversed(unsettled):
@@ -94,8 +94,11 @@ def _bridge(tx: Tx, cause: Cause, reached: int, lost: list[Sighting]) -> None:
             _end_delegation(tx, call)
     recalled = _recall(tx, lost, cause)
     unknown = sum(call.uncertain for call in tx.changed.values())
-    tokens = sum(bool(each.token_digest and not each.ended_at) for each in tx.envelopes.subtree())
-    gap = Gap(cause, tx.now, since, unknown, recalled, tokens)
+    delegated = [each for each in tx.envelopes.subtree() if each.parent_id and each.standing is Standing.ACTIVE]
+    for each in delegated if behind else ():
+        tx.envelopes.update(replace(each, standing=Standing.PAUSED))
+        tx.append(each.id, EnvelopePaused(tx.now, each.epoch, by="proxy"))
+    gap = Gap(cause, tx.now, since, unknown, recalled, len(delegated), paused=behind)
     tx.set_fact(_GAP, jsontext.to_plain(gap))
     tx.drop_fact(BACKED_UP_AT)
     logger.warning("%s", continuity.words(gap))

@@ -108,6 +108,17 @@ def test_only_a_person_settles_it_and_a_timer_that_is_run_again_keeps_its_time(p
     assert effects(proxy) == []
 
 
+def test_an_older_copy_does_not_bring_a_cancelled_token_back_into_use(proxy):
+    clerk = proxy.cli("delegate", "--to", "clerk", "--scope", "*")
+    copy = copy_of(proxy)
+    proxy.cli("cancel", clerk["id"])
+    the_file_alone(copy, proxy.home)
+    held = begin(proxy.connect(env={"MCP_DURABLE_ENVELOPE": clerk["token"]}), "bank__charge", ref="a")
+    assert (proxy.show(held)["pause_reason"], effects(proxy)) == ("paused", [])
+    proxy.cli("resume", clerk["id"])
+    proxy.wait_for_state(held, "completed")
+
+
 def emptied(proxy):
     stop(proxy)
     os.truncate(proxy.home / "journal.db", 0)

@@ -18,6 +18,8 @@ from mcp_durable.engine.steps import recover
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.journal import LEASE, Journal, Tx, WorkerRow
 
+_MANY_CONNECTIONS = 100
+
 
 class Presence:
     def __init__(
@@ -46,6 +48,11 @@ class Presence:
         self._announced_at = 0.0
         self._matched: list[WorkspaceRecord] = []
         journal.enter(worker_id)
+
+    @property
+    def crowded(self) -> bool:
+        """Its row lists every connection. With many, it is written once a round and not for each."""
+        return len(self.connections) > _MANY_CONNECTIONS
 
     def record(self) -> WorkerRecord:
         upstreams = [each for workspace in self.workspaces for each in workspace.directory.pool.all()]
@@ -87,11 +94,12 @@ class Presence:
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
         self.connections.discard(connection_id)
-        record = self.record()
+        record = None if self.crowded else self.record()
 
         def note(tx: Tx) -> None:
             tx.append(connection_id, ConnectionEnded(tx.now, self.worker_id, reason, client))
-            self._announce(tx, record)
+            if record:
+                self._announce(tx, record)
 
         self._journal.write(note)
 
