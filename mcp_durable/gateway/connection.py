@@ -31,12 +31,6 @@ from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId
 
 _REMEMBERED = 1024
-_LONGEST_ID_REMEMBERED = 1024
-
-
-def is_memorable(request_id: RequestId | None) -> bool:
-    """An id may be as long as its message, and a thousand of those must not be kept."""
-    return not isinstance(request_id, str) or len(request_id) <= _LONGEST_ID_REMEMBERED
 
 
 class Prompt(Struct):
@@ -132,8 +126,7 @@ class Connection:
             reply.set_result({"error": message["error"]} if message.get("error") else {"result": message.get("result")})
 
     def remember(self, request_id: RequestId, answered: Answered) -> None:
-        if is_memorable(request_id):
-            self._answered[request_id] = answered
+        self._answered[request_id] = answered
         if len(self._answered) > _REMEMBERED:
             self._answered.popitem(last=False)
 

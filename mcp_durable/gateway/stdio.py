@@ -18,11 +18,11 @@ from mcp_durable.core import delivery, jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
-from mcp_durable.gateway.connection import is_memorable
 from mcp_durable.gateway.room import SMALL, NoRoom, Room
+from mcp_durable.gateway.screening import LONGEST_LABEL
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
-from mcp_durable.wire.lines import LineReader, salvage_id
+from mcp_durable.wire.lines import LineReader, is_reply, salvage_id
 from mcp_durable.wire.messages import Limits, RequestId, RpcError
 from mcp_durable.wire.pipes import ClientPipes
 
@@ -67,7 +67,7 @@ class StdioServer:
                 return memory
             message = messages.parse(line, self._limits, strict=True, measured=measured)
         except RpcError as error:
-            self._gateway.refuse(self, salvage_id(line), error)
+            self._refuse(error, line)
             return 0
         if not self._connection.closed or object_at(message).get("method") == "notifications/cancelled":
             self._room.receive(self._connection, message, memory, self)
@@ -79,7 +79,7 @@ class StdioServer:
             try:
                 await self._room.wait_for(memory)
             except NoRoom as error:
-                self._gateway.refuse(self, salvage_id(self._waiting.popleft()), error)
+                self._refuse(error, self._waiting.popleft())
             memory = self._take_waiting_lines()
         self._pipes.resume()
 
@@ -91,7 +91,15 @@ class StdioServer:
         return 0
 
     def _oversized(self, size: int, head: bytes, tail: bytes) -> None:
-        self._gateway.refuse(self, salvage_id(head, tail), messages.too_large(size, self._limits))
+        self._refuse(messages.too_large(size, self._limits), head, tail)
+
+    def _refuse(self, error: RpcError, head: bytes, tail: bytes = b"") -> None:
+        """A reply that is refused fails its question, or the upstream would wait for ever."""
+        request_id = salvage_id(head, tail)
+        if is_reply(head, tail):
+            self._connection.replied({"id": request_id, "error": error.error})
+            request_id = None
+        self._gateway.refuse(self, request_id, error)
 
     def emit(self, message: JsonObject) -> bool:
         if self.ended.is_set():
@@ -110,7 +118,7 @@ class StdioServer:
             written = writing if isinstance(writing, bool) else await asyncio.shield(writing)
         # After a wait, later frames may have been accepted too. That can only take back more.
         for each in response if isinstance(response, list) else (response,):
-            if is_memorable(each["id"]):
+            if not isinstance(each["id"], str) or len(each["id"]) <= LONGEST_LABEL:  # a refusal echoes any id
                 self._responses.append((self._pipes.accepted, each["id"]))
         return written
 

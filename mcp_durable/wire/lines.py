@@ -130,3 +130,13 @@ def salvage_id(head: bytes | bytearray, tail: bytes = b"") -> RequestId | None:
     """The top-level id of a frame that could not be parsed, only when it is certain."""
     found = salvage(head, tail).get("id")
     return found if isinstance(found, str | int) and is_request_id(found) else None
+
+
+def is_reply(head: bytes | bytearray, tail: bytes = b"") -> bool:
+    """Whether a frame that could not be parsed answers a request. Its id is then not one of its sender's."""
+    seen = salvage(head, tail)
+    return "method" not in seen and ("result" in seen or "error" in seen)
+
+
+def salvage_request_id(head: bytes | bytearray) -> RequestId | None:
+    return None if is_reply(head) else salvage_id(head)

@@ -1,9 +1,11 @@
 """Nothing that a token opened outlasts it."""
 
+import json
 import time
 
 import pytest
 
+from mcp_durable.client import Client, Unavailable
 from tests.delegation.kit import issue
 from tests.support.client import MODERN, SseClient
 from tests.support.issuer import Issuer
@@ -79,3 +81,16 @@ def test_an_access_token_that_expires_ends_its_streams_and_neither_its_session_n
         assert client.call("bank__charge", charges[client])["structuredContent"]["ref"] == ref
     eventually(lambda: len(proxy.ledger.effects("charge")) >= 4)
     assert (len(proxy.ledger.entries("received")), proxy.ledger.entries("cancelled")) == (4, [])
+
+
+def test_neither_our_python_client_nor_an_outer_proxy_takes_the_expiry_for_the_calls_failure(proxy, issuer):
+    server, gate = proxy.serve_http(), proxy.gate()
+    server.connect(headers=issuer.bearer("ada")).tools()
+    token = issuer.token("ada", exp=int(time.time()) + 10 - LEEWAY)
+    entry = {"type": "http", "url": server.url, "headers": {"authorization": f"Bearer {token}"}}
+    (catalog := proxy.root / "outer.json").write_text(json.dumps({"mcpServers": {"team": entry}}))
+    outer = proxy.connect(env={"MCP_DURABLE_CONFIG": catalog, "MCP_DURABLE_HOME": proxy.root / "outer"})
+    relayed = outer.start("team__bank__charge", {"ref": "a", "gate": gate.path})
+    with Client(url=server.url, token=token) as client, pytest.raises(Unavailable):
+        client.call("bank__charge", {"ref": "b", "gate": gate.path})
+    assert call_meta(relayed.result())["effect"] == "unknown"

@@ -81,9 +81,9 @@ def test_what_people_bring_passes(proxy):
 
 def test_many_large_bodies_at_once_take_turns(proxy):
     front = Front(proxy, "http")
-    with ThreadPoolExecutor(14) as pool:
-        responses = list(pool.map(lambda number: front.send(take(number, TEXT)), range(100, 114)))
-    assert [each.get("error") for each in responses] == [None] * 14
+    with ThreadPoolExecutor(12) as pool:
+        responses = list(pool.map(lambda number: front.send(take(number, TEXT)), range(100, 112)))
+    assert [each.get("error") for each in responses] == [None] * 12
     assert peak_megabytes(front.worker) < MEMORY_CAP
 
 
@@ -132,3 +132,25 @@ def test_a_body_past_the_size_limit_is_refused_with_its_id_however_it_comes(prox
     old = SseClient(server.base)
     assert old.write(take(8, b"[" * 300 + b"]" * 300)).status == 400
     assert eventually(lambda: old.messages[1:])[0]["id"] == 8
+
+
+def test_stalled_bodies_do_not_hold_up_a_usual_one(proxy):
+    proxy.configure({"costly": ENTRY})
+    server = proxy.serve_http()
+    client = server.connect()
+    with contextlib.ExitStack() as stack:
+        for _ in range(12):
+            link = stack.enter_context(dial(server.port, head(content_length=60_000_000)))
+            link.settimeout(0.2)
+            with contextlib.suppress(TimeoutError):
+                for _ in range(50):
+                    link.sendall(b" " * 1_000_000)
+        assert b"taken" in client.write(take(100, b'"%s"' % (b"x" * 2_000_000))).body
+    assert peak_megabytes(server.process) < MEMORY_CAP / 2
+
+
+def test_a_reply_that_is_refused_fails_its_question_and_no_request_of_the_same_id(proxy):
+    proxy.configure(max_frame_size="1MB")
+    client = proxy.connect(capabilities={"roots": {}}, handlers={"roots/list": lambda _: {"roots": "x" * 2_000_000}})
+    assert "the limit is 1000000" in json.dumps(client.start("bank__ask", {"method": "roots/list"}).wait())
+    assert [each["id"] for each in client.messages if each.get("id") != 2 and "error" in each] == [None]

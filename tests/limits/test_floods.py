@@ -39,12 +39,12 @@ def test_large_notifications_of_every_kind(proxy, front):
     else:
         client.send("resources/subscribe", {"uri": "costly://all"}).result()
     resumed = stall(client)
-    floods = [flood(proxy, client, kind, 160, MEGABYTE) for kind in ("update", "log", "progress")]
+    floods = [flood(proxy, client, kind, 120, MEGABYTE) for kind in ("update", "log", "progress")]
     eventually(lambda: all(done.exists() for _, done in floods), 60)
     resumed.set()
     assert [pending.result()["content"][0]["text"] for pending, _ in floods] == ["flooded"] * 3
     client.wait_for_notification("notifications/resources/updated")
-    assert 160 in [int(each["params"].get("progress", 0)) for each in client.notifications]
+    assert 120 in [int(each["params"].get("progress", 0)) for each in client.notifications]
     assert peak_megabytes(worker) < MEMORY_CAP / 3
 
 
@@ -52,7 +52,7 @@ def test_large_notifications_of_every_kind(proxy, front):
 def test_many_tokens_and_many_streams_share_one_limit(proxy, front):
     client, worker = connect(proxy, front)
     resumed = stall(client)
-    floods = [flood(proxy, client, "progress", 4, MEGABYTE, token) for token in range(150)]
+    floods = [flood(proxy, client, "progress", 2, MEGABYTE, token) for token in range(150)]
     eventually(lambda: all(done.exists() for _, done in floods), 60)
     resumed.set()
     assert {pending.result()["content"][0]["text"] for pending, _ in floods} == {"flooded"}

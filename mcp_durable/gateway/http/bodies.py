@@ -15,10 +15,12 @@ from mcp_durable.engine.engine import Signal
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.room import SMALL, NoRoom, Room, wait_until
 from mcp_durable.wire import messages
-from mcp_durable.wire.lines import salvage_id
+from mcp_durable.wire.lines import salvage_request_id
 from mcp_durable.wire.messages import Limits, RpcError
 
 _WAIT_FOR_AN_ID = 0.1
+_MODEST = 4 * 2**20
+_KEPT_FOR_THE_MODEST = 8 * 2**20  # so that the largest bodies, if they stall, do not hold up the usual ones
 
 
 class TooLarge(Exception):
@@ -85,22 +87,24 @@ class Bodies:
         """The sizes of the large bodies that are not parsed yet, by their readers."""
         self._arrived = 0
         self._overdrawn: object = None
-        """One reader may go on when there is no room, or all might wait for each other."""
-        self._one_left = Signal()
+        """One reader may go on beside the limit, or all might wait for each other."""
+        self._room_made = Signal()
 
     async def read(self, request: Request, headers: Mapping[str, str]) -> Body:
         """Raises `BadMessage`."""
         reader = object()
         try:
-            body = await read_body(request, headers, self._limits.size, partial(self._may_grow, reader))
+            body = await read_body(request, headers, self._limits.size, partial(self._may_grow, reader, headers))
             try:
                 if len(body) <= SMALL:
                     return Body(messages.parse(body, self._limits, strict=True), 0)
                 return await self._parse_large(reader, body)
             except RpcError as error:
-                raise BadMessage(salvage_id(body), error) from None
+                raise BadMessage(salvage_request_id(body), error) from None
         except TooLarge as error:
-            raise BadMessage(salvage_id(error.head), messages.too_large(error.size, self._limits), 413) from None
+            raise BadMessage(
+                salvage_request_id(error.head), messages.too_large(error.size, self._limits), 413
+            ) from None
         finally:
             if reader in self._arriving:
                 self._forget(reader)
@@ -111,17 +115,21 @@ class Bodies:
         await self._room.wait_for(measured.memory)
         return Body(messages.parse(body, self._limits, strict=True, measured=measured), measured.memory)
 
-    async def _may_grow(self, reader: object, body: bytearray) -> None:
+    async def _may_grow(self, reader: object, headers: Mapping[str, str], body: bytearray) -> None:
         def may_go_on() -> bool:
-            if self._arrived > most and self._overdrawn is None:
+            has_room = self._arrived - self._arriving.get(self._overdrawn, 0) <= most
+            if not has_room and self._overdrawn is None:
                 self._overdrawn = reader
-            return self._arrived <= most or self._overdrawn is reader
+                self._room_made.wake()
+            return has_room or self._overdrawn is reader
 
         most = self._limits.size // 2
+        if 0 < int(headers.get("content-length", 0)) <= _MODEST:
+            most += _KEPT_FOR_THE_MODEST
         self._count(reader, len(body))
-        if not await wait_until(may_go_on, self._one_left):
+        if not await wait_until(may_go_on, self._room_made):
             why = f"The bodies that are arriving hold {self._arrived} bytes; the limit is {most}."
-            raise BadMessage(salvage_id(body), NoRoom(why))
+            raise BadMessage(salvage_request_id(body), NoRoom(why))
 
     def _count(self, reader: object, size: int) -> None:
         self._arrived += size - self._arriving.get(reader, 0)
@@ -131,4 +139,4 @@ class Bodies:
         self._arrived -= self._arriving.pop(reader)
         if self._overdrawn is reader:
             self._overdrawn = None
-        self._one_left.wake()
+        self._room_made.wake()

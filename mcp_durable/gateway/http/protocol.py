@@ -76,6 +76,8 @@ class LimitedProtocol(HttpToolsProtocol):
         super().data_received(data)
         if self._unparsed > _MOST_HEADER_BYTES:
             self._refuse_headers(f"at least {self._unparsed} bytes", _MOST_HEADER_BYTES)
+        elif self.headers and len(self.headers) > _MOST_HEADERS:
+            self._refuse_headers(f"at least {len(self.headers)} fields", _MOST_HEADERS)
         if self._is_answering:
             self.crowd.stop_waiting(self)
         elif not self._idle:
@@ -89,12 +91,6 @@ class LimitedProtocol(HttpToolsProtocol):
         if self.cycle is None or self.cycle.response_complete or self._refused:
             return False
         return not self._in_body or bool(self.pipeline)
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if len(self.headers) >= _MOST_HEADERS:
-            self._refuse_headers(f"at least {len(self.headers) + 1} fields", _MOST_HEADERS)
-            raise _Refused
-        super().on_header(name, value)
 
     def on_headers_complete(self) -> None:
         self._check_header_size(len(self.url))
@@ -139,6 +135,9 @@ class LimitedProtocol(HttpToolsProtocol):
         self.crowd.wait_for(self, IDLE_FOR)
 
     def _check_header_size(self, line: int) -> None:
+        if len(self.headers) > _MOST_HEADERS:
+            self._refuse_headers(f"{len(self.headers)} fields", _MOST_HEADERS)
+            raise _Refused
         if self._unparsed > _MOST_HEADER_BYTES:  # that may count a body that came with them
             size = line + sum(len(name) + len(value) + len(b": \r\n") for name, value in self.headers)
             if size > _MOST_HEADER_BYTES:
@@ -153,7 +152,7 @@ class LimitedProtocol(HttpToolsProtocol):
         if self._refused or self.closed:
             return
         cycle, answering = self.cycle, self._is_answering
-        self._refused = True
+        self._refused, self.headers = True, []
         if answering or (self._in_body and cycle.response_started):
             self.dismiss()
             return

@@ -41,7 +41,7 @@ class SubscriptionMethods:
 
     async def _pass_level_on(self, upstream: Upstream, level: str) -> None:
         """An upstream that clients share logs for the most curious; each connection filters for itself."""
-        sharing = [each.connection for each in self._audience.subscribers if each.shares(upstream)]
+        sharing = [each.connection for each in self._audience.subscribers.sharing(upstream)]
         levels = [level, *(each.log_level for each in sharing if each)]
         with suppress(DurableError):
             await upstream.set_log_level(min(levels, key=revisions.LOG_LEVELS.index))
