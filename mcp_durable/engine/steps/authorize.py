@@ -100,15 +100,19 @@ def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None)
     if request is None:
         change(tx, call, _without_request(tx, call))
         return None
+    size = tx.calls.payload_size(call.id, "request")
+    body = jsontext.encode(request) if size is None else b""
     chain = tx.envelopes.chain(call.envelope_path)
     at = Situation(tx.now, chain, request.get("arguments") or {}, tool, _calls_ahead(tx, call, chain))
     at.written_since = written_since(tx, call)
-    decision = _decide(tx, call, at, tx.calls.payload_size(call.id, "request") or 0)
+    decision = _decide(tx, call, at, size or len(body))
     if decision.chain is not chain:
         for each in decision.chain:
             tx.envelopes.update(each)
+    held_after_all = body and isinstance(decision.event, CallHeld) and not call.attempts
+    payload = Payload("request", body) if held_after_all else None
     request = _with_replies(tx, call, request)
-    return decision.permit(call, change(tx, call, decision.event), request)
+    return decision.permit(call, change(tx, call, decision.event, payload=payload), request)
 
 
 def resend(tx: Tx, known: Call, tool: ToolState) -> SendPermit:
@@ -187,9 +191,14 @@ def _calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
 def _keeps_request(call: Call, first_step: Event) -> bool:
     """With `"record": "digests"`, arguments are stored only while a hold or a rule needs them."""
     rule = call.rule
-    if rule.record != "digests" or isinstance(first_step, CallHeld):
+    if rule.record != "digests":
         return True
-    return isinstance(first_step, CallSent) and bool(rule.reconcile or rule.idempotency_arg or rule.job)
+    if isinstance(first_step, CallHeld):
+        # While its server starts, the worker that its caller waits on has them in memory.
+        caller_waits = call.owner is not None and not call.checkpoint.client.detached
+        if not (first_step.brief and caller_waits):
+            return True
+    return isinstance(first_step, CallSent | CallHeld) and bool(rule.reconcile or rule.idempotency_arg or rule.job)
 
 
 def _without_request(tx: Tx, call: Call) -> Event:
