@@ -15,7 +15,7 @@ def client_of_a_stopped_bank(proxy):
     client = proxy.connect()
     client.call("bank__balance")
     psutil.Process(proxy.ledger.entries("started")[0]["pid"]).kill()
-    eventually(lambda: "bank" in client.stderr)
+    eventually(lambda: "SIGKILL" in client.stderr)
     return client, servers
 
 
