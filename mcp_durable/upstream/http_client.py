@@ -7,7 +7,6 @@ retries a request or follows a redirect by itself.
 import logging
 import socket
 import ssl
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -97,11 +96,12 @@ async def read_error_body(response: httpx2.Response) -> bytes:
 
 async def read_events(response: httpx2.Response, events: EventReader) -> None:
     events.restart()
+    pacer = pacing.StreamPacer()
     async for chunk in response.aiter_bytes():
         for start in range(0, len(chunk), _SLICE):  # a compressed stream comes in far larger chunks
-            data, began = chunk[start : start + _SLICE], time.monotonic()
+            pacer.begin(data := chunk[start : start + _SLICE])
             events.feed(data)
-            if pause := pacing.pause_after(data, began):
+            if pause := pacer.pause():
                 await anyio.sleep(pause)
 
 

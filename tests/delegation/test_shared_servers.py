@@ -109,8 +109,11 @@ def test_a_modern_stdio_servers_logs_go_to_no_sibling_and_its_questions_to_their
     family = Family(proxy, "--era", "modern")
     ann, bob = family.delegate("ann", MODERN), family.delegate("bob")
     ann.handlers.clear()
+    logging = ann.start("bank__speak", saying(LOG, "secret log", cue=(cue := proxy.gate()).path))
+    proxy.ledger.wait_for("received")
     finish = family.waiting(bob)
-    ann.call("bank__speak", saying(LOG, "secret log"))
+    cue.open()
+    logging.result()
     asked = ann.call("bank__ask", question := saying(ELICIT, "secret question"))
     finish()
 
