@@ -25,7 +25,7 @@ from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.core.units import HOUR, MINUTE
 
 MOST_RETRIES = 3
-WOULD_REPEAT = "The same call would fail in the same way."
+WOULD_REPEAT = "The same call would get the same answer."
 """Ends the reason of a call whose answer was of no use."""
 TRIES_WORTH_WAITING_FOR = 3
 """How many tries at an automatic settlement a caller waits for. Later ones go on without it."""
@@ -48,7 +48,8 @@ def may_resend(call: Call, now: float, twin_window: float) -> bool:
     """Under the same key, while the upstream can be expected to remember it."""
     age = now - (call.sent_at or 0)
     remembered = -MINUTE < age < twin_window  # two clocks may differ a little; one that was set back proves nothing
-    return bool(call.rule.idempotency_arg) and not call.cancel and not call.job and remembered
+    in_vain = (call.reason or "").endswith(WOULD_REPEAT)
+    return bool(call.rule.idempotency_arg) and remembered and not (call.cancel or call.job or in_vain)
 
 
 def _first_settlement(call: Call, now: float, loss: Loss) -> float | None:
@@ -59,12 +60,13 @@ def _first_settlement(call: Call, now: float, loss: Loss) -> float | None:
 
 def answer_lost(call: Call, now: float, loss: Loss) -> list[Event]:
     unseen = not loss.seen
+    why = f"{loss.why} {WOULD_REPEAT}" if loss.repeats else loss.why
     if call.effect_class is EffectClass.WRITE:
         due_at = _first_settlement(call, now, loss)
-        return [CallLost(now, loss.why, loss.stopped, unseen, due_at, due_at is not None, loss.progress)]
+        return [CallLost(now, why, loss.stopped, unseen, due_at, due_at is not None, loss.progress)]
     interrupted = CallInterrupted(now, loss.why, unseen, loss.progress)
     if loss.repeats:
-        return [interrupted, CallFailed(now, f"{loss.why} {WOULD_REPEAT}", code="unusable_answer")]
+        return [interrupted, CallFailed(now, why, code="unusable_answer")]
     wanted = bool(call.requests) or call.promised
     safe = call.is_read or not loss.written_since
     if wanted and safe and call.tries < MOST_RETRIES:

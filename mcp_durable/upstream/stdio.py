@@ -25,7 +25,7 @@ from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.process import PoolContext, ServerProcess, SpawnFailed
 from mcp_durable.wire import lines, messages
 
-_READ = 64 * 1024
+_READ, _READ_OF_A_FLOOD = 64 * 1024, 4096
 _ON_PURPOSE = "was stopped"
 _MOST_UNREAD_REPLIES = 10_000
 
@@ -40,6 +40,7 @@ class StdioConnection(UpstreamConnection):
         self._lines = lines.LineReader(context.limits, self.receive, self.oversized)
         self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
+        self._read_size = _READ
         self._unread_replies = self._unread_reply_bytes = 0
         """Of those that were queued since the queue was last empty."""
         self._spoilt: set[UpstreamRequest] = set()
@@ -149,6 +150,9 @@ class StdioConnection(UpstreamConnection):
         if (data := read()) and (pause := pacing.pause_after(data, began)):
             self.loop.remove_reader(descriptor)
             self.loop.call_later(pause, self._watch_pipe, descriptor, read)
+            self._read_size = _READ_OF_A_FLOOD
+        elif self._read_size < _READ:
+            self._read_size *= 2
 
     def _read_stdout(self) -> bytes | None:
         data = self._read(self._stdout.fileno())
@@ -168,7 +172,7 @@ class StdioConnection(UpstreamConnection):
 
     def _read(self, descriptor: int) -> bytes | None:
         try:
-            data = os.read(descriptor, _READ)
+            data = os.read(descriptor, self._read_size)
         except BlockingIOError:
             return None
         if not data:
@@ -243,6 +247,7 @@ class StdioConnection(UpstreamConnection):
 
     def _read_what_is_left(self) -> None:
         """What it wrote before it died still counts. The bound is for a writer outside its group."""
+        self._read_size = _READ
         for read in (self._read_stdout, self._read_stderr):
             for _ in range(64):
                 if not read():

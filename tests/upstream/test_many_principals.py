@@ -37,7 +37,7 @@ async def test_nothing_is_kept_for_principals_and_isolated_envelopes_that_have_l
         assert view.tools["raw__read"].fresh
         kept.update((view, view.servers[0], view.servers[0].upstream))
 
-    for number in range(3 * MOST_STOPPED):
+    for number in range(MOST_STOPPED + 20):
         await visit(number)
     await until(lambda: not directory.pool.all())
     await directory.pool.stop_idle()

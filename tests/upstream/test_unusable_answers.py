@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.delegation.kit import files_with
-from tests.holds.kit import words
+from tests.holds.kit import begin, collect, words
 from tests.support.proxy import call_id, call_meta
 from tests.upstream.entries import raw
 
@@ -39,9 +39,17 @@ def test_a_write_with_an_unusable_answer_is_not_sent_again(proxy, rule):
     client, (parts, says) = proxy.connect(), UNUSABLE["too large"]
     result = client.call("raw__write", arguments := {"parts": parts, "answer": False})
     assert (says in words(result), call_meta(result)["effect"]) == (True, "unknown")
-    if not rule:
+    if "effect" not in rule:
         assert "was not sent" in words(client.call("raw__write", arguments))
     assert len(proxy.ledger.entries("received")) == 1
+
+
+def test_a_tasks_result_that_is_too_large_is_fetched_once(proxy):
+    proxy.configure({"bank": proxy.bank("--tasks")}, max_frame_size="64KiB")
+    client = proxy.connect()
+    result = collect(client, begin(client, "bank__task_charge", ref="x" * 40_000))
+    assert ("the limit is 65536" in words(result), call_meta(result)["state"]) == (True, "unknown")
+    assert (len(proxy.ledger.entries("message", method="tasks/result")), len(proxy.ledger.effects())) == (1, 1)
 
 
 def test_a_body_that_is_no_message_is_fetched_once_and_one_that_is_cut_short_again(proxy):

@@ -6,7 +6,7 @@ Each poll is one turn, and between turns the call is only a row with a due time.
 from contextlib import suppress
 from functools import partial
 
-from mcp_durable.core import gate, jsontext, paths
+from mcp_durable.core import gate, jsontext, losses, paths
 from mcp_durable.core.calls import Call
 from mcp_durable.core.conditions import evaluate
 from mcp_durable.core.errors import DurableError
@@ -16,10 +16,11 @@ from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.follow_up import FollowUp, TaskForgotten
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.waiters import ActiveCall
-from mcp_durable.engine.steps import cancel, follow, questions
+from mcp_durable.engine.steps import cancel, follow, questions, record_outcome
 from mcp_durable.engine.steps.authorize import DamagedCheckpoint
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.upstream.contract import AnswerUnusable
 from mcp_durable.wire import revisions
 
 _UNTRACEABLE = (TaskForgotten, DamagedCheckpoint, paths.MissingField)
@@ -49,6 +50,8 @@ class Jobs:
             raise
         except DurableError as error:
             step = partial(later, failure=error.message)
+            if isinstance(error, AnswerUnusable) and _is_final(call):
+                step = partial(record_outcome.lost, known=call, why=error.message, repeats=True)
         await self._journal.write(step)
 
     async def pass_cancel_on(self, workspace: Workspace, active: ActiveCall) -> None:
@@ -148,6 +151,11 @@ class Jobs:
             if active.call.due_at is None:
                 return
             await active.wait(pause)
+
+
+def _is_final(call: Call) -> bool:
+    """For a poll whose answer was of no use. A task's result never changes, but a job's status may."""
+    return not call.job_rule or call.tries >= losses.MOST_RETRIES
 
 
 def _poll_delay(call: Call) -> float:
