@@ -40,7 +40,7 @@ from mcp_durable.evidence.service import Evidence
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
-from mcp_durable.journal import Journal, NoRoom
+from mcp_durable.journal import DiskFull, Journal
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.upstream.contract import ServerListener
@@ -148,7 +148,7 @@ async def _caller_of(plan: WorkerPlan, catalog: Catalog, journal: Journal) -> Ca
         return await journal.read(partial(token_caller, token=plan.token))
     try:
         return await journal.read(partial(local_caller_with_kin, folder=catalog.workspace))
-    except NoRoom:  # it records no write until it is restarted, unless the journal is a new one
+    except DiskFull:  # it records no write until it is restarted, unless the journal is a new one
         return local_caller(catalog.workspace)
 
 

@@ -11,7 +11,7 @@ from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
-from mcp_durable.journal.store import LEASE, REPLACED, JournalError, NoRoom
+from mcp_durable.journal.store import LEASE, REPLACED, DiskFull, JournalError
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.workers import WorkerRow
 
@@ -21,10 +21,10 @@ __all__ = [
     "WINDOW",
     "CallFilter",
     "Commit",
+    "DiskFull",
     "Journal",
     "JournalError",
     "LoggedEvent",
-    "NoRoom",
     "NoticeRow",
     "NoticeRows",
     "Payload",

@@ -19,7 +19,7 @@ from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
-from mcp_durable.journal.store import JournalError, NoRoom, Sql, Store, T
+from mcp_durable.journal.store import DiskFull, JournalError, Sql, Store, T
 from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.unopened import UnopenedStore
@@ -39,7 +39,7 @@ def make_home(home: Path) -> None:
     except OSError as error:
         why = f"The home {home} cannot be made ({error.strerror})."
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise NoRoom(f"{why} The disk is full: free some space.") from None
+            raise DiskFull(f"{why} The disk is full: free some space.") from None
         raise JournalError(f"{why} Use another --home.") from None
     with suppress(OSError):
         mode = home.stat().st_mode
@@ -105,7 +105,7 @@ class Journal:
         """
         try:
             return await cls.open(home, settings)
-        except NoRoom:
+        except DiskFull:
             if not is_embedded(settings):
                 raise
         queue = WriteQueue()

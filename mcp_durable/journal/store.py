@@ -26,7 +26,7 @@ class JournalError(DurableError):
     code = "journal_unavailable"
 
 
-class NoRoom(JournalError):
+class DiskFull(JournalError):
     """The disk is full, or may be."""
 
     code = "journal_full"

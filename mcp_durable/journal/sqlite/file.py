@@ -13,7 +13,7 @@ from typing import Any
 from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import schema
 from mcp_durable.journal.sqlite import blockers
-from mcp_durable.journal.store import LOCK_WAIT, REPLACED, JournalError, NoRoom, Row
+from mcp_durable.journal.store import LOCK_WAIT, REPLACED, DiskFull, JournalError, Row
 from mcp_durable.platform import locks
 from mcp_durable.platform.files import open_private, sync_folder
 
@@ -24,7 +24,7 @@ _LOCKED = (
     "journal_locked",
     f"is locked by another process (waited {LOCK_WAIT:g}s). See `mcp-durable status`",
 )
-_FULL = (NoRoom.code, "cannot grow: the disk is full. Free some space")
+_FULL = (DiskFull.code, "cannot grow: the disk is full. Free some space")
 _FULL_OR_FAILING = (JournalError.code, "cannot be written: the disk is full or failing")
 _READ_ONLY = (
     "journal_read_only",
@@ -59,7 +59,7 @@ def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> Jour
         code, words = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, (JournalError.code, "failed"))
     if code == _LOCKED[0] and (holder := blockers.holder(path)):
         return JournalError(f"The journal {path} is locked by {blockers.words(holder)}.", code=code)
-    kind = NoRoom if (code, words) in (_FULL, _FULL_OR_FAILING) else JournalError
+    kind = DiskFull if (code, words) in (_FULL, _FULL_OR_FAILING) else JournalError
     return kind(f"The journal {path} {words} ({error}).", code=code)
 
 

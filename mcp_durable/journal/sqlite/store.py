@@ -25,7 +25,7 @@ from mcp_durable.journal.sqlite import blockers, room
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.readers import SqliteReaders
 from mcp_durable.journal.sqlite.witness import FileWitness
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, NoRoom, Sql, T
+from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, T
 from mcp_durable.platform import locks
 from mcp_durable.platform.lock_holders import LockHolder
 
@@ -86,7 +86,7 @@ class SqliteStore:
                 writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
                 writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {16 * 2**20}")
             except (sqlite3.Error, OSError) as error:
-                if not (isinstance(sqlite_file.explained(error, self._path), NoRoom) and self.spare_room()):
+                if not (isinstance(sqlite_file.explained(error, self._path), DiskFull) and self.spare_room()):
                     raise
             else:
                 return writer
