@@ -29,6 +29,7 @@ _WIDE_STRING = 48
 _ARRAY = 56
 _OBJECT = 144
 _MEMBER = 8
+_OWN_KEY = 16  # a key that is not shared is often in a large object, whose table has room to spare
 
 _MOST_COLUMNS = 256
 _PLAIN_KEY = re.compile(rb"(?!.*\.\.)[ -\[\]-~]*")  # with no escape, nor the dots that stand for one
@@ -59,7 +60,8 @@ def footprint(text: bytes | bytearray, most: int = MOST_MEMORY) -> Footprint:
     for marks, strings, keys, ends_in_string in _pieces(text):
         arrays, objects = marks.count(b"["), marks.count(b"{")
         values += marks.count(b",") + arrays + objects
-        memory += _ARRAY * arrays + _OBJECT * objects + _MEMBER * marks.count(b":") - _saved_by_sharing(keys)
+        memory += _ARRAY * arrays + _OBJECT * objects + (_MEMBER + _OWN_KEY) * marks.count(b":")
+        memory -= _saved_by_sharing(keys)
         if memory > most:
             break
         if not strings:
@@ -100,7 +102,7 @@ def _saved_by_sharing(keys: Counter[bytes]) -> int:
     row = b",".join(b'"%s":0' % key for key in keys)
     first, second = jsontext.loads(b"[{%s},{%s}]" % (row, row))
     shared = [key.encode() for key, again in zip(first, second, strict=True) if key is again]
-    return sum((_STRING + len(key)) * (keys[key] - 1) for key in shared)
+    return sum((_STRING + _OWN_KEY + len(key)) * (keys[key] - 1) for key in shared)
 
 
 def _length(string: bytes) -> int:

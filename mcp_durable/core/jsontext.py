@@ -30,7 +30,8 @@ _NOT_FINITE = {name: Decimal(name) for name in ("NaN", "Infinity", "-Infinity")}
 
 def parse_float(text: str) -> float | Decimal:
     number = float(text)
-    if repr(number) == text:
+    # A float of ordinary size holds any 15 digits.
+    if (len(text) <= 15 and 1e-307 < abs(number) < 1e308) or repr(number) == text:
         return number
     try:
         exact = Decimal(text)

@@ -59,7 +59,7 @@ def test_thirty_megabytes_of_tiny_values_are_refused_unparsed_from_either_side(p
 
 @pytest.mark.parametrize(("shape", "transport"), [("keyed objects", "http"), ("emoji", "stdio")])
 def test_the_largest_request_and_the_largest_answer_stay_under_the_cap(proxy, shape, transport):
-    """benchmarks/limits.py tries every shape. These two cost the most."""
+    """benchmarks/limits.py tries every shape. These two are among the costliest."""
     text, front = largest(shape), Front(proxy, transport)
     assert front.send(take(100, text))["result"]["content"][0]["text"] == "taken"
     assert peak_megabytes(front.worker) < MEMORY_CAP

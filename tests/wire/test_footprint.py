@@ -81,3 +81,9 @@ def test_the_limit_rises_with_the_size_limit():
     with pytest.raises(RpcError, match=r"14000003 bytes, and its first \d+ or so values.*the limit is 300000000"):
         parse(text, Limits())
     assert len(parse(text, Limits(size=2**27))) == 7_000_001
+
+
+@given(st.integers(1, 10**16), st.integers(0, 16), st.none() | st.integers(-330, 310))
+def test_a_number_keeps_its_value_however_short_it_is(digits, point, exponent):
+    text = f"{Decimal(digits).scaleb(-point):f}" + ("" if exponent is None else f"e{exponent}")
+    assert Decimal(str(jsontext.parse_float(text))) == Decimal(text)
