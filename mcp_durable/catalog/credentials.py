@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from mcp_durable.core.jsontext import object_at
-from mcp_durable.core.plain import printable, redacted
+from mcp_durable.core.plain import SHORT_SECRET, printable, redacted
 
-_SHORTEST = 6  # blanking anything shorter would mangle ordinary text
 _SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|credential|cookie|signature|bearer|apikey|auth(?!or(?!iz))"
     r"|(?<![a-z])(?:key|pass|pat|pw|dsn|sig|session)(?![a-z])|[_-]pwd|(?-i:[a-z]Key)",
@@ -26,6 +25,7 @@ _HARMLESS = re.compile(
     r"|(?:~|\.{1,2}|[A-Z]:)?[/\\][^+=]*|[\w+]+://\S*",
     re.IGNORECASE,
 )
+_SWITCHES = ("true", "false", "yes", "off", "none", "null", "auto", "basic")
 _PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent", "host", "origin")
 _TOKEN_SHAPE = re.compile(
     r"(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|ntn|hf|whsec)[-_][\w-]{8,}|(?:AKIA|AIza|eyJ)[\w.-]{12,}"
@@ -112,7 +112,13 @@ def gather(
 
 
 def worth_hiding(values: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each for each in values if len(each) >= _SHORTEST and not _REFERENCE.search(each)))
+    return tuple(dict.fromkeys(each for each in values if len(each) >= SHORT_SECRET and not _REFERENCE.search(each)))
+
+
+def short_ones(command: Sequence[str], values: Mapping[str, str], url: str) -> tuple[str, ...]:
+    """Those that `worth_hiding` leaves out, such as a PIN. Nothing but its name shows that one is a secret."""
+    found = [*in_command(command), *in_url(url), *(each for pair in values.items() for each in in_inherited(*pair))]
+    return tuple(each for each in found if 2 < len(each) < SHORT_SECRET and each.lower() not in _SWITCHES)
 
 
 def shown(words: Sequence[str], secrets: Iterable[str] = ()) -> str:

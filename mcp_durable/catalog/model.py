@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from mcp_durable.catalog import targets
+from mcp_durable.catalog import credentials, targets
 from mcp_durable.catalog.proxies import ANCESTORS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
@@ -67,6 +67,12 @@ class ServerEntry:
     """The proxy's own environment when the entry was loaded."""
     folder: str = field(default_factory=os.getcwd)
     """Where its process starts: the real path of `cwd`, or else of the workspace."""
+
+    @cached_property
+    def blanked(self) -> tuple[str, ...]:
+        """What to blank out of its server's own words: its secrets, and the short ones too."""
+        variables = self.environment() if self.command else self.headers
+        return (*self.secrets, *credentials.short_ones(self.command, variables, self.url))
 
     def environment(self, ancestry: str = "") -> dict[str, str]:
         """All the variables that its process gets. An envelope token is never among them."""

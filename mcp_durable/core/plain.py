@@ -24,6 +24,7 @@ _SHAPING = (
 )
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
+SHORT_SECRET = 6
 TOKEN_PREFIX = "mcpd_"
 _TOKEN = TOKEN_PREFIX + "[0-9a-f]{64}"
 _PREFIX_BYTES, _TOKEN_BYTES = TOKEN_PREFIX.encode(), re.compile(_TOKEN.encode())
@@ -53,8 +54,12 @@ def printable(text: str, *, keep: str = "") -> str:
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:
+    """A short secret is blanked only where it stands as a word, or it would mangle ordinary text."""
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = text.replace(secret, "***")
+        if len(secret) < SHORT_SECRET:
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", "***", text)
+        else:
+            text = text.replace(secret, "***")
     return re.sub(_TOKEN, "***", text)
 
 

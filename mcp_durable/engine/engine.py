@@ -29,6 +29,7 @@ from mcp_durable.engine.intake import BadRequest, CallOptions, forwarded_meta
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
+from mcp_durable.engine.run import attempt
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Scheduler
@@ -331,6 +332,14 @@ class Engine:
                 active.wake()
                 if delivery.cancels(report, active.call) and not active.is_awaited(self._presence.worker_id):
                     active.cancel_unless(recorded, report.reason)
+
+    async def note_poll(self, call: Call) -> None:
+        """A client that polls a running call still wants it. Its worker is told so now and then."""
+        every = attempt.UNATTENDED_DEADLINE / 6
+        if call.running_since and not call.requests and time.time() - call.running_since > every:
+            with suppress(JournalError):
+                if await self._journal.read(partial(deliver.is_quiet, call_id=call.id, seconds=every)):
+                    await self._journal.write(partial(deliver.polled, call_id=call.id))
 
     def take_back(self, call_id: str, why: str) -> None:
         """An answer that was written has turned out not to be read."""

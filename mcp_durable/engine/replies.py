@@ -10,7 +10,6 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import is_delegate
-from mcp_durable.core.rules import rule_for
 from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine.intake import BadRequest
 from mcp_durable.engine.run.waiters import Waiter
@@ -39,7 +38,7 @@ class Replies:
             return False
         modes = waiter.client.capabilities.get("elicitation")
         takes_forms = isinstance(modes, dict) and (not modes or "form" in modes)
-        current = rule_for(self._workspace.settings.tools, call.server, call.tool)
+        current = self._workspace.settings.rule_for(call.server, call.tool)
         approvals = [rule.approval for rule in (call.rule, current) if rule.approval]
         return takes_forms and bool(approvals) and all(each.elicit for each in approvals)
 

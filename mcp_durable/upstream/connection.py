@@ -145,11 +145,11 @@ class UpstreamConnection(ABC):
 
     def describe(self, predicate: str) -> str:
         """A sentence about this server, with its secrets blanked."""
-        return f"Server {printable(self.entry.name)} {printable(redacted(predicate, self.entry.secrets))}."
+        return f"Server {printable(self.entry.name)} {printable(redacted(predicate, self.entry.blanked))}."
 
     def quote(self, sentence: str, request: UpstreamRequest | None = None, log: str = "") -> Quote:
         """The server's words in reply to that request, or with none, about whatever it has been sent."""
-        sentence = printable(redacted(sentence, self.entry.secrets))
+        sentence = printable(redacted(sentence, self.entry.blanked))
         if request and request.owner:
             return Quote(sentence, request.owner, of_request=True)
         return Quote(sentence, self.router.owners.common, log=log)

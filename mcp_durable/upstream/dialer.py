@@ -159,7 +159,7 @@ class Dialer:
         try:
             return await self._open_web(transport)
         except Exception as error:
-            cause = printable(redacted(str(error), (self._entry.url, *self._entry.secrets)))
+            cause = printable(redacted(str(error), (self._entry.url, *self._entry.blanked)))
             raise NotTaken(f"Server {printable(self._entry.name)} cannot be reached: {cause}.") from None
 
     async def _open_web(self, transport: str) -> UpstreamConnection:

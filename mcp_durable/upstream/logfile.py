@@ -38,9 +38,9 @@ class ServerLog:
     def __init__(self, home: Path, entry: ServerEntry, copy: Callable[[bytes], None]) -> None:
         self.path = log_path(home, entry.name)
         self._copy = copy
-        lines = (line.strip() for secret in entry.secrets for line in secret.splitlines())
-        escaped = (jsontext.dumps(secret)[1:-1] for secret in entry.secrets)
-        self._secrets = {*entry.secrets, *escaped, *(line for line in lines if len(line) >= 8)}
+        lines = (line.strip() for secret in entry.blanked for line in secret.splitlines())
+        escaped = (jsontext.dumps(secret)[1:-1] for secret in entry.blanked)
+        self._secrets = {*entry.blanked, *escaped, *(line for line in lines if len(line) >= 8)}
         self._batch: list[bytes] = []
         self._last: deque[str] = deque(maxlen=5)
         self._reader = LineReader(Limits(_LONGEST_LINE), self._batch.append, self._left_out, keep_blank=True)

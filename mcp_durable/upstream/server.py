@@ -117,7 +117,7 @@ class Upstream(Supervisor):
             return await listing.read_all(kind, ask, declared=declared, limits=self._limits)
         except listing.BadListing as bad:
             error = UpstreamError(f"Server {self._name} answered {method} with {bad}.", code="upstream_error")
-            said = printable(redacted(bad.said, self.entry.secrets)[:500])
+            said = printable(redacted(bad.said, self.entry.blanked)[:500])
             raise error.quoting(Quote(said and f"It said: {said}", self._dialer.owners.common)) from None
 
     def notify(self, method: str, params: JsonObject | None = None) -> None:

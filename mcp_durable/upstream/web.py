@@ -134,7 +134,7 @@ class WebConnection(UpstreamConnection):
         if response.is_redirect:
             predicate += ', a redirect that is not followed. Put its final address in "url"'
         elif isinstance(said, str) and said.strip():
-            said = redacted(said, (*self.entry.secrets, *self._credentials.secrets))
+            said = redacted(said, (*self.entry.blanked, *self._credentials.secrets))
             quote = self.quote(f"It said: {said.strip()[:300].rstrip('.')}.", request)
         if statuses.proves_not_taken(status, error.get("code")) or (harmless and status < 500):
             return RefusedByStatus(self.describe(predicate), status).quoting(quote)

@@ -33,6 +33,12 @@ def test_a_subscriptions_uri_and_a_scope(proxy):
     assert "bytes; the limit is 1048576" in words(client.call("durable_delegate", {"to": "agent", "scope": scope}))
 
 
+def test_the_number_of_subscriptions(proxy):
+    wanted = {"notifications": {"resourceSubscriptions": [f"bank://charges/{number}" for number in range(5001)]}}
+    error = proxy.connect("2026-07-28").request("subscriptions/listen", wanted)["error"]
+    assert "5001 subscriptions; the limit is 5000" in error["message"]
+
+
 def test_ids_progress_tokens_and_methods(proxy):
     client, charge = proxy.connect(), {"name": "bank__charge", "arguments": {"ref": "a"}}
     for pending in (

@@ -120,11 +120,12 @@ class Attempt:
         answer = exchange.answer
         answer.add_done_callback(self._wake)
         round_seen, ran, alone = self._known.round, self._known.running_time, 0.0
+        call = self._known
         while not answer.done():
-            call = self._active.call
+            before, call = call, self._active.call
             if (call.cancel or self._active.unrecorded_cancel) and not self._known.cancel:
                 return await self._wind_down(exchange)
-            if call.requests:
+            if call.requests or call.version != before.version:  # someone waits for it, or has asked after it
                 alone = 0
             began = time.monotonic()  # so that a laptop's sleep does not count
             try:

@@ -124,6 +124,17 @@ def interrupted(tx: Tx, worker_id: str, connection_id: str, caller: Caller, repo
             cancel_call(tx, call, by=caller.envelope.delegatee, reason=report.reason)
 
 
+def is_quiet(tx: Tx, call_id: str, seconds: float) -> bool:
+    """Nothing has been recorded of it for that long."""
+    return all(tx.now - logged.event.at > seconds for logged in tx.events_of(call_id)[-1:])
+
+
+def polled(tx: Tx, call_id: str) -> None:
+    """A poll is never seated, and was told no outcome."""
+    if (call := tx.calls.get(call_id)) and call.open:
+        tx.record(call, RequestResponded(tx.now))
+
+
 def taken_back(tx: Tx, call_id: str, why: str) -> None:
     """The answer was written, and its client never read it or threw it away."""
     call = tx.calls.get(call_id)

@@ -25,6 +25,15 @@ from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE
 _QUALIFIED = "mcp-durable://"
 """Put, with the server's name, before a URI that an earlier server lists too."""
 _LONGEST_SUBSCRIBED = 8192
+_MOST_SUBSCRIBED = 5000
+
+
+def check_subscriptions(count: int) -> None:
+    """Of one connection, or one `subscriptions/listen`."""
+    if count > _MOST_SUBSCRIBED:
+        raise RpcError(INVALID_PARAMS, f"That makes {count} subscriptions; the limit is {_MOST_SUBSCRIBED}.")
+
+
 _KINDS = {
     "prompts": ("prompts", "name"),
     "resources": ("resources", "uri"),
@@ -171,6 +180,8 @@ class Resources:
     async def subscribe(self, request: Request, subscriber: Subscriber, shown: str) -> JsonObject:
         if len(shown) > _LONGEST_SUBSCRIBED:  # it is kept for as long as the subscription lasts
             raise RpcError(INVALID_PARAMS, f"The URI is {len(shown)} characters; the limit is {_LONGEST_SUBSCRIBED}.")
+        if shown not in subscriber.resources:
+            check_subscriptions(len(subscriber.resources) + 1)
         answer: JsonObject = {"result": {}}
         for upstream, uri in [] if shown in subscriber.resources else await self._holders(request, shown):
             if "result" in (answer := await upstream.subscribe(uri, request.caller.envelope.path)):

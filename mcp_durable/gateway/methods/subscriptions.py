@@ -12,7 +12,7 @@ from mcp_durable.engine.engine import Engine, Upstream
 from mcp_durable.gateway.audience import LIST_CHANGES, Audience, Subscriber
 from mcp_durable.gateway.backlog import Backlog, frame_of
 from mcp_durable.gateway.methods import handshake, tasks
-from mcp_durable.gateway.methods.resources import Resources
+from mcp_durable.gateway.methods.resources import Resources, check_subscriptions
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
@@ -93,13 +93,14 @@ class SubscriptionMethods:
             else:
                 early.add(frame_of(message, jsontext.encode(message)))
 
+        uris = given if isinstance(given := wanted.get("resourceSubscriptions"), list) else []
+        check_subscriptions(len(uris))
         granted: JsonObject = {name: True for name in LIST_CHANGES if wanted.get(name) is True}
         subscriber = Subscriber(request.caller, tell, {LIST_CHANGES[name] for name in granted})
         self._audience.subscribers.append(subscriber)
         try:
             await handshake.meet_upstreams(self._engine, request)  # they must be running to be heard
-            uris = wanted.get("resourceSubscriptions")
-            for uri in uris if isinstance(uris, list) else []:
+            for uri in uris:
                 with suppress(RpcError, DurableError):
                     await self._resources.subscribe(request, subscriber, str(uri))
             if subscriber.resources:

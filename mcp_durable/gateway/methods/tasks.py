@@ -47,6 +47,7 @@ def _key_prefix(call: Call) -> str:
 
 async def get(engine: Engine, request: Request) -> JsonObject:
     call = await _call_of(engine, request)
+    await engine.note_poll(call)
     task = task_view.describe(call, engine.settings, modern=request.client.modern)
     if request.wants_announcement:
         task = results.stamped(task, call)
