@@ -138,7 +138,7 @@ def test_an_untrusted_workspaces_catalog_starts_nothing(proxy):
     eventually(lambda: any(tool["name"] == "bank__charge" for tool in client.tools()), interval=0.2)
     id = call_id(client.call("bank__charge", {}, {"mcp-durable/background": True}))
     proxy.kill_all()
-    found.write_text(found.read_text() + "\n")
+    found.write_text(found.read_text().replace("--ledger", "--ledger=elsewhere"))
     assert "trust" in proxy.cli("approve", id, **unnamed)["notes"][0]
     assert not proxy.processes()
     assert len(proxy.ledger.entries("started")) == 1
