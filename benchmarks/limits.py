@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
@@ -157,7 +159,8 @@ def measure(case, size):
     with tempfile.TemporaryDirectory() as directory, contextlib.closing(Proxy(directory)) as world:
         trial = Trial(world)
         said = case(trial, size)
-        return peak_megabytes(trial.server.process), time.monotonic() - trial.began, said
+        cpu = sum(psutil.Process(trial.server.process.pid).cpu_times()[:2])
+        return peak_megabytes(trial.server.process), time.monotonic() - trial.began, cpu, said
 
 
 def main():
@@ -170,9 +173,9 @@ def main():
     for name in options.only or CASES:
         title, case, sizes = CASES[name]
         for size in sizes:
-            peak, seconds, said = measure(case, size)
+            peak, seconds, cpu, said = measure(case, size)
             peaks.append(peak)
-            print(f"{title.format(size):44} {peak:5.0f} MB {seconds:7.2f} s  {said}", flush=True)
+            print(f"{title.format(size):44} {peak:5.0f} MB {seconds:7.2f} s {cpu:7.2f} s of CPU  {said}", flush=True)
     return 0 if max(peaks) < MEMORY_CAP else 1
 
 

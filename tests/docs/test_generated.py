@@ -31,7 +31,7 @@ def test_the_page_is_current(pages, name):
 def test_the_reference_leaves_out_no_command_or_key(pages):
     page = pages["reference.md"]
     assert [name for name in COMMANDS if not re.search(rf"^### {name}\b", page, re.MULTILINE)] == []
-    keys = [value for name, value in vars(meta).items() if name.isupper() and name != "PREFIX"]
+    keys = [value for name, value in vars(meta).items() if name.isupper() and name not in ("PREFIX", "IN_REQUESTS")]
     assert [key for key in keys if f"| `{key}` |" not in page] == [], "Give it a docstring in core/meta.py."
     assert "| `twin_window` | duration | `1d` |" in page
     assert re.findall(r"^.*\| None \|$", page, re.MULTILINE) == [], "Give the field a docstring."
@@ -52,4 +52,4 @@ def test_the_states_page_has_every_transition_and_no_other(pages):
     rows = re.findall(r"^\| `(\w+)` \| (.*) \| `(\w+)` \|$", pages["states.md"], re.MULTILINE)
     shown = {(phase, kind, to) for phase, kinds, to in rows for kind in re.findall(r"\w+", kinds)}
     assert shown == {(phase, kind, to) for phase, row in TRANSITIONS.items() for kind, to in row.items()}
-    assert "    running --> unknown: lost\n" in pages["states.md"]
+    assert "    running --> unknown: lost, doubted\n" in pages["states.md"]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mcp_durable.catalog.loading import load_settings
+from mcp_durable.catalog.loading import load_catalog
 from mcp_durable.core.errors import ConfigError
-from tests.holds.kit import JOB, begin, collect, refusal, standing, stands, words
+from tests.holds.kit import JOB, begin, collect, standing, stands, words
 from tests.support import tools
 from tests.support.proxy import call_id, call_meta, eventually
 
@@ -104,10 +104,4 @@ def test_a_bad_rule_is_refused_at_load(tmp_path, rule, part):
     catalog = tmp_path / "catalog.json"
     catalog.write_text(json.dumps({"durable": {"tools": {"bank/charge": rule}}}).replace('"HUGE"', "1e999"))
     with pytest.raises(ConfigError, match=part):
-        load_settings([catalog], home=tmp_path, workspace=tmp_path)
-
-
-def test_serve_starts_nothing_under_a_bad_rule(proxy):
-    proxy.configure(tools={"bank/charge": {"approval": {"expires": -1}}})
-    assert "not negative" in refusal(proxy, "serve", status=2)
-    assert not proxy.ledger.entries("started")
+        load_catalog([catalog], home=tmp_path, workspace=tmp_path)

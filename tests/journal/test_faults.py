@@ -138,7 +138,7 @@ def test_a_journal_that_cannot_be_read_is_refused_untouched(proxy, used, spoil, 
 
 
 def test_damage_that_only_a_write_meets_stops_that_write(proxy, used):
-    [(page,)] = on_sqlite(proxy.home, "SELECT rootpage FROM sqlite_master WHERE name = 'calls_by_write'")
+    [(page,)] = on_sqlite(proxy.home, "SELECT rootpage FROM sqlite_master WHERE name = 'latest_writes'")
     size = int.from_bytes(used.read_bytes()[16:18])  # the page size, from the file's header
     overwrite(used, (page - 1) * size, size)
     refused = proxy.connect().call("bank__charge", {"ref": "refused"})
