@@ -7,6 +7,7 @@ such a journal shows as waiting may since have been sent, denied or cancelled. S
 from enum import StrEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from mcp_durable.core.calls import Call, Stored
 from mcp_durable.core.events import CallAccepted, CallApplied, CallDoubted, Event
@@ -14,7 +15,8 @@ from mcp_durable.core.plain import counted
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.units import DAY, spoken_moment
 
-_ACCEPTED_FIELDS = Call.__struct_fields__[: Call.__struct_fields__.index("phase")]
+_ACCEPTED_FIELDS = Call.__struct_fields__.index("phase")
+"""How many of a call's fields come before those that events set."""
 
 
 class Cause(StrEnum):
@@ -91,7 +93,7 @@ def sighting(call: Call, seq: int) -> Sighting | None:
     if call.is_read or not call.attempts:
         return None
     if call.phase is Phase.RUNNING:
-        accepted = Call(*(getattr(call, name) for name in _ACCEPTED_FIELDS))
+        accepted = Call(*astuple(call)[:_ACCEPTED_FIELDS])
         return Sighting(seq, call.id, call.updated_at, call=accepted)
     only_pruned = call.purged and call.rule.record != "digests"
     if call.open or call.uncertain or only_pruned:

@@ -18,6 +18,7 @@ from contextlib import asynccontextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
 
+from mcp_durable.core.calls import Call
 from mcp_durable.journal import history, schema
 from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.queue import Write, WriteQueue
@@ -98,7 +99,8 @@ class SqliteStore:
 
     def _begin(self, sync: bool) -> None:
         self._lock.acquire()
-        self._files.check()
+        if sync or self._files.replaced:  # nothing is sent on the strength of any other write, but a read
+            self._files.check()
         if self._pragmas is not self._wanted_pragmas:
             self._writer.executescript(self._wanted_pragmas)
             self._pragmas = self._wanted_pragmas
@@ -130,12 +132,13 @@ class SqliteStore:
         try:
             self._begin(sync)
             self._run(batch)
-            seq = history.highest(self._sql)
+            calls = [call for write in batch if write.error is None for call in write.changed if not call.is_read]
+            seq = history.latest(self._sql) if sync or calls else 0
             if sync and (self._sync_time > _QUICK_SYNC or len(batch) > _FEW):
                 self._committing = True
-                self._syncing.submit(self._commit_on_thread, batch, seq)
+                self._syncing.submit(self._commit_on_thread, batch, calls, seq)
                 return
-            self._commit(batch, seq, sync=sync)
+            self._commit(calls, seq, sync=sync)
         except (sqlite3.Error, OSError, JournalError) as error:
             self._end()
             self._failed(batch, error)
@@ -159,28 +162,27 @@ class SqliteStore:
         self._sql.now = time.time()
         return self._sql
 
-    def _commit(self, batch: list[Write], seq: int, *, sync: bool) -> None:
-        """`seq` is the highest that the batch leaves."""
+    def _commit(self, calls: list[Call], seq: int, *, sync: bool) -> None:
+        """`calls` are the writes that the batch has changed, and `seq` is the highest that it leaves."""
         began = time.monotonic()
         try:
             self._sql.run("COMMIT")
             changes, self._changes = self._changes, self._writer.total_changes
-            self._tell_witness(batch, seq, synced=sync and changes != self._changes)  # or there was nothing to sync
+            self._tell_witness(calls, seq, synced=sync and changes != self._changes)  # or there was nothing to sync
         finally:
             self._end()
         if sync:
             self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
-    def _tell_witness(self, batch: list[Write], seq: int, *, synced: bool) -> None:
-        calls = [call for write in batch if write.error is None for call in write.changed]
+    def _tell_witness(self, calls: list[Call], seq: int, *, synced: bool) -> None:
         try:
             self.witness.committed(calls, seq, synced=synced)
         except OSError:  # the batch is committed all the same, and the next write finds out why
             self._data_version = -1
 
-    def _commit_on_thread(self, batch: list[Write], seq: int) -> None:
+    def _commit_on_thread(self, batch: list[Write], calls: list[Call], seq: int) -> None:
         try:
-            self._commit(batch, seq, sync=True)
+            self._commit(calls, seq, sync=True)
         except sqlite3.Error as error:
             self._loop.call_soon_threadsafe(self._failed, batch, error)
         else:
@@ -302,6 +304,7 @@ class SqliteStore:
             self._writer.close()
         self._writer.close()
         self._lock.close()
+        self.witness.close()
         if self._presence:
             self.forget(self._presence[0])
             self._presence[1].close()

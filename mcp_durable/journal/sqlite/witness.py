@@ -31,10 +31,12 @@ class FileWitness:
     def __init__(self, home: Path) -> None:
         self._folder = home / FOLDER
         self._log = self._folder / "writes"
+        self._prefix = str(self._folder / _MARK)
         self._reached = 0
+        self._appending: int | None = None
 
     def _mark(self, seq: int) -> str:
-        return f"{self._folder}{os.sep}{_MARK}{seq}"
+        return f"{self._prefix}{seq}"
 
     def _marks(self) -> list[int]:
         """Highest last."""
@@ -59,7 +61,7 @@ class FileWitness:
         mark = Path(self._mark(self._reached))
         if self.testify(sql).key != key:
             files.write_atomically(mark, key.encode())
-            self._log.unlink(missing_ok=True)  # its digests are another journal's
+            os.close(files.open_private(self._log, os.O_WRONLY | os.O_TRUNC))  # its digests are another journal's
         return files.birth(mark)
 
     def committed(self, calls: Iterable[Call], seq: int, *, synced: bool) -> None:
@@ -72,13 +74,11 @@ class FileWitness:
             self._reached = seq
 
     def _remember(self, seen: list[Sighting]) -> None:
-        descriptor = os.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, _lines(seen))
-            size = os.lseek(descriptor, 0, os.SEEK_CUR)
-        finally:
-            os.close(descriptor)
-        if size > _LARGEST_LOG:
+        """The log is only ever rewritten in place, so every process may keep it open."""
+        if self._appending is None:
+            self._appending = os.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        os.write(self._appending, _lines(seen))
+        if (size := os.lseek(self._appending, 0, os.SEEK_CUR)) > _LARGEST_LOG:
             self._log.write_bytes(self._log.read_bytes()[size // 2 :])
 
     def sightings(self, after: int) -> list[Sighting]:
@@ -92,6 +92,10 @@ class FileWitness:
         gone = set(filter(is_gone, {each.call_id for each in remembered}))
         if gone:
             self._log.write_bytes(_lines(each for each in remembered if each.call_id not in gone))
+
+    def close(self) -> None:
+        if self._appending is not None:
+            os.close(self._appending)
 
 
 def _lines(seen: Iterable[Sighting]) -> bytes:
