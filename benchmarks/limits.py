@@ -27,7 +27,7 @@ from tests.support.client import MODERN, stall
 from tests.support.costly_server import ENTRY
 from tests.support.issuer import Issuer
 from tests.support.memory import MEMORY_CAP, peak_megabytes
-from tests.support.proxy import Proxy, eventually
+from tests.support.proxy import Proxy, eventually, free_port
 
 MEGABYTE = 1_000_000
 
@@ -110,11 +110,14 @@ def capabilities(trial, megabytes):
 
 def principals(trial, count):
     with Issuer() as issuer:
-        bank = trial.world.bank(transport="http")
-        server = trial.serve({"bank": bank}, auth=issuer.auth(), rate_limit={"requests": 100})
+        port = free_port()
+        trial.world.spawn([sys.executable, "-S", Path(__file__).with_name("upstream.py"), "--http", port])
+        server = trial.serve(
+            {"lean": {"url": f"http://127.0.0.1:{port}/mcp"}}, auth=issuer.auth(), rate_limit={"requests": 100}
+        )
         for number in range(count):
             client = server.connect(MODERN, handshake=False, headers=issuer.bearer(f"user-{number}"))
-            if client.call("bank__echo").get("isError"):
+            if client.call("lean__read", {"n": number}).get("isError"):
                 return f"failed at {number}"
         return "all answered"
 

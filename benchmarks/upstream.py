@@ -38,21 +38,28 @@ def answer(frame, listing):
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}).encode() + b"\n"
 
 
+def serve_connection(connection, listing):
+    with connection, connection.makefile("rb") as stream:
+        length = 0
+        for line in stream:
+            if line.lower().startswith(b"content-length:"):
+                length = int(line[15:])
+            elif line == b"\r\n":
+                body, status = b"", b"405 Method Not Allowed"  # it has no stream to GET
+                if length:
+                    body = answer(stream.read(length), listing)
+                    status, length = b"200 OK" if body else b"202 Accepted", 0
+                head = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+                connection.sendall(head % (status, len(body)) + body)
+
+
 def serve_http(port, listing):
-    """One kept-alive connection at a time, which is all that the direct measurement makes."""
     import socket
+    import threading
 
     listener = socket.create_server(("127.0.0.1", port))
     while True:
-        connection, _ = listener.accept()
-        with connection, connection.makefile("rb") as stream:
-            for line in stream:
-                if line.lower().startswith(b"content-length:"):
-                    length = int(line[15:])
-                elif line == b"\r\n":
-                    body = answer(stream.read(length), listing)
-                    head = b"HTTP/1.1 %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
-                    connection.sendall(head % (b"200 OK" if body else b"202 Accepted", len(body)) + body)
+        threading.Thread(target=serve_connection, args=(listener.accept()[0], listing), daemon=True).start()
 
 
 def main(arguments):

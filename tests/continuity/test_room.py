@@ -85,6 +85,9 @@ def test_on_a_full_disk_it_serves_and_prunes(proxy):
     disk.fill()
     assert client.call("bank__echo", {"text": "hi"})["structuredContent"] == {"text": "hi"}
     assert "disk is full" in words(keyed(client, "refused"))
+    assert disk.cli("prune")["payloads_dropped"] == 0
+    disk.fill()
+    assert (disk.home / "reserve").stat().st_size > 1_500_000
     assert disk.cli("prune", "--older-than", "0")["bytes_given_back"] > 9_000_000
     assert not keyed(client, "sent").get("isError")
     assert effects(proxy)[-1:] == ["sent"]

@@ -38,11 +38,11 @@ def is_full(home: Path) -> bool:
     return _free(home) < _RESERVE
 
 
-def keep_reserve(home: Path) -> None:
-    """It never takes more than a quarter of what is left."""
+def keep_reserve(home: Path, given_up: int = 0) -> None:
+    """It takes back what it has just given up, and otherwise no more than a quarter of what is left."""
     with suppress(OSError), open(home / RESERVE_NAME, "ab", opener=partial(os.open, mode=0o600)) as reserve:
         kept = reserve.tell()
-        if kept < _RESERVE and (wanted := min(_RESERVE, (kept + _free(home)) // 4)) > kept:
+        if kept < _RESERVE and (wanted := min(_RESERVE, max(given_up, (kept + _free(home)) // 4))) > kept:
             reserve.write(os.urandom(wanted - kept))  # a file system may compress anything else
 
 
@@ -55,9 +55,13 @@ def spare_a_little(home: Path) -> bool:
     return False
 
 
-def give_up_reserve(home: Path) -> None:
+def give_up_reserve(home: Path) -> int:
+    """Returns its size."""
     with suppress(OSError):
+        kept = (home / RESERVE_NAME).stat().st_size
         os.truncate(home / RESERVE_NAME, 0)
+        return kept
+    return 0
 
 
 def shrink(path: Path) -> int:

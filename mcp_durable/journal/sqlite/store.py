@@ -234,16 +234,17 @@ class SqliteStore:
 
     @asynccontextmanager
     async def pruning(self) -> AsyncIterator[None]:
+        given_up = 0
         if room.is_short(self._home):
-            room.give_up_reserve(self._home)
+            given_up = room.give_up_reserve(self._home)
             self._wanted_pragmas = _SHORT_OF_ROOM
         try:
             yield
         finally:
             self._wanted_pragmas = _AS_USUAL
-            await self._shrink()
+            await self._shrink(given_up)
 
-    async def _shrink(self) -> None:
+    async def _shrink(self, given_up: int) -> None:
         try:
             self._files.check()
             before = math.inf
@@ -253,7 +254,7 @@ class SqliteStore:
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         finally:
-            room.keep_reserve(self._home)
+            room.keep_reserve(self._home, given_up)
 
     async def changed(self, timeout: float) -> bool:
         give_up = time.monotonic() + timeout
