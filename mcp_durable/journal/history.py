@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import AnyEvent, Event, Unreadable
-from mcp_durable.journal import codec
+from mcp_durable.journal import codec, facts
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.store import Row, Sql
 
@@ -30,7 +30,6 @@ _KEEP_HIGHEST_SEQ = f"""
     INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({_HIGHEST_SEQ} AS TEXT))
     ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
-_SKIP_TO = f"INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 _SELECT_HIGHEST = f"SELECT {_HIGHEST_SEQ}"
 _NOTE_WRITE = """
     INSERT INTO latest_writes VALUES (?, ?, ?, (SELECT max(last_seq) FROM history))
@@ -112,7 +111,7 @@ def highest(sql: Sql) -> int:
 
 def skip_to(sql: Sql, seq: int) -> None:
     """Give no number up to this one, which is no lower than the highest."""
-    sql.run(_SKIP_TO, (str(seq),))
+    facts.put(sql, HIGHEST_PRUNED, seq)
 
 
 def delete(sql: Sql, subject: str) -> None:

@@ -16,7 +16,7 @@ from mcp_durable.core.clock import Clock
 from mcp_durable.core.events import Event, Sending
 from mcp_durable.core.fold import apply
 from mcp_durable.core.twins import Milestones
-from mcp_durable.journal import call_rows, codec, history
+from mcp_durable.journal import call_rows, codec, facts, history
 from mcp_durable.journal.browsing import Browsing
 from mcp_durable.journal.calls import CallQueries
 from mcp_durable.journal.codec import storable
@@ -134,12 +134,10 @@ class Tx:
         return history.latest(self.sql)
 
     def fact(self, name: str) -> Any:
-        rows = self.sql.rows("SELECT value FROM facts WHERE name = ?", (storable(name),))
-        return codec.decode_json(rows[0][0]) if rows else None
+        return facts.get(self.sql, name)
 
     def set_fact(self, name: str, value: Any) -> None:
-        query = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        self.sql.run(query, (storable(name), codec.encode(value)))
+        facts.put(self.sql, name, value)
 
     def drop_fact(self, name: str) -> None:
         self.sql.run("DELETE FROM facts WHERE name = ?", (storable(name),))

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, twins
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import call_rows, codec, history, schema
 from mcp_durable.journal.envelopes import EnvelopeRows
@@ -109,8 +109,10 @@ def _with_new_twin(call: JsonObject, key: bytes) -> JsonObject:
     """Twins now go by the server's name, where they went by its catalog entry. An undo is still nobody's twin."""
     if call.get("compensates"):
         return call
-    parts = [call.get(name) for name in ("principal", "server", "tool", "arguments_digest")]
-    return {**call, "twin": jsontext.digest(parts, key)}
+    principal, server, tool, digest = (
+        call.get(name, "") for name in ("principal", "server", "tool", "arguments_digest")
+    )
+    return {**call, "twin": twins.twin_digest(principal, server, tool, digest, key)}
 
 
 def _flat_event(kind: str, at: float, stored: str, key: bytes) -> JsonObject:

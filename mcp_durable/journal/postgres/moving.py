@@ -21,6 +21,7 @@ from mcp_durable.journal.postgres.witness import PLACE
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.leaving import Leaving, leaving
 from mcp_durable.journal.store import JournalError
+from mcp_durable.journal.transaction import CLOCK
 
 Target = psycopg.Connection[Any]
 _REPORT_EVERY = 500
@@ -74,7 +75,7 @@ def _tables(source: sqlite3.Connection) -> list[_Table]:
 
 def _require_empty(target: Target, tables: list[_Table], where: str) -> None:
     # Any command that merely looks at a new journal gives it these, which nothing has used yet.
-    target.execute("DELETE FROM facts WHERE name IN (%s, %s, 'clock')", (continuity.KEY, continuity.PLACE))
+    target.execute("DELETE FROM facts WHERE name IN (%s, %s, %s)", (continuity.KEY, continuity.PLACE, CLOCK))
     there = {name for (name,) in target.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")}
     for table in tables:
         if table.name not in there:
@@ -121,7 +122,7 @@ def _has_arrived(source: Leaving, target: Target, where: str) -> bool:
             code="journal_moved",
         )
     keys = target.execute("SELECT value FROM facts WHERE name = %s", (continuity.KEY,)).fetchall()
-    return keys == [(source.stored_fact(continuity.KEY),)]
+    return keys == [(codec.encode(source.key),)]
 
 
 def _settle_in(target: Target) -> None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mcp_durable.core.errors import DurableError, Refusal
-from mcp_durable.journal import codec, continuity, history
+from mcp_durable.journal import continuity, facts, history
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite import room, witness
 from mcp_durable.journal.sqlite.file import FILE_NAME
@@ -28,7 +28,8 @@ _HOLD_NOTHING = ("logs", "workers", "servers", "demo", "copies", witness.FOLDER,
 """What a home that counts as empty may have, beside locks and a journal with no history."""
 _JOURNAL_FILES = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
 _COMMENT = b"mcp-durable backup"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+"""`zipfile` raises a kind of the last for a member that is encrypted, or packed in a way that it does not know."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _snapshot(path: Path, copy: Path) -> float:
             closing(sqlite_file.connect(copy, busy_timeout=LOCK_WAIT)) as target,
         ):
             source.backup(target)
-            target.execute("INSERT INTO facts VALUES (?, ?)", (continuity.BACKED_UP_AT, codec.encode(made_at)))
+            facts.put(sqlite_file.SqliteSql(target), continuity.BACKED_UP_AT, made_at)
     except sqlite3.Error as error:
         raise DurableError(
             f"The journal could not be copied to {copy.parents[1]} ({error}).", code="io_error"

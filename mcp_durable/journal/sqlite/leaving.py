@@ -9,14 +9,12 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from mcp_durable.core.errors import Refusal
-from mcp_durable.journal import codec, continuity, history
+from mcp_durable.journal import continuity, facts, history
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT
 from mcp_durable.platform import locks
-
-_SET_FACT = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 
 
 class Leaving:
@@ -25,21 +23,21 @@ class Leaving:
         self._witness = FileWitness(home)
         self._sql = sqlite_file.SqliteSql(database)
 
-    def stored_fact(self, name: str) -> str | None:
-        rows = self._sql.rows("SELECT value FROM facts WHERE name = ?", (name,))
-        return rows[0][0] if rows else None
+    @property
+    def key(self) -> str:
+        return str(facts.get(self._sql, continuity.KEY))
 
     @property
     def bound_for(self) -> str | None:
         """Where it was sealed for, if it was."""
-        stored = self.stored_fact(continuity.MOVED)
-        return stored and str(codec.decode_json(stored)["to"])
+        moved = facts.get(self._sql, continuity.MOVED)
+        return str(moved["to"]) if moved else None
 
     def seal(self, target: str, *, done: bool) -> None:
         """It takes a number as an event does, so that the witness tells a copy from before the seal."""
         self._witness.testify(self._sql)
         self._sql.run("BEGIN IMMEDIATE")
-        self._sql.run(_SET_FACT, (continuity.MOVED, codec.encode({"to": target, "done": done})))
+        facts.put(self._sql, continuity.MOVED, {"to": target, "done": done})
         history.skip_to(self._sql, seq := history.highest(self._sql) + 1)
         self._sql.run("COMMIT")
         self._witness.committed([], seq, synced=True)

@@ -1,0 +1,17 @@
+"""Small things by name, as JSON."""
+
+from typing import Any
+
+from mcp_durable.journal import codec
+from mcp_durable.journal.codec import storable
+from mcp_durable.journal.store import Sql
+
+
+def get(sql: Sql, name: str) -> Any:
+    rows = sql.rows("SELECT value FROM facts WHERE name = ?", (storable(name),))
+    return codec.decode_json(rows[0][0]) if rows else None
+
+
+def put(sql: Sql, name: str, value: Any) -> None:
+    query = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    sql.run(query, (storable(name), codec.encode(value)))
