@@ -55,9 +55,7 @@ class Gap(Stored, frozen=True):
     recalled: int
     """How many writes the witness remembered, which the journal had lost."""
     tokens: int
-    """How many envelope tokens were alive."""
-    paused: bool
-    """Events are known to be lost. Any may have been a cancel, so those envelopes were paused."""
+    """How many delegates' envelopes were alive, and so were paused."""
 
 
 class Sighting(Struct, array_like=True, omit_defaults=True):
@@ -132,8 +130,6 @@ def words(gap: Gap) -> str:
     if gap.unknown:
         how = "see `mcp-durable calls --state unknown`, check with the server, then `mcp-durable resolve`"
         said.append(f"{counted(gap.unknown, 'call')} became unknown, and nothing is sent for those: {how}.")
-    if gap.tokens and gap.paused:
+    if gap.tokens:
         said.append(f"It paused {counted(gap.tokens, 'envelope')}, in case of a cancel that it lacks: see `envelopes`.")
-    elif gap.tokens:
-        said.append(f"It takes {counted(gap.tokens, 'envelope token')} for alive: cancel any that was cancelled since.")
     return " ".join(said)

@@ -68,7 +68,7 @@ def verify(tx: Tx, witness: Witness, *, restored: bool = False) -> None:
     if cause:
         lost = witness.sightings(after=reached) if key == said.key else []
         history.skip_to(tx.sql, max(reached, said.reached))  # the outboxes have told others of those numbers
-        _bridge(tx, cause, lost, behind=reached < said.reached)
+        _bridge(tx, cause, lost)
     tx.set_fact(PLACE, witness.begin(tx.sql, key))
 
 
@@ -84,7 +84,7 @@ def _refuse_moved(tx: Tx) -> None:
     )
 
 
-def _bridge(tx: Tx, cause: Cause, lost: list[Sighting], *, behind: bool) -> None:
+def _bridge(tx: Tx, cause: Cause, lost: list[Sighting]) -> None:
     since = tx.fact(BACKED_UP_AT) or history.latest_moment(tx.sql)
     _disown_workers(tx)
     unsettled = tx.calls.find(CallFilter(states=[State.HELD, State.RUNNING, State.UNKNOWN]))
@@ -95,10 +95,10 @@ def _bridge(tx: Tx, cause: Cause, lost: list[Sighting], *, behind: bool) -> None
     recalled = _recall(tx, lost, cause)
     unknown = sum(call.uncertain for call in tx.changed.values())
     delegated = [each for each in tx.envelopes.subtree() if each.parent_id and each.standing is Standing.ACTIVE]
-    for each in delegated if behind else ():
+    for each in delegated:  # what it has missed may be a cancel
         tx.envelopes.update(replace(each, standing=Standing.PAUSED))
         tx.append(each.id, EnvelopePaused(tx.now, each.epoch, by="proxy"))
-    gap = Gap(cause, tx.now, since, unknown, recalled, len(delegated), paused=behind)
+    gap = Gap(cause, tx.now, since, unknown, recalled, len(delegated))
     tx.set_fact(_GAP, jsontext.to_plain(gap))
     tx.drop_fact(BACKED_UP_AT)
     logger.warning("%s", continuity.words(gap))

@@ -108,11 +108,12 @@ def test_only_a_person_settles_it_and_a_timer_that_is_run_again_keeps_its_time(p
     assert effects(proxy) == []
 
 
-def test_an_older_copy_does_not_bring_a_cancelled_token_back_into_use(proxy):
+@pytest.mark.parametrize("put_back", [the_file_alone, the_home_anew])
+def test_an_older_copy_does_not_bring_a_cancelled_token_back_into_use(proxy, put_back):
     clerk = proxy.cli("delegate", "--to", "clerk", "--scope", "*")
     copy = copy_of(proxy)
     proxy.cli("cancel", clerk["id"])
-    the_file_alone(copy, proxy.home)
+    put_back(copy, proxy.home)
     held = begin(proxy.connect(env={"MCP_DURABLE_ENVELOPE": clerk["token"]}), "bank__charge", ref="a")
     assert (proxy.show(held)["pause_reason"], effects(proxy)) == ("paused", [])
     proxy.cli("resume", clerk["id"])
