@@ -9,9 +9,9 @@ from subprocess import DEVNULL, PIPE
 
 from mcp_durable import launcher
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.errors import DurableError
 from mcp_durable.doctor.checks import Check
 from mcp_durable.evidence.service import check_endpoint
+from mcp_durable.evidence.variables import Variables
 
 _PATIENCE = 20.0
 _STAND_IN = """
@@ -49,13 +49,15 @@ async def check_detaching() -> Check:
 
 
 async def check_telemetry(settings: Settings) -> Check:
-    try:
-        found = await check_endpoint(settings, os.environ)
-    except DurableError as error:
-        return Check("system", "telemetry", "failed", error.message)
+    variables = Variables(os.environ)
+    found = await check_endpoint(settings, variables)
+    unused = " ".join(variables.notes)
+    if found is None and unused:  # the variables may be some other program's, and the file is not
+        return Check("system", "telemetry", "failed" if settings.telemetry.endpoint else "warning", unused)
     if found is None:
         return Check("system", "telemetry", "skipped", "no endpoint is set, so nothing is exported")
-    if found[0]:
-        return Check("system", "telemetry", "ok", found[1])
-    advice = "Start the backend, or correct durable.telemetry. Spans wait in the journal meanwhile."
-    return Check("system", "telemetry", "failed", found[1], advice)
+    takes, detail = found
+    if takes:
+        return Check("system", "telemetry", "warning" if unused else "ok", detail, unused or None)
+    advice = f"Start the backend, or correct durable.telemetry. Spans wait in the journal meanwhile. {unused}"
+    return Check("system", "telemetry", "failed", detail, advice.strip())

@@ -1,18 +1,26 @@
-"""Our spans and measures, in the OpenTelemetry SDK's terms. This is the one module that imports it.
+"""Our spans and measures, in the OpenTelemetry SDK's terms. Sending them is left to `otlp`.
 
 The meter provider is private, and no tracer is involved: the spans are made from the journal, already ended.
 """
 
+import base64
+import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from google.protobuf import json_format  # type: ignore[import-untyped,unused-ignore]
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.resources import Resource
@@ -29,6 +37,7 @@ from mcp_durable.evidence.spans import Span
 logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
 
 _SCOPE = "mcp_durable"
+_IDS = ("traceId", "spanId", "parentSpanId")
 _DURATIONS = {
     "SERVER": ("mcp.server.operation.duration", "A client's request, from its arrival to its answer"),
     "CLIENT": ("mcp.client.operation.duration", "One attempt at an upstream"),
@@ -57,7 +66,9 @@ _DIMENSIONS = (
 
 def _encodable(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Protobuf refuses a lone surrogate, and one such name would hold up the whole outbox."""
-    return {name: printable(value) if isinstance(value, str) else value for name, value in attributes.items()}
+    return {
+        printable(name): printable(value) if isinstance(value, str) else value for name, value in attributes.items()
+    }
 
 
 def _nanoseconds(at: float) -> int:
@@ -67,6 +78,22 @@ def _nanoseconds(at: float) -> int:
 def _context(trace_id: str, span_id: str, *, remote: bool = False, state: str | None = None) -> SpanContext:
     trace_state = TraceState.from_header([state]) if state else None
     return SpanContext(int(trace_id, 16), int(span_id, 16), remote, TraceFlags(TraceFlags.SAMPLED), trace_state)
+
+
+def _with_ids_in_hex(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_ids_in_hex(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    ids = {name: base64.b64decode(value[name]).hex() for name in _IDS if name in value}
+    return {name: _with_ids_in_hex(each) for name, each in value.items()} | ids
+
+
+def as_json(request: bytes, signal: str) -> bytes:
+    """OTLP's JSON is protobuf's own, but with numbers for enums, and ids in hex."""
+    kind = ExportTraceServiceRequest if signal == "traces" else ExportMetricsServiceRequest
+    fields = json_format.MessageToDict(kind.FromString(request), use_integers_for_enums=True)
+    return json.dumps(_with_ids_in_hex(fields), separators=(",", ":")).encode()
 
 
 class Encoder:
@@ -110,10 +137,14 @@ class Encoder:
 
     @staticmethod
     def rejected_spans(reply: bytes) -> int:
-        try:
-            return int(ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans)
-        except DecodeError:  # some backends answer in JSON
-            return 0
+        """A backend may answer in JSON whatever it was sent."""
+        response = ExportTraceServiceResponse()
+        with suppress(DecodeError, json_format.ParseError, ValueError):
+            if reply.startswith(b"{"):
+                json_format.Parse(reply, response, ignore_unknown_fields=True)
+            else:
+                response.ParseFromString(reply)
+        return max(int(response.partial_success.rejected_spans), 0)
 
     def record(self, spans: Iterable[Span], measures: Iterable[Measure]) -> None:
         for span in spans:

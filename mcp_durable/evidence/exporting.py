@@ -76,7 +76,9 @@ class Exporter:
         self._sink = destination.sink(journal.key)
         self._outbox = outbox.Outbox(self._sink, "spans", destination.endpoint.url, worker_id)
         self._traces = otlp.transport(destination.traces, "traces") if destination.traces else None
-        self._metrics = otlp.transport(destination.metrics, "metrics") if destination.metrics else None
+        self._metrics: otlp.Transport | None = None
+        if destination.metrics and destination.metrics.reachable:
+            self._metrics = otlp.transport(destination.metrics, "metrics")
         self._encoder: Encoder | None = None
         self._loading = asyncio.Lock()
         self._size = _BATCH

@@ -1,4 +1,4 @@
-"""OTLP's two transports.
+"""OTLP's transports: HTTP, with protobuf or JSON, and gRPC.
 
 The SDK's exporters block, retry by themselves and report only success or failure. An outbox must know whether to
 keep a batch, split it or give it up, so it posts the encoded request itself.
@@ -6,16 +6,23 @@ keep a batch, split it or give it up, so it posts the encoded request itself.
 
 import asyncio
 import gzip
+import logging
 import ssl
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Protocol
 from urllib.parse import urlsplit
 
 from mcp_durable.core.errors import DurableError
+from mcp_durable.core.hosts import is_loopback
 from mcp_durable.evidence.outbox import origin
 from mcp_durable.evidence.posting import Poster, Unreachable
-from mcp_durable.evidence.telemetry import Endpoint
+from mcp_durable.evidence.telemetry import PROTOBUF, Endpoint
+
+logger = logging.getLogger(__name__)
 
 Signal = Literal["traces", "metrics"]
 
@@ -23,6 +30,7 @@ _METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
     "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
 }
+_COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress}
 
 
 class Rejected(DurableError):
@@ -31,6 +39,10 @@ class Rejected(DurableError):
 
 class TooLarge(Rejected):
     """It may take a smaller one."""
+
+
+class Unsupported(Unreachable):
+    """The backend does not take this encoding, or this signal."""
 
 
 class RetryLater(Unreachable):
@@ -54,9 +66,10 @@ class Transport(Protocol):
 
 
 class _Http(Poster):
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, signal: Signal) -> None:
         super().__init__(endpoint.url, endpoint.timeout, self._context)
         self._endpoint = endpoint
+        self._signal = signal
 
     def _context(self) -> ssl.SSLContext | None:
         endpoint = self._endpoint
@@ -67,11 +80,20 @@ class _Http(Poster):
             context.load_cert_chain(endpoint.client_certificate, endpoint.client_key, password="")
         return context
 
+    def _encoded(self, request: bytes) -> tuple[bytes, dict[str, str]]:
+        """The body and its headers. Blocks."""
+        endpoint = self._endpoint
+        body, headers = request, {**endpoint.headers, "content-type": "application/x-protobuf"}
+        if endpoint.protocol == "http/json":
+            from mcp_durable.evidence.encoding import as_json
+
+            body, headers["content-type"] = as_json(request, self._signal), "application/json"
+        if compress := _COMPRESSORS.get(endpoint.compression):
+            body, headers["content-encoding"] = compress(body), endpoint.compression
+        return body, headers
+
     async def export(self, request: bytes) -> bytes:
-        headers = {**self._endpoint.headers, "content-type": "application/x-protobuf"}
-        if self._endpoint.gzip:
-            request, headers["content-encoding"] = await asyncio.to_thread(gzip.compress, request), "gzip"
-        status, body, retry_after = await self.post(request, headers)
+        status, body, retry_after = await self.post(*await asyncio.to_thread(self._encoded, request))
         if 200 <= status < 300:
             return body
         said = f"{origin(self._endpoint.url)} answered HTTP {status}"
@@ -79,6 +101,8 @@ class _Http(Poster):
             raise TooLarge(said)
         if status in (400, 422):
             raise Rejected(said)
+        if status == 415:
+            raise Unsupported(said)
         # OTLP would give up on a 401, a 404 or a 500. Those get mended, and the spans should be there when they are.
         if retry_after:
             raise RetryLater(said, retry_after)
@@ -96,8 +120,13 @@ class _Grpc:
         if self._channel is None:
             endpoint, parts = self._endpoint, urlsplit(self._endpoint.url)
             options = {
-                "options": [("grpc.max_reconnect_backoff_ms", 5000)],
-                "compression": grpc.Compression.Gzip if endpoint.gzip else None,
+                "options": [
+                    ("grpc.max_reconnect_backoff_ms", 5000),
+                    ("grpc.enable_http_proxy", not is_loopback(parts.hostname or "")),
+                ],
+                "compression": {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}.get(
+                    endpoint.compression
+                ),
             }
             if parts.scheme == "http":
                 self._channel = grpc.aio.insecure_channel(parts.netloc, **options)
@@ -123,6 +152,8 @@ class _Grpc:
                 raise TooLarge(said) from None
             if code == "INVALID_ARGUMENT":
                 raise Rejected(said) from None
+            if code == "UNIMPLEMENTED":
+                raise Unsupported(said) from None
             raise Unreachable(said) from None
 
     async def close(self) -> None:
@@ -130,8 +161,42 @@ class _Grpc:
             await self._channel.close()
 
 
+class _Preferring:
+    """JSON and compression may have been chosen for some other backend. One that refuses them gets plain protobuf."""
+
+    def __init__(self, preferred: Transport, plain: Transport, refusal: str) -> None:
+        self._preferred = self._current = preferred
+        self._plain = plain
+        self._refusal = refusal
+
+    async def open(self) -> object:
+        return await self._current.open()
+
+    async def export(self, request: bytes) -> bytes:
+        try:
+            return await self._current.export(request)
+        except (Rejected, Unsupported) as error:
+            if self._current is self._plain or isinstance(error, TooLarge):
+                raise
+        reply = await self._plain.export(request)
+        self._current = self._plain
+        logger.warning("Telemetry: %s", self._refusal)
+        return reply
+
+    async def close(self) -> None:
+        await self._preferred.close()
+        await self._plain.close()
+
+
 def transport(endpoint: Endpoint, signal: Signal) -> Transport:
-    return _Grpc(endpoint, signal) if endpoint.grpc else _Http(endpoint)
+    kind: type[_Grpc | _Http] = _Http
+    plain = replace(endpoint, protocol=PROTOBUF, compression="none")
+    if endpoint.protocol == "grpc":
+        kind, plain = _Grpc, replace(endpoint, compression="none")
+    if plain == endpoint:
+        return kind(endpoint, signal)
+    refused = f"{origin(endpoint.url)} refuses {signal} as {endpoint.protocol} with compression {endpoint.compression}"
+    return _Preferring(kind(endpoint, signal), kind(plain, signal), f"{refused}, so they go as plain protobuf.")
 
 
 async def probe(endpoint: Endpoint, signal: Signal) -> tuple[bool, str]:

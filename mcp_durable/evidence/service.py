@@ -7,8 +7,9 @@ Importing and constructing this is light. Whatever signs, encodes or speaks HTTP
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,9 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
+from mcp_durable.evidence.sampling import Sampler
 from mcp_durable.evidence.sealing import Sealer
+from mcp_durable.evidence.variables import Variables
 from mcp_durable.journal import Commit, Journal, JournalError
 from mcp_durable.platform.tasks import Subtasks, owned_tasks
 
@@ -39,10 +42,12 @@ class Evidence:
     def __init__(
         self, journal: Journal, settings: Settings, *, home: Path, worker_id: str, environ: Mapping[str, str]
     ) -> None:
-        destination = telemetry.destination(settings.telemetry, environ)
+        variables = Variables(environ)
+        destination = telemetry.destination(settings.telemetry, variables)
         self._journal = journal
-        # Variables that were meant for some other program must not stop a proxy that exports nothing.
-        self._sampler = telemetry.Sampler.if_named(environ) if destination else None
+        # With nothing to export, a sampler was meant for some other program, perhaps for an upstream.
+        self._sampler = Sampler(variables if destination else Variables({}))
+        self._notes = variables.notes
         self._sealer = Sealer(journal, settings, home)
         self._sealing = Chore("Receipts", self._sealer.seal, longest_pause=30)
         self._senders: list[Chore] = []
@@ -57,7 +62,9 @@ class Evidence:
             from mcp_durable.evidence import exporting
 
             self._exporter = exporting.Exporter(journal, destination, worker_id)
-            self._senders += [Chore("Spans", self._exporter.send_spans), Chore("Metrics", self._exporter.send_metrics)]
+            if destination.endpoint.reachable:  # or else the spans wait for a worker that has the extra
+                self._senders.append(Chore("Spans", self._exporter.send_spans))
+            self._senders.append(Chore("Metrics", self._exporter.send_metrics))
             self._closers.append(self._exporter.close)
         if settings.webhooks:
             from mcp_durable.evidence.webhooks import receivers
@@ -68,10 +75,7 @@ class Evidence:
         journal.subscribe(self._committed)
 
     def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
-        """With no sampler, only the caller can leave a trace out."""
-        if self._sampler:
-            return self._sampler.sampled(trace_id, parent)
-        return parent is None or parent.sampled
+        return self._sampler.sampled(trace_id, parent)
 
     def _committed(self, commit: Commit) -> None:
         self._commits.append((commit.seconds, commit.synced))
@@ -87,6 +91,8 @@ class Evidence:
 
     async def run(self) -> None:
         """Until `stop`."""
+        for note in self._notes:
+            logger.warning("Telemetry: %s", note)
         try:
             async with owned_tasks() as group:
                 tasks = Subtasks(group, _log_failure)
@@ -124,7 +130,7 @@ class Evidence:
             with anyio.move_on_after(timeout):
                 await _run_all([chore.finish for chore in (self._sealing, *self._senders)])
                 if self._exporter:
-                    await self._exporter.send_metrics(last=True)
+                    await _run_all([partial(self._exporter.send_metrics, last=True)])
         finally:
             self._flushed.set()
 
@@ -133,7 +139,7 @@ def _log_failure(error: Exception) -> None:
     logger.error("Keeping evidence failed unexpectedly", exc_info=error)
 
 
-async def _run_all(works: list[Callable[[], Awaitable[None]]]) -> None:
+async def _run_all(works: Sequence[Callable[[], Awaitable[object]]]) -> None:
     async with owned_tasks() as group:
         tasks = Subtasks(group, _log_failure)
         for work in works:
@@ -141,11 +147,13 @@ async def _run_all(works: list[Callable[[], Awaitable[None]]]) -> None:
         await tasks.wait()
 
 
-async def check_endpoint(settings: Settings, environ: Mapping[str, str]) -> tuple[bool, str] | None:
-    """Send the backend an export with nothing in it. Raises `ConfigError` for settings that a worker would refuse."""
-    if (destination := telemetry.destination(settings.telemetry, environ)) is None:
+async def check_endpoint(settings: Settings, variables: Variables) -> tuple[bool, str] | None:
+    """Send the backend an export with nothing in it. The variables are left with the notes that a worker would give."""
+    if (destination := telemetry.destination(settings.telemetry, variables)) is None:
+        return None
+    Sampler(variables)
+    if not destination.endpoint.reachable:
         return None
     from mcp_durable.evidence import otlp
 
-    telemetry.Sampler.if_named(environ)
     return await otlp.probe(destination.endpoint, "traces" if destination.traces else "metrics")

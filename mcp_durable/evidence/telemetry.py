@@ -1,40 +1,46 @@
-"""Where spans and metrics go, and which are sampled: the `telemetry` settings, then the `OTEL_*` variables.
+"""Where spans and metrics go: the `telemetry` settings, then the `OTEL_*` variables.
 
-It checks the settings, and leaves sampling to the OpenTelemetry SDK. Importing that costs a third of a second, so it
-is imported only once a sampler is named.
+Telemetry never stops a call, so nothing here is an error. What cannot be used is left out, and `Variables.notes` says
+what and why. Speaking to a backend is left to `otlp`.
 """
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from mcp_durable.catalog.settings import Telemetry
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.core.tracing import TraceContext
+from mcp_durable.evidence.outbox import origin
+from mcp_durable.evidence.variables import Variables
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import sampling
+PROTOBUF = "http/protobuf"
 
 _OTLP = "OTEL_EXPORTER_OTLP"
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9a-z-]+")
+_GRPC_HEADER_NAME = re.compile(r"[0-9a-z_.-]+(?<!-bin)")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
+_DESCRIBE_THE_BODY = ("content-encoding", "content-length", "transfer-encoding")
+_GET_THE_EXTRA = "gRPC needs an extra: `pip install 'mcp-durable[grpc]'`"
 
 
 @dataclass(frozen=True)
 class Endpoint:
     url: str = field(repr=False)
-    grpc: bool
+    protocol: str
     headers: dict[str, str] = field(repr=False)
     timeout: float
-    gzip: bool
+    compression: str
     certificate: str | None
     client_certificate: str | None
     client_key: str | None
+
+    @property
+    def reachable(self) -> bool:
+        """Whether this installation speaks its protocol."""
+        return self.protocol != "grpc" or _has_grpc()
 
 
 @dataclass(frozen=True)
@@ -70,125 +76,115 @@ def check_url(url: str, source: str) -> None:
         raise ConfigError(f"{source} is not an http:// or https:// URL with a host and a valid port. Correct it.")
 
 
-def _number(name: str, text: str | None, default: float, least: float, most: float) -> float:
-    try:
-        number = float(text) if text else default
-    except ValueError:
-        number = math.nan
-    if not least <= number <= most:
-        raise ConfigError(f"{name} is {text!r:.40}, and must be a number from {least:g} to {most:g}.")
-    return number
+def _has_grpc() -> bool:
+    return find_spec("grpc") is not None
 
 
-def _pairs(name: str, text: str | None) -> dict[str, str]:
-    pairs = [each.partition("=") for each in (text or "").split(",") if each.strip()]
-    if not all(key.strip() and equals for key, equals, _ in pairs):
-        raise ConfigError(f"{name} must be a list such as key=value,other=value.")
-    return {unquote(key).strip(): unquote(value).strip() for key, _, value in pairs}
+def _timeout(variables: Variables, name: str) -> float:
+    """In seconds. It must end before an export's claim on the outbox does."""
+    given = variables.number(name, 10_000, 0, 2**31) or math.inf  # 0 means no limit
+    # The specification says milliseconds, but Python's exporters read seconds, and no backend answers in so few.
+    seconds = given if given < 100 else given / 1000
+    return min(max(seconds, 1), 30)
 
 
-def _choice(name: str, text: str | None, *choices: str) -> str:
-    if (chosen := (text or choices[0]).lower()) not in choices:
-        raise ConfigError(f"{name} is {text!r:.40}, and must be one of: {', '.join(choices)}.")
-    return chosen
-
-
-def _checked_headers(from_environment: dict[str, str], settings: Telemetry) -> dict[str, str]:
-    given = from_environment | {name: value.get_secret_value() for name, value in settings.headers.items()}
-    headers = {name.lower(): value.strip() for name, value in given.items()}
-    for name, value in headers.items():
-        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-            shown = repr(name) if _HEADER_NAME.fullmatch(name) else "with a malformed name"
-            raise ConfigError(f"The telemetry header {shown} cannot be sent: use printable ASCII on one line.")
+def _headers(variables: Variables, name: str, settings: Telemetry, protocol: str) -> dict[str, str]:
+    given = variables.pairs(name) | {key: value.get_secret_value() for key, value in settings.headers.items()}
+    sound_key = _GRPC_HEADER_NAME if protocol == "grpc" else _HEADER_NAME
+    headers = {}
+    for written, value in given.items():
+        key = written.lower()
+        source = "durable.telemetry.headers" if written in settings.headers else name
+        if not sound_key.fullmatch(key) or key in _DESCRIBE_THE_BODY:
+            variables.note(f"A header in {source} has a name that cannot be sent, and is left out.")
+        elif not _HEADER_VALUE.fullmatch(value.strip()):
+            variables.note(f"The header {key} in {source} is left out: it must be printable ASCII on one line.")
+        else:
+            headers[key] = value.strip()
     return headers
 
 
-def _endpoint(signal: str, settings: Telemetry, environ: Mapping[str, str]) -> Endpoint | None:
-    def variable(suffix: str) -> tuple[str, str | None]:
-        specific = f"{_OTLP}_{signal.upper()}_{suffix}"
-        name = specific if environ.get(specific, "").strip() else f"{_OTLP}_{suffix}"
-        return name, environ.get(name, "").strip() or None
+def _is_exported(signal: str, variables: Variables) -> bool:
+    name = f"OTEL_{signal.upper()}_EXPORTER"
+    exporters = {each.strip() for each in variables.text(name).lower().split(",")} - {""}
+    if exporters - {"otlp", "none"}:
+        variables.note(f"{name} names an exporter that is not supported, so only otlp is used.")
+    return exporters != {"none"}
 
-    source, url = variable("ENDPOINT")
-    if settings.endpoint:
-        source, url = "durable.telemetry.endpoint", settings.endpoint
-    if url is None or environ.get(f"OTEL_{signal.upper()}_EXPORTER", "").strip().lower() == "none":
-        return None
-    grpc = (settings.protocol or _choice(*variable("PROTOCOL"), "http/protobuf", "grpc")) == "grpc"
-    if grpc and find_spec("grpc") is None:
-        raise ConfigError("Telemetry over gRPC needs the extra: install mcp-durable[grpc], or use http/protobuf.")
-    if grpc and "://" not in url:
-        insecure = (variable("INSECURE")[1] or "").lower() == "true"
+
+def _server_of(url: str) -> str:
+    return url.split("://", 1)[-1].partition("/")[0].lower()
+
+
+def _url(given: str, source: str, signal: str, protocol: str, *, insecure: bool) -> str:
+    """Raises `ConfigError`."""
+    url = given
+    if protocol == "grpc" and "://" not in url:
         url = f"http://{url}" if insecure else f"https://{url}"
     check_url(url, source)
-    if not grpc and signal.upper() not in source:
-        parts = urlsplit(url)
-        base = parts.path.rstrip("/").removesuffix("/v1/traces")  # as people copy it from a backend's page
-        url = urlunsplit(parts._replace(path=f"{base}/v1/{signal}"))
-    headers = _checked_headers(_pairs(*variable("HEADERS")), settings)
-    timeout = _number(*variable("TIMEOUT"), 10_000, 0, 2**31) / 1000 or math.inf  # 0 means no limit
-    return Endpoint(
-        url,
-        grpc,
-        headers,
-        timeout=min(timeout, 30),  # an export must end before its claim on the outbox does
-        gzip=_choice(*variable("COMPRESSION"), "none", "gzip") == "gzip",
-        certificate=variable("CERTIFICATE")[1],
-        client_certificate=variable("CLIENT_CERTIFICATE")[1],
-        client_key=variable("CLIENT_KEY")[1],
-    )
+    if protocol == "grpc" or signal.upper() in source:
+        return url
+    parts = urlsplit(url)
+    base = parts.path.rstrip("/").removesuffix("/v1/traces")  # as people copy it from a backend's page
+    return urlunsplit(parts._replace(path=f"{base}/v1/{signal}"))
 
 
-def destination(settings: Telemetry, environ: Mapping[str, str]) -> Destination | None:
-    """`None` when no telemetry is configured."""
-    if environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+def _endpoint(signal: str, settings: Telemetry, variables: Variables) -> Endpoint | None:
+    def name(suffix: str) -> str:
+        specific = f"{_OTLP}_{signal.upper()}_{suffix}"
+        return specific if variables.text(specific) else f"{_OTLP}_{suffix}"
+
+    source = name("ENDPOINT")
+    ambient = variables.text(source)
+    if not (settings.endpoint or ambient) or not _is_exported(signal, variables):
         return None
-    traces = _endpoint("traces", settings, environ)
-    metrics = _endpoint("metrics", settings, environ) if settings.metrics else None
+    if settings.endpoint and ambient and _server_of(ambient) != _server_of(settings.endpoint):
+        # Its key must not go to our backend, nor its protocol keep our spans from it.
+        variables.note(f"{source} is not durable.telemetry.endpoint, so the {_OTLP}_ variables are not used.")
+        variables = variables.without(_OTLP)
+    protocol = settings.protocol or variables.choice(name("PROTOCOL"), PROTOBUF, "http/json", "grpc")
+    if protocol == "grpc" and not (_has_grpc() or settings.protocol or ambient):
+        variables.note(f"{name('PROTOCOL')} is grpc, but {PROTOBUF} is used. {_GET_THE_EXTRA}.")
+        protocol = PROTOBUF
+    if settings.endpoint:
+        source = "durable.telemetry.endpoint"
+    try:
+        url = _url(settings.endpoint or ambient, source, signal, protocol, insecure=variables.is_true(name("INSECURE")))
+    except ConfigError as error:
+        variables.note(f"{error.message} Until then, nothing is exported there.")
+        return None
+    endpoint = Endpoint(
+        url,
+        protocol,
+        _headers(variables, name("HEADERS"), settings, protocol),
+        timeout=_timeout(variables, name("TIMEOUT")),
+        compression=variables.choice(name("COMPRESSION"), "none", "gzip", "deflate"),
+        certificate=variables.text(name("CERTIFICATE")) or None,
+        client_certificate=variables.text(name("CLIENT_CERTIFICATE")) or None,
+        client_key=variables.text(name("CLIENT_KEY")) or None,
+    )
+    if not endpoint.reachable:
+        variables.note(f"Nothing is exported to {origin(url)}, and its spans wait in the journal. {_GET_THE_EXTRA}.")
+    return endpoint
+
+
+def _metrics_interval(variables: Variables) -> float:
+    """In seconds. The other ways to aggregate are only noted."""
+    variables.choice(f"{_OTLP}_METRICS_TEMPORALITY_PREFERENCE", "cumulative")
+    variables.choice(f"{_OTLP}_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", "explicit_bucket_histogram")
+    return variables.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000, 1, 2**31) / 1000
+
+
+def destination(settings: Telemetry, variables: Variables) -> Destination | None:
+    """`None` when there is nowhere to export to."""
+    if variables.is_true("OTEL_SDK_DISABLED"):
+        return None
+    traces = _endpoint("traces", settings, variables)
+    metrics = _endpoint("metrics", settings, variables) if settings.metrics else None
     if not (traces or metrics):
         return None
-    resource = _pairs("OTEL_RESOURCE_ATTRIBUTES", environ.get("OTEL_RESOURCE_ATTRIBUTES"))
-    named = settings.service_name or environ.get("OTEL_SERVICE_NAME") or resource.get("service.name")
+    resource = variables.pairs("OTEL_RESOURCE_ATTRIBUTES")
+    named = settings.service_name or variables.text("OTEL_SERVICE_NAME") or resource.get("service.name")
     resource["service.name"] = named or "mcp-durable"
-    interval = _number("OTEL_METRIC_EXPORT_INTERVAL", environ.get("OTEL_METRIC_EXPORT_INTERVAL"), 60_000, 1, 2**31)
-    return Destination(traces, metrics, resource, settings.capture_payloads, settings.outbox_limit, interval / 1000)
-
-
-def _sdk_sampler(environ: Mapping[str, str]) -> "sampling.Sampler":
-    from opentelemetry.sdk.trace import sampling
-
-    plain = ("always_on", "always_off", "traceidratio")
-    names = (*(f"parentbased_{name}" for name in plain), *plain)
-    name = _choice("OTEL_TRACES_SAMPLER", environ["OTEL_TRACES_SAMPLER"].strip(), *names)
-    sampler: sampling.Sampler = sampling.ALWAYS_ON
-    if name.endswith("always_off"):
-        sampler = sampling.ALWAYS_OFF
-    elif name.endswith("traceidratio"):
-        ratio = _number("OTEL_TRACES_SAMPLER_ARG", environ.get("OTEL_TRACES_SAMPLER_ARG"), 1, 0, 1)
-        sampler = sampling.TraceIdRatioBased(ratio)
-    if name.startswith("parentbased_"):
-        return sampling.ParentBased(sampler)
-    return sampler
-
-
-class Sampler:
-    """The SDK's sampler that `OTEL_TRACES_SAMPLER` names."""
-
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self._sampler = _sdk_sampler(environ)
-
-    @classmethod
-    def if_named(cls, environ: Mapping[str, str]) -> "Sampler | None":
-        return cls(environ) if environ.get("OTEL_TRACES_SAMPLER") else None
-
-    def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
-        from opentelemetry import trace
-        from opentelemetry.sdk.trace.sampling import Decision
-
-        span = trace.INVALID_SPAN
-        if parent is not None:
-            flags = trace.TraceFlags(parent.sampled)
-            remote = trace.SpanContext(int(parent.trace_id, 16), int(parent.span_id, 16), True, flags)
-            span = trace.NonRecordingSpan(remote)
-        result = self._sampler.should_sample(trace.set_span_in_context(span), int(trace_id, 16), "")
-        return result.decision is Decision.RECORD_AND_SAMPLE
+    interval = _metrics_interval(variables) if metrics else math.inf
+    return Destination(traces, metrics, resource, settings.capture_payloads, settings.outbox_limit, interval)

@@ -6,20 +6,19 @@ import random
 import ssl
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import pytest
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from mcp_durable.catalog.settings import Settings, Telemetry
-from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
+from mcp_durable.evidence.sampling import Sampler
 from mcp_durable.evidence.service import check_endpoint
+from mcp_durable.evidence.variables import Variables
 from tests.evidence.kit import BACKGROUND, charge, leave
 from tests.support import tools
-from tests.support.collector import Collector, attributes_of, spans_in
+from tests.support.collector import Collector, GrpcCollector, attributes_of, spans_in
 from tests.support.proxy import eventually, free_port
 
 ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -134,25 +133,12 @@ def test_the_standard_variables_configure_it_and_sampling_is_honoured(proxy, bac
 
 
 def test_grpc(proxy):
-    spans = []
-
-    def export(body, context):
-        spans.extend((span.name, dict(context.invocation_metadata())["x-key"]) for span in spans_in(body))
-        return b""
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
-    service = "opentelemetry.proto.collector.trace.v1.TraceService"
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
-    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    server.start()
-    try:
-        proxy.configure(telemetry={"endpoint": url, "protocol": "grpc", "headers": {"X-Key": "k"}})
-        charge(client := proxy.connect())
-        eventually(lambda: ("execute_tool bank__charge", "k") in spans)
+    with GrpcCollector() as backend:
+        proxy.configure(telemetry={"endpoint": backend.url, "protocol": "grpc", "headers": {"X-Key": "k"}})
+        id = charge(client := proxy.connect())
+        assert backend.wait_for_span("execute_tool bank__charge").call_id == id
+        assert backend.posts[0].headers["x-key"] == "k"
         leave(proxy, client)
-    finally:
-        server.stop(0).wait()
 
 
 def test_metrics_and_stats_give_the_same_recovery_figures(proxy, backend):
@@ -193,40 +179,16 @@ def test_metrics_and_stats_give_the_same_recovery_figures(proxy, backend):
     assert "duplicates prevented  2" in proxy.run("stats").stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        (ENDPOINT, "collector:4318"),
-        (ENDPOINT, "http://collector:99999"),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "Bearer hush"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "-1"),
-        ("OTEL_TRACES_SAMPLER", "sometimes"),
-        ("OTEL_TRACES_SAMPLER_ARG", "nan"),
-    ],
-)
-def test_a_bad_variable_is_named(backend, name, value):
-    environ = {ENDPOINT: backend.url, "OTEL_TRACES_SAMPLER": "traceidratio", name: value}
-    with pytest.raises(ConfigError, match=name) as refused:
-        asyncio.run(check_endpoint(Settings(), environ))
-    assert "hush" not in refused.value.message
-
-
-def test_a_worker_refuses_bad_telemetry_settings(proxy):
-    done = proxy.run("serve", env={ENDPOINT: "collector:4318"})
-    assert (done.returncode, ENDPOINT in done.stderr) == (2, True)
-
-
 def test_the_endpoint_check(backend):
     def check(url):
-        return asyncio.run(check_endpoint(Settings(), {ENDPOINT: url}))
+        return asyncio.run(check_endpoint(Settings(), Variables({ENDPOINT: url})))
 
     assert check("") is None
     assert check(f"{backend.url}/v1/traces") == (True, f"{backend.url} takes traces")
     assert backend.posts[0].path == "/v1/traces"
     backend.answer = lambda post: 401
     assert check(f"{backend.url}/hush") == (False, f"{backend.url} answered HTTP 401")
-    assert telemetry.destination(Telemetry(endpoint=backend.url), {"OTEL_SDK_DISABLED": "true"}) is None
+    assert telemetry.destination(Telemetry(endpoint=backend.url), Variables({"OTEL_SDK_DISABLED": "true"})) is None
 
 
 def test_an_https_backend_must_have_a_certificate_that_is_trusted(tmp_path):
@@ -239,7 +201,7 @@ def test_an_https_backend_must_have_a_certificate_that_is_trusted(tmp_path):
 
         def check(trusted):
             environ = {ENDPOINT: backend.url, "OTEL_EXPORTER_OTLP_CERTIFICATE": str(trusted)}
-            return asyncio.run(check_endpoint(Settings(), environ))
+            return asyncio.run(check_endpoint(Settings(), Variables(environ)))
 
         assert "CERTIFICATE_VERIFY_FAILED" in check("")[1]
         assert "certificates" in check(tmp_path / "missing")[1]
@@ -248,7 +210,7 @@ def test_an_https_backend_must_have_a_certificate_that_is_trusted(tmp_path):
 
 
 def test_ratio_sampling_agrees_with_the_sdk():
-    ours = telemetry.Sampler({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.3"})
+    ours = Sampler(Variables({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.3"}))
     seeded = random.Random(1)
     for trace_id in (seeded.getrandbits(128) for _ in range(500)):
         theirs = TraceIdRatioBased(0.3).should_sample(None, trace_id, "").decision.is_sampled()
@@ -267,7 +229,7 @@ def test_ratio_sampling_agrees_with_the_sdk():
     ],
 )
 def test_each_sampler_with_no_parent_a_sampled_one_and_an_unsampled_one(name, expected):
-    sampler = telemetry.Sampler({"OTEL_TRACES_SAMPLER": name, "OTEL_TRACES_SAMPLER_ARG": "0.5"})
+    sampler = Sampler(Variables({"OTEL_TRACES_SAMPLER": name, "OTEL_TRACES_SAMPLER_ARG": "0.5"}))
     parents = [None, TraceContext("f" * 32, "1" * 16, True), TraceContext("f" * 32, "1" * 16, False)]
     assert [sampler.sampled("f" * 32, parent) for parent in parents] == expected
 

@@ -5,18 +5,25 @@ with Collector() as backend:
     span = backend.wait_for_span("execute_tool bank__charge")
 """
 
+import base64
 import contextlib
 import gzip
 import json
 import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from google.protobuf import json_format
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from tests.support.waiting import TIMEOUT, eventually
+
+DECOMPRESSORS = {None: bytes, "gzip": gzip.decompress, "deflate": zlib.decompress}
 
 
 @dataclass
@@ -29,6 +36,17 @@ class Post:
     @property
     def json(self):
         return json.loads(self.body)
+
+    def protobuf(self, kind):
+        """Its body as an OTLP request of this kind, in whichever encoding it came."""
+        if self.headers.get("content-type") != "application/json":
+            return self.body
+
+        def with_ids_in_base64(fields):
+            ids = fields.keys() & {"traceId", "spanId", "parentSpanId"}
+            return fields | {name: base64.b64encode(bytes.fromhex(fields[name])).decode() for name in ids}
+
+        return json_format.ParseDict(json.loads(self.body, object_hook=with_ids_in_base64), kind()).SerializeToString()
 
 
 class Listener:
@@ -45,7 +63,7 @@ class Listener:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["content-length"]))
-                body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
+                body = DECOMPRESSORS[self.headers["content-encoding"]](body)
                 post = Post(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
                 listener.posts.append(post)
                 if not listener.awake.is_set():
@@ -146,7 +164,8 @@ def spans_in(body):
 class Collector(Listener):
     def spans(self, name="", call_id=None, kind=None):
         """Those whose names begin with `name`, repeats included."""
-        found = [span for post in self.taken if post.path.endswith("traces") for span in spans_in(post.body)]
+        bodies = [post.protobuf(ExportTraceServiceRequest) for post in self.taken if post.path.endswith("traces")]
+        found = [span for body in bodies for span in spans_in(body)]
         return [
             span
             for span in found
@@ -164,7 +183,7 @@ class Collector(Listener):
 
     def metrics(self):
         """The latest export of each metric, by name."""
-        bodies = [post.body for post in self.taken if post.path.endswith("metrics")]
+        bodies = [post.protobuf(ExportMetricsServiceRequest) for post in self.taken if post.path.endswith("metrics")]
         return {
             metric.name: metric
             for body in bodies
@@ -172,3 +191,26 @@ class Collector(Listener):
             for scope in resource.scope_metrics
             for metric in scope.metrics
         }
+
+
+class GrpcCollector(Collector):
+    """The same over gRPC. It takes whatever arrives, and a post's path is its signal."""
+
+    def __init__(self):
+        import grpc
+
+        self.posts = []
+        self._server = grpc.server(ThreadPoolExecutor(1))
+        for signal, service in (("traces", "trace.v1.TraceService"), ("metrics", "metrics.v1.MetricsService")):
+            methods = {"Export": grpc.unary_unary_rpc_method_handler(partial(self._export, signal))}
+            handler = grpc.method_handlers_generic_handler(f"opentelemetry.proto.collector.{service}", methods)
+            self._server.add_generic_rpc_handlers([handler])
+        self.url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self._server.start()
+
+    def _export(self, signal, body, context):
+        self.posts.append(Post(signal, dict(context.invocation_metadata()), body, 200))
+        return b""
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()
