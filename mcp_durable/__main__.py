@@ -1,3 +1,5 @@
+"""Where the `mcp-durable` command and `python -m mcp_durable` begin."""
+
 import os
 import sys
 
@@ -5,6 +7,15 @@ import sys
 if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
-from mcp_durable.cli import main
+from mcp_durable.platform import ambient
 
-main()
+
+def main() -> None:
+    ambient.disregard()
+    from mcp_durable import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

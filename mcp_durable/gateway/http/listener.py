@@ -65,6 +65,7 @@ async def serving(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]
         interface="asgi3",
         lifespan="off",
         ws="none",
+        workers=1,  # or else it reads WEB_CONCURRENCY, which is some other server's
         log_config=None,
         access_log=False,
         server_header=False,
