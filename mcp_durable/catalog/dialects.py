@@ -5,7 +5,7 @@ client's marks is read in our own dialect.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from mcp_durable.catalog.clients import (
@@ -15,7 +15,10 @@ from mcp_durable.catalog.clients import (
     claude_desktop,
     cline,
     codex,
+    continue_,
+    copilot,
     gemini,
+    goose,
     opencode,
     vscode,
     zed,
@@ -42,6 +45,8 @@ class Listed:
     body: Any
     switched_off: bool = False
     """By a list outside the entry."""
+    file: JsonObject = field(default_factory=dict, repr=False, compare=False)
+    """All the data around it, where its client may keep defaults."""
 
     @property
     def path(self) -> tuple[str, ...]:
@@ -57,9 +62,20 @@ def _is_entry(value: object) -> bool:
     return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in ("command", *URL_KEYS))
 
 
+def has_list(document: Document) -> bool:
+    return document.format == "yaml" and isinstance(document.data.get(continue_.SECTION), list)
+
+
+def by_name(document: Document) -> JsonObject:
+    """The file's data, with its servers by name also where it has a list of them."""
+    if not has_list(document):
+        return document.data
+    return document.data | {continue_.SECTION: continue_.by_name(document.data[continue_.SECTION])}
+
+
 def sections(document: Document) -> list[tuple[str, ...]]:
     """The objects that hold servers. Of two servers with one name, the later wins."""
-    data = document.data
+    data = by_name(document)
     found: list[tuple[str, ...]] = [(key,) for key in _SECTIONS if data.get(key) is not None]
     for (key,) in found:
         if not isinstance(data[key], dict):
@@ -73,6 +89,8 @@ def sections(document: Document) -> list[tuple[str, ...]]:
     elif any(_is_entry(each) or "enabled" in object_at(each) for each in mcp.values()):
         found.append(("mcp",))
     found += claude_code.project_sections(data)
+    if goose.has_marks(data):
+        found.append((goose.SECTION,))
     bare = [value for key, value in data.items() if key not in ("durable", "$schema")]
     if not found and bare and all(map(_is_entry, bare)):
         found.append(())  # a Claude Code plugin lists its servers at the top
@@ -80,13 +98,13 @@ def sections(document: Document) -> list[tuple[str, ...]]:
 
 
 def listed(document: Document) -> Iterator[Listed]:
-    data = document.data
+    data = by_name(document)
     allowed, excluded = gemini.allowed_servers(data), gemini.excluded_servers(data)
     for section in sections(document):
         off = excluded + claude_code.disabled_servers(object_at(data, *section[:-1]))
         for name, body in object_at(data, *section).items():
             if section or name not in ("durable", "$schema"):
-                yield Listed(name, section, body, name in off or bool(allowed and name not in allowed))
+                yield Listed(name, section, body, name in off or bool(allowed and name not in allowed), data)
 
 
 def _by_content(data: JsonObject) -> Dialect:
@@ -101,6 +119,8 @@ def _by_content(data: JsonObject) -> Dialect:
         return cline.DIALECT
     if claude_code.has_marks(data):
         return claude_code.DIALECT
+    if copilot.has_marks(data):
+        return copilot.DIALECT
     return OURS
 
 
@@ -113,6 +133,12 @@ def recognise(document: Document, hint: str | None = None) -> Dialect:
         return opencode.DIALECT
     if first == ("mcp", "servers"):
         return opencode.DIALECT if opencode.has_marks(document.data) else vscode.DIALECT
+    if first == (goose.SECTION,):
+        return goose.DIALECT
+    if has_list(document):
+        return continue_.DIALECT
+    if hint == continue_.DIALECT.name:
+        return continue_.JSON_DIALECT
     if hint:
         return DIALECTS[hint]
     path = document.path
@@ -128,7 +154,12 @@ def check_top_keys(document: Document) -> None:
         if meant := nearest(key, ("durable",) if has_servers else _TOP_KEYS, cutoff=0.8):
             raise ConfigError(f'{document.where(key)}: unknown key "{key}". Did you mean "{meant}"?')
     for each in listed(document):
-        if each.name == "durable" and {"tools", "store", "telemetry"} & object_at(each.body).keys():
+        body = object_at(each.body)
+        if (
+            each.name == "durable"
+            and ({"store", "telemetry"} & body.keys() or isinstance(body.get("tools"), dict))
+            and not _is_entry(body)
+        ):
             raise ConfigError(
                 f'{document.where(*each.path)}: "durable" is among the servers. Move it to the top level.'
             )

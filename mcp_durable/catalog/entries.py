@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
-from mcp_durable.catalog import credentials, variables
+from mcp_durable.catalog import credentials, oauth, variables
 from mcp_durable.catalog.entry_form import templates
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.variables import Scope, Unusable
@@ -83,12 +83,12 @@ def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     check_url(url)
     check_headers(headers)
     written = jsontext.object_at(form, "oauth")
-    oauth = {key: value if key == "scopes" else scope.expand(value) for key, value in written.items()}
+    login = {key: scope.expand(value) if isinstance(value, str) else value for key, value in written.items()}
     return replace(
         entry,
         url=url,
         headers={name: value for name, value in headers.items() if value},
-        oauth=None if form.get("oauth") is False else oauth,
+        oauth=None if form.get("oauth") is False else login,
     )
 
 
@@ -131,17 +131,35 @@ def split_headers(headers: Sequence[str]) -> dict[str, str]:
     return {name.strip(" "): value.strip(" ") for name, _, value in pairs}
 
 
+def _login_form(options: Sequence[str]) -> JsonObject:
+    settings = oauth.from_options(options)
+    secret = settings.get("client_secret", HANDED_OVER)
+    if not secret.startswith((HANDED_OVER, "${")):
+        raise Unusable(
+            f"any user can list a command line. Put the secret in a variable: client_secret={HANDED_OVER}NAME"
+        )
+    return {key: _handed_over(value) if isinstance(value, str) else value for key, value in settings.items()}
+
+
 def command_line_form(
-    command: Sequence[str], url: str | None, headers: Sequence[str], transport: Literal["http", "sse"]
+    command: Sequence[str],
+    url: str | None,
+    headers: Sequence[str],
+    transport: Literal["http", "sse"],
+    login: Sequence[str] | None = (),
 ) -> JsonObject:
-    """The entry that `serve`'s arguments describe. The shell has already expanded a command."""
+    """The entry that `serve`'s arguments describe. `login` is each `--oauth`, or `None` for `--no-oauth`.
+
+    The shell has already expanded a command.
+    """
     if bool(command) == (url is not None):
         raise Unusable("give either a command after -- or a --url" + (", not both" if command else ""))
     if url is not None:
         values = {name: _handed_over(value) for name, value in split_headers(headers).items()}
-        return {"type": transport, "url": _handed_over(url), "headers": values}
-    if headers or transport == "sse":
-        raise Unusable("--header and --sse go with --url, not with a command")
+        form = {"type": transport, "url": _handed_over(url), "headers": values}
+        return form | {"oauth": False if login is None else _login_form(login)}
+    if headers or transport == "sse" or login is None or login:
+        raise Unusable("--header, --oauth and --sse go with --url, not with a command")
     program, *args = map(variables.literal, command)
     return {"command": program, "args": args, "inherit_env": True}
 

@@ -10,20 +10,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mcp_durable.catalog import variables
+from mcp_durable.catalog import forwarded, oauth, variables
 from mcp_durable.catalog.clients import (
+    CLIENT_ONLY,
     DISABLED_TOOLS_KEYS,
     ENABLED_TOOLS_KEYS,
     ENV_KEYS,
+    ENV_NAMES_KEYS,
     STARTUP_TIMEOUT_KEYS,
     URL_KEYS,
     cline,
+    codex,
+    continue_,
+    copilot,
+    goose,
     zed,
 )
 from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats.documents import nearest
-from mcp_durable.catalog.variables import Unusable
+from mcp_durable.catalog.variables import NotAServer, Unusable
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.plain import printable
 
@@ -31,14 +37,11 @@ _OUR_FLAGS = ("trust_annotations", "inherit_env", "pin")
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse"} | dict.fromkeys(
     ("http", "streamablehttp", "streamable", "remote"), "http"
 )
-_OAUTH_KEYS = {key.replace("_", ""): key for key in ("client_id", "client_secret", "scopes", "redirect_uri")} | {
-    "scope": "scopes"
-}
 
 
 def flattened(body: JsonObject) -> JsonObject:
-    """Without Cline's `transport` object and Zed's older `command` object, and without nulls."""
-    flat = zed.with_plain_command(cline.flat(body))
+    """Without Cline's `transport` and Zed's older `command` object, with Goose's `cmd` as `command`, and no nulls."""
+    flat = goose.flat(zed.with_plain_command(cline.flat(body)))
     return {key: value for key, value in flat.items() if value is not None}
 
 
@@ -104,6 +107,8 @@ def transport_of(body: JsonObject, dialect: Dialect) -> str:
     """Of a flattened entry."""
     has_url = any(key in body for key in URL_KEYS)
     written = next((body[key] for key in ("type", "transportType", "transport") if key in body), None)
+    if written in goose.BUILT_IN:
+        raise NotAServer("it is part of the client, and no server that another program can start")
     if isinstance(written, str):
         transport = _TRANSPORTS.get(re.sub(r"[\s_-]", "", written.lower()))
         if transport is None:
@@ -128,52 +133,67 @@ def transport_of(body: JsonObject, dialect: Dialect) -> str:
 def _local(body: JsonObject, dialect: Dialect) -> JsonObject:
     written = _table(body, *ENV_KEYS)
     env = {name: variables.translate(value, dialect.syntax) for name, value in written.items()}
+    if dialect is copilot.DIALECT:
+        env = copilot.with_references(env)
     # `${X}` in an argument, with X in the entry's own env, is how mcp-remote and shells are given a value.
     childs = {name for name, value in env.items() if name not in variables.environment_names(value)}
     command, *args = command_of(body)
+    names = {key: codex.variable_names(body[key]) for key in ENV_NAMES_KEYS if key in body}
+    # These are passed on if they are set, and cost the entry nothing if they are not.
+    network = [name for name in forwarded.NETWORK if env.get(name) in (f"${{env:{name}}}", f"${{{name}:-}}")]
     form: JsonObject = {
         "command": variables.translate(command, dialect.syntax),
         "args": [variables.translate(each, dialect.syntax, argument=True, childs=childs) for each in args],
-        "env": env,
-        "env_vars": _texts(body, "env_vars"),
+        "env": {name: value for name, value in env.items() if name not in network},
+        "env_vars": _texts(names, *ENV_NAMES_KEYS) + network,
     }
     for key in ("cwd", "envFile"):
         form[key] = variables.translate(_text(body.get(key, ""), f'"{key}"'), dialect.syntax)
     return {key: value for key, value in form.items() if value}
 
 
-def _oauth(written: object, dialect: Dialect) -> JsonObject | bool:
-    if not isinstance(written, dict | bool):
-        raise Unusable('"oauth" must be an object, or false')
-    if isinstance(written, bool) or written.get("enabled") is False:
-        return written is True
-    form: JsonObject = {}
-    for key, value in written.items():
-        name = _OAUTH_KEYS.get(key.lower().replace("_", ""))
-        if name == "scopes":
-            form[name] = value.split() if isinstance(value, str) else _texts(written, key)
-        elif name and value is not None:
-            form[name] = variables.translate(_text(value, f'"{key}" in "oauth"'), dialect.syntax)
-    return form
+def url_of(body: JsonObject) -> str:
+    """Of a flattened entry, as it is written."""
+    return _text(next(body[key] for key in URL_KEYS if key in body), '"url"')
 
 
-def _remote(body: JsonObject, dialect: Dialect) -> JsonObject:
-    if "headersHelper" in body or body.get("authProviderType", "dynamic_discovery") != "dynamic_discovery":
-        raise Unusable('only the editor can produce its credentials. Give them in "headers" instead')
-    url = _text(next(body[key] for key in URL_KEYS if key in body), '"url"')
-    written = _table(object_at(body, "requestInit"), "headers") | _table(body, "headers", "http_headers")
-    headers = {name: variables.translate(value, dialect.syntax) for name, value in written.items()}
-    headers |= {name: f"${{{variable}:-}}" for name, variable in _table(body, "env_http_headers").items()}
+def headers_of(body: JsonObject) -> dict[str, str]:
+    """The same. Those that Codex takes from variables are not among them."""
+    nested = object_at(body, "requestInit", "headers") | continue_.headers_of(body)
+    return _table({"headers": nested}, "headers") | _table(body, "headers", "http_headers")
+
+
+def headers_from_variables(body: JsonObject) -> dict[str, str]:
+    """In our syntax."""
+    headers = {name: f"${{{variable}:-}}" for name, variable in _table(body, "env_http_headers").items()}
     if "bearer_token_env_var" in body:
         headers["Authorization"] = f"Bearer ${{{_text(body['bearer_token_env_var'], 'the bearer variable')}}}"
-    form: JsonObject = {"url": variables.translate(url, dialect.syntax)}
-    if headers:
+    return headers
+
+
+def _remote(body: JsonObject, dialect: Dialect, file: JsonObject) -> JsonObject:
+    def ours(text: str) -> str:
+        if dialect is goose.DIALECT:
+            return goose.template(text, body, _table(body, *ENV_KEYS))
+        return variables.translate(text, dialect.syntax)
+
+    form: JsonObject = {"url": ours(url_of(body))}
+    if headers := {name: ours(value) for name, value in headers_of(body).items()} | headers_from_variables(body):
         form["headers"] = headers
-    if "oauth" in body or object_at(body, "auth"):
-        form["oauth"] = _oauth(body.get("oauth", body.get("auth")), dialect)
-    elif "scopes" in body:
-        form["oauth"] = {"scopes": _texts(body, "scopes")}
+    login = oauth.settings_of(body, dialect, file)
+    if login is None:
+        form["oauth"] = False
+    elif login:
+        form["oauth"] = {key: ours(value) if isinstance(value, str) else value for key, value in login.items()}
     return form
+
+
+def allow_lists(body: JsonObject) -> list[str]:
+    """The keys of a flattened entry that leave out every tool which they do not name. Codex's `tools` is a table."""
+    present = (
+        key for key in ENABLED_TOOLS_KEYS if key in body and not (key == "tools" and isinstance(body[key], dict))
+    )
+    return [key for key in present if key != "tools" or "*" not in _texts(body, key)]
 
 
 def _options(body: JsonObject) -> JsonObject:
@@ -187,8 +207,8 @@ def _options(body: JsonObject) -> JsonObject:
         if body["protocolEra"] not in ("auto", "modern", "legacy"):
             raise Unusable('"protocolEra" must be "auto", "modern" or "legacy"')
         form["protocolEra"] = body["protocolEra"]
-    if any(key in body for key in ENABLED_TOOLS_KEYS):
-        form["enabled_tools"] = _texts(body, *ENABLED_TOOLS_KEYS)
+    if keys := allow_lists(body):
+        form["enabled_tools"] = _texts(body, *keys)
     if hidden := _texts(body, *DISABLED_TOOLS_KEYS):
         form["disabled_tools"] = hidden
     return form
@@ -213,8 +233,10 @@ def translate(entry: Listed, dialect: Dialect) -> JsonObject:
         raise Unusable('an entry is an object, such as {"command": "notes-mcp"}')
     body = flattened(entry.body)
     _check_keys(body)
+    if held := next((key for key in CLIENT_ONLY if key.is_in(body)), None):
+        raise Unusable(held.reason)
     transport = transport_of(body, dialect)
-    form = _local(body, dialect) if transport == "stdio" else {"type": transport} | _remote(body, dialect)
+    form = _local(body, dialect) if transport == "stdio" else {"type": transport} | _remote(body, dialect, entry.file)
     form |= _options(body)
     if _flag(body, "disabled", False) or not _flag(body, "enabled", True) or entry.switched_off:
         form["disabled"] = True

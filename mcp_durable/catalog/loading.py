@@ -55,7 +55,9 @@ def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
     if not serve.is_plain_wrapper or theirs - ours or own_journal:
         return entry
     transport: Literal["http", "sse"] = "sse" if "--sse" in serve.options else "http"
-    form = entries.command_line_form(serve.command, serve.option("--url"), serve.options.get("--header", ()), transport)
+    form = entries.command_line_form(
+        serve.command, serve.option("--url"), serve.options.get("--header", ()), transport, serve.login
+    )
     scope = Scope({**reading.environ, **entry.env}, reading.workspace, reading.workspace, reading.workspace)
     inner = entries.resolve(entry.name, form, scope)
     identity = entries.wrapped_identity(name, inner)  # the same server as the editor reaches
@@ -71,6 +73,7 @@ def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
         env=entry.env if inner.command else {},
         url=inner.url,
         headers=inner.headers,
+        oauth=inner.oauth,
         secrets=tuple(dict.fromkeys((*entry.secrets, *inner.secrets))),
         credential_origin=entry.credential_origin or inner.credential_origin,
     )
@@ -128,7 +131,7 @@ def _entries(source: Source, reading: Reading) -> Iterator[ServerEntry | Skipped
         except Unusable as error:
             # Finding a line reads the file again, which a file of nothing but faults must not multiply.
             few = len(here) * len(document.text) < 2**22
-            yield Skipped(each.name, f"{error} ({document.where(*each.path) if few else document.path})")
+            yield Skipped(each.name, f"{error} ({document.where(*each.path) if few else document.path})", error.fault)
 
 
 def _settings(reading: Reading, *, serving: bool) -> Settings:
@@ -181,6 +184,7 @@ def wrap(
     url: str | None = None,
     headers: Sequence[str] = (),
     transport: Literal["http", "sse"] = "http",
+    login: Sequence[str] | None = (),
     environ: Mapping[str, str] | None = None,
     serving: bool = False,
 ) -> Catalog:
@@ -189,7 +193,7 @@ def wrap(
     if name is not None and (not name.strip() or printable(name) != name):
         raise ConfigError("--name is empty or holds a control character.")
     try:
-        form = entries.command_line_form(command, url, headers, transport)
+        form = entries.command_line_form(command, url, headers, transport, login)
         entry = entries.resolve(
             "", form, Scope(reading.environ, reading.workspace, reading.workspace, reading.workspace)
         )

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from mcp_durable.catalog import credentials, targets
+from mcp_durable.catalog import credentials, forwarded, targets
 from mcp_durable.catalog.proxies import ANCESTORS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
@@ -50,7 +50,7 @@ class ServerEntry:
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     oauth: JsonObject | None = field(default_factory=dict, repr=False)
-    """`client_id`, `client_secret`, `scopes` and `redirect_uri`, each optional. `None` turns OAuth off."""
+    """Any of `oauth.KEYS`. `None` turns OAuth off."""
     era: Literal["auto", "modern", "legacy"] = "auto"
     startup_timeout: float = 60.0
     trust_annotations: bool = True
@@ -77,7 +77,9 @@ class ServerEntry:
     def environment(self, ancestry: str = "") -> dict[str, str]:
         """All the variables that its process gets. An envelope token is never among them."""
         if self.inherit_env:
+            withheld = set(self.environ.get(forwarded.WITHHELD, "").split(",")) - set(_ALWAYS_PASSED)
             names = [name for name in self.environ if not name.startswith("MCP_DURABLE_") or name in _OURS_TO_PASS]
+            names = [name for name in names if name not in withheld]
         else:
             names = [name for name in _ALWAYS_PASSED if name in self.environ]
         variables = {name: self.environ[name] for name in names} | self.env
@@ -97,7 +99,11 @@ class ServerEntry:
             return {**target, "folder": self.folder}, separator.credentials
         headers = {name.lower(): value for name, value in self.headers.items()}
         remote = {"url": separator.text("url", self.url), "headers": separator.named(headers)}
-        client = [(name, value) for name, value in sorted((self.oauth or {}).items()) if name.startswith("client_")]
+        client = [
+            (name, value)
+            for name, value in sorted((self.oauth or {}).items())
+            if name in ("client_id", "client_secret")
+        ]
         return remote, [*separator.credentials, *client]
 
     def target(self, key: bytes) -> str:

@@ -17,8 +17,8 @@ CLIENT_TIMEOUT = "--client-timeout"
 _PROGRAM = re.compile(r"(?:.*[/\\])?mcp[-_]durable(?:\.exe|[/\\]__main__\.py|[\[@=][^/\\]*)?", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"(?:.*[/\\])?(?:ssh|docker|podman|kubectl|wsl)(?:\.exe)?")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c|/[cC]|-S|-Command")
-_WITH_VALUE = ("--home", "--config", "--name", "--url", "--header", "--envelope", "--http", CLIENT_TIMEOUT)
-_INSTALLED = {"--home", "--config", "--name", "--url", "--header", "--sse", CLIENT_TIMEOUT}
+_WITH_VALUE = ("--home", "--config", "--name", "--url", "--header", "--oauth", "--envelope", "--http", CLIENT_TIMEOUT)
+_INSTALLED = {"--home", "--config", "--name", "--url", "--header", "--oauth", "--no-oauth", "--sse", CLIENT_TIMEOUT}
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Serve:
     @property
     def wraps(self) -> bool:
         return bool(self.command) or "--url" in self.options
+
+    @property
+    def login(self) -> list[str] | None:
+        """`None` where OAuth is turned off."""
+        return None if "--no-oauth" in self.options else self.options.get("--oauth", [])
 
     @property
     def is_direct(self) -> bool:

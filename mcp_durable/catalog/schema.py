@@ -27,6 +27,12 @@ class ServerLogin(Model):
     """The scopes to ask for."""
     redirect_uri: str = ""
     """The loopback address that the client is registered with."""
+    callback_port: int | None = Field(default=None, ge=1, le=65535)
+    """The port of that address, where `redirect_uri` gives none."""
+    client_metadata_url: str = ""
+    """The address of a client metadata document, which then stands for the client."""
+    resource: str = ""
+    """What the token is asked for, where that is not the server's own URL."""
 
 
 class Server(Model):

@@ -20,7 +20,7 @@ class Telemetry(Model):
 
     endpoint: HttpUrl | None = None
     """The OTLP base URL, such as `http://127.0.0.1:4318`."""
-    protocol: Literal["http/protobuf", "grpc"] | None = None
+    protocol: Literal["http/protobuf", "http/json", "grpc"] | None = None
     """`grpc` needs the `grpc` extra."""
     headers: dict[str, SecretStr] = {}
     """Sent with every export."""
@@ -163,7 +163,7 @@ class Settings(Model):
     allowed_hosts: list[str] = []
     """`Host` values to accept besides loopback and the bound address."""
     allowed_origins: list[str] = []
-    """`Origin` values to accept besides loopback."""
+    """`Origin` values to accept besides loopback. Pages there may call the server from a browser."""
     rate_limit: RateLimit | None = None
     """A limit on each principal's HTTP requests."""
     receipts_key: str | None = None

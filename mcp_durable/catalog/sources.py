@@ -48,7 +48,7 @@ def unparsed(path: Path, raw: bytes) -> Document:
     text = raw.decode(errors="replace")
     with suppress(ConfigError):
         text = documents.decode(path, raw)[0]
-    return Document(path, raw, text, {}, is_toml=False, encoding="utf-8")
+    return Document(path, raw, text, {}, format="json", encoding="utf-8")
 
 
 def with_settings(path: Path, section: JsonObject) -> Document:

@@ -19,12 +19,21 @@ _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][\w()]*)(?::-(.*))?", re.DOTALL)
 _BARE = re.compile(r"\$\{[^{}]*\}|\$([A-Za-z_]\w*)")
 _OPENCODE = re.compile(r"\$?\{((?:env|file):[^{}]*)\}|\$\{")
+_SECRETS = re.compile(r"\$\{\{\s*(secrets|inputs)\.([^{}\s]+)\s*\}\}|\$\{")
 _PLACES = ("workspaceFolder", "workspaceRoot", "workspaceFolderBasename", "userHome", "pathSeparator", "/")
 _EDITOR_ONLY = ("input:", "command:", "config:", "secret:", "secrets.", "user_config.", "workspaceFolder:")
 
 
 class Unusable(Exception):
     """Why one entry cannot be used. The text holds no secret."""
+
+    fault = True
+
+
+class NotAServer(Unusable):
+    """An entry for something that is built into its client. Nothing is wrong with it."""
+
+    fault = False
 
 
 @contextmanager
@@ -48,12 +57,28 @@ def _bare(found: re.Match[str], *, argument: bool) -> str:
     return f"${{{name}}}" if name.isupper() and not argument else f"${{{name}:-${name}}}"
 
 
+def _secret(found: re.Match[str]) -> str:
+    """Continue looks for a secret in the environment too. Only it knows an input."""
+    if not found[1]:
+        return "$${"
+    return f"${{{found[2]}}}" if found[1] == "secrets" and found[2].isidentifier() else f"${{input:{found[2]}}}"
+
+
+def reference(name: str, syntax: Syntax) -> str | None:
+    """How a dialect reads a variable, if it can."""
+    spellings = {"none": None, "editor": "${env:%s}", "opencode": "{env:%s}", "secrets": "${{ secrets.%s }}"}
+    spelling = spellings.get(syntax, "${%s:-}")
+    return spelling and spelling % name
+
+
 def translate(text: str, syntax: Syntax, *, argument: bool = False, childs: Collection[str] = ()) -> str:
     """From a dialect's syntax to ours. `childs` are variables that the server itself will expand."""
     if syntax == "none":
         return literal(text)
     if syntax == "opencode":
         return _OPENCODE.sub(lambda found: f"${{{found[1]}}}" if found[1] else "$${", text)
+    if syntax == "secrets":
+        return _SECRETS.sub(_secret, text)
     if syntax == "shell":
         text = _BARE.sub(lambda found: _bare(found, argument=argument), text)
     elif syntax == "braces" and not argument:  # nothing else in a small Gemini file may say that it is one

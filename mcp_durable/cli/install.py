@@ -7,7 +7,7 @@ import shlex
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,17 @@ import click
 
 from mcp_durable.catalog import credentials, dialects, entry_form
 from mcp_durable.catalog.clients import DIALECTS
-from mcp_durable.catalog.clients.dialect import Dialect, UserFolders
+from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.setup import UserFolders
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
-from mcp_durable.catalog.install import own, plans
+from mcp_durable.catalog.install import merging, own, places, plans, undoing
 from mcp_durable.catalog.install.backups import Backups
+from mcp_durable.catalog.install.obstacles import Surroundings
 from mcp_durable.catalog.install.plans import Rewrite
 from mcp_durable.catalog.install.wrappers import Proxy
 from mcp_durable.catalog.loading import user_catalog
+from mcp_durable.catalog.model import Skipped
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say
@@ -30,6 +33,8 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.platform import locks
+
+_SHARED = "the file is committed, and a wrapped entry names paths that only this machine has"
 
 
 def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,23 +47,32 @@ def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _project_files(client: str) -> list[Path]:
-    return [Path.cwd() / name for name in DIALECTS[client].project_files if os.path.isfile(name)]
+def _user() -> UserFolders:
+    return UserFolders(sys.platform, Path.home(), os.environ)
 
 
-def _file(options: Options, client: str, file: str | None) -> Path:
+def _named_file(options: Options, file: str | None) -> Path | None:
     if file:
         return Path(os.path.abspath(os.path.expanduser(file)))
     # MCP_DURABLE_CONFIG names a catalog to serve, which is no reason to rewrite it.
-    if click.get_current_context().meta.get("config"):
-        if len(options.configs) > 1:
-            raise ConfigError("Several --config files were given. Name the client's file with --file.")
-        return options.configs[0]
-    usual = DIALECTS[client].user_file(UserFolders(sys.platform, Path.home(), os.environ))
-    found = [path for path in (usual, *_project_files(client)) if path.exists()]
+    if not click.get_current_context().meta.get("config"):
+        return None
+    if len(options.configs) > 1:
+        raise ConfigError("Several --config files were given. Name the client's file with --file.")
+    return options.configs[0]
+
+
+def _usual_files(dialect: Dialect, users: list[Path]) -> list[Path]:
+    """These of the user's, or failing them the project's. Of several, those that have servers."""
+    found = users or places.project_files(dialect, _user(), Path.cwd())
     if not found:
-        raise ConfigError(f"{usual} does not exist. Add a server in {client} first, or name its file with --file.")
-    return found[0]
+        usual, client = dialect.user_file(_user()), dialect.name
+        brought = ", ".join(name for name, _ in dialect.rules.extensions(_user()))
+        raise ConfigError(
+            f"{usual} does not exist. Add a server in {client} first, or name its file with --file."
+            + (f" Those that extensions bring cannot be wrapped: {brought}." if brought else "")
+        )
+    return list(filter(places.may_have_servers, found)) or found[:1]
 
 
 def _proxy(options: Options) -> Proxy:
@@ -66,9 +80,8 @@ def _proxy(options: Options) -> Proxy:
     scripts = Path(sysconfig.get_path("scripts"))
     places = (Path(os.path.abspath(sys.argv[0])), scripts / "mcp-durable", scripts / "mcp-durable.exe")
     script = next((each for each in places if each.stem == "mcp-durable" and each.is_file()), None)
-    own_home = click.get_current_context().meta.get("home") or os.environ.get("MCP_DURABLE_HOME")
     program = (str(script),) if script else (sys.executable, "-m", "mcp_durable")
-    return Proxy(program, str(options.home) if own_home else None)
+    return Proxy(program, str(options.home), os.environ)
 
 
 def _secrets(document: Document, dialect: Dialect) -> Iterator[str]:
@@ -86,59 +99,115 @@ def _diff(before: Document, after: Document, dialect: Dialect) -> str:
     return header + redacted(changes, credentials.worth_hiding(secrets))
 
 
-def _report(
-    options: Options,
-    client: str,
-    before: Document,
-    plan: Rewrite,
-    backup: Path | None,
-    verb: str,
-    notes: list[str],
-) -> None:
-    unwritten = backup is None and plan.document.text != before.text
-    diff = _diff(before, plan.document, dialects.recognise(before, client)) if unwritten else None
-    notes += [
-        f"{path} has servers too. For those, add: --file {shlex.quote(str(path))}"
-        for path in _project_files(client)
-        if path != before.path
+@dataclass
+class _Outcome:
+    """Of one file."""
+
+    before: Document
+    plan: Rewrite
+    backup: Path | None = None
+
+    @property
+    def differs(self) -> bool:
+        return self.plan.document.text != self.before.text
+
+    def diff(self, client: str) -> str | None:
+        """Of what was not written."""
+        if self.backup or not self.differs:
+            return None
+        return _diff(self.before, self.plan.document, dialects.recognise(self.before, client))
+
+
+def _print_json(client: str, outcomes: list[_Outcome], verb: str, notes: list[str]) -> None:
+    files = [
+        {"file": str(each.before.path), "written": bool(each.backup), "backup": each.backup and str(each.backup)}
+        for each in outcomes
     ]
-    if backup:
+    names = [name for each in outcomes for name in each.plan.changed]
+    skipped = [asdict(entry) for each in outcomes for entry in each.plan.skipped]
+    diff = "\n".join(filter(None, (each.diff(client) for each in outcomes))) or None
+    first = next((each for each in files if each["written"]), files[0])
+    print_json(first | {verb: names, "skipped": skipped, "notes": notes, "diff": diff, "files": files})
+
+
+def _say_outcome(client: str, outcome: _Outcome, verb: str) -> None:
+    path, names = outcome.before.path, printable(", ".join(outcome.plan.changed))
+    if diff := outcome.diff(client):
+        say(diff.expandtabs(4))
+    for each in outcome.plan.skipped:
+        say(printable(f"Skipped {each.name}: {each.reason}."))
+    if outcome.backup:
+        say(f"{verb.capitalize()} {names} in {path}." if names else f"Changed {path}.")
+        say(f"Backup: {outcome.backup}")
+    elif diff:
+        say("Dry run: nothing was written." + (f" To be {verb}: {names}." if names else ""))
+    else:
+        say(f"Nothing to change in {path}.")
+
+
+def _other_files(dialect: Dialect, done: list[Path]) -> Iterator[str]:
+    """Notes on those that have servers, and were not worked on."""
+    former = set(places.known_files(dialect, _user())) - set(places.user_files(dialect, _user()))
+    for path in (*sorted(former), *places.project_files(dialect, _user(), Path.cwd())):
+        if path not in done and places.may_have_servers(path):
+            what = f"{path}, where older releases look," if path in former else path
+            yield f"{what} has servers too. For those, add: --file {shlex.quote(str(path))}"
+
+
+def _report(options: Options, client: str, outcomes: list[_Outcome], verb: str, notes: list[str]) -> None:
+    notes += _other_files(DIALECTS[client], [each.before.path for each in outcomes])
+    if any(each.backup for each in outcomes):
         notes.append(f"restart {client} to take this up.")
     if options.json:
-        skipped = [asdict(each) for each in plan.skipped]
-        where = {"file": str(before.path), "written": backup is not None, "backup": backup and str(backup)}
-        print_json(where | {verb: plan.changed, "skipped": skipped, "notes": notes, "diff": diff})
+        _print_json(client, outcomes, verb, notes)
         return
-    if diff:
-        say(diff.expandtabs(4))
-    for each in plan.skipped:
-        say(printable(f"Skipped {each.name}: {each.reason}."))
-    names = printable(", ".join(plan.changed))
-    if backup:
-        say(f"{verb.capitalize()} {names} in {before.path}.\nBackup: {backup}")
-    else:
-        say(f"Dry run: nothing was written. To be {verb}: {names}." if diff else f"Nothing to change in {before.path}.")
+    for outcome in outcomes:
+        _say_outcome(client, outcome, verb)
     for note in notes:
-        say(f"Note: {note}")
+        say(printable(f"Note: {note}"))
 
 
-def _install_notes(plan: Rewrite, proxy: Proxy) -> list[str]:
-    catalog = shlex.quote(str(next(iter(plan.catalogs), plan.document.path)))
-    home = f" --home {shlex.quote(proxy.home)}" if proxy.home else ""
-    notes = [
-        f"if you signed in to {name} in the client, do so again: "
-        f"mcp-durable login {shlex.quote(name)} --config {catalog}{home}"
-        for name in plan.may_need_login
-    ]
-    notes += [
-        f"the servers move to {path}. Their tools become server__tool, so the client's permission rules need renaming."
-        for path in plan.catalogs
-    ]
+def _install_notes(outcome: _Outcome, proxy: Proxy) -> Iterator[str]:
+    plan, path = outcome.plan, outcome.before.path
+    for name in plan.may_need_login:
+        catalog = next((each for each, forms in plan.catalogs.items() if name in forms), path)
+        command = shlex.join(["mcp-durable", "login", name, "--config", str(catalog), "--home", proxy.home])
+        yield f"if you signed in to {name} in the client, do so again: {command}"
+    for name, home in plan.other_homes.items():
+        yield f"{name} keeps its home, {home}. To change that, uninstall first."
+    for catalog in plan.catalogs:
+        yield f"the servers move to {catalog}, and their tools become server__tool."
+    if plan.changed and "durable" in outcome.before.data:
+        yield f'the "durable" settings in {path} do not apply. Move them to {user_catalog(Path(proxy.home))}.'
     if plan.changed and any(part.startswith("archive-v") for part in Path(proxy.program[0]).parts):
-        notes.append(
-            "this command runs from uv's cache, which may be cleared. Run `uv tool install`, then install again."
-        )
-    return notes
+        yield "this command runs from uv's cache, which may be cleared. Run `uv tool install`, then install again."
+
+
+def _is_shared(path: Path, client: str) -> bool:
+    return bool(places.project_of(path, DIALECTS[client], _user())) and places.is_committed(path)
+
+
+def _planned(path: Path, client: str, proxy: Proxy, *, merge: bool, is_named: bool) -> _Outcome:
+    document = documents.read(path)
+    dialects.check_top_keys(document)
+    if not is_named and _is_shared(path, client):
+        reason = f"{_SHARED}. To wrap it all the same, add: --file {shlex.quote(str(path))}"
+        skipped = [Skipped(each.name, reason, fault=False) for each in dialects.listed(document)]
+        return _Outcome(document, Rewrite(document, skipped=skipped))
+    dialect = dialects.recognise(document, client)
+    around = Surroundings(document, dialect, _user(), Path.cwd())
+    if merge:
+        return _Outcome(document, merging.merge(document, dialect, proxy, around, user_catalog(Path(proxy.home))))
+    return _Outcome(document, plans.wrap_each(document, dialect, proxy, around))
+
+
+def _write(outcome: _Outcome, home: Path) -> None:
+    plan = outcome.plan
+    if plan.catalogs and not user_catalog(home).exists():
+        own.save(own.opened(user_catalog(home)), {})
+    for catalog, forms in plan.catalogs.items():
+        own.save(own.opened(catalog), forms, alone=catalog in plan.fresh)
+    outcome.backup = Backups(home, outcome.before.path).replace(outcome.before, plan.document, installing=True)
 
 
 @click.command()
@@ -148,27 +217,24 @@ def _install_notes(plan: Rewrite, proxy: Proxy) -> list[str]:
 def install(options: Options, client: str, file: str | None, dry_run: bool, merge: bool) -> None:
     """Put the proxy in front of each of a client's servers.
 
-    Names, toggles and permission rules stay as they are. It is safe to run again.
+    Names, toggles and permission rules stay as they are. An entry that would lose one is left alone, with the reason.
+    It is safe to run again.
     """
-    path, proxy, backup = _file(options, client, file), _proxy(options), None
+    dialect, named, proxy = DIALECTS[client], _named_file(options, file), _proxy(options)
+    paths = [named] if named else _usual_files(dialect, places.user_files(dialect, _user()))
     with contextlib.nullcontext() if dry_run else locks.editing(options.home):
-        document = documents.read(path)
-        dialects.check_top_keys(document)
-        dialect = dialects.recognise(document, client)
-        if merge:
-            plan = plans.merge(document, dialect, proxy, user_catalog(options.home))
-        else:
-            plan = plans.wrap_each(document, dialect, proxy)
-        if plan.changed and not dry_run:
-            if plan.catalogs and not user_catalog(options.home).exists():
-                own.save(own.opened(user_catalog(options.home)), {})
-            for catalog, forms in plan.catalogs.items():
-                own.save(own.opened(catalog), forms, alone=catalog in plan.fresh)
-            backup = Backups(options.home, path).replace(document, plan.document, installing=True)
-    notes = _install_notes(plan, proxy)
-    if plan.changed and "durable" in document.data:
-        notes.append(f'the "durable" settings in this file do not apply. Move them to {user_catalog(options.home)}.')
-    _report(options, client, document, plan, backup, "wrapped", notes)
+        # Every file is read before any is written, so one that does not load leaves all as they were.
+        outcomes = [_planned(path, client, proxy, merge=merge, is_named=bool(named)) for path in paths]
+        for outcome in outcomes:
+            if outcome.differs and not dry_run:
+                _write(outcome, options.home)
+    for name, source in dict(dialect.rules.extensions(_user())).items():
+        reason = f"an extension brings it ({source}), so it stays a direct connection"
+        outcomes[0].plan.skipped.append(Skipped(name, reason, fault=False))
+    notes = [note for outcome in outcomes for note in _install_notes(outcome, proxy)]
+    if named and outcomes[0].differs and _is_shared(named, client):
+        notes.append(f"{_SHARED}. Do not commit this change.")
+    _report(options, client, outcomes, "wrapped", list(dict.fromkeys(notes)))
 
 
 @click.command()
@@ -176,13 +242,17 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
 @with_options
 def uninstall(options: Options, client: str, file: str | None, dry_run: bool) -> int:
     """Undo `install`, keeping whatever else has changed in the client's file."""
-    path, backup = _file(options, client, file), None
+    dialect, named, outcomes = DIALECTS[client], _named_file(options, file), []
+    paths = [named] if named else _usual_files(dialect, places.known_files(dialect, _user()))
     with contextlib.nullcontext() if dry_run else locks.editing(options.home):
-        document, backups = documents.read(path), Backups(options.home, path)
-        plan = plans.unwrap(document, dialects.recognise(document, client), backups.installs())
-        if plan.document.text != document.text and not dry_run:
-            backup = backups.replace(document, plan.document, installing=False)
-    merged = filter(None, (plans.merged_catalog(each.body) for each in dialects.listed(document)))
-    notes = [f"{each} is kept. What you changed there is not copied back." for each in merged if plan.changed]
-    _report(options, client, document, plan, backup, "restored", notes)
-    return int(any(each.fault for each in plan.skipped))
+        for document in list(map(documents.read, paths)):
+            backups = Backups(options.home, document.path)
+            plan = undoing.unwrap(document, dialects.recognise(document, client), backups.installs())
+            outcomes.append(outcome := _Outcome(document, plan))
+            if outcome.differs and not dry_run:
+                outcome.backup = backups.replace(document, plan.document, installing=False)
+    bodies = (entry.body for each in outcomes if each.plan.changed for entry in dialects.listed(each.before))
+    merged = filter(None, map(plans.merged_catalog, bodies))
+    notes = [f"{each} is kept. What you changed there is not copied back." for each in merged]
+    _report(options, client, outcomes, "restored", notes)
+    return int(any(entry.fault for each in outcomes for entry in each.plan.skipped))

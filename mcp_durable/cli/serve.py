@@ -29,6 +29,13 @@ def address(text: str) -> tuple[str, int]:
 @click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Send this to --url. Repeatable.")
 @click.option("--sse", is_flag=True, help="The server at --url speaks the 2024-11-05 SSE transport.")
 @click.option(
+    "--oauth",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="How to log in to --url: a key of a catalog's `oauth`. Repeatable.",
+)
+@click.option("--no-oauth", is_flag=True, help="Never log in to --url.")
+@click.option(
     "--client-timeout",
     type=DURATION,
     help="How long the client waits for a tool call. By default, what is known of that client.",
@@ -44,6 +51,8 @@ def serve(
     url: str | None,
     headers: tuple[str, ...],
     sse: bool,
+    oauth: tuple[str, ...],
+    no_oauth: bool,
     client_timeout: float | None,
     background: bool,
     command: tuple[str, ...],
@@ -51,8 +60,10 @@ def serve(
     """Run the proxy, for a catalog's servers or for the one after `--` or at --url."""
     if url and command:
         raise click.UsageError("Give --url or a command, not both.")
-    if (name and not (url or command)) or ((headers or sse) and not url):
-        raise click.UsageError("--name goes with --url or a command; --header and --sse go with --url.")
+    if (name and not (url or command)) or ((headers or sse or oauth or no_oauth) and not url):
+        raise click.UsageError("--name goes with --url or a command; --header, --oauth and --sse go with --url.")
+    if oauth and no_oauth:
+        raise click.UsageError("Give --oauth or --no-oauth, not both.")
     if client_timeout == 0:
         raise click.BadParameter("it must be more than 0.", param_hint="--client-timeout")
     where = address(http) if http else None
@@ -61,13 +72,14 @@ def serve(
 
     gc.disable()  # imports leave no garbage to speak of; `worker.run` turns it on again
     from mcp_durable import worker
-    from mcp_durable.catalog import loading, proxies
+    from mcp_durable.catalog import forwarded, loading, proxies
     from mcp_durable.catalog.reloading import Reloader
 
+    forwarded.drop_unset(os.environ)
     load = partial(loading.load_catalog, options.configs)
     if url or command:
         wrapped = partial(loading.wrap, options.configs, name=name, command=command, url=url, headers=headers)
-        load = partial(wrapped, transport="sse" if sse else "http")
+        load = partial(wrapped, transport="sse" if sse else "http", login=None if no_oauth else oauth)
     reloader = Reloader(partial(load, home=options.home, workspace=Path.cwd(), serving=True), http=bool(where))
     token = options.token if envelope is None else envelope
     plan = worker.WorkerPlan(options.home, reloader, token, started_at, client_timeout)

@@ -1,13 +1,18 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from mcp_durable.catalog import dialects, forwarded
+from mcp_durable.catalog.clients.setup import UserFolders
+from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.loading import load_catalog
 from mcp_durable.cli import cli
 
 SAMPLES = Path(__file__).parents[1] / "data" / "client-configs"
+CLIENTS_VARIABLES = ("XDG_", "CODEX_", "CLAUDE_", "GEMINI_", "CLINE_", "OPENCODE_", "COPILOT_", "CONTINUE_", "GOOSE_")
 
 
 class Desk:
@@ -29,6 +34,9 @@ class Desk:
     def sample(self, name, saved_as=None):
         text = (SAMPLES / name).read_text().replace("/srv/handbook", str(self.workspace))
         return self.write(text, saved_as or name)
+
+    def bodies(self, path):
+        return {each.name: each.body for each in dialects.listed(documents.read(path))}
 
     def load(self, *configs, **environ):
         return load_catalog(configs, home=self.home, workspace=self.workspace, environ=self.environ | environ)
@@ -52,8 +60,10 @@ def desk(tmp_path, monkeypatch):
     desk = Desk(tmp_path.resolve())
     for name in ("CONFIG", "HOME", "ANCESTORS"):
         monkeypatch.delenv(f"MCP_DURABLE_{name}", raising=False)
-    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR"):
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name.startswith(CLIENTS_VARIABLES) or name in forwarded.NETWORK:
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(UserFolders, "root", desk.root)  # so that `etc` is the test's too
     for name, value in desk.environ.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(desk.workspace)

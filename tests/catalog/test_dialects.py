@@ -10,8 +10,11 @@ TOKENS = {
     "claude-code.user.json": EXPANDED,
     "cline.json": EXPANDED,
     "codex.toml": (LITERAL[0], EXPANDED[1]),
+    "continue.yaml": EXPANDED,
+    "copilot.json": EXPANDED,
     "cursor.json": EXPANDED,
     "gemini.jsonc": EXPANDED,
+    "goose.yaml": (LITERAL[0], EXPANDED[1]),
     "inspector.json": LITERAL,
     "opencode-v1.jsonc": EXPANDED,
     "zed.jsonc": LITERAL,
@@ -37,12 +40,12 @@ def test_a_sample_gives_its_servers_under_any_name(desk, name, saved_as):
     assert wiki.headers["Authorization"] == f"Bearer {TOKENS[name][1]}"
     assert TOKENS[name][0] in notes.secrets
     assert TOKENS[name][1] in wiki.secrets
-    assert wiki.offers("delete_page") == (name not in ("codex.toml", "gemini.jsonc"))
-    assert {(each.name, each.fault) for each in catalog.skipped} <= {("old", False)}
+    assert wiki.offers("delete_page") == (name not in ("codex.toml", "copilot.json", "gemini.jsonc", "goose.yaml"))
+    assert {(each.name, each.fault) for each in catalog.skipped} <= {("old", False), ("developer", False)}
 
 
 @pytest.mark.parametrize("saved", SAVED)
-@pytest.mark.parametrize("name", ["codex.toml", "vscode.jsonc", "zed.jsonc"])
+@pytest.mark.parametrize("name", ["codex.toml", "continue.yaml", "goose.yaml", "vscode.jsonc", "zed.jsonc"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(desk, name, saved):
     clean = desk.load(path := desk.sample(name))
     path.write_bytes(SAVED[saved](path.read_text()))

@@ -10,9 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mcp_durable.catalog import dialects
 from mcp_durable.catalog.clients import DIALECTS
-from mcp_durable.catalog.clients.dialect import UserFolders
+from mcp_durable.catalog.clients.setup import UserFolders
 from mcp_durable.catalog.formats import documents, jsonc, rewriting
 from mcp_durable.catalog.loading import wrap
 from mcp_durable.core.errors import ConfigError
@@ -22,27 +21,34 @@ SAMPLES = {
     "claude-desktop": "claude-desktop.json",
     "cline": "cline.json",
     "codex": "codex.toml",
+    "continue": "continue.yaml",
+    "copilot": "copilot.json",
     "cursor": "cursor.json",
     "gemini": "gemini.jsonc",
+    "goose": "goose.yaml",
     "inspector": "inspector.json",
     "opencode": "opencode-v1.jsonc",
     "vscode": "vscode.jsonc",
     "windsurf": "cursor.json",
     "zed": "zed.jsonc",
 }
-LIMITS = {**dict.fromkeys(("cline", "codex", "gemini", "inspector", "opencode"), "600s"), "zed": "120s"}
+LIMITS = {
+    **dict.fromkeys(("cline", "codex", "continue", "copilot", "gemini", "goose", "inspector", "opencode"), "600s"),
+    "zed": "120s",
+}
 URL = "http://127.0.0.1:8811/mcp"
 each_client = pytest.mark.parametrize("client", SAMPLES)
 each_mode = pytest.mark.parametrize("mode", [[], ["--merge"]], ids=["each", "merge"])
 
 
+def comments(text):
+    """In YAML a URL has no quotes, and is no comment for that."""
+    return jsonc.comments(text.replace("://", ":"))
+
+
 def reach(catalog):
     fields = ("transport", "command", "env", "url", "headers", "disabled_tools")
     return {name: [getattr(entry, field) for field in fields] for name, entry in catalog.servers.items()}
-
-
-def bodies(path):
-    return {each.name: each.body for each in dialects.listed(documents.read(path))}
 
 
 @each_mode
@@ -54,7 +60,7 @@ def test_install_then_uninstall_gives_back_every_byte(desk, client, mode):
     installed = path.read_bytes()
     assert "notes" in report["wrapped"]
     assert Path(report["backup"]).read_bytes() == original != installed
-    for comment in jsonc.comments(original.decode()):
+    for comment in comments(original.decode()):
         assert comment in installed.decode()
     assert desk.json("install", client, "--config", path, *mode)["written"] is False
     assert path.read_bytes() == installed
@@ -70,14 +76,14 @@ def test_installing_again_brings_the_client_timeout_up_to_date(desk, timeout, wr
     server = {"command": "notes", "args": ["--client-timeout", "its own"]}
     path = desk.write({"mcpServers": {"notes": {**server, "timeout": 60_000}}})
     desk.run("install", "gemini", "--file", path)
-    desk.write({"mcpServers": {"notes": {**bodies(path)["notes"], "timeout": timeout}}})
+    desk.write({"mcpServers": {"notes": {**desk.bodies(path)["notes"], "timeout": timeout}}})
 
     assert desk.json("install", "gemini", "--file", path)["wrapped"] == ["notes"]
     limit = ["--client-timeout", written] if written else []
     wrapper = ["serve", *limit, "--home", str(desk.home), "--name", "notes", "--"]
-    assert bodies(path)["notes"]["args"] == [*wrapper, "notes", *server["args"]]
+    assert desk.bodies(path)["notes"]["args"] == [*wrapper, "notes", *server["args"]]
     desk.run("uninstall", "gemini", "--file", path)
-    assert bodies(path)["notes"] == {**server, "timeout": timeout}
+    assert desk.bodies(path)["notes"] == {**server, "timeout": timeout}
 
 
 @pytest.mark.parametrize(
@@ -100,8 +106,8 @@ def test_an_installed_file_still_means_the_same_servers(desk, client):
     before = reach(desk.load(path := desk.sample(SAMPLES[client])))
     desk.run("install", client, "--file", path)
     assert reach(desk.load(path)) == before
-    body = bodies(path)["notes"]
-    program, *args = body["command"] if client == "opencode" else [body["command"], *body["args"]]
+    body = desk.bodies(path)["notes"]
+    program, *args = body["command"] if client == "opencode" else [body[DIALECTS[client].command_key], *body["args"]]
     assert os.path.isabs(program)
     assert os.access(program, os.X_OK)
     limit = ["--client-timeout", LIMITS[client]] if client in LIMITS else []
@@ -112,7 +118,7 @@ def test_an_installed_file_still_means_the_same_servers(desk, client):
 def test_a_merged_catalog_means_the_same_servers(desk, client):
     before = reach(desk.load(path := desk.sample(SAMPLES[client])))
     desk.run("install", client, "--file", path, "--merge")
-    assert "notes" not in bodies(path)
+    assert "notes" not in desk.bodies(path)
     merged = desk.load(desk.home / "catalog.json", *(desk.home / "merged").iterdir(), MCP_DURABLE_FOLDER="/")
     assert reach(merged) == before
 
@@ -120,13 +126,15 @@ def test_a_merged_catalog_means_the_same_servers(desk, client):
 def test_a_merged_entry_asks_the_client_for_the_variables(desk):
     desk.run("install", "vscode", "--file", path := desk.sample("vscode.jsonc"), "--merge")
     env = {"MCP_DURABLE_FOLDER": "${workspaceFolder}", "NOTES_TOKEN": "${env:NOTES_TOKEN}"}
-    assert bodies(path)["durable"]["env"] == env
+    assert desk.bodies(path)["durable"]["env"] == env
 
 
 @each_mode
 @each_client
 def test_uninstall_keeps_later_edits(desk, client, mode):
     def edited(text):
+        if client in ("continue", "goose"):
+            return f"theme: new\n{text}"
         return f'theme = "new"\n{text}' if client == "codex" else text.replace("{\n", '{\n  "mine": 1,\n', 1)
 
     original = (path := desk.sample(SAMPLES[client])).read_text()
@@ -154,8 +162,8 @@ def test_an_edit_inside_a_wrapper_is_kept(desk):
     desk.run("install", "cursor", "--file", path := desk.sample("cursor.json"))
     path.write_text(path.read_text().replace("notes.py", "new.py").replace("8811", "9"))
     desk.run("uninstall", "cursor", "--file", path)
-    assert bodies(path)["notes"]["args"] == ["new.py"]
-    assert bodies(path)["wiki"] == {
+    assert desk.bodies(path)["notes"]["args"] == ["new.py"]
+    assert desk.bodies(path)["wiki"] == {
         "url": URL.replace("8811", "9"),
         "headers": {"Authorization": "Bearer ${env:WIKI_TOKEN}"},
     }
@@ -172,7 +180,7 @@ def test_uninstall_needs_no_backup(desk, client):
 
 
 @pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")])
-@pytest.mark.parametrize("client", ["codex", "zed"])
+@pytest.mark.parametrize("client", ["codex", "goose", "zed"])
 def test_the_file_keeps_its_encoding_line_endings_mode_and_link(desk, client, mark, encoding):
     real = desk.sample(SAMPLES[client])
     real.write_bytes(original := mark + real.read_text().replace("\n", "\r\n").encode(encoding))
@@ -196,7 +204,7 @@ def test_secrets_stay_out_of_the_arguments_and_the_diff(desk):
     assert "hunter" not in diff
     assert (path.read_bytes(), desk.home.exists()) == (original, False)
     desk.run("install", "claude-code", "--file", path)
-    args, env = bodies(path)["a"]["args"], bodies(path)["a"]["env"]
+    args, env = desk.bodies(path)["a"]["args"], desk.bodies(path)["a"]["env"]
     assert not re.search(r"hunter|\$", " ".join(args))
     given = {"url": args[args.index("--url") + 1], "headers": [args[args.index("--header") + 1]]}
     entry = wrap([], home=desk.home, workspace=desk.workspace, name="a", environ=env, **given).servers["a"]
@@ -207,7 +215,7 @@ def test_secrets_stay_out_of_the_arguments_and_the_diff(desk):
 def test_what_the_editor_holds_is_skipped_and_reported(desk):
     servers = {
         "input": {"url": URL, "headers": {"A": "${input:a}"}},
-        "login": {"url": URL, "oauth": {"clientId": "c"}},
+        "login": {"url": URL, "oauth": {"clientId": "c", "clientSecret": "${input:b}"}},
         "extension": {"settings": {}},
     }
     report = desk.json("install", "vscode", "--file", desk.write({"servers": servers}))
@@ -223,6 +231,12 @@ def test_what_the_editor_holds_is_skipped_and_reported(desk):
         ("cursor", '{"mcpServers":{"a":{"command":"npx -y x" // why\n}}}'),
         ("cursor", '{"mcpServers":{"a":{"command":"x","args":[\n// one\n"1", /* two */ 2,\n]}}}'),
         ("opencode", '{"mcp":{"servers":{"a":{"type":"remote","url":"http://h/{env:WIKI_TOKEN}"}}}}'),
+        ("continue", "mcpServers: [{name: a, url: 'http://h', apiKey: k, type: sse}] # why"),
+        ("continue", "x: &x\n  command: x\n  args: &y [on, 'no']\nmcpServers:\n- <<: *x\n  name: a\ny: *y\n"),
+        ("continue", "mcpServers:\n-\tname: a\n  command: sh\n  args:\n  - -c\n  - |+\n    x\n\n"),
+        ("goose", "extensions:\n  a:\n    type: stdio\n    cmd: x\n    args:\n    envs: {A: no}"),
+        ("goose", "extensions:\n  a: {type: streamable_http, uri: 'http://h/$A/$B', envs: {A: x}}\n"),
+        ("codex", 'mcp_servers.a = { command = "x", env_vars = [{ name = "NOTES_TOKEN", source = "local" }] }'),
         ("codex", 'mcp_servers = { a = { url = "http://h", http_headers = { A = "1" } } }'),
         ("codex", "mcp_servers.a.command = 'x'\nmcp_servers.a.args = [\n  '1', # one\n]\n"),
         ("codex", '[mcp_servers.a]\nurl = "http://h"\n[b]\n[mcp_servers.a.env_http_headers]\nA = "WIKI_TOKEN"\n'),
@@ -233,7 +247,7 @@ def test_other_layouts(desk, client, content):
     before = reach(desk.load(path))
     assert desk.json("install", client, "--file", path)["wrapped"] == ["a"]
     assert reach(desk.load(path)) == before != {}
-    assert all(comment in path.read_text() for comment in jsonc.comments(content))
+    assert all(comment in path.read_text() for comment in comments(content))
     desk.run("uninstall", client, "--file", path)
     assert path.read_text() == content
 
@@ -241,8 +255,8 @@ def test_other_layouts(desk, client, content):
 def test_a_second_install_mends_a_command_that_has_moved(desk):
     body = {"command": "/gone/mcp-durable", "args": ["serve", "--name", "a", "--", "x"]}
     desk.run("install", "cursor", "--file", path := desk.write({"mcpServers": {"a": body}}))
-    assert os.path.exists(bodies(path)["a"]["command"])
-    assert bodies(path)["a"]["args"] == body["args"]
+    assert os.path.exists(desk.bodies(path)["a"]["command"])
+    assert desk.bodies(path)["a"]["args"] == ["serve", "--home", str(desk.home), *body["args"][1:]]
 
 
 @each_client

@@ -10,9 +10,12 @@ from mcp_durable.catalog.clients import (
     claude_desktop,
     cline,
     codex,
+    continue_,
+    copilot,
     cursor,
     frameworks,
     gemini,
+    goose,
     inspector,
     opencode,
     vscode,
@@ -23,7 +26,22 @@ from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.core import profiles
 from mcp_durable.core.profiles import Profile
 
-_WITH_FILES = (claude_desktop, claude_code, cursor, vscode, codex, gemini, windsurf, zed, cline, inspector, opencode)
+_WITH_FILES = (
+    claude_desktop,
+    claude_code,
+    cursor,
+    vscode,
+    codex,
+    gemini,
+    windsurf,
+    zed,
+    cline,
+    inspector,
+    opencode,
+    copilot,
+    continue_,
+    goose,
+)
 
 DIALECTS: dict[str, Dialect] = {client.DIALECT.name: client.DIALECT for client in _WITH_FILES}
 PROFILES: tuple[Profile, ...] = (
@@ -44,6 +62,8 @@ def profile_of(client_name: str) -> Profile:
 URL_KEYS = tuple(sorted({each.url_key for each in DIALECTS.values()}, key=lambda key: (key == "url", key)))
 ENV_KEYS = tuple(sorted({each.env_key for each in DIALECTS.values()}))
 ENABLED_TOOLS_KEYS = tuple(key for each in DIALECTS.values() for key in each.enabled_tools_keys)
+ENV_NAMES_KEYS = tuple(each.env_names_key for each in DIALECTS.values() if each.env_names_key)
+CLIENT_ONLY = tuple(key for each in DIALECTS.values() for key in each.client_only)
 DISABLED_TOOLS_KEYS = tuple(key for each in DIALECTS.values() for key in each.disabled_tools_keys)
 # In reverse, because the last one wins and Codex's are also our own.
 STARTUP_TIMEOUT_KEYS = tuple(pair for each in reversed(DIALECTS.values()) for pair in each.startup_timeout_keys)

@@ -1,40 +1,21 @@
 """The form in which a client's file says what we know of it. The defaults are what most clients do."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
+from mcp_durable.catalog.clients.rules import Gate, NameRule
+from mcp_durable.catalog.clients.setup import Setup, UserFolders
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.units import DAY
 
-Syntax = Literal["none", "braces", "shell", "editor", "opencode"]
-"""How variables are written: not at all, `${X}`, `$X` too, `${env:X}`, or `{env:X}`."""
+Syntax = Literal["none", "braces", "shell", "editor", "opencode", "secrets"]
+"""How variables are written: not at all, `${X}`, `$X` too, `${env:X}`, `{env:X}`, or `${{ secrets.X }}`."""
 
 
-@dataclass(frozen=True)
-class UserFolders:
-    """Where one user's programs keep their settings."""
-
-    platform: str
-    home: Path
-    environ: Mapping[str, str]
-
-    def named_by(self, variable: str, default: Path) -> Path:
-        return Path(self.environ.get(variable) or default)
-
-    @property
-    def xdg(self) -> Path:
-        return self.named_by("XDG_CONFIG_HOME", self.home / ".config")
-
-    @property
-    def applications(self) -> Path:
-        """For a desktop application."""
-        if self.platform == "darwin":
-            return self.home / "Library/Application Support"
-        if self.platform == "win32":
-            return self.named_by("APPDATA", self.home / "AppData/Roaming")
-        return self.xdg
+def _nothing(*_: object) -> list[Any]:
+    return []
 
 
 @dataclass(frozen=True)
@@ -45,6 +26,8 @@ class CallTimeout:
     """In an entry."""
     unit: float
     """In seconds."""
+    default: float | None = None
+    """In seconds, where no key says. `None` is for ever."""
     file_wide: tuple[str, ...] = ()
     """The path of a default for every entry."""
     least: float = 1e-3
@@ -62,39 +45,122 @@ class CallTimeout:
         return float(min(value, self.most / self.unit)) * self.unit
 
 
+class ClientOnly(NamedTuple):
+    """A key of an entry that asks for something which only the client can do."""
+
+    path: str
+    """Keys joined by dots."""
+    reason: str
+    unless: tuple[object, ...] = ()
+    """Values that ask for nothing, beside a missing or an empty one."""
+
+    def is_in(self, entry: JsonObject) -> bool:
+        return value_at(entry, self.path) not in (None, "", {}, [], *(self.unless or (False,)))
+
+
+def value_at(data: JsonObject, path: str) -> Any:
+    *outer, key = path.split(".")
+    return object_at(data, *outer).get(key)
+
+
+def put_at(data: JsonObject, path: str, value: object) -> None:
+    *outer, key = path.split(".")
+    for each in outer:
+        data = data.setdefault(each, {})
+    data[key] = value
+
+
+CREDENTIALS = 'only the client can produce its credentials. Give them in "headers" instead'
+
+
+@dataclass(frozen=True)
+class OAuthKeys:
+    """Where an entry has its OAuth settings."""
+
+    paths: Mapping[str, str] = field(default_factory=dict)
+    """By our name for each, where that is not `oauth.clientId` and so on."""
+    scopes_are_text: bool = False
+    file_wide: Mapping[str, str] = field(default_factory=dict)
+    """The keys, at the top of the file, of defaults for every entry."""
+    implied: Mapping[str, object] = field(default_factory=dict)
+    """The redirect that it uses where none is written."""
+    off: object = False
+    """The value of `oauth` that turns it off."""
+    holds_state: bool = False
+    """What stands under `oauth` is the client's own record of a login, and no setting."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a client keeps outside an entry, and `install` must not disturb. Each may raise `ConfigError`."""
+
+    gates: Callable[[Setup], Iterable[Gate]] = _nothing
+    by_name: Callable[[Setup], Iterable[NameRule]] = _nothing
+    projects: Callable[[JsonObject], Iterable[str]] = _nothing
+    """The folders that its file knows of."""
+    joins_entries: bool = False
+    """Entries of one name in several files are merged key by key."""
+    layers: Callable[[UserFolders], list[Path]] = _nothing
+    """Files that may have such entries, and that are not ours to change."""
+    tool_switches: Callable[[JsonObject, str, str], Iterable[tuple[JsonObject, str, object]]] = _nothing
+    """Given its file, a server and a tool: each table that has a switch for that server's tools, the tool's key there,
+    and the value that it needs to be offered beside the others. `None` where it needs none."""
+    extensions: Callable[[UserFolders], Iterable[tuple[str, Path]]] = _nothing
+    """The servers that extensions bring, each with its file."""
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str
     syntax: Syntax
     user_files: Callable[[UserFolders], list[Path]]
-    """Where it looks for the user's servers, the usual place first."""
+    """Where it looks for the user's servers, today's usual place first."""
+    reads_every_file: bool = False
+    """Otherwise it reads the first that exists, and the others are where older releases looked."""
     project_files: tuple[str, ...] = ()
+    """Globs."""
     known_by: tuple[str, ...] = ()
     """The name of a file, or of its folder, that says the file is this client's."""
 
     stdio_type: str = "stdio"
     writes_stdio_type: bool = False
     """Its own entries give their `type` also when they have a command."""
+    command_key: str = "command"
     command_is_list: bool = False
+    needs_args: bool = False
+    """It refuses a command with no `args`."""
     env_key: str = "env"
+    env_names_key: str | None = None
+    """A list of variables to pass on under their own names."""
+    passes_environment: bool = False
+    """A stdio server gets all the client's variables, and not just a few."""
+    new_entry: Callable[[str], JsonObject] = lambda name: {}
+    """What an entry of this name needs beside its command."""
 
     http_type: str = "http"
     url_key: str = "url"
     """For Streamable HTTP. With SSE it is always `url`."""
     untyped_url: Literal["http", "sse"] = "http"
+    headers_path: str = "headers"
+    remote_keys: tuple[str, ...] = ()
+    """Others that only an entry with a URL may have."""
+    oauth: OAuthKeys = OAuthKeys()
 
     enabled_tools_keys: tuple[str, ...] = ()
     disabled_tools_keys: tuple[str, ...] = ()
+    approved_tools_keys: tuple[str, ...] = ()
+    """Tools that it runs without asking."""
     startup_timeout_keys: tuple[tuple[str, float], ...] = ()
     """Each with its unit in seconds."""
     call_timeout: CallTimeout | None = None
+
+    client_only: tuple[ClientOnly, ...] = ()
+    """No catalog can serve such an entry."""
+    direct_only: tuple[ClientOnly, ...] = ()
+    """A catalog can, but the client would lose something if the entry were wrapped."""
+    rules: Rules = Rules()
 
     def user_file(self, folders: UserFolders) -> Path:
         """The first that exists, or else the usual one."""
         files = self.user_files(folders)
         return next((file for file in files if file.exists()), files[0])
-
-
-def names_in(value: object) -> list[str]:
-    """A list of servers' names, whatever else was written there."""
-    return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []

@@ -1,15 +1,58 @@
 """VS Code. Its older files have the servers under `mcp.servers`. Only the editor can resolve an `${input:…}`."""
 
-from mcp_durable.catalog.clients.dialect import Dialect
+from collections.abc import Iterator
+from pathlib import Path
+
+from mcp_durable.catalog.clients import copilot, editor_state, extensions, rules
+from mcp_durable.catalog.clients.dialect import ClientOnly, Dialect, Rules
+from mcp_durable.catalog.clients.rules import Gate, NameRule
+from mcp_durable.catalog.clients.setup import Setup, UserFolders, matching, objects_in, settings
+from mcp_durable.core.jsontext import object_at
 from mcp_durable.core.profiles import NEVER, Profile
 
 SECTION = "servers"
+
+
+def _folder(user: UserFolders) -> Path:
+    return user.applications / "Code/User"
+
+
+def _user_files(user: UserFolders) -> list[Path]:
+    """Each profile has its own."""
+    return [_folder(user) / "mcp.json", *matching(_folder(user), "profiles/*/mcp.json")]
+
+
+def _gates(setup: Setup) -> Iterator[Gate]:
+    yield copilot.managed_gate(setup.user)
+    files = matching(_folder(setup.user), "settings.json", "profiles/*/settings.json")
+    for file in settings(files + setup.in_projects(".vscode/settings.json"), about="chat.mcp."):
+        yield rules.server_lists([file], setup.user.environ, "chat.mcp.allowedServers", "chat.mcp.deniedServers")
+
+
+def _name_rules(setup: Setup) -> Iterator[NameRule]:
+    switches = ("mcp.enablement", "chat/selectedTools")
+    return editor_state.switched_servers(_folder(setup.user), switches, r'"mcp\.config\.\w+\.([^"]+)",\s*false')
+
+
+def _extensions(user: UserFolders) -> Iterator[tuple[str, Path]]:
+    for path, manifest in extensions.manifests(matching(user.home, ".vscode/extensions/*/package.json")):
+        providers = objects_in(object_at(manifest, "contributes").get("mcpServerDefinitionProviders"))
+        yield from ((str(each.get("id")), path) for each in providers)
+
+
 DIALECT = Dialect(
     name="vscode",
     syntax="editor",
-    user_files=lambda user: [user.applications / "Code/User/mcp.json"],
+    user_files=_user_files,
+    reads_every_file=True,
     project_files=(".vscode/mcp.json",),
     writes_stdio_type=True,
+    passes_environment=True,
+    client_only=(
+        ClientOnly("sandboxEnabled", "it runs in the editor's sandbox, where the proxy cannot keep its journal"),
+    ),
+    direct_only=(ClientOnly("dev.debug", "the editor debugs its command"),),
+    rules=Rules(_gates, _name_rules, extensions=_extensions),
 )
 # It makes a task of every call that can be one, and then its Stop reaches no server.
 PROFILE = Profile(

@@ -1,4 +1,4 @@
-"""A JSON or TOML file as people really save it, read into plain data with errors that name the line.
+"""A JSON, TOML or YAML file as people really save it, read into plain data with errors that name the line.
 
 What the data means is left to others. A document keeps its very bytes, so that it can be pinned, backed up and saved
 again in its own encoding.
@@ -13,7 +13,7 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mcp_durable.catalog.formats import jsonc
 from mcp_durable.core import jsontext
@@ -22,9 +22,13 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.platform import files
 
 MAX_BYTES = 32 * 2**20  # Claude Code keeps its history in the file that holds its servers
+MAX_YAML_LENGTH = 2**19  # its parser is written in Python, and takes seconds for this much
 MAX_DEPTH = 100
 
+Format = Literal["json", "toml", "yaml"]
+
 _TOML_START = re.compile(r"""(?:\s++|#[^\r\n]*+)*+(?:\[+ *+[A-Za-z_]|[\w."'-]++[ \t]*+=)""")
+_YAML_START = re.compile(r"(?:\s++|#[^\r\n]*+)*+(?:---|%YAML|[A-Za-z_][\w.-]*+[ \t]*+:\s)")
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 
 
@@ -34,7 +38,7 @@ class Document:
     raw: bytes
     text: str
     data: JsonObject
-    is_toml: bool
+    format: Format
     encoding: str
 
     def with_text(self, text: str) -> "Document":
@@ -45,7 +49,14 @@ class Document:
 
     def where(self, *path: str | int) -> str:
         """The file and line of the value at this path. It costs a second reading, so it is for errors."""
-        at = _toml_offset(self.text, path) if self.is_toml else jsonc.find(jsonc.plain(self.text), path).start
+        if self.format == "yaml":
+            from mcp_durable.catalog.formats import yamltext
+
+            at = yamltext.offset_of(self.text, path)
+        elif self.format == "toml":
+            at = _toml_offset(self.text, path)
+        else:
+            at = jsonc.find(jsonc.plain(self.text), path).start
         return f"{self.path}, line {_line(self.text, at)}"
 
 
@@ -149,23 +160,48 @@ def _parse_toml(path: Path, text: str) -> Any:
         raise ConfigError(f"{path}, {place.rstrip(')')}: not valid TOML: {cause}.") from None
 
 
+def _parse_yaml(path: Path, text: str) -> Any:
+    from mcp_durable.catalog.formats import yamltext
+
+    if len(text) > MAX_YAML_LENGTH:
+        raise ConfigError(f"{path} is too large: {len(text):,} characters, and YAML may have {MAX_YAML_LENGTH:,}.")
+    try:
+        return yamltext.loads(text)
+    except yamltext.Invalid as error:
+        line = _line(text, min(error.offset, len(text.rstrip())))
+        raise ConfigError(f"{path}, line {line}: not valid YAML: {error}.") from None
+
+
+def _format_of(path: Path, text: str) -> Format:
+    """The content says which it is. The name decides only where the content cannot."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return "yaml"  # which takes JSON too
+    if _TOML_START.match(text) or (path.suffix == ".toml" and not text.lstrip().startswith("{")):
+        return "toml"
+    if _YAML_START.match(text) and path.suffix not in (".json", ".jsonc"):
+        return "yaml"
+    return "json"
+
+
+_PARSERS = {"json": _parse_json, "toml": _parse_toml, "yaml": _parse_yaml}
+
+
 def parse(path: Path, raw: bytes) -> Document:
-    """The content says which format it is. The name decides only where the content cannot."""
     text, encoding = decode(path, raw)
     if not text.strip():
         raise ConfigError(f"{path}, line 1: the file is empty. Restore it, or write your servers in it.")
     if text.lstrip().startswith("```"):
         raise ConfigError(f"{path}, line 1: the file has a Markdown code fence. Remove the lines with ```.")
-    is_toml = bool(_TOML_START.match(text)) or (path.suffix == ".toml" and not text.lstrip().startswith("{"))
+    kind = _format_of(path, text)
     try:
-        data = _parse_toml(path, text) if is_toml else _parse_json(path, text)
+        data = _PARSERS[kind](path, text)
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply. The limit is {MAX_DEPTH} levels.") from None
     if not isinstance(data, dict):
         raise ConfigError(f'{path}, line 1: a catalog is an object, such as {{"mcpServers": {{}}}}.')
     if (depth := jsontext.depth(data)) > MAX_DEPTH:
         raise ConfigError(f"{path} is nested too deeply: {depth} levels, and the limit is {MAX_DEPTH}.")
-    return Document(path, raw, text, data, is_toml, encoding)
+    return Document(path, raw, text, data, kind, encoding)
 
 
 def read(path: Path) -> Document:

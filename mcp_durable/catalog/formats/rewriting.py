@@ -1,4 +1,4 @@
-"""Changing the data in a JSON or TOML file while touching as little of its text as possible.
+"""Changing the data in a JSON, TOML or YAML file while touching as little of its text as possible.
 
 The file is a person's, with their comments and layout. What to change is left to the caller, and nothing here writes.
 """
@@ -142,6 +142,15 @@ def _toml(text: str, old: JsonObject, new: JsonObject) -> str:
     return "\n".join(after)
 
 
+def _yaml(text: str, old: JsonObject, new: JsonObject) -> str:
+    from mcp_durable.catalog.formats import yaml_editing
+
+    return yaml_editing.edited(text, old, new)
+
+
+_EDITORS = {"json": _json, "toml": _toml, "yaml": _yaml}
+
+
 def rewritten(document: Document, data: JsonObject) -> Document:
     """The same file with this data in it. The result is read back, so a wrong edit is never returned."""
     if data == document.data:
@@ -150,7 +159,7 @@ def rewritten(document: Document, data: JsonObject) -> Document:
     ending = endings.pop() if len(endings) == 1 else "\n"
     text = document.text.replace(ending, "\n")
     try:
-        text = (_toml if document.is_toml else _json)(text, document.data, data)
+        text = _EDITORS[document.format](text, document.data, data)
         result = document.with_text(text.replace("\n", ending))
     except (ConfigError, ValueError, KeyError):
         result = document

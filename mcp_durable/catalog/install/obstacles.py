@@ -1,0 +1,152 @@
+"""Why an entry must stay as it is: the proxy could not reach its server, or a rule of the client's would stop binding.
+
+Each client's file in `clients/` finds its rules, and nothing here names a client. A rule that cannot be read counts as
+an obstacle, since it may say anything.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from mcp_durable.catalog import dialects, entry_form, oauth, variables
+from mcp_durable.catalog.clients import DIALECTS
+from mcp_durable.catalog.clients.dialect import Dialect
+from mcp_durable.catalog.clients.rules import Gate, NameRule, Server
+from mcp_durable.catalog.clients.setup import Setup, UserFolders, settings
+from mcp_durable.catalog.dialects import Listed
+from mcp_durable.catalog.formats import documents
+from mcp_durable.catalog.formats.documents import Document
+from mcp_durable.catalog.install import places, remote
+from mcp_durable.catalog.variables import Unusable
+from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.platform.repositories import repository_of
+
+T = TypeVar("T")
+
+
+class Unreadable(Unusable):
+    """We cannot tell, so a wrapper stays as it is too."""
+
+
+def reachable_form(entry: Listed, dialect: Dialect) -> JsonObject:
+    """The entry in our form, if the proxy can reach the server as the client did. Raises `Unusable`."""
+    form, flat = entry_form.translate(entry, dialect), entry_form.flattened(entry.body)
+    if held := next(filter(None, map(variables.editor_held, entry_form.templates(form))), None):
+        raise Unusable(f"the editor holds its secret {held}. Use a variable in its place, and install again")
+    if key := next((key for key in dialect.direct_only if key.is_in(flat)), None):
+        raise Unusable(key.reason)
+    if "url" in form and (unknown := oauth.not_carried(flat, dialect)):
+        raise Unusable(f'`login` cannot honour its OAuth setting "{unknown[0]}"')
+    if "url" in form and not form["url"].lower().startswith(("http://", "https://", "$")):
+        raise Unusable("only the client reaches a URL that is not HTTP")
+    if "PYTHONHOME" in form.get("env", ()):
+        raise Unusable("its PYTHONHOME is for another Python, and would keep the proxy's own from starting")
+    return form
+
+
+def _server(name: str, body: JsonObject, dialect: Dialect) -> Server:
+    flat = entry_form.flattened(body)
+    if entry_form.transport_of(flat, dialect) == "stdio":
+        return Server(name, command=tuple(entry_form.command_of(flat)))
+    return Server(name, url=entry_form.url_of(flat))
+
+
+def _or_unusable(read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except ConfigError as error:
+        raise Unreadable(f"a file that may restrict it does not load. {error.message.removesuffix('.')}") from None
+
+
+class Surroundings:
+    """All that lies around one file of one client. Each `check` raises `Unusable`."""
+
+    def __init__(self, document: Document, dialect: Dialect, user: UserFolders, folder: Path) -> None:
+        self._document, self._dialect, self._user, self._folder = document, dialect, user, folder
+        self._gates = cache(self._read_gates)
+        self._name_rules = cache(self._read_name_rules)
+        self._neighbours = cache(self._read_neighbours)
+
+    @cached_property
+    def _readers(self) -> list[Dialect]:
+        """Several clients read a project's `.mcp.json`."""
+        sharing = (each for each in DIALECTS.values() if places.project_of(self._document.path, each, self._user))
+        return [self._dialect, *(each for each in sharing if each.name != self._dialect.name)]
+
+    def _setup(self, project: str | None) -> Setup:
+        path = self._document.path
+        if project:
+            folders = [Path(project)]
+        elif own := places.project_of(path, self._dialect, self._user):
+            folders = [own]
+        else:
+            folders = [self._folder, *map(Path, self._dialect.rules.projects(self._document.data))]
+        existing = [each for each in folders if os.path.isdir(each)]
+        return Setup(self._user, path, tuple(dict.fromkeys([*folders, *map(repository_of, existing)])))
+
+    def _read_gates(self, project: str | None) -> list[Gate]:
+        return [gate for each in self._readers for gate in each.rules.gates(self._setup(project))]
+
+    def _read_name_rules(self, project: str | None) -> list[NameRule]:
+        return [rule for each in self._readers for rule in each.rules.by_name(self._setup(project))]
+
+    def _read_neighbours(self, project: str | None) -> list[tuple[Path, Listed]]:
+        """The entries that the client may have together with one of this file's."""
+        dialect, setup = self._dialect, self._setup(project)
+        others = [*dialect.rules.layers(self._user), *setup.in_projects(*dialect.project_files)]
+        if places.project_of(setup.file, dialect, self._user) or dialect.rules.joins_entries:
+            others += places.user_files(dialect, self._user)
+        found = [(setup.file, each) for each in dialects.listed(self._document)]
+        others = [each for each in others if os.path.realpath(each) != os.path.realpath(setup.file)]
+        for path, _ in settings(others):
+            found += [(path, each) for each in dialects.listed(documents.read(path))]
+        return [(path, each) for path, each in found if not each.project or Path(each.project) in setup.projects]
+
+    def _namesakes(self, entry: Listed) -> Iterator[tuple[Path, Listed]]:
+        for path, other in _or_unusable(lambda: self._neighbours(entry.project)):
+            if other.name == entry.name and (path, other.section) != (self._document.path, entry.section):
+                yield path, other
+
+    def names_in_use(self, project: str | None) -> set[str]:
+        return {each.name for _, each in _or_unusable(lambda: self._neighbours(project))}
+
+    def singles_out(self, entry: Listed) -> bool:
+        """A rule was written for this entry's very command, which therefore must not change."""
+        server = _server(entry.name, entry.body, self._dialect)
+        return any(gate.singles_out(server) for gate in _or_unusable(lambda: self._gates(entry.project)))
+
+    def check_gates(self, entry: Listed, name: str, body: JsonObject) -> None:
+        """That the client would start this other entry in its place wherever it starts this one, and nowhere else."""
+        before, after = _server(entry.name, entry.body, self._dialect), _server(name, body, self._dialect)
+        for gate in _or_unusable(lambda: self._gates(entry.project)):
+            if gate.admits(before) and not gate.admits(after):
+                raise Unusable(f"{gate.source} allows it as it is, and would switch it off behind the proxy")
+            if gate.admits(after) and not gate.admits(before):
+                raise Unusable(f"{gate.source} keeps it off as it is, and would let it start behind the proxy")
+
+    def check_layers(self, entry: Listed) -> None:
+        """That no other file has a part of how its server is reached."""
+        if not self._dialect.rules.joins_entries:
+            return
+        whole = {"command"} if self._dialect.command_is_list else {"command", "args"}
+        for path, other in self._namesakes(entry):
+            keys = object_at(other.body).keys()
+            if whole <= keys and whole <= entry.body.keys():
+                continue  # whichever wins, it brings its whole command line
+            if keys & {"command", "args", *remote.KEYS}:
+                raise Unusable(f"the client joins it with the entry of that name in {path}")
+
+    def check_names(self, entry: Listed, new_name: str) -> None:
+        """That nothing depends on its name, or on the one under which its tools would then stand."""
+        server = _server(entry.name, entry.body, self._dialect)
+        for gate in _or_unusable(lambda: self._gates(entry.project)):
+            if not gate.admits(server):
+                raise Unusable(f"{gate.source} keeps it off")
+        if namesake := next(self._namesakes(entry), None):
+            raise Unusable(f"the client relates it by name to an entry in {namesake[0]}")
+        for rule in _or_unusable(lambda: self._name_rules(entry.project)):
+            if rule.concerns(entry.name) or rule.concerns(f"{new_name}__{entry.name}"):
+                raise Unusable(f"a rule in {rule.file} depends on its name or on those of its tools")
