@@ -22,6 +22,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
+from mcp_durable.core.units import HOUR
 
 __all__ = ["load_catalog", "load_settings", "user_catalog", "wrap"]
 
@@ -205,6 +206,7 @@ def wrap(
         name=name or entries.derived_name(entry),
         identity=identity,
         resolved_identity=identity,
+        startup_timeout=HOUR,  # how long to wait is for its client to say
         credential_origin=tuple(each.replace("catalog:", "command_line:") for each in entry.credential_origin),
     )
     return Catalog(

@@ -8,6 +8,7 @@ from contextlib import aclosing
 
 import httpx2
 
+from mcp_durable import __version__
 from mcp_durable.client.link import LIMITS, Dropped, OnProgress, Refused
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -40,6 +41,7 @@ class HttpLink:
             raise ValueError("The token holds a line break or another character that HTTP forbids.")
         self._url = url
         self._http = http_client.new_client(url)
+        self._http.headers["User-Agent"] = f"mcp-durable-python/{__version__}"  # or it would pass for a proxy
         self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
         if token is not None:
             self._http.headers["Authorization"] = f"Bearer {token}"

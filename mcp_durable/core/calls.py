@@ -19,6 +19,8 @@ Ack = Literal["never_sent", "answered", "confirmed", "unconfirmed"]
 """What came of passing a cancel on."""
 Subtrees = str | tuple[str, ...]
 """An envelope's path, or several."""
+UNLISTED = "absent"
+"""Stands for the digest of a tool that its server does not list."""
 
 
 class Stored(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +33,12 @@ class ClientInfo(Stored, frozen=True):
     name: str
     detached: bool = False
     """It asked for a task, the background or a later time, and so does not wait."""
+    introduction: JsonObject | None = None
+    """What a wrapped server is told of it."""
+    connection: str = ""
+    """Its connection's id, if it declares roots."""
+    roots: JsonObject | None = None
+    """What the call's server had been told of those."""
 
 
 class Checkpoint(Stored, frozen=True, dict=True):
@@ -53,6 +61,10 @@ class Checkpoint(Stored, frozen=True, dict=True):
     epoch: int
     webhooks: list[str] = []
     """Digests of the webhooks that are to hear of it."""
+
+    @property
+    def wrapping(self) -> bool:
+        return self.trust == "command_line"
 
     @cached_property
     def rule(self) -> Rule:
@@ -328,9 +340,15 @@ class Target(Struct, frozen=True):
     """The latest that it can have become the entry's credential."""
     in_repository: str | None = None
     """`digest`, but equal from every folder of a repository in which the entry starts the same program."""
+    roots: JsonObject | None = None
+    """For one client: the roots that its server has been told, in which a relative path is looked up."""
 
     def is_that_of(self, call: Call) -> bool:
         return call.checkpoint.entry in (self.digest, self.format_2_digest)
+
+    def has_roots_of(self, call: Call) -> bool:
+        theirs = call.checkpoint.client.roots
+        return self.roots is None or theirs is None or theirs == self.roots
 
     def has_credential_of(self, call: Call) -> bool:
         return call.credential in (None, self.credential)

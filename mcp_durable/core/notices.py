@@ -26,6 +26,14 @@ class Means(Struct, frozen=True, kw_only=True):
     resolve: bool
     read: bool
     """A read-only tool of the server of an uncertain write."""
+    tool: str | None = None
+    """A wrapper's one control tool, which takes an action. A catalog has a tool for each."""
+
+    def control(self, action: str, call: Call) -> str:
+        """What to call, and with what."""
+        if self.tool:
+            return f'{self.tool} with action "{action}", call_id "{call.id}"'
+        return f'durable_{action} with call_id "{call.id}"'
 
 
 def _named(call: Call) -> str:
@@ -69,7 +77,7 @@ def handed_off(call: Call, means: Means, *, repeat_joins: bool) -> str:
 
 def _how_to_collect(call: Call, means: Means, *, again: str | None) -> str:
     """`again` names the tool to call again, where that would wait for this call."""
-    waiting = f'durable_wait with call_id "{call.id}"'
+    waiting = means.control("wait", call)
     if again:
         repeat = f"To get its result, call {again} again with the same arguments: that does not run it twice."
         return f"{repeat} Or call {waiting}." if means.wait else repeat
@@ -132,7 +140,7 @@ def _how_to_settle(call: Call, means: Means) -> str:
     if means.read:
         find_out = f"Find out with a read-only tool of {call.server} if one shows it, or else ask the user."
     return (
-        f'{stays} {find_out} Then call durable_resolve with call_id "{call.id}" and outcome "applied" or "not_applied" '
+        f'{stays} {find_out} Then call {means.control("resolve", call)} and outcome "applied" or "not_applied" '
         f'("run_again" sends it anew, at the risk of a duplicate). The user can do the same with: {command}'
     )
 
@@ -158,7 +166,7 @@ def _settled(call: Call, verdict: Verdict) -> str:
 def second_effect(call: Call, means: Means) -> str:
     """For a write that took effect, and whose twins are not sent."""
     if _may_resolve(call, means):
-        how = f'call durable_resolve with call_id "{call.id}" and outcome "run_again"'
+        how = f'call {means.control("resolve", call)} and outcome "run_again"'
     else:
         how = f"ask the user to run: mcp-durable resolve {call.id} run_again --evidence TEXT"
     return f"Calling again does not run it. Only if a second effect is wanted, {how}."
@@ -205,10 +213,10 @@ def other_target(twin: Call, means: Means) -> str:
     stands = f"is still {twin.state}" if twin.open else f"was sent at {_when(twin.sent_at)} and took effect"
     collect = f"Tell the user, who can see it with `mcp-durable show {twin.id}`."
     if means.wait:
-        collect = f'Call durable_wait with call_id "{twin.id}" to learn how it came out, before you repeat it.'
+        collect = f"Call {means.control('wait', twin)} to learn how it came out, before you repeat it."
     return (
         f"This call was not sent. An identical call, {_named(twin)}, {stands}. That one was made under another "
-        f"configuration or other credentials of {twin.server}, so it does not answer this one. {collect}"
+        f"configuration, other roots or other credentials of {twin.server}, so it does not answer this one. {collect}"
     )
 
 

@@ -4,11 +4,24 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
+from mcp_durable.core.folding import fold
+
+_SEPARATORS = re.compile(r"[\s.]+")
 _DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.([/\\?#]|$)")
 
 
 def matches(pattern: str, name: str) -> bool:
     return fnmatchcase(name, pattern.replace("[", "[[]"))
+
+
+def loose(name: str) -> str:
+    """Equal for names that a lenient server may take for one."""
+    return fold(_SEPARATORS.sub("", name))
+
+
+def misses_by_spelling(pattern: str, name: str) -> bool:
+    """Whether the pattern would match another spelling of this name, and does not match the name itself."""
+    return not matches(pattern, name) and matches(loose(pattern), loose(name))
 
 
 def is_path(pattern: str) -> bool:

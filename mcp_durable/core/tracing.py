@@ -23,6 +23,13 @@ class TraceContext(Struct, frozen=True, omit_defaults=True, gc=False):
         """For this span, or for another of its trace."""
         return f"00-{self.trace_id}-{span_id or self.span_id}-{'01' if self.sampled else '00'}"
 
+    def as_meta(self, span_id: str | None = None) -> dict[str, str]:
+        """The keys of a request's `_meta` that make it a child of that span."""
+        context = {"traceparent": self.traceparent(span_id)}
+        if self.tracestate:
+            context["tracestate"] = self.tracestate
+        return context
+
 
 class SpanLink(Struct, frozen=True, gc=False):
     trace_id: str

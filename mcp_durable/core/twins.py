@@ -173,7 +173,8 @@ def decide(twins: Sequence[Call], arrival: Arrival) -> tuple[Action, Call | None
 
 def stands_in(twin: Call, subtrees: Subtrees, target: Target) -> bool:
     """Whether a new call may wait for this twin and be given its answer."""
-    return twin.within(subtrees) and target.is_that_of(twin) and target.has_credential_of(twin)
+    same_place = target.is_that_of(twin) and target.has_roots_of(twin)
+    return twin.within(subtrees) and same_place and target.has_credential_of(twin)
 
 
 def _action(twin: Call, arrival: Arrival) -> Action:

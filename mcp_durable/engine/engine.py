@@ -41,11 +41,13 @@ from mcp_durable.engine.steps.admit import Admission, Application, Doubt
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx
-from mcp_durable.tools.directory import LONGEST_WAIT, TOOLS_CHANGED, View, Viewpoint
-from mcp_durable.tools.server_tools import ServerTools
+from mcp_durable.tools.directory import TOOLS_CHANGED, View, Viewpoint
+from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
 from mcp_durable.tools.tool import Tool
-from mcp_durable.upstream.contract import ClientIdentity
+from mcp_durable.upstream.contract import ClientIdentity, UpstreamError
+from mcp_durable.upstream.roots import checked_roots
 from mcp_durable.upstream.server import Upstream
+from mcp_durable.upstream.sharing import serves
 
 __all__ = [
     "LONGEST_WAIT",
@@ -64,10 +66,13 @@ __all__ = [
     "Signal",
     "Tool",
     "Upstream",
+    "UpstreamError",
     "View",
     "Viewpoint",
     "Waiter",
+    "checked_roots",
     "forwarded_meta",
+    "serves",
 ]
 
 logger = logging.getLogger(__name__)
@@ -397,7 +402,8 @@ class Engine:
             self._active_calls.round_wanted.set()
         return connection_id
 
-    def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
+    def connection_ended(self, connection_id: str, caller: Caller, client: str, reason: str) -> None:
+        self.directory.pool.connection_ended(caller.principal, caller.envelope.isolation, connection_id)
         self._presence.connection_ended(connection_id, client, reason)
 
     @property

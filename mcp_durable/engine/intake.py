@@ -7,10 +7,12 @@ decide what is a retry. It reads nothing from the journal.
 import time
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_durable.core import jsontext, meta, tracing, twins
 from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.errors import DurableError
+from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.tracing import TraceContext
@@ -89,6 +91,10 @@ def draft(
 ) -> Draft:
     envelope, entry, span = waiter.caller.envelope, tool.entry, waiter.joining
     request, target = _request(tool, params), workspace.targets[entry.name]
+    if workspace.catalog.wrapping:
+        request = _as_client_sent_it(request, params, span)
+    if (roots := tool.upstream.roots.given) is not None:
+        target = replace(target, roots=roots)
     arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
     call = Call(
         id=ids.new_id("c"),
@@ -125,6 +131,23 @@ def _request(tool: Tool, params: JsonObject) -> JsonObject:
     return request
 
 
+def _as_client_sent_it(request: JsonObject, params: JsonObject, span: RequestJoined) -> JsonObject:
+    """A wrapped call's request has a `_meta`, even an empty one, just where its client sent one of its own.
+
+    A span of ours that is not exported would leave a hole in the trace, so the client's own context goes on instead.
+    """
+    given = object_at(params, "_meta")
+    context: JsonObject = {}
+    if span.sink is None and "traceparent" in given:
+        context = {name: given[name] for name in ("traceparent", "tracestate") if name in given}
+    elif span.sink is None and span.parent_span_id:  # from a header, or from the call that delegated
+        context = TraceContext(span.trace_id, span.parent_span_id, span.sampled, span.tracestate).as_meta()
+    only_its_era = bool(given) and given.keys() <= revisions.MODERN_REQUEST_META
+    if context or (params.get("_meta") is not None and not only_its_era):
+        return {**request, "_meta": object_at(request, "_meta") | context}
+    return request
+
+
 def _checkpoint(
     workspace: Workspace, tool: Tool, target: str, options: CallOptions, waiter: Waiter, secret: bytes
 ) -> Checkpoint:
@@ -138,7 +161,15 @@ def _checkpoint(
         catalog=workspace.record.catalog,
         cwd=workspace.record.cwd,
         trust="command_line" if catalog.wrapping else catalog.trust,
-        client=ClientInfo(client.revision, client.capabilities, client.name, options.later or options.task),
+        client=ClientInfo(
+            client.revision,
+            client.capabilities,
+            client.name,
+            detached=options.later or options.task,
+            introduction=client.lasting_introduction,
+            connection=client.connection,
+            roots=tool.upstream.roots.given,
+        ),
         isolation=waiter.caller.envelope.isolation,
         epoch=0,  # until it is accepted
         webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],

@@ -17,7 +17,7 @@ from msgspec import Struct
 from mcp_durable.catalog.model import Catalog, ServerEntry, stamp_of
 from mcp_durable.catalog.settings import Fault, Settings
 from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call, Target, destination
+from mcp_durable.core.calls import UNLISTED, Call, Target, destination
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.gate import Outage, ToolState
@@ -27,6 +27,7 @@ from mcp_durable.core.states import PauseReason
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
+from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.tool import rule_of
 from mcp_durable.upstream.contract import ClientIdentity, LoginRequired, NotTaken
 from mcp_durable.upstream.server import Upstream
@@ -47,7 +48,15 @@ class Route(Struct):
 
 def viewpoint_of(call: Call) -> Viewpoint:
     client = call.checkpoint.client
-    identity = ClientIdentity(client.revision, client.capabilities, client.name)
+    identity = ClientIdentity(
+        client.revision,
+        client.capabilities,
+        client.name,
+        introduction=client.introduction,
+        connection=client.connection,
+        roots=client.roots,
+        restored=True,
+    )
     return Viewpoint(call.principal, call.checkpoint.isolation, identity)
 
 
@@ -55,6 +64,21 @@ def outage_of(error: NotTaken) -> Outage:
     if isinstance(error, LoginRequired):
         return Outage(PauseReason.REAUTH_REQUIRED, error.message)
     return Outage(PauseReason.UPSTREAM_UNAVAILABLE, error.message)
+
+
+async def _until_ready(server: ServerTools, client: ClientIdentity, *, needs_listing: bool) -> None:
+    """It is up, has listed its tools, and has the client's roots if it asks for them. Raises `NotTaken`."""
+    upstream = server.upstream
+    await upstream.ready()
+    if needs_listing and not server.fresh:
+        await server.refresh(client).wait()
+    await upstream.roots.settle()
+    if needs_listing and not server.fresh:
+        raise NotTaken(server.outage or f"Server {server.name} did not list its tools.")
+    if not upstream.up:
+        raise upstream.why_down()
+    if upstream.roots.refused and client.records_roots and not upstream.roots.has_client:
+        raise NotTaken(f"Server {server.name} asks for roots, and the call's client gave none. Make the call anew.")
 
 
 class Workspace:
@@ -107,18 +131,15 @@ class Workspace:
         route, at = self.route(call), viewpoint_of(call)
         if route.entry is None:
             return route
+        server = self.directory.server(route.entry, at)
+        needs_no_listing = call.checkpoint.tool == UNLISTED and not server.is_pinned(call.tool)
         try:
-            await self.directory.upstream(route.entry, at).ready()
-            server = await self.directory.fresh_server(route.entry, at)
-            if not server.fresh:
-                raise NotTaken(server.problem or f"Server {call.server} did not list its tools.")
-            if not server.upstream.up:
-                raise NotTaken(server.upstream.problem or f"Server {call.server} is down.")
+            await _until_ready(server, at.client, needs_listing=not needs_no_listing)
         except NotTaken as error:
             route.tool.outage = outage_of(error)
             return route
         route.upstream = server.upstream
-        route.definition, route.tool.digest = server.definition(call.tool)
+        route.definition, route.tool.digest = ({}, UNLISTED) if needs_no_listing else server.definition(call.tool)
         if call.tool in server.pending or not (route.entry.offers(call.tool) or call.compensates):
             route.tool.digest = "withheld"
         trusted = route.entry.trust_annotations

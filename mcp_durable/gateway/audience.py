@@ -16,7 +16,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import may_see
 from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, JournalError, Upstream
+from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, JournalError, Upstream, serves
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.request import passes
 from mcp_durable.platform.tasks import logged
@@ -28,6 +28,7 @@ LIST_CHANGES = {
     "promptsListChanged": "notifications/prompts/list_changed",
     "resourcesListChanged": "notifications/resources/list_changed",
 }
+_UPDATED = "notifications/resources/updated"
 _HANDSHAKE_WAIT = 10.0
 _MOST_HELD_BYTES = 2 * 2**20
 
@@ -59,8 +60,17 @@ class Subscriber:
     def shares(self, upstream: Upstream) -> bool:
         return self.user == (upstream.principal, upstream.isolation)
 
+    def uses(self, upstream: Upstream) -> bool:
+        """Of its principal's upstreams, another client's is none of its business."""
+        client = self.connection.client if self.connection else None
+        return client is None or serves(upstream, client)
+
     def owns(self, upstream: Upstream) -> bool:
-        return self.shares(upstream) and envelopes.lists(self.caller.chain, f"{upstream.entry.name}/*")
+        return (
+            self.shares(upstream)
+            and self.uses(upstream)
+            and envelopes.lists(self.caller.chain, f"{upstream.entry.name}/*")
+        )
 
     def hears(self, upstream: Upstream, whose: str | None) -> bool:
         return may_see(self.caller.envelope.path, whose) and self.owns(upstream)
@@ -88,7 +98,7 @@ class Subscribers:
         return subscriber in self._by_user.get(subscriber.user, ())
 
     def sharing(self, upstream: Upstream) -> list[Subscriber]:
-        return list(self._by_user.get((upstream.principal, upstream.isolation), ()))
+        return [each for each in self._by_user.get((upstream.principal, upstream.isolation), ()) if each.uses(upstream)]
 
     def append(self, subscriber: Subscriber) -> None:
         self._by_user.setdefault(subscriber.user, {})[subscriber] = None
@@ -125,8 +135,7 @@ class Audience:
 
     def add_legacy(self, connection: Connection) -> None:
         def tell(method: str, params: JsonObject) -> None:
-            if connection.initialized.is_set():
-                connection.send(messages.notification(method, params or None))
+            connection.send_once_initialized(messages.notification(method, params or None))
 
         if self.of(connection) is None:
             self.subscribers.append(Subscriber(connection.caller, tell, set(LIST_CHANGES.values()), connection))
@@ -164,12 +173,21 @@ class Audience:
         if method in LIST_CHANGES.values():
             self.announce(upstream, method, params)
             return
+        if method == _UPDATED:
+            self._updated(upstream, params)
+            return
         for subscriber in self.subscribers.sharing(upstream):
-            if method != "notifications/resources/updated":
-                if subscriber.wants(method, params) and subscriber.hears(upstream, whose):
-                    self._tell(subscriber, method, params)
-            elif update := subscriber.update_as_shown(upstream, params):
-                self._tell(subscriber, method, update)
+            if subscriber.wants(method, params) and subscriber.hears(upstream, whose):
+                self._tell(subscriber, method, params)
+
+    def _updated(self, upstream: Upstream, params: JsonObject) -> None:
+        """Some servers announce a change that nobody has subscribed to, and legacy clients take that."""
+        sharing = self.subscribers.sharing(upstream)
+        updates = {each: update for each in sharing if (update := each.update_as_shown(upstream, params))}
+        if not updates:
+            updates = {each: params for each in sharing if each.connection and not each.caller.delegated}
+        for subscriber, update in updates.items():
+            self._tell(subscriber, _UPDATED, update)
 
     def _tell(self, subscriber: Subscriber, method: str, params: JsonObject) -> None:
         """Any process may cancel an envelope, so a delegate is told only after a look at the journal."""

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_durable.catalog.clients import profile_of
-from mcp_durable.core import delivery
+from mcp_durable.core import delivery, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report, Waited
 from mcp_durable.core.jsontext import JsonObject
@@ -31,6 +31,7 @@ from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId
 
 _REMEMBERED = 1024
+_MOST_EARLY_BYTES = 32 * 1024
 
 
 class Prompt(Struct):
@@ -86,6 +87,8 @@ class Connection:
         self.recognising = asyncio.Lock()
         """Reads of the journal may end in any order, and requests must keep theirs."""
         self._questions: dict[RequestId, asyncio.Future[JsonObject]] = {}
+        self._early: list[JsonObject] = []
+        self._early_bytes = 0
         self._numbers = itertools.count(1)
         self._answered: OrderedDict[RequestId, Answered] = OrderedDict()
         self._cut_off: dict[RequestId, Request] = {}
@@ -95,6 +98,20 @@ class Connection:
         if name != self.client_name:
             self.client_name = name
             self.facts = replace(self.facts, profile=profile_of(name))
+
+    def send_once_initialized(self, message: JsonObject) -> None:
+        """A server's handshake is over before its client's, and it may speak at once."""
+        if self.initialized.is_set():
+            self.send(message)
+        elif self._early_bytes < _MOST_EARLY_BYTES:
+            self._early.append(message)
+            self._early_bytes += len(jsontext.encode(message))
+
+    def finish_handshake(self) -> None:
+        self.initialized.set()
+        early, self._early = self._early, []
+        for message in early:
+            self.send(message)
 
     def asker(self, envelope_id: str) -> Hashable:
         """What tells one model's requests from another's. A stateless client has only its name."""
@@ -180,4 +197,4 @@ class Connection:
                 reply.set_exception(ClientGone())
         self.tasks.cancel()
         if self.id:
-            self.engine.connection_ended(self.id, self.client_name, reason)
+            self.engine.connection_ended(self.id, self.caller, self.client_name, reason)

@@ -1,13 +1,18 @@
-"""The definitions of our own `durable_*` tools, and which of them a catalog offers."""
+"""The definitions of our own `durable_*` tools, and which of them are offered.
 
-from collections.abc import Sequence
+A catalog lists a tool for each action. A wrapper lists one for all, under its server's name, since a client may have
+many wrappers and shows its model every tool of each.
+"""
+
+from collections.abc import Collection, Sequence
 
 from mcp_durable.catalog.model import Catalog
+from mcp_durable.core.control import PREFIX, wrapper_tool
+from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import State
 from mcp_durable.schemas import Sanitized, sanitize
 
-_PREFIX = "durable_"
 _TEXT = {"type": "string"}
 
 
@@ -48,7 +53,7 @@ CONTROL_TOOLS = {
         evidence={"type": "string", "description": "What you checked, and what it showed."},
     ),
     "start": _define(
-        "Start a tool call in the background, now or at a later time, and return its id for durable_wait.",
+        "Start a tool call in the background, now or at a later time, and return its id to wait for.",
         ["tool"],
         tool={"type": "string", "description": "The tool's name, as listed."},
         arguments={"type": "object"},
@@ -66,28 +71,71 @@ CONTROL_TOOLS = {
 }
 
 
+_BY_DEFAULT = ("wait", "calls", "cancel", "resolve")
+_WRAPPER_DESCRIPTION = "Manage this server's unfinished or uncertain calls, as a result tells you. Or list its calls."
+
+
 def _offered(catalog: Catalog) -> Sequence[str]:
-    if catalog.settings.control_tools is not None:
-        return catalog.settings.control_tools
-    # Each wrapped server is a proxy of its own, and one list of calls for each would only crowd the client.
-    return ("wait", "cancel", "resolve") if catalog.wrapping else ("wait", "calls", "cancel", "resolve")
+    chosen = catalog.settings.control_tools
+    return _BY_DEFAULT if chosen is None else list(dict.fromkeys(chosen))
 
 
-def offers(catalog: Catalog, name: str) -> bool:
-    return name in _offered(catalog)
+def offers(catalog: Catalog, action: str) -> bool:
+    return action in _offered(catalog)
 
 
-def named(catalog: Catalog, listed_name: str) -> str | None:
-    """Which of them a tool's name stands for, if any."""
-    if listed_name.startswith(_PREFIX) and offers(catalog, name := listed_name.removeprefix(_PREFIX)):
-        return name
-    return None
+def wrapper_name(catalog: Catalog, taken: Collection[str]) -> str | None:
+    """`None` for a catalog. It gives way to a tool of the server's own, whose names are `taken`."""
+    if not catalog.wrapping:
+        return None
+    name = wrapper_tool(*catalog.servers)
+    while name in taken:
+        name += "_"
+    return name
 
 
-def sanitized(catalog: Catalog, name: str) -> Sanitized:
-    return sanitize({"name": _PREFIX + name, **CONTROL_TOOLS[name]}, catalog.settings.schema_profile)
+def is_ours(catalog: Catalog, name: str, taken: Collection[str]) -> bool:
+    """A wrapper answers to a catalog's names too."""
+    if not name.startswith(PREFIX) or name in taken or not _offered(catalog):
+        return False
+    return name == wrapper_name(catalog, taken) or offers(catalog, name.removeprefix(PREFIX))
 
 
-def listed(catalog: Catalog) -> list[JsonObject]:
-    tools = (sanitized(catalog, name).tool for name in dict.fromkeys(_offered(catalog)))
+def action_of(catalog: Catalog, name: str, given: JsonObject, taken: Collection[str]) -> tuple[str, JsonObject]:
+    """For a call to one of ours: what it asks for, and that action's arguments. Raises `DurableError`."""
+    action = name.removeprefix(PREFIX)
+    if name != wrapper_name(catalog, taken) or (offers(catalog, action) and "action" not in given):
+        return action, _sanitized(catalog, name, CONTROL_TOOLS[action]).restore(given)
+    arguments = dict(_sanitized(catalog, name, _wrapper_definition(catalog)).restore(given))
+    if (action := arguments.pop("action", None)) not in _offered(catalog):
+        raise DurableError(f"Nothing was done. The argument action must be one of {', '.join(_offered(catalog))}.")
+    # One schema serves all actions, and some models fill in every property of it.
+    known = CONTROL_TOOLS[action]["inputSchema"]["properties"]
+    arguments.setdefault("id", arguments.get("call_id"))
+    return action, {key: value for key, value in arguments.items() if key in known and value not in (None, "")}
+
+
+def _wrapper_definition(catalog: Catalog) -> JsonObject:
+    """It lists just the arguments that our results name. The others are taken too."""
+    properties: JsonObject = {"action": {"type": "string", "enum": list(_offered(catalog))}, "call_id": _TEXT}
+    description = _WRAPPER_DESCRIPTION
+    for action in _offered(catalog):
+        tool = CONTROL_TOOLS[action]
+        if action == "resolve":
+            properties |= {"outcome": tool["inputSchema"]["properties"]["outcome"], "evidence": _TEXT}
+        elif action not in _BY_DEFAULT:  # no result tells a model of these
+            properties |= tool["inputSchema"]["properties"]
+            description += f" {action}: {tool['description']}"
+    return _define(description, ["action"], **properties)
+
+
+def _sanitized(catalog: Catalog, name: str, definition: JsonObject) -> Sanitized:
+    return sanitize({"name": name, **definition}, catalog.settings.schema_profile)
+
+
+def listed(catalog: Catalog, taken: Collection[str] = ()) -> list[JsonObject]:
+    definitions = {PREFIX + action: CONTROL_TOOLS[action] for action in _offered(catalog)}
+    if definitions and (name := wrapper_name(catalog, taken)):
+        definitions = {name: _wrapper_definition(catalog)}
+    tools = (_sanitized(catalog, name, definition).tool for name, definition in definitions.items())
     return [tool for tool in tools if tool]

@@ -3,8 +3,10 @@
 The rest of the gateway works with one shape of message. A field that the revisions do not differ in passes untouched.
 """
 
+from typing import NamedTuple
+
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import ClientIdentity
+from mcp_durable.engine.engine import ClientIdentity, forwarded_meta
 from mcp_durable.gateway import screening
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
@@ -17,14 +19,32 @@ _RETIRED_CODES = {RESOURCE_NOT_FOUND: INVALID_PARAMS, -32042: INTERNAL_ERROR}
 _CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 
-def _client(revision: str, capabilities: JsonObject, info: JsonObject) -> ClientIdentity:
-    name = info["name"] if isinstance(info.get("name"), str) else ""
+class Origin(NamedTuple):
+    """Where a client's words come from, and where they go."""
+
+    connection: str | None
+    is_proxy: bool
+    """It is another mcp-durable, whichever client's name it passes on."""
+    to_wrapped_server: bool
+
+
+def _client(revision: str, capabilities: JsonObject, introduction: JsonObject, origin: Origin) -> ClientIdentity:
+    name = object_at(introduction, "clientInfo").get("name")
+    name = name if isinstance(name, str) else ""
     screening.check_label(name, "The client's name")
-    screening.check_capabilities(capabilities)
-    return ClientIdentity(revision, capabilities, name)
+    screening.check_stored(capabilities, "The client's capabilities are")
+    if origin.to_wrapped_server:
+        screening.check_stored(introduction, "What the client says of itself is")
+    return ClientIdentity(
+        revision,
+        capabilities,
+        revisions.IDENTITY["name"] if origin.is_proxy else name,
+        introduction=introduction if origin.to_wrapped_server else None,
+        connection=(origin.connection or "") if "roots" in capabilities else "",
+    )
 
 
-def modern_client(given: JsonObject) -> ClientIdentity:
+def modern_client(given: JsonObject, origin: Origin) -> ClientIdentity:
     """From a request's `_meta`. Raises `RpcError`."""
     version, capabilities = given.get(revisions.VERSION), given.get(revisions.CLIENT_CAPABILITIES)
     if isinstance(version, str) and version != revisions.MODERN:
@@ -34,7 +54,8 @@ def modern_client(given: JsonObject) -> ClientIdentity:
         raise RpcError(INVALID_PARAMS, f"Send initialize first, or put {needs} in the request's _meta.")
     if given.get(revisions.LOG_LEVEL, "debug") not in revisions.LOG_LEVELS:
         raise RpcError(INVALID_PARAMS, f"{revisions.LOG_LEVEL} must be one of {', '.join(revisions.LOG_LEVELS)}.")
-    return _client(version, capabilities, object_at(given, revisions.CLIENT_INFO))
+    introduction = {"clientInfo": given[revisions.CLIENT_INFO]} if revisions.CLIENT_INFO in given else {}
+    return _client(version, capabilities, introduction, origin)
 
 
 def unsupported(version: str) -> RpcError:
@@ -42,11 +63,16 @@ def unsupported(version: str) -> RpcError:
     return RpcError(UNSUPPORTED_VERSION, "Unsupported protocol version", data)
 
 
-def legacy_client(params: JsonObject) -> ClientIdentity:
+def legacy_client(params: JsonObject, origin: Origin) -> ClientIdentity:
     """From `initialize`. A revision that we do not know is answered with our latest. Raises `RpcError`."""
     asked = params.get("protocolVersion")
     revision = asked if asked in revisions.LEGACY else revisions.LEGACY[0]
-    return _client(str(revision), object_at(params, "capabilities"), object_at(params, "clientInfo"))
+    introduction = {name: value for name, value in params.items() if name not in ("capabilities", "_meta")}
+    if passed_on := forwarded_meta(object_at(params, "_meta")):
+        introduction["_meta"] = passed_on
+    if asked == revisions.MODERN:  # a server that echoed it would seem to need no session
+        introduction["protocolVersion"] = revision
+    return _client(str(revision), object_at(params, "capabilities"), introduction, origin)
 
 
 def _older_block(block: object, revision: str) -> object:

@@ -24,6 +24,7 @@ def means_of(engine: Engine, request: Request, call: Call) -> Means:
         wait=control_tools.offers(engine.catalog, "wait"),
         resolve=control_tools.offers(engine.catalog, "resolve"),
         read=call.uncertain and _can_read(engine, request, call.server),  # looking starts the servers
+        tool=control_tools.wrapper_name(engine.catalog, engine.directory.taken_names(request.viewpoint)),
     )
 
 

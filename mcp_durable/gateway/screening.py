@@ -92,8 +92,7 @@ def check_label(label: Any, what: str, code: int = INVALID_PARAMS) -> None:
         raise RpcError(code, f"{what} is {length} characters; the limit is {LONGEST_LABEL}. Nothing was sent.")
 
 
-def check_capabilities(capabilities: JsonObject) -> None:
-    """Raises `RpcError`."""
-    if capabilities and (size := len(jsontext.encode(capabilities))) > MOST_CAPABILITIES:
-        why = f"The client's capabilities are {size} bytes; the limit is {MOST_CAPABILITIES}. Nothing was sent."
-        raise RpcError(INVALID_PARAMS, why)
+def check_stored(value: JsonObject, what_is: str) -> None:
+    """For what a client says of itself. Raises `RpcError`."""
+    if value and (size := len(jsontext.encode(value))) > MOST_CAPABILITIES:
+        raise RpcError(INVALID_PARAMS, f"{what_is} {size} bytes; the limit is {MOST_CAPABILITIES}. Nothing was sent.")

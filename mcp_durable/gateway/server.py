@@ -13,14 +13,16 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_durable.catalog.model import Catalog
+from mcp_durable.catalog.proxies import find_serve
 from mcp_durable.core import meta
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.core.profiles import ClientFacts
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, root_caller
-from mcp_durable.engine.engine import BadRequest, ClientGone, Engine
-from mcp_durable.gateway import eras, results, screening
+from mcp_durable.engine.engine import BadRequest, ClientGone, Engine, UpstreamError
+from mcp_durable.gateway import eras, results, roots, screening
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods.table import Methods
@@ -63,6 +65,7 @@ class Gateway:
         self._audience = audience
         self._unnamed = ClientFacts(declared_limit=client_timeout)
         self._uncollected = Uncollected()
+        self._introduces_clients = _introduces_clients(engine.catalog)
         self._methods = Methods(owner, engine, audience)
         self._requests = TaskPool(owner, "Responding")
 
@@ -172,13 +175,19 @@ class Gateway:
             revisions.VERSION in given and given[revisions.VERSION] not in revisions.LEGACY
         )
         if request.method == "initialize" and not stateless:
-            connection.client = eras.legacy_client(request.params)
+            connection.client = eras.legacy_client(request.params, self._origin(request))
             self._audience.add_legacy(connection)
         if connection.client and not stateless:
             request.client = connection.client
         elif stateless or request.method != "ping":
-            request.client = eras.modern_client(given)
+            request.client = eras.modern_client(given, self._origin(request))
+            roots.take_reply(request)
         connection.is_named(request.client.name)
+
+    def _origin(self, request: Request) -> eras.Origin:
+        agent = request.headers.get("user-agent", "") if request.headers else ""
+        is_proxy = agent.startswith(f"{revisions.IDENTITY['name']}/")
+        return eras.Origin(request.connection.id, is_proxy, self._introduces_clients)
 
     def _notified(self, connection: Connection, method: str, params: JsonObject) -> None:
         # Many servers run whatever method they are sent, with an id or without, and this one would pass no rule.
@@ -187,8 +196,8 @@ class Gateway:
         if method == "notifications/cancelled":
             connection.cancelled(params)
         elif method == "notifications/initialized":
-            connection.initialized.set()
-        elif method != "notifications/progress":
+            connection.finish_handshake()
+        else:
             self._pass_on(connection, method, params)
 
     def _pass_on(self, connection: Connection, method: str, params: JsonObject) -> None:
@@ -235,9 +244,14 @@ class Gateway:
             if request.method == "tools/call" and request.headers is None:
                 return Reply(results.notice(error.message))
             return Reply({"error": RpcError(INVALID_REQUEST, error.message).error}, status=401)
+        except UpstreamError as error:
+            last_words = error.quote.for_viewer(request.caller.envelope.path)
+            return Reply({"error": RpcError(INTERNAL_ERROR, f"{error.message} {last_words}".rstrip()).error})
         except DurableError as error:
             code = INVALID_PARAMS if isinstance(error, Refusal | BadRequest) else INTERNAL_ERROR
             return Reply({"error": RpcError(code, error.message).error})
+        except roots.RootsWanted:
+            return Reply(roots.question())
         except ClientGone:
             return None
         except Exception:
@@ -272,6 +286,11 @@ class Gateway:
         except Exception:
             logger.exception("The response to %s could not be written", request.method)
             return False
+
+
+def _introduces_clients(catalog: Catalog) -> bool:
+    """A wrapped server is told its client's name, unless it is another mcp-durable, which must know us for one."""
+    return catalog.wrapping and not any(find_serve(entry.command) for entry in catalog.servers.values())
 
 
 def _outer_delegation(request: Request) -> JsonObject | None:

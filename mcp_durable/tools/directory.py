@@ -6,7 +6,7 @@ It knows which upstream serves whom, and how long a listing waits for a slow one
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, get_args
@@ -16,16 +16,18 @@ from msgspec import Struct
 
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.settings import ControlTool
-from mcp_durable.core import patterns
+from mcp_durable.core import jsontext, patterns
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.tools import pins
 from mcp_durable.tools.names import assign_names
-from mcp_durable.tools.server_tools import ServerTools
+from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
 from mcp_durable.tools.tool import Tool
 from mcp_durable.tools.waiting_line import WaitingLine
-from mcp_durable.upstream.contract import ClientIdentity, Listener, NotTaken, ServerListener
+from mcp_durable.tools.wrapped import WrappedTools, under_own_names
+from mcp_durable.upstream import sharing
+from mcp_durable.upstream.contract import ClientIdentity, Listener, ServerListener
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 
@@ -34,9 +36,8 @@ logger = logging.getLogger(__name__)
 RESERVED = frozenset(f"durable_{name}" for name in get_args(ControlTool))
 TOOLS_CHANGED = "notifications/tools/list_changed"
 
-LONGEST_WAIT = 9.5
 _WAIT_WITH_A_COPY = 4.0
-_MOST_SURFACES = 256
+_MOST_SURFACES = _MOST_VIEWS = 256
 
 
 class Clients(Protocol):
@@ -67,7 +68,9 @@ class Viewpoint(Struct, frozen=True):
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.principal, self.isolation, self.client.modern, self.client.askable
+        client = self.client
+        roots = client.roots is not None and jsontext.canonical(client.roots)
+        return self.principal, self.isolation, client.modern, client.kind, client.connection, roots
 
 
 @dataclass(eq=False)
@@ -118,10 +121,10 @@ class ToolDirectory:
         self._journal = journal
         self._clients = clients
         self._servers: dict[Upstream, ServerTools] = {}
+        self._wrapped: dict[Upstream, WrappedTools] = {}
         self._line = WaitingLine()
-        self._views: dict[tuple[object, ...], View] = {}
-        self._view_keys: dict[tuple[str, str], list[tuple[object, ...]]] = {}
-        """By principal and isolation."""
+        self._views: dict[tuple[str, str], dict[tuple[object, ...], View]] = {}
+        """By principal and isolation, and then by viewpoint."""
         self._warned_of: set[str] = set()
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
 
@@ -140,32 +143,45 @@ class ToolDirectory:
             )
         return self._servers[upstream]
 
-    async def fresh_server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
-        """One that is up, and has listed its tools. Raises `NotTaken`."""
-        server = self.server(entry, at)
-        if not server.fresh:
-            await server.refresh(at.client).wait()
-        if not server.fresh:
-            raise NotTaken(server.outage or f"Server {entry.name} did not list its tools.")
-        if not server.upstream.up:
-            raise server.upstream.why_down()
-        return server
+    def wrapped(self, at: Viewpoint) -> WrappedTools:
+        """The one server of a catalog that is `wrapping`."""
+        (server,) = self._servers_for(at)
+        if server.upstream not in self._wrapped:
+            self._wrapped[server.upstream] = WrappedTools(server, self.catalog.settings)
+        return self._wrapped[server.upstream]
 
     def view(self, at: Viewpoint) -> View:
         """As things stand, with no waiting."""
-        if (view := self._views.get(at.key)) is None:
-            servers = [self.server(entry, at) for entry in self.catalog.servers.values()]
-            view = View(servers, self._named(servers, modern=at.client.modern))
-            if servers:  # it is dropped with any of them
-                self._views[at.key] = view
-                self._view_keys.setdefault((at.principal, at.isolation), []).append(at.key)
+        if view := self._known_view(at):
+            return view
+        servers = self._servers_for(at)
+        view = View(servers, self._named(servers, modern=at.client.modern))
+        if servers:  # it is dropped with any of them
+            views = self._views.setdefault((at.principal, at.isolation), {})
+            if len(views) >= _MOST_VIEWS:  # clients choose their own capabilities
+                views.clear()
+            views[at.key] = view
         return view
 
+    def _known_view(self, at: Viewpoint) -> View | None:
+        view = self._views.get((at.principal, at.isolation), {}).get(at.key)
+        # A server that has asked for roots since then may no longer be this client's.
+        if view is None or "roots" not in at.client.capabilities:
+            return view
+        return view if all(sharing.serves(each.upstream, at.client) for each in view.servers) else None
+
+    def _servers_for(self, at: Viewpoint) -> list[ServerTools]:
+        if view := self._known_view(at):
+            return view.servers
+        return [self.server(entry, at) for entry in self.catalog.servers.values()]
+
     def _named(self, servers: list[ServerTools], *, modern: bool) -> dict[str, Tool]:
+        if self.catalog.wrapping:
+            return under_own_names(servers[0].tools(modern=modern), self.catalog.settings)
         tools = {(server.name, tool.name): tool for server in servers for tool in server.tools(modern=modern)}
         names = assign_names(
             list(tools),
-            prefixed=not self.catalog.wrapping,
+            prefixed=True,
             max_length=self.catalog.settings.max_name_length,
             renames={pair: tool.rule.rename for pair, tool in tools.items() if tool.rule.rename},
             reserved=RESERVED,
@@ -187,6 +203,8 @@ class ToolDirectory:
 
     async def resolve(self, at: Viewpoint, name: str) -> Tool | None:
         """The tool of this listed name, from a fresh listing if one comes in time."""
+        if self.catalog.wrapping:
+            return await self._resolve_wrapped(at, name)
         view = self.view(at)
         tool = view.tools.get(name)
         if tool and tool.fresh and not self._line.places:
@@ -196,6 +214,18 @@ class ToolDirectory:
                 await self._line.wait(place, 0)
                 return tool
             return await self._wait_for_listing(at, name, place)
+
+    async def _resolve_wrapped(self, at: Viewpoint, name: str) -> Tool | None:
+        wrapped = self.wrapped(at)
+        await wrapped.learn_of(name, at.client)
+        if wrapped.server is not self._servers.get(wrapped.server.upstream):  # the rules were reloaded meanwhile
+            return await self._resolve_wrapped(at, name)
+        tool = wrapped.on_a_page(name, at.client) or self.view(at).tools.get(name)
+        if tool and (tool.fresh or tool.withheld or not tool.upstream.up):
+            return tool
+        if wrapped.server.upstream.up or wrapped.server.fresh:
+            return wrapped.unlisted(name, at.client, tool)
+        return None
 
     async def _wait_for_listing(self, at: Viewpoint, name: str, place: asyncio.Event) -> Tool | None:
         view = self.view(at)
@@ -214,6 +244,10 @@ class ToolDirectory:
                 break
         return tool
 
+    def taken_names(self, at: Viewpoint) -> Collection[str]:
+        """The names that none of our own tools may have. In a catalog it is the other tools that give way."""
+        return self.view(at).tools if self.catalog.wrapping else ()
+
     def servers_named(self, view: View, name: str) -> list[ServerTools]:
         """Those that a tool of this name would come from."""
         return [server for server in view.servers if self.catalog.wrapping or name.startswith(f"{server.name}__")]
@@ -221,19 +255,21 @@ class ToolDirectory:
     def relist(self, upstream: Upstream) -> None:
         if server := self._servers.get(upstream):
             server.mark_stale()
-            server.refresh(upstream.client)
+            if not self.catalog.wrapping:  # its own client will ask, or else the next call
+                server.refresh(upstream.client)
 
     def forget(self, upstream: Upstream) -> None:
         self._servers.pop(upstream, None)
+        self._wrapped.pop(upstream, None)
         self._drop_views(upstream)
 
     def _changed(self, upstream: Upstream) -> None:
         self._drop_views(upstream)
-        self._clients.tools_changed(upstream)
+        if not self.catalog.wrapping:  # a wrapped server announces its own changes, or does not
+            self._clients.tools_changed(upstream)
 
     def _drop_views(self, upstream: Upstream) -> None:
-        for key in self._view_keys.pop((upstream.principal, upstream.isolation), ()):
-            del self._views[key]
+        self._views.pop((upstream.principal, upstream.isolation), None)
 
     def note_seen(self, view: View, client: str) -> None:
         """Record how what this client is shown differs from what it was last shown."""
@@ -259,6 +295,8 @@ class ToolDirectory:
             pending = await self._journal.read(partial(pins.still_pending, entry=server.upstream.entry))
             if server.pending - pending:
                 self.relist(server.upstream)
+                if self.catalog.wrapping:
+                    self._clients.tools_changed(server.upstream)
 
     def idle_rules(self, view: View) -> list[str]:
         """The rules' patterns that match no tool, but for those that may be for a server that is not up."""
@@ -286,7 +324,7 @@ class ToolDirectory:
             server.mark_stale()
         self._servers.clear()
         self._views.clear()
-        self._view_keys.clear()
+        self._wrapped.clear()
         self.pool.retire(list(catalog.servers.values()))
         self._clients.tools_changed(None)
 

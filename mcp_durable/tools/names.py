@@ -1,8 +1,8 @@
 """The names under which clients see tools.
 
-People attach permissions to a name, so it must not move to another tool when a server comes or goes.
-A name is therefore worked out from its own server and tool: plain where no other pair could give the
-same one, and marked with a digest of the pair otherwise.
+People attach permissions to a name. So a wrapped server's tools keep theirs, and in a catalog a name must not move to
+another tool when a server comes or goes. There a name is worked out from its own server and tool: plain where no other
+pair could give the same one, and marked with a digest of the pair otherwise.
 """
 
 import re
@@ -52,6 +52,14 @@ def assign_names(
             names[pair] = next(name for name in candidates if name not in taken)
             taken.add(names[pair])
     return {pair: names[pair] for pair in wanted}
+
+
+def keep_names(wanted: Sequence[Pair], *, max_length: int, renames: Mapping[Pair, str]) -> dict[Pair, str]:
+    """Each tool's own name, whatever it holds, unless a rename changes it or takes it."""
+    taken = set(renames.values())
+    kept = {pair: pair[1] for pair in wanted if pair not in renames and pair[1] not in taken}
+    moved = [pair for pair in wanted if pair not in kept]
+    return kept | assign_names(moved, prefixed=False, max_length=max_length, renames=renames, reserved={*kept.values()})
 
 
 def _plain(pair: Pair, prefixed: bool) -> str | None:

@@ -5,15 +5,16 @@ The journal keeps a copy of each listing, so that a slow server's tools can be s
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import anyio
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
+from mcp_durable.core.calls import UNLISTED
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.journal import Journal, JournalError, Tx
@@ -26,12 +27,24 @@ from mcp_durable.upstream.server import Upstream
 
 logger = logging.getLogger(__name__)
 
+LONGEST_WAIT = 9.5
+"""For a listing that a client has not asked for, or that is one of several."""
 _MOST_RELISTINGS = 3
 
 
 class Definition(NamedTuple):
     tool: JsonObject
     digest: str
+
+
+def by_name(listed: list[JsonObject]) -> dict[str, Definition]:
+    """Of two tools with one name, servers run the later."""
+    return {each["name"]: Definition(each, jsontext.digest(each)) for each in listed if _has_name(each)}
+
+
+def _has_name(tool: object) -> bool:
+    name = object_at(tool).get("name")
+    return isinstance(name, str) and bool(name)
 
 
 class ServerTools:
@@ -61,6 +74,8 @@ class ServerTools:
         """The same in words that may be stored, and shown to anyone."""
         self.pending: set[str] = set()
         """Pinned tools whose change nobody has accepted."""
+        self.notices = 0
+        """How often its listing may have changed."""
         self.copy_loaded = anyio.Event()
         self._tasks = tasks
         self._journal = journal
@@ -70,7 +85,6 @@ class ServerTools:
         self._stored_peer: Peer | None = None
         self._tools: dict[bool, list[Tool]] = {}
         self._fetched: anyio.Event | None = None
-        self._notices = 0
         # One stored copy for each credential. Every local workspace has the same user's.
         owner = "local" if upstream.principal.startswith("local:") else jsontext.digest(upstream.principal)
         self._fact = f"listing/{upstream.entry.identity}/{owner}"
@@ -82,20 +96,24 @@ class ServerTools:
         return self.upstream.peer or self._stored_peer
 
     def definition(self, name: str) -> Definition:
-        return (self.definitions or {}).get(name) or Definition({}, "absent")
+        return (self.definitions or {}).get(name) or Definition({}, UNLISTED)
+
+    def lists(self, definitions: Mapping[str, Definition]) -> bool:
+        """Whether a fresh listing has each of these just so."""
+        return self.fresh and all(self.definition(name).digest == each.digest for name, each in definitions.items())
 
     def tools(self, *, modern: bool) -> list[Tool]:
         """All but the hidden and the disabled."""
         if modern not in self._tools:
-            described = (self._describe(name, modern=modern) for name in self.definitions or {})
+            described = (self.describe(name, each, modern=modern) for name, each in (self.definitions or {}).items())
             self._tools[modern] = [tool for tool in described if tool]
         return self._tools[modern]
 
-    def _describe(self, name: str, *, modern: bool) -> Tool | None:
+    def describe(self, name: str, listed: Definition, *, modern: bool) -> Tool | None:
         rule = rule_of(self._settings, self.name, name)
         if rule.hide or not self.upstream.entry.offers(name):
             return None
-        definition, digest = self.definition(name)
+        definition, digest = listed
         sanitized = sanitize(definition, self._settings.schema_profile, modern=modern)
         withheld = sanitized.withheld
         if name in self.pending:
@@ -106,7 +124,7 @@ class ServerTools:
     def mark_stale(self) -> None:
         if self.fresh:
             self._set_fresh(False)
-        self._notices += 1
+        self.notices += 1
 
     def _set_fresh(self, fresh: bool) -> None:
         self.fresh = fresh
@@ -123,7 +141,7 @@ class ServerTools:
 
     async def _refresh(self, client: ClientIdentity | None, fetched: anyio.Event) -> None:
         try:
-            await self._take_listing(await self._list(client))
+            await self.take_listing(await self._list(client))
         except DurableError as error:
             if error.message != self.outage and (self.upstream.up or not self.upstream.problem):
                 logger.warning("%s", error.message)
@@ -140,15 +158,16 @@ class ServerTools:
     async def _list(self, client: ClientIdentity | None) -> JsonObject:
         """A listing that a change notice overtook may be out of date."""
         for _ in range(_MOST_RELISTINGS):
-            notices = self._notices
+            notices = self.notices
             listing = await self.upstream.list_all("tools", client)
-            if notices == self._notices:
+            if notices == self.notices:
                 break
         return listing
 
-    async def _take_listing(self, listing: JsonObject) -> None:
+    async def take_listing(self, listing: JsonObject) -> None:
         listed = listing.pop("tools")
-        definitions = self._by_name(listed)
+        definitions = by_name(listed)
+        self.nameless = len(listed) - sum(map(_has_name, listed))
         pending = self.pending
         if definitions != self.definitions or not self.fresh:
             pending = await self._store(listed, definitions)
@@ -162,13 +181,7 @@ class ServerTools:
         if differs:
             self._on_change()
 
-    def _by_name(self, listed: list[JsonObject]) -> dict[str, Definition]:
-        """Of two tools with one name, servers run the later."""
-        named = [each for each in listed if isinstance(object_at(each).get("name"), str) and each["name"]]
-        self.nameless = len(listed) - len(named)
-        return {each["name"]: Definition(each, jsontext.digest(each)) for each in named}
-
-    def _pinned(self, name: str) -> bool:
+    def is_pinned(self, name: str) -> bool:
         by_rule = rule_of(self._settings, self.name, name).pin
         if by_rule is not None:
             return by_rule
@@ -182,8 +195,8 @@ class ServerTools:
             copy, pending = await self._journal.read(read)
             if copy and copy["entry"] == self._entry_digest and self.definitions is None:
                 self._stored_peer = Peer(**copy["peer"])
-                self.definitions = self._by_name(copy["tools"])
-                self.pending = set(filter(self._pinned, pending))
+                self.definitions = by_name(copy["tools"])
+                self.pending = set(filter(self.is_pinned, pending))
                 self._tools = {}
                 self._on_change()
         self.copy_loaded.set()
@@ -191,15 +204,15 @@ class ServerTools:
     async def _store(self, listed: list[JsonObject], definitions: dict[str, Definition]) -> set[str]:
         """Keep a copy, and return the pinned tools that changed. Without the journal, that is all of them."""
         peer = self.upstream.peer
-        copy = {"entry": self._entry_digest, "peer": peer and asdict(peer), "tools": listed}
+        copy = {"entry": self._entry_digest, "peer": peer and asdict(replace(peer, said={})), "tools": listed}
 
         def store(tx: Tx) -> set[str]:
             if peer and tx.fact(self._fact) != copy:
                 tx.set_fact(self._fact, copy)
-            return pins.review(tx, self.upstream.entry, definitions, self._pinned)
+            return pins.review(tx, self.upstream.entry, definitions, self.is_pinned)
 
         stored = self._journal.write(store)
-        pinned = set(filter(self._pinned, definitions))
+        pinned = set(filter(self.is_pinned, definitions))
         if pinned:
             with suppress(JournalError):
                 return await stored

@@ -22,7 +22,6 @@ from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream.contract import (
     AnswerLost,
     AnswerUnusable,
-    ClientIdentity,
     Listener,
     NotTaken,
     Peer,
@@ -37,18 +36,6 @@ from mcp_durable.wire.messages import Limits, RpcError
 logger = logging.getLogger(__name__)
 
 _MOST_IN_A_BATCH = 1000
-
-
-def with_era_meta(params: JsonObject, client: ClientIdentity | None, *, modern: bool) -> JsonObject:
-    """`params` with the `_meta` keys that an upstream of that era expects. The original is not changed."""
-    if not modern:
-        return messages.without_meta(params, revisions.MODERN_REQUEST_META)
-    ours = {
-        revisions.VERSION: revisions.MODERN,
-        revisions.CLIENT_INFO: revisions.IDENTITY,
-        revisions.CLIENT_CAPABILITIES: client.capabilities if client else {},
-    }
-    return {**params, "_meta": object_at(params, "_meta") | ours}
 
 
 class UpstreamConnection(ABC):

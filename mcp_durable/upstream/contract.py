@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, Self
 
+from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.ownership import is_delegate, may_see
 from mcp_durable.wire import revisions
 
@@ -82,6 +83,15 @@ class RefusedByStatus(NotTaken):
         self.status = status
 
 
+class Declined(NotTaken):
+    """The upstream answered a handshake, and will not speak that era."""
+
+    def __init__(self, message: str, error: JsonObject | None = None) -> None:
+        super().__init__(message)
+        self.error = error
+        """Its own JSON-RPC error, if it gave one."""
+
+
 class AnswerLost(UpstreamError):
     """The request may have been taken, and no answer that the upstream wrote will come."""
 
@@ -97,20 +107,59 @@ class AnswerUnusable(AnswerLost):
     """The upstream answered, with something malformed or past a limit. It would only do so again."""
 
 
-@dataclass(slots=True)
+@dataclass
 class ClientIdentity:
     """The client on whose behalf an upstream is spoken to. Treated as immutable."""
 
     revision: str = revisions.LEGACY[0]
     capabilities: JsonObject = field(default_factory=dict)
     name: str = ""
+    introduction: JsonObject | None = None
+    """For a wrapped server: what the client said of itself, as params of `initialize`. Others are told our name."""
+    connection: str = ""
+    """Its connection's id, if it declares roots. Those may differ from any other connection's."""
+    roots: JsonObject | None = None
+    """Its result of `roots/list`, if a request or a checkpoint brings one."""
+    restored: bool = False
+    """It comes from a call's checkpoint, so the client may be gone."""
     modern: bool = field(init=False)
-    askable: frozenset[str] = field(init=False)
-    """Which of roots, sampling and elicitation it declares."""
 
     def __post_init__(self) -> None:
         self.modern = self.revision == revisions.MODERN
-        self.askable = _ASKABLE.intersection(self.capabilities)
+
+    @property
+    def askable(self) -> frozenset[str]:
+        """Which of roots, sampling and elicitation it declares."""
+        return _ASKABLE.intersection(self.capabilities)
+
+    @property
+    def records_roots(self) -> bool:
+        """False if it has none, and for the checkpoints of journal formats 1 and 2, which kept none."""
+        return bool(self.connection) or (self.modern and "roots" in self.capabilities)
+
+    @property
+    def legacy_capabilities(self) -> JsonObject:
+        """A task that a server starts on its client is relayed only between a wrapped one and a legacy client."""
+        if self.introduction is not None and not self.modern:
+            return self.capabilities
+        declared = {key: value for key, value in self.capabilities.items() if key != "tasks"}
+        if revisions.TASKS_EXTENSION in object_at(declared, "extensions"):
+            others = {k: v for k, v in declared.pop("extensions").items() if k != revisions.TASKS_EXTENSION}
+            if others:
+                declared["extensions"] = others
+        return declared
+
+    @cached_property
+    def lasting_introduction(self) -> JsonObject | None:
+        """Less what is new at each handshake, such as its trace context."""
+        if self.introduction is None:
+            return None
+        return {key: self.introduction[key] for key in ("protocolVersion", "clientInfo") if key in self.introduction}
+
+    @cached_property
+    def kind(self) -> bytes:
+        """Equal for clients that a legacy server could not tell apart in its handshake."""
+        return jsontext.canonical([self.legacy_capabilities, self.lasting_introduction])
 
 
 @dataclass(frozen=True)
@@ -121,6 +170,8 @@ class Peer:
     capabilities: JsonObject
     info: JsonObject
     instructions: str | None
+    said: JsonObject = field(default_factory=dict)
+    """The whole result."""
 
     @cached_property
     def modern(self) -> bool:

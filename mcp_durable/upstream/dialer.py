@@ -7,12 +7,14 @@ repeated here. It holds at most one connection, and closes that before it opens 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib import import_module
 
 import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import Owners
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
@@ -30,6 +32,7 @@ from mcp_durable.upstream.contract import (
 )
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.process import PoolContext
+from mcp_durable.upstream.roots import Roots
 from mcp_durable.upstream.stdio import StdioConnection
 
 logger = logging.getLogger(__name__)
@@ -46,13 +49,14 @@ class Dialer:
         tasks: TaskGroup,
         entry: ServerEntry,
         principal: str,
-        client: ClientIdentity | None,
+        client: ClientIdentity,
         context: PoolContext,
         repeat_handshake: Callable[[UpstreamConnection], Awaitable[None]],
         prestarted: UpstreamConnection | None,
     ) -> None:
         self.owners = Owners()
         """Over all its connections, since a server may speak of what it was sent before a restart."""
+        self.roots = Roots(client.roots)
         self._tasks = tasks
         self._entry = entry
         self._client = client
@@ -85,10 +89,35 @@ class Dialer:
         try:
             with anyio.fail_after(self._entry.startup_timeout):
                 peer = await handshake.initialize(connection, self._client)
-                await connection.established(peer)
+                await self._establish(connection, peer)
         except TimeoutError:
             raise self._timed_out() from None
         return peer
+
+    async def _establish(self, connection: UpstreamConnection, peer: Peer) -> None:
+        if not peer.modern:
+            self.roots.server_began()
+        await connection.established(peer)
+        for request in connection.pending:
+            if request.method == "server/discover":  # a client's, which the server has left unanswered
+                request.close()
+
+    async def probe(self) -> JsonObject:
+        """A remote server's answer to `server/discover`, on a connection that is used for nothing else."""
+
+        async def once() -> JsonObject:
+            await self.disconnect()
+            connection = self._connection = await self._open(self._entry.transport)
+            await connection.open()
+            return await handshake.probe(connection, self._client)
+
+        try:
+            with suppress(TokenRenewed):
+                return await once()
+            return await once()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.disconnect()
 
     async def disconnect(self) -> None:
         """Close the latest connection. Whoever dials must call this."""
@@ -130,13 +159,16 @@ class Dialer:
             await self.disconnect()
             connection = self._connection = await self._open(transport)
             connection.router.listener, connection.router.owners = listener, self.owners
+            connection.router.roots = self.roots
             await connection.open()
+            if not connection.usable:  # a process that was started ahead of need, and has exited since
+                await asyncio.shield(connection.ended)
             try:
                 peer = await self._handshake(connection, transport)
             except handshake.StartOver as found:
                 self._modern = found.modern
                 continue
-            await connection.established(peer)
+            await self._establish(connection, peer)
             self._modern = peer.modern
             return connection, peer
 
@@ -148,7 +180,7 @@ class Dialer:
             return handshake.discover(connection, client)
         if self._modern:
             return handshake.in_turn(connection, client, handshake.discover, handshake.initialize)
-        if self._modern is None and client and client.modern and transport != "sse":
+        if self._modern is None and client.modern and transport != "sse":
             return handshake.modern_first(connection, client)
         return handshake.in_turn(connection, client, handshake.initialize, handshake.discover)
 

@@ -5,25 +5,28 @@ either may be tried after the other.
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import UpstreamConnection, with_era_meta
+from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientIdentity,
+    Declined,
     LoginRequired,
-    NotTaken,
     Peer,
     RefusedByStatus,
     TokenRenewed,
 )
+from mcp_durable.upstream.eras import initialize_params, with_era_meta
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.wire import revisions
 
-Handshake = Callable[[UpstreamConnection, ClientIdentity | None], Awaitable[Peer]]
+Handshake = Callable[[UpstreamConnection, ClientIdentity], Awaitable[Peer]]
 
+_REVISION = re.compile(r"[\x21-\x7e]{1,64}")
 _DISCOVER_TIMEOUT = 1.0
 """Some legacy servers never answer a method that they do not know."""
 
@@ -35,37 +38,26 @@ class StartOver(Exception):
         self.modern = modern
 
 
-class Declined(NotTaken):
-    """The upstream answered, and will not speak that era."""
-
-
-def _legacy_capabilities(client: ClientIdentity | None) -> JsonObject:
-    """The client's own, less tasks: we do not relay a task that an upstream starts on the client."""
-    if client is None:
-        return {}
-    declared = {key: value for key, value in client.capabilities.items() if key != "tasks"}
-    if revisions.TASKS_EXTENSION in object_at(declared, "extensions"):
-        others = {k: v for k, v in declared.pop("extensions").items() if k != revisions.TASKS_EXTENSION}
-        if others:
-            declared["extensions"] = others
-    return declared
-
-
-def _send_initialize(
-    connection: UpstreamConnection, client: ClientIdentity | None, revision: str = ""
-) -> UpstreamRequest:
-    if not revision:
-        revision = client.revision if client and client.revision in revisions.LEGACY else revisions.LEGACY[0]
-    capabilities = _legacy_capabilities(client)
-    params = {"protocolVersion": revision, "capabilities": capabilities, "clientInfo": revisions.IDENTITY}
-    return connection.send("initialize", params)
-
-
-def _send_discover(connection: UpstreamConnection, client: ClientIdentity | None) -> UpstreamRequest:
+def _send_discover(connection: UpstreamConnection, client: ClientIdentity) -> UpstreamRequest:
     return connection.send("server/discover", with_era_meta({}, client, modern=True))
 
 
-async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Peer:
+async def probe(connection: UpstreamConnection, client: ClientIdentity) -> JsonObject:
+    """The answer to `server/discover`, which binds the connection to no era."""
+    request = _send_discover(connection, client)
+    try:
+        return await request.answer
+    finally:
+        request.close()
+
+
+def offers_modern(answer: JsonObject) -> bool:
+    """For an answer to `server/discover`."""
+    offered = object_at(answer, "result").get("supportedVersions")
+    return isinstance(offered, list) and revisions.MODERN in offered
+
+
+async def _peer(connection: UpstreamConnection, request: UpstreamRequest, client: ClientIdentity) -> Peer:
     try:
         answer = await request.answer
     finally:
@@ -73,45 +65,50 @@ async def _peer(connection: UpstreamConnection, request: UpstreamRequest) -> Pee
     if "error" in answer:
         error = answer["error"]
         said = f"{error.get('message')!s:.2000} ({error.get('code')!s:.20})"
-        raise Declined(connection.describe(f"refused {request.method}")).quoting(connection.quote(f"It said: {said}"))
+        declined = Declined(connection.describe(f"refused {request.method}"), error)
+        raise declined.quoting(connection.quote(f"It said: {said}"))
     result = object_at(answer, "result")
     if request.method == "initialize":
         offered = revision = result.get("protocolVersion")
         info = object_at(result, "serverInfo")
-        known = revision in revisions.LEGACY
+        client_judges = client.introduction is not None and not client.modern
+        known = revision in revisions.LEGACY or (client_judges and _may_be_legacy(revision))
     else:
         offered, revision = result.get("supportedVersions"), revisions.MODERN
         info = object_at(result, "_meta", revisions.SERVER_INFO) or object_at(result, "serverInfo")
-        known = isinstance(offered, list) and revision in offered
+        known = offers_modern(answer)
     if not known:
         raise Declined(connection.describe(f"offers only revisions that are not supported: {offered!s:.200}"))
     instructions = result.get("instructions")
     capabilities = object_at(result, "capabilities")
-    return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None)
+    return Peer(str(revision), capabilities, info, instructions if isinstance(instructions, str) else None, result)
+
+
+def _may_be_legacy(revision: object) -> bool:
+    """It goes into a header."""
+    return isinstance(revision, str) and revision != revisions.MODERN and bool(_REVISION.fullmatch(revision))
 
 
 async def initialize(
-    connection: UpstreamConnection, client: ClientIdentity | None, sent: UpstreamRequest | None = None
+    connection: UpstreamConnection, client: ClientIdentity, sent: UpstreamRequest | None = None
 ) -> Peer:
-    request = sent or _send_initialize(connection, client)
+    params = initialize_params(client)
     try:
-        return await _peer(connection, request)
-    except Declined:
+        return await _peer(connection, sent or connection.send("initialize", params), client)
+    except Declined as declined:
         # A server should offer a revision of its own choosing. Some refuse instead, and list theirs.
-        supported = object_at(request.answer.result(), "error", "data").get("supported")
+        supported = object_at(declined.error, "data").get("supported")
         shared = [each for each in revisions.LEGACY if isinstance(supported, list) and each in supported]
         if not shared:
             raise
-        return await _peer(connection, _send_initialize(connection, client, shared[0]))
+        return await _peer(connection, connection.send("initialize", params | {"protocolVersion": shared[0]}), client)
 
 
-async def discover(connection: UpstreamConnection, client: ClientIdentity | None) -> Peer:
-    return await _peer(connection, _send_discover(connection, client))
+async def discover(connection: UpstreamConnection, client: ClientIdentity) -> Peer:
+    return await _peer(connection, _send_discover(connection, client), client)
 
 
-async def in_turn(
-    connection: UpstreamConnection, client: ClientIdentity | None, first: Handshake, then: Handshake
-) -> Peer:
+async def in_turn(connection: UpstreamConnection, client: ClientIdentity, first: Handshake, then: Handshake) -> Peer:
     try:
         return await first(connection, client)
     except (Declined, RefusedByStatus) as refusal:
@@ -123,18 +120,18 @@ async def in_turn(
             raise refusal from None
 
 
-async def modern_first(connection: UpstreamConnection, client: ClientIdentity | None) -> Peer:
+async def modern_first(connection: UpstreamConnection, client: ClientIdentity) -> Peer:
     """`server/discover`, and `initialize` if that is refused or meets silence."""
     probe, hello = _send_discover(connection, client), None
     await asyncio.wait([probe.answer], timeout=_DISCOVER_TIMEOUT)
     if not probe.answer.done():
-        hello = _send_initialize(connection, client)
+        hello = connection.send("initialize", initialize_params(client))
         await asyncio.wait([probe.answer, hello.answer], return_when=asyncio.FIRST_COMPLETED)
         # A server that was only slow to start answers both, in either order.
         await asyncio.wait([probe.answer, hello.answer], timeout=_DISCOVER_TIMEOUT / 4)
     if probe.answer.done() or not _succeeded(hello):
         try:
-            peer = await _peer(connection, probe)
+            peer = await _peer(connection, probe, client)
         except (Declined, RefusedByStatus, AnswerLost):
             pass
         else:

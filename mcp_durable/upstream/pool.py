@@ -1,8 +1,8 @@
 """All the upstreams of one worker: which one serves whom, and when one is stopped.
 
-It knows principals, isolation and the limit on processes, and leaves keeping an upstream alive to that upstream. All
-its tasks run in the task group that it is given, and none is left after `close`.
-No failure of an upstream reaches that group. Of those that it has stopped, it remembers only the latest.
+It knows principals, isolation and the limit on processes. It leaves which clients may share one to `sharing`, and
+keeping one alive to that upstream. All its tasks run in the task group that it is given, and none is left after
+`close`. No failure of an upstream reaches that group. Of those that it has stopped, it remembers only the latest.
 """
 
 import asyncio
@@ -16,11 +16,14 @@ from anyio import TaskHandle
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
+from mcp_durable.upstream import handshake, sharing
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import ClientIdentity, NotTaken, ServerListener
+from mcp_durable.upstream.contract import ClientIdentity, NotTaken, ServerListener, UpstreamError
+from mcp_durable.upstream.dialer import Dialer
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
@@ -35,16 +38,8 @@ MOST_STOPPED = 64
 _UNFINISHED = (TaskHandle.Status.PENDING, TaskHandle.Status.CANCELLING)
 
 
-def _askable(client: ClientIdentity | None) -> frozenset[str]:
-    return client.askable if client else frozenset()
-
-
-def _serves(upstream: Upstream, client: ClientIdentity | None) -> bool:
-    """A legacy upstream shapes its tools and questions by the capabilities that it was initialized with."""
-    if client is None or upstream.entry.era == "modern" or (upstream.peer and upstream.peer.modern):
-        return True
-    declared, needed = _askable(upstream.client), _askable(client)
-    return declared >= needed if client.modern else declared == needed
+async def _no_session(connection: UpstreamConnection) -> None:
+    """A probe begins none, so none can be forgotten."""
 
 
 class Pool:
@@ -78,12 +73,10 @@ class Pool:
         self._listener_for = listener_for
         self._idle_after = idle_after
         self._most = most
-        self._upstreams: dict[Upstream, list[tuple[object, ...]]] = {}
-        """With the keys under which each was chosen."""
+        self._upstreams: dict[Upstream, None] = {}
+        """Oldest first."""
         self._by_user: dict[tuple[str, str], list[Upstream]] = {}
         """By principal and isolation."""
-        self._chosen: dict[tuple[object, ...], Upstream] = {}
-        """A client stays with the upstream that it first got, whose memory it may depend on."""
         self._prestarted: list[tuple[str, UpstreamConnection]] = []
         self._retired: set[Upstream] = set()
         self._released: set[Upstream] = set()
@@ -94,30 +87,68 @@ class Pool:
     def prestart(self, entries: Iterable[ServerEntry], principal: str) -> None:
         """Spawn processes now. Their handshakes wait for the first `get`, which knows the client."""
         for entry in entries:
-            known = [(each.principal, each.entry) for each in self._upstreams if not each.isolation]
-            known += [(owner, connection.entry) for owner, connection in self._prestarted]
-            room = self._most is None or len(known) < self._most
-            if entry.transport == "stdio" and room and not self._closed and (principal, entry) not in known:
-                self._prestarted.append((principal, StdioConnection(self._group, entry, self._context)))
+            if entry.transport == "stdio" and not self._siblings(entry, principal, ""):
+                self._spawn_ahead(entry, principal)
+
+    def _spawn_ahead(self, entry: ServerEntry, principal: str) -> None:
+        waiting = [(owner, connection.entry) for owner, connection in self._prestarted]
+        room = self._most is None or len(self.all()) + len(waiting) < self._most
+        if room and not self._closed and (principal, entry) not in waiting:
+            self._prestarted.append((principal, StdioConnection(self._group, entry, self._context)))
 
     def get(
         self, entry: ServerEntry, *, principal: str, client: ClientIdentity | None = None, isolation: str = ""
     ) -> Upstream:
-        key = (entry.name, principal, isolation, client and client.modern, _askable(client))
-        upstream = self._chosen.get(key)
-        if upstream is None or (upstream.entry is not entry and upstream.entry != entry):
-            upstream = self._choose(entry, principal, client, isolation)
-            if upstream in self._upstreams:
-                self._chosen[key] = upstream
-                self._upstreams[upstream].append(key)
+        client, siblings = client or ClientIdentity(), self._siblings(entry, principal, isolation)
+        upstream = sharing.choose(siblings, client)
+        if upstream is None:
+            upstream = self._add(entry, principal, client, isolation)
+            upstream.roots.asked = client.modern and not client.restored and any(each.roots.asked for each in siblings)
+            if outdated := sharing.outdated(siblings, client):
+                self._released.update(outdated)
+                self._sweep()
+        sharing.seat(upstream, client)
         upstream.last_used = asyncio.get_running_loop().time()
         upstream.start()
         return upstream
 
-    def _choose(self, entry: ServerEntry, principal: str, client: ClientIdentity | None, isolation: str) -> Upstream:
-        for each in self._by_user.get((principal, isolation), ()):
-            if each.entry == entry and _serves(each, client):
-                return each
+    def _siblings(self, entry: ServerEntry, principal: str, isolation: str) -> list[Upstream]:
+        known = self._by_user.get((principal, isolation), ())
+        return [
+            each for each in known if each.entry is entry or (each.entry.name == entry.name and each.entry == entry)
+        ]
+
+    async def probe(self, entry: ServerEntry, *, principal: str, client: ClientIdentity) -> JsonObject | None:
+        """A server's own answer to `server/discover`. Raises `UpstreamError`.
+
+        It begins no upstream, so a legacy server is left waiting for its client's `initialize`. `None` says that the
+        server is modern, or that only its upstream's own handshake can tell.
+        """
+        if entry.transport == "sse" or any(
+            each.peer and each.peer.modern for each in self._siblings(entry, principal, "")
+        ):
+            return None
+        if entry.transport == "http":
+            answer = await Dialer(self._group, entry, principal, client, self._context, _no_session, None).probe()
+            return None if handshake.offers_modern(answer) else answer
+        self._spawn_ahead(entry, principal)
+        waiting = [each for owner, each in self._prestarted if (owner, each.entry) == (principal, entry)]
+        if not waiting:
+            return None
+        try:
+            answer = await handshake.probe(waiting[0], client)
+        except UpstreamError:
+            if waiting[0].peer:  # its client has gone on without an answer
+                return None
+            self._stop_prestarted(lambda *whose: whose == (principal, entry))
+            raise
+        return None if handshake.offers_modern(answer) else answer
+
+    def connection_ended(self, principal: str, isolation: str, connection_id: str) -> None:
+        for upstream in self._by_user.get((principal, isolation), ()):
+            upstream.orphaned |= upstream.client_connection == connection_id
+
+    def _add(self, entry: ServerEntry, principal: str, client: ClientIdentity, isolation: str) -> Upstream:
         prestarted = [] if isolation else self._take_prestarted(lambda *whose: whose == (principal, entry))
         upstream = Upstream(
             self._group,
@@ -133,7 +164,7 @@ class Pool:
         if self._closed:
             self._track(upstream.stop(for_good=True))
         else:
-            self._upstreams[upstream] = []
+            self._upstreams[upstream] = None
             self._by_user.setdefault((principal, isolation), []).append(upstream)
             if self._timer is None:
                 self._schedule()
@@ -198,7 +229,7 @@ class Pool:
                 f"Server {printable(newcomer.entry.name)} was not started: the limit of {self._most} "
                 "upstream processes is reached, and all are busy. Try again shortly."
             )
-        self._track(min(idle, key=lambda each: (each.subscribed, each.last_used)).stop())
+        self._track(sharing.least_missed(idle, running)[0].stop())
         self._forget_stopped()
 
     def _make_room_for_remote(self, newcomer: Upstream, most_processes: int) -> None:
@@ -211,8 +242,7 @@ class Pool:
         if len(connected) <= most:
             return
         idle = [each for each in connected if each is not newcomer and not (each.busy or each.subscribed)]
-        idle.sort(key=lambda each: each.last_used)
-        for upstream in idle[: len(connected) - most]:
+        for upstream in sharing.least_missed(idle, connected)[: len(connected) - most]:
             self._track(upstream.stop())
         self._forget_stopped()
 
@@ -227,9 +257,7 @@ class Pool:
 
     def _remove(self, leaving: Iterable[Upstream]) -> None:
         for upstream in leaving:
-            for key in self._upstreams.pop(upstream):
-                if self._chosen.get(key) is upstream:
-                    del self._chosen[key]
+            del self._upstreams[upstream]
             user = upstream.principal, upstream.isolation
             self._by_user[user].remove(upstream)
             if not self._by_user[user]:

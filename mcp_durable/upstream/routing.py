@@ -8,6 +8,7 @@ connection, and every question is answered unless it was withdrawn.
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -18,6 +19,7 @@ from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream.contract import Listener, ServerListener
 from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
+from mcp_durable.upstream.roots import Roots
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import Limits, RequestId, RpcError
 
@@ -54,6 +56,7 @@ class MessageRouter:
         self.listener: ServerListener | None = None
         """Hears what belongs to no request. A process that was started ahead of need has none yet."""
         self.owners = Owners()
+        self.roots = Roots()
         self._pending = pending
         self._tasks = tasks
         self._post = post
@@ -150,18 +153,22 @@ class MessageRouter:
                 self._post(messages.response(question_id, answer))
 
     async def _ask(self, address: _Address, method: str, params: JsonObject) -> JsonObject:
+        ask = partial(self._ask_listener, address, method, params)
         try:
-            if (listener := self._listener_at(address)) is None:
-                raise RpcError(messages.METHOD_NOT_FOUND, "No client is connected yet.")
-            await self._require_living(address.request)
-            answer = await listener.asked(method, params)
-            await self._require_living(address.request)
-            return answer
+            return await (self.roots.answer(ask) if method == "roots/list" else ask())
         except RpcError as error:
             return {"error": error.error}
         except Exception:
             logger.exception("A listener failed on %s", printable(method))
             return {"error": RpcError(messages.INTERNAL_ERROR, "The client could not be asked.").error}
+
+    async def _ask_listener(self, address: _Address, method: str, params: JsonObject) -> JsonObject:
+        if (listener := self._listener_at(address)) is None:
+            raise RpcError(messages.METHOD_NOT_FOUND, "No client is connected yet.")
+        await self._require_living(address.request)
+        answer = await listener.asked(method, params)
+        await self._require_living(address.request)
+        return answer
 
     async def _require_living(self, request: UpstreamRequest | None) -> None:
         """A request may go on after its caller's token has died, but that caller has no more say in it."""

@@ -11,7 +11,6 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.upstream import listing
-from mcp_durable.upstream.connection import with_era_meta
 from mcp_durable.upstream.contract import (
     AnswerLost,
     ClientIdentity,
@@ -21,9 +20,12 @@ from mcp_durable.upstream.contract import (
     TokenRenewed,
     UpstreamError,
 )
+from mcp_durable.upstream.eras import with_era_meta
 from mcp_durable.upstream.pending import Unsent
 from mcp_durable.upstream.supervisor import SHORT_WAIT, Supervisor
 from mcp_durable.wire import messages
+
+_SAME_UNDER_ANY_ROOTS = ("tools/list", "ping", "logging/setLevel")
 
 
 class Upstream(Supervisor):
@@ -72,6 +74,8 @@ class Upstream(Supervisor):
 
         async def once() -> JsonObject:
             await self.ready(timeout)
+            if owner and method not in _SAME_UNDER_ANY_ROOTS:
+                await self.roots.settle()
             exchange = self.send(
                 method, params, client=client, listener=listener, input_schema=input_schema, owner=owner
             )
@@ -114,15 +118,20 @@ class Upstream(Supervisor):
                 return {}  # some servers never answer a method that they do not know
 
         try:
-            return await listing.read_all(kind, ask, declared=declared, limits=self._limits)
+            return await listing.read_all(kind, ask, declared=declared, limits=self.limits)
         except listing.BadListing as bad:
-            error = UpstreamError(f"Server {self._name} answered {method} with {bad}.", code="upstream_error")
-            said = printable(redacted(bad.said, self.entry.blanked)[:500])
-            raise error.quoting(Quote(said and f"It said: {said}", self._dialer.owners.common)) from None
+            raise self.bad_listing(method, bad) from None
+
+    def bad_listing(self, method: str, bad: listing.BadListing) -> UpstreamError:
+        error = UpstreamError(f"Server {self._name} answered {method} with {bad}.", code="upstream_error")
+        said = printable(redacted(bad.said, self.entry.blanked)[:500])
+        return error.quoting(Quote(said and f"It said: {said}", self._dialer.owners.common))
 
     def notify(self, method: str, params: JsonObject | None = None) -> None:
         if self._connection is not None and self.peer is not None and not self.peer.modern:
             self._connection.post(messages.notification(method, params))
+            if method == "notifications/roots/list_changed":
+                self.roots.expect_question()
 
     async def subscribe(self, uri: str, owner: str = "") -> JsonObject:
         with self.hold():
@@ -134,6 +143,10 @@ class Upstream(Supervisor):
 
     async def unsubscribe(self, uri: str) -> JsonObject:
         return await self._subscriptions.remove(self._connection, uri)
+
+    def keep_log_level(self, level: str) -> None:
+        """It has taken this level, and is to get it again after a restart."""
+        self._subscriptions.level = level
 
     async def set_log_level(self, level: str) -> None:
         await self._subscriptions.set_level(self._connection, level)

@@ -11,8 +11,9 @@ from contextlib import suppress
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.upstream.connection import UpstreamConnection, with_era_meta
-from mcp_durable.upstream.contract import AnswerLost, Peer
+from mcp_durable.upstream.connection import UpstreamConnection
+from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, Peer
+from mcp_durable.upstream.eras import with_era_meta
 from mcp_durable.upstream.routing import LIST_CHANGES, tell
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RpcError
@@ -23,10 +24,11 @@ _TIMEOUT = 10.0
 class _Watch:
     """One `subscriptions/listen`, opened again whenever it ends."""
 
-    def __init__(self, connection: UpstreamConnection, wanted: JsonObject) -> None:
+    def __init__(self, connection: UpstreamConnection, client: ClientIdentity, wanted: JsonObject) -> None:
         self.opened: asyncio.Future[JsonObject | DurableError] = connection.loop.create_future()
         """The first outcome: an answer for whoever subscribed, or why there is none."""
         self._connection = connection
+        self._client = client
         self._wanted = wanted
         self.task = connection.tasks.start(self._keep_open)
 
@@ -34,7 +36,7 @@ class _Watch:
         loop, failures = self._connection.loop, 0
         while self._connection.usable:
             began = loop.time()
-            params = with_era_meta({"notifications": self._wanted}, None, modern=True)
+            params = with_era_meta({"notifications": self._wanted}, self._client, modern=True)
             request = self._connection.send(revisions.LISTEN, params, self)
             try:
                 answer = await request.answer
@@ -82,9 +84,10 @@ async def _ask(connection: UpstreamConnection, method: str, params: JsonObject) 
 
 
 class Subscriptions:
-    def __init__(self) -> None:
+    def __init__(self, client: ClientIdentity) -> None:
         self.uris: Counter[str] = Counter()
-        self._level: str | None = None
+        self.level: str | None = None
+        self._client = client
         self._watches: dict[str, _Watch] = {}
         self._lock = asyncio.Lock()
 
@@ -92,16 +95,16 @@ class Subscriptions:
         """Ask a new process or session for everything, and give it a moment to take that in."""
         waits: list[asyncio.Future[JsonObject] | asyncio.Future[JsonObject | DurableError]] = []
         if peer.modern:
-            self._watches = {uri: _Watch(connection, {"resourceSubscriptions": [uri]}) for uri in self.uris}
+            self._watches = {uri: self._watch_resource(connection, uri) for uri in self.uris}
             waits += [watch.opened for watch in self._watches.values()]
             kinds = ("tools", "prompts", "resources")
             offered = [kind for kind in kinds if object_at(peer.capabilities, kind).get("listChanged")]
             if offered:
-                waits.append(_Watch(connection, {f"{kind}ListChanged": True for kind in offered}).opened)
+                waits.append(_Watch(connection, self._client, {f"{kind}ListChanged": True for kind in offered}).opened)
         else:
             requests = [connection.send("resources/subscribe", {"uri": uri}) for uri in self.uris]
-            if self._level is not None and "logging" in peer.capabilities:
-                requests.append(connection.send("logging/setLevel", {"level": self._level}))
+            if self.level is not None and "logging" in peer.capabilities:
+                requests.append(connection.send("logging/setLevel", {"level": self.level}))
             for request in requests:
                 waits.append(request.answer)
                 connection.loop.call_later(_TIMEOUT, request.close)
@@ -119,8 +122,11 @@ class Subscriptions:
                 self.uris[uri] += 1
             return answer
 
+    def _watch_resource(self, connection: UpstreamConnection, uri: str) -> _Watch:
+        return _Watch(connection, self._client, {"resourceSubscriptions": [uri]})
+
     async def _watch(self, connection: UpstreamConnection, uri: str) -> JsonObject:
-        watch = _Watch(connection, {"resourceSubscriptions": [uri]})
+        watch = self._watch_resource(connection, uri)
         try:
             either: list[asyncio.Future[JsonObject | DurableError] | asyncio.Future[str]] = [
                 watch.opened,
@@ -152,13 +158,13 @@ class Subscriptions:
             return {"result": {}}
 
     async def set_level(self, connection: UpstreamConnection | None, level: str) -> None:
-        if level == self._level:
+        if level == self.level:
             return
-        self._level = level
+        self.level = level
         peer = connection.peer if connection else None
         if connection and peer and not peer.modern and "logging" in peer.capabilities:
             try:
                 await _ask(connection, "logging/setLevel", {"level": level})
             except DurableError:
                 if connection.usable:  # otherwise the next handshake restores it
-                    self._level = None
+                    self.level = None

@@ -17,12 +17,14 @@ from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.backoff import backoff
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import is_delegate
 from mcp_durable.core.plain import printable
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     ClientIdentity,
+    Declined,
     LoginRequired,
     NotTaken,
     Peer,
@@ -59,8 +61,12 @@ class Supervisor:
         """`make_room` runs before each start, and may raise `NotTaken`."""
         self.entry = entry
         self.principal = principal
-        self.client = client
+        self.client = client or ClientIdentity()
         """The client whose capabilities a legacy handshake declares."""
+        self.client_connection = self.client.connection
+        """The one client connection whose roots it gets, if it has one."""
+        self.orphaned = False
+        """That connection has ended."""
         self.isolation = isolation
         self.peer: Peer | None = None
         """The latest handshake. It is kept while the upstream is down."""
@@ -75,11 +81,12 @@ class Supervisor:
         self._loop = asyncio.get_running_loop()
         self.last_used = self._loop.time()
         self._name = printable(entry.name)
-        self._limits = context.limits
+        self.limits = context.limits
         self._listener_for = listener_for
         self._make_room = make_room
-        self._dialer = Dialer(tasks, entry, principal, client, context, self._repeat_handshake, prestarted)
-        self._subscriptions = Subscriptions()
+        self._dialer = Dialer(tasks, entry, principal, self.client, context, self._repeat_handshake, prestarted)
+        self.roots = self._dialer.roots
+        self._subscriptions = Subscriptions(self.client)
         self._connection: UpstreamConnection | None = None
         self._tasks = Subtasks(tasks, self._supervision_failed)
         self._task: Task | None = None
@@ -117,6 +124,11 @@ class Supervisor:
     def last_words(self) -> Quote:
         """Its own, about why it is down."""
         return self._down.quote if self._down else Quote()
+
+    @property
+    def refusal(self) -> JsonObject | None:
+        """The JSON-RPC error with which it answered the latest handshake."""
+        return self._failure.error if isinstance(self._failure, Declined) else None
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -277,7 +289,9 @@ class Supervisor:
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
         if again or missed:
             for notice in LIST_CHANGES:
-                tell(connection.router.listener, notice, {})
+                kind = notice.split("/")[1]
+                if kind == "tools" or kind in peer.capabilities:
+                    tell(connection.router.listener, notice, {})
 
     async def _repeat_handshake(self, connection: UpstreamConnection) -> None:
         peer = await self._dialer.new_session(connection)

@@ -39,6 +39,18 @@ BEYOND_LEGACY = {
     "input-required-result-multiple-input-requests": "it cannot put three questions as one",
 }
 
+# Where a 2026 client meets a wrapped legacy server. Directly, every scenario fails there.
+BEYOND_THE_BRIDGE = {
+    **dict.fromkeys(("server-stateless", "dns-rebinding-protection"), "the server's refusal of discover is passed on"),
+    **dict.fromkeys(
+        (
+            f"input-required-result-{each}"
+            for each in ("multi-round", "non-tool-request", "request-state", "tampered-state")
+        ),
+        "once the server has asked for roots, each request is asked for its own first",
+    ),
+}
+
 # These scenarios give a server well under a second, which a loaded machine can miss. They get more tries.
 TIMED = re.compile("server-stateless|tasks-.*")
 TRIES = 3
@@ -149,6 +161,8 @@ def test_the_upstream_passes_directly(direct, revision):
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 def test_required_scenarios_are_no_worse_through_the_proxy(proxy, direct, revision, era, transport):
     scenarios = (required(revision) | UNSCORED[revision]) - (BEYOND_LEGACY.keys() if era == "legacy" else set())
+    if (revision, era) == (MODERN, "legacy"):
+        scenarios -= BEYOND_THE_BRIDGE.keys()
     assert_no_worse(proxy, era, transport, revision, direct(revision), scenarios)
 
 

@@ -14,7 +14,7 @@ from tests.upstream.entries import talkative
 LEGACY = "2025-11-25"
 LOG, ELICIT = "notifications/message", "elicitation/create"
 QUESTIONS = (ELICIT, "sampling/createMessage", "roots/list")
-ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
+ASKABLE = {"elicitation": {}, "sampling": {}}  # with roots, each session would have a process of its own
 LOGGING = {"io.modelcontextprotocol/logLevel": "debug"}
 
 

@@ -59,9 +59,9 @@ def test_many_servers_at_once(proxy):
 def test_a_wrapped_server_keeps_its_names(proxy, how):
     proxy.configure({}, tools={"till/refund": {"hide": True}})
     target = ["--", *proxy.bank_command()] if how == "command" else ["--url", proxy.bank(transport="sse")["url"]]
-    client = proxy.connect(MODERN, args=["--name", "till", *target])
-    assert {"charge", "durable_wait"} <= names(client)
-    assert not {"refund", "durable_calls"} & names(client)
+    client = proxy.connect(MODERN, args=["--name", "till", *target], handshake=False)
+    assert {"charge", "durable_till"} <= names(client)
+    assert not {"refund", "durable_wait"} & names(client)
     assert "statement" in [each["name"] for each in client.listing("prompts/list", "prompts")]
     assert call_meta(client.call("charge"))["effect"] == "applied"
     assert proxy.calls()[0]["server"] == "till"

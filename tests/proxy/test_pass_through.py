@@ -79,8 +79,8 @@ def test_questions_reach_the_client_and_the_call_goes_on(proxy, client):
 
     params = {"name": "bank__interview"}
     prompt = client.send("prompts/get", params).result()
-    if client.modern:
-        answers = dict.fromkeys(prompt["inputRequests"], replies["elicitation/create"])
+    while "inputRequests" in prompt:
+        answers = {key: replies[question["method"]] for key, question in prompt["inputRequests"].items()}
         state = {name: prompt[name] for name in ("requestState",) if name in prompt}
         prompt = client.send("prompts/get", {**params, "inputResponses": answers, **state}).result()
     assert "Ada" in json.dumps(prompt["messages"])

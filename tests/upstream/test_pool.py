@@ -15,18 +15,29 @@ pytestmark = pytest.mark.anyio
 ROOTS = ClientIdentity(capabilities={"roots": {}})
 
 
-async def test_a_legacy_upstream_is_shared_only_where_capabilities_allow(world):
+async def test_a_legacy_upstream_is_shared_only_by_clients_that_it_cannot_tell_apart(world):
     pool, entry = world.pool(), world.bank()
-    first = pool.get(entry, principal="a", client=ROOTS)
-    for client in (None, MODERN, ClientIdentity("2024-11-05", {"roots": {"listChanged": True}, "x": {}})):
+    first = pool.get(entry, principal="a", client=LEGACY)
+    for client in (None, MODERN, ClientIdentity("2024-11-05", name="another")):
         assert pool.get(dataclasses.replace(entry), principal="a", client=client) is first
     others = {
-        pool.get(entry, principal="a", client=LEGACY),
+        pool.get(entry, principal="a", client=dataclasses.replace(ROOTS, connection="n1")),
+        pool.get(entry, principal="a", client=dataclasses.replace(ROOTS, connection="n2")),
         pool.get(entry, principal="a", client=ClientIdentity(revisions.MODERN, {"sampling": {}})),
-        pool.get(entry, principal="b", client=ROOTS),
-        pool.get(entry, principal="a", client=ROOTS, isolation="e1"),
+        pool.get(entry, principal="a", client=ClientIdentity(capabilities={"sampling": {"tools": {}}})),
+        pool.get(entry, principal="a", client=ClientIdentity(introduction={"clientInfo": {"name": "another"}})),
+        pool.get(entry, principal="b", client=LEGACY),
+        pool.get(entry, principal="a", client=LEGACY, isolation="e1"),
     }
-    assert len(others | {first}) == len(pool.all()) == 5
+    assert len(others | {first}) == len(pool.all()) == 8
+
+
+async def test_one_principals_clients_make_way_for_each_other(world):
+    pool, entry = world.pool(most=3), world.bank()
+    await (bystander := pool.get(entry, principal="b")).ready()
+    for number in range(4):
+        await pool.get(entry, principal="a", client=dataclasses.replace(ROOTS, connection=f"n{number}")).ready()
+    assert (bystander.up, len(pool.all())) == (True, 3)
 
 
 async def test_a_modern_upstream_serves_everyone(world):
@@ -116,7 +127,9 @@ async def test_a_listener_whose_own_wait_is_cancelled_spares_the_task_group(worl
             return await reply
 
     upstream = await world.ready(world.bank())
-    assert "went away" in str(await outcome(call(upstream, "ask", {"method": "roots/list"}, listener=Gone())))
+    assert "went away" in str(
+        await outcome(call(upstream, "ask", {"method": "sampling/createMessage"}, listener=Gone()))
+    )
     assert not world.tasks.cancel_scope.cancel_called
 
 

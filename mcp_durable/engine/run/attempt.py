@@ -11,7 +11,7 @@ from functools import partial
 
 import anyio
 
-from mcp_durable.core import jsontext, meta, stalls
+from mcp_durable.core import jsontext, meta, outgoing, stalls
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import PauseReason, Phase
@@ -38,14 +38,6 @@ _MOST_WAITING_BYTES = 4 * 2**20
 """Of one call's questions that wait in the journal, which stores them all anew at each change. One may be larger."""
 
 
-def trace_meta(permit: SendPermit) -> JsonObject:
-    trace = permit.call.trace
-    context = {"traceparent": trace.traceparent(permit.span_id)}
-    if trace.tracestate:
-        context["tracestate"] = trace.tracestate
-    return context
-
-
 def following_tasks(client: ClientIdentity) -> ClientIdentity:
     """The client as it is, but for the tasks extension: we follow an upstream's task on its behalf."""
     extensions = {**object_at(client.capabilities, "extensions"), revisions.TASKS_EXTENSION: {}}
@@ -54,17 +46,15 @@ def following_tasks(client: ClientIdentity) -> ClientIdentity:
 
 def _call_params(permit: SendPermit, relayed: JsonObject) -> JsonObject:
     """`relayed` is what an outer proxy sent for the upstream; our own `delegate` rule outranks it."""
-    call, request, envelope = permit.call, permit.request, permit.envelope
-    delegation = {
-        "delegator": envelope.delegator,
-        "delegatee": envelope.delegatee,
-        "tool_call_id": call.id,
-        "capability_scope": envelope.scope,
-        "cancellation_epoch": envelope.epoch,
-    }
-    ours = {meta.CALL_ID: call.id, meta.DELEGATION: delegation}
-    ours |= {meta.ENVELOPE: permit.token} if permit.token else relayed
-    params = {"name": call.tool, **request, "_meta": {**object_at(request, "_meta"), **ours, **trace_meta(permit)}}
+    call, request = permit.call, permit.request
+    given = object_at(request, "_meta")
+    client_sent_one = "_meta" in request and given.keys() != {revisions.LOG_LEVEL}
+    added = outgoing.call_meta(call, permit.envelope, client_sent_one=client_sent_one)
+    added |= {meta.ENVELOPE: permit.token} if permit.token else relayed
+    added |= outgoing.trace_meta(call, permit.span_id)
+    params = {"name": call.tool, **request}
+    if added:
+        params["_meta"] = given | added
     if call.rule.idempotency_arg:
         params["arguments"] = call.arguments_sent(request)
     return params

@@ -5,12 +5,12 @@ Like an attempt, it needs a `SendPermit`. Unlike one, it is not recorded: only w
 
 from functools import partial
 
-from mcp_durable.core import paths
+from mcp_durable.core import outgoing, paths
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rules import Step
-from mcp_durable.engine.run.attempt import following_tasks, trace_meta
+from mcp_durable.engine.run.attempt import following_tasks
 from mcp_durable.engine.steps import authorize
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.workspace import Workspace, viewpoint_of
@@ -46,7 +46,9 @@ class FollowUp:
     async def call_tool(self, step: Step) -> tuple[JsonObject, JsonObject]:
         """Its result, and what a rule's conditions can read after it. Raises `DurableError` when there is none."""
         facts = self.permit.call.facts(self.permit.request)
-        params = {"name": step.tool, "arguments": paths.fill(step.arguments, facts), "_meta": trace_meta(self.permit)}
+        params = {"name": step.tool, "arguments": paths.fill(step.arguments, facts)}
+        if context := outgoing.trace_meta(self.permit.call, self.permit.span_id):
+            params["_meta"] = context
         if not self._server.fresh:
             await self._server.refresh(self._client).wait()
         schema = object_at(self._server.definition(step.tool).tool, "inputSchema")

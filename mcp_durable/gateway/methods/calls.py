@@ -10,7 +10,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.engine import Admission, CallOptions, Engine, JournalError, Tool, Waiter
-from mcp_durable.gateway import control_tools, outcomes, results, task_view
+from mcp_durable.gateway import outcomes, results, roots, screening, task_view
 from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Role, Wait
 from mcp_durable.wire import headers, revisions
@@ -19,6 +19,8 @@ from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 
 async def find_tool(engine: Engine, request: Request, name: str) -> Tool:
     directory = engine.directory
+    if engine.catalog.wrapping:
+        screening.check_label(name, "The tool's name")
     tool = await directory.resolve(request.viewpoint, name)
     if tool and not tool.withheld:
         return tool
@@ -46,6 +48,7 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     # An outer proxy's rules have judged the keys as we list them.
     if meta.CALL_ID in request.meta and (clash := tool.sanitized.clash_once_restored(object_at(params, "arguments"))):
         raise RpcError(INVALID_PARAMS, f"In the arguments, {clash}. Nothing was sent. Send only the listed key.")
+    await roots.provide(request, tool.upstream)
     if engine.stopping:
         return Reply(results.notice("This call was not sent, because the proxy is stopping. Try again shortly."))
     if not request.client.modern and tool.upstream.peer and tool.upstream.peer.modern:
@@ -167,12 +170,12 @@ async def _without_journal(
     return reply
 
 
-async def continue_call(engine: Engine, request: Request) -> Reply | None:
+async def continue_call(engine: Engine, request: Request, *, of_control_tool: bool) -> Reply | None:
     """A modern client's replies to `input_required`."""
     name, given = request.params["name"], request.params.get("inputResponses", {})
     if not isinstance(given, dict) or not all(isinstance(reply, dict) for reply in given.values()):
         raise RpcError(INVALID_PARAMS, "inputResponses must be an object of results, by the keys of inputRequests.")
-    tool = request.tool = None if control_tools.named(engine.catalog, name) else await find_tool(engine, request, name)
+    tool = request.tool = None if of_control_tool else await find_tool(engine, request, name)
     waiter = request.begin_waiting(name)
     await engine.continue_call(waiter, request, tool, request.params)
     return await Wait(engine, request, waiter, "own" if tool else "wait", prompted=True).reply()

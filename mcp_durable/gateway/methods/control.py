@@ -6,9 +6,10 @@ Each acts with its caller's own authority, through the engine's operations, and 
 from collections.abc import Awaitable, Callable
 
 from mcp_durable.core import jsontext, meta, notices
+from mcp_durable.core.control import PREFIX
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.grants import Grant
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.model import checked
 from mcp_durable.core.records import run_again_as
 from mcp_durable.core.states import State
@@ -121,13 +122,24 @@ _HANDLERS: dict[str, Callable[[Engine, Request, JsonObject], Awaitable[Reply | N
 }
 
 
-async def call(engine: Engine, request: Request, name: str) -> Reply | None:
-    arguments = control_tools.sanitized(engine.catalog, name).restore(request.params.get("arguments") or {})
-    # Behind another proxy, all of its delegates are one caller to us. Only a call's id shows whose a call is.
-    if request.relayed and (name in ("calls", "delegate") or str(arguments.get("id")).startswith("e_")):
-        return Reply(results.notice(f"Nothing was done. Use the outer proxy's own durable_{name} for this."))
+def is_ours(engine: Engine, request: Request) -> bool:
+    name = request.params["name"]
+    if not name.startswith(PREFIX):
+        return False
+    return control_tools.is_ours(engine.catalog, name, engine.directory.taken_names(request.viewpoint))
+
+
+async def call(engine: Engine, request: Request) -> Reply | None:
+    params, taken = request.params, engine.directory.taken_names(request.viewpoint)
     try:
-        return await _HANDLERS[name](engine, request, arguments)
+        action, arguments = control_tools.action_of(
+            engine.catalog, params["name"], object_at(params, "arguments"), taken
+        )
+        request.params = {**params, "name": PREFIX + action}  # its record and its span say what it did
+        # Behind another proxy, all of its delegates are one caller to us. Only a call's id shows whose a call is.
+        if request.relayed and (action in ("calls", "delegate") or str(arguments.get("id")).startswith("e_")):
+            return Reply(results.notice(f"Nothing was done. Use the outer proxy's own durable_{action} for this."))
+        return await _HANDLERS[action](engine, request, arguments)
     except BadToken:
         raise
     except DurableError as error:

@@ -15,6 +15,7 @@ from mcp_durable.core import tracing
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.engine import Signal, Upstream, forwarded_meta
+from mcp_durable.gateway import roots
 from mcp_durable.gateway.eras import modern_questions
 from mcp_durable.gateway.questions import ask_each
 from mcp_durable.gateway.request import Request
@@ -60,9 +61,7 @@ class _Parked(Signal):
 def _with_our_meta(request: Request, params: JsonObject, *, modern_upstream: bool) -> JsonObject:
     given = forwarded_meta(request.meta)
     if context := tracing.parse(request.meta.get("traceparent"), request.meta.get("tracestate")):
-        given["traceparent"] = context.traceparent()
-        if context.tracestate:
-            given["tracestate"] = context.tracestate
+        given |= context.as_meta()
     if modern_upstream and not request.client.modern:
         given[revisions.LOG_LEVEL] = request.log_level
     params = {name: value for name, value in params.items() if name != "_meta"}
@@ -77,6 +76,8 @@ class Forwarder:
 
     async def forward(self, request: Request, upstream: Upstream, params: JsonObject) -> JsonObject:
         peer = await upstream.ready()
+        if request.method in _MAY_ASK and "requestState" not in params:
+            await roots.provide(request, upstream)
         params = _with_our_meta(request, params, modern_upstream=peer.modern)
         if request.client.modern and not peer.modern:
             return await self._for_modern_client(request, upstream, params)
@@ -97,7 +98,8 @@ class Forwarder:
         raise RpcError(INTERNAL_ERROR, f"Server {upstream.entry.name} asked for input more than {_MOST_ROUNDS} times.")
 
     async def _for_modern_client(self, request: Request, upstream: Upstream, params: JsonObject) -> JsonObject:
-        bound_to = (request.caller.envelope.id, upstream, request.method, params.get("name"), params.get("uri"))
+        asked_for = (upstream.entry.name, request.method, params.get("name"), params.get("uri"))
+        bound_to = (request.caller.envelope.id, *asked_for)
         if "requestState" in params:
             parked = self._continued(request, bound_to, params)
         else:

@@ -1,11 +1,13 @@
-"""The listings that a client is shown. Every upstream's pages come as one, so no cursor is ours."""
+"""The listings that a catalog's client is shown. Every upstream's pages come as one, so no cursor is ours."""
+
+from collections.abc import Mapping
 
 from mcp_durable.catalog.clients import profile_of
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core import envelopes
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import ClientIdentity, Engine, View
+from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View
 from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.methods.resources import Resources, list_fields
@@ -33,12 +35,16 @@ async def list_others(resources: Resources, request: Request) -> JsonObject:
 
 
 def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientIdentity) -> list[JsonObject]:
-    offered = {name: tool for name, tool in view.tools.items() if not tool.withheld}
+    return as_listed(view.tools, chain, client) + control_tools.listed(catalog)
+
+
+def as_listed(named: Mapping[str, Tool], chain: Chain, client: ClientIdentity) -> list[JsonObject]:
+    offered = {name: tool for name, tool in named.items() if not tool.withheld}
     tools = [tool.listed(name) for name, tool in offered.items() if envelopes.lists(chain, tool.label)]
     if client.revision == revisions.LEGACY[0]:
         offer_all = profile_of(client.name).tasks_only_on_request
         tools = [_with_task_support(tool, offer_all=offer_all) for tool in tools]
-    return tools + control_tools.listed(catalog)
+    return tools
 
 
 def _with_task_support(tool: JsonObject, *, offer_all: bool) -> JsonObject:

@@ -117,7 +117,7 @@ class Resources:
                 if not isinstance(name, str) or not isinstance(item.get("name"), str):
                     continue  # a client would refuse the whole listing for it
                 if kind == "prompts":
-                    scoped, shown = f"{server}/prompt:{name}", self._prompt_prefix(server) + name
+                    scoped, shown = f"{server}/prompt:{name}", f"{server}__{name}"
                 elif owners.setdefault(name, server) == server:
                     scoped, shown = f"{server}/resource:{name}", name
                 else:
@@ -130,9 +130,6 @@ class Resources:
         elif kind == "resources/templates":
             routes.templates = owners
         return {**list_fields(list(listings.values())), key: items}
-
-    def _prompt_prefix(self, server: str) -> str:
-        return "" if self._directory.catalog.wrapping else f"{server}__"
 
     async def _servers_with(self, request: Request, uri: str) -> list[str]:
         """Those whose listings name it. One that no listing names could be at any that has resources."""
@@ -193,7 +190,7 @@ class Resources:
         """With no `arguments`, as for a completion, the prompt need only be listed."""
         upstreams, chain = self._upstreams(request), request.caller.chain
         for server in sorted(upstreams, key=len, reverse=True):
-            prefix = self._prompt_prefix(server)
+            prefix = "" if self._directory.catalog.wrapping else f"{server}__"
             if shown.startswith(prefix):
                 scoped = f"{server}/prompt:{shown.removeprefix(prefix)}"
                 if not envelopes.lists(chain, scoped):

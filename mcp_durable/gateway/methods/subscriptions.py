@@ -11,6 +11,7 @@ from mcp_durable.engine.callers import BadToken
 from mcp_durable.engine.engine import Engine, Upstream
 from mcp_durable.gateway.audience import LIST_CHANGES, Audience, Subscriber
 from mcp_durable.gateway.backlog import Backlog, frame_of
+from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods import handshake, tasks
 from mcp_durable.gateway.methods.resources import Resources, check_subscriptions
 from mcp_durable.gateway.request import Request
@@ -18,6 +19,12 @@ from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
 
 _LEVEL_WAIT = 2.0
+
+
+def asked_level(request: Request) -> str:
+    if (level := request.params.get("level")) not in revisions.LOG_LEVELS:
+        raise RpcError(INVALID_PARAMS, f"level must be one of {', '.join(revisions.LOG_LEVELS)}.")
+    return str(level)
 
 
 class SubscriptionMethods:
@@ -29,22 +36,22 @@ class SubscriptionMethods:
         self._resources = resources
 
     async def set_level(self, request: Request) -> JsonObject:
-        level = request.params.get("level")
-        if level not in revisions.LOG_LEVELS:
-            raise RpcError(INVALID_PARAMS, f"level must be one of {', '.join(revisions.LOG_LEVELS)}.")
-        request.connection.log_level = str(level)
+        level = request.connection.log_level = asked_level(request)
         with anyio.move_on_after(_LEVEL_WAIT):
             async with anyio.create_task_group() as setting:
                 for server in self._engine.directory.view(request.viewpoint).servers:
-                    setting.start_soon(self._pass_level_on, server.upstream, str(level))
+                    setting.start_soon(self._pass_level_on, server.upstream, request.connection, level)
         return {"result": {}}
 
-    async def _pass_level_on(self, upstream: Upstream, level: str) -> None:
+    async def _pass_level_on(self, upstream: Upstream, asker: Connection, level: str) -> None:
+        with suppress(DurableError):
+            await upstream.set_log_level(self.lowest_level(upstream, asker, level))
+
+    def lowest_level(self, upstream: Upstream, asker: Connection, level: str) -> str:
         """An upstream that clients share logs for the most curious; each connection filters for itself."""
         sharing = [each.connection for each in self._audience.subscribers.sharing(upstream)]
-        levels = [level, *(each.log_level for each in sharing if each)]
-        with suppress(DurableError):
-            await upstream.set_log_level(min(levels, key=revisions.LOG_LEVELS.index))
+        levels = [level, *(each.log_level for each in sharing if each and each is not asker)]
+        return min(levels, key=revisions.LOG_LEVELS.index)
 
     async def subscribe(self, request: Request) -> JsonObject:
         return await self._resources.subscribe(request, *self._subscriber_and_uri(request))

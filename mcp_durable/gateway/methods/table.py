@@ -7,12 +7,13 @@ from anyio.abc import TaskGroup
 
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject
 from mcp_durable.engine.engine import Engine
-from mcp_durable.gateway import control_tools, outcomes
+from mcp_durable.gateway import outcomes
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.methods import calls, control, handshake, listing, tasks
 from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.methods.resources import Resources
 from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods
+from mcp_durable.gateway.methods.wrapped import WrappedMethods
 from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.screening import Spellings
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -25,7 +26,8 @@ _NOTIFICATIONS = ("cancelled", "initialized", "progress", "roots/list_changed")
 
 class Methods:
     def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience) -> None:
-        self._resources = resources = Resources(engine, Forwarder(owner))
+        forwarder = Forwarder(owner)
+        self._resources = resources = Resources(engine, forwarder)
         self.subscriptions = subscriptions = SubscriptionMethods(engine, audience, resources)
         both: dict[str, Handler] = {
             "tools/call": partial(_call_tool, engine),
@@ -53,7 +55,23 @@ class Methods:
             "subscriptions/listen": subscriptions.listen,
             "tasks/update": partial(tasks.update, engine),
         }
+        if engine.catalog.wrapping:
+            self._pass_through(WrappedMethods(engine, audience, forwarder, subscriptions))
         self.spellings = Spellings(*self._legacy, *self._modern, *(f"notifications/{each}" for each in _NOTIFICATIONS))
+
+    def _pass_through(self, wrapped: WrappedMethods) -> None:
+        listings: dict[str, Handler] = {
+            "tools/list": wrapped.list_tools,
+            "prompts/list": wrapped.list_others,
+            "resources/list": wrapped.list_others,
+            "resources/templates/list": wrapped.list_others,
+        }
+        self._legacy |= listings | {
+            "initialize": wrapped.introduce,
+            "ping": wrapped.ping,
+            "logging/setLevel": wrapped.set_level,
+        }
+        self._modern |= listings | {"server/discover": wrapped.discover}
 
     def knows(self, method: str) -> bool:
         return method in self._legacy or method in self._modern
@@ -78,8 +96,9 @@ async def _dispatch_call(engine: Engine, request: Request) -> Reply | None:
     params = request.params
     if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), OBJECT_OR_NULL):
         raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")
+    is_ours = control.is_ours(engine, request)
     if request.client.modern and params.get("requestState") is not None:
-        return await calls.continue_call(engine, request)
-    if params["name"].startswith("durable_") and (ours := control_tools.named(engine.catalog, params["name"])):
-        return await control.call(engine, request, ours)
+        return await calls.continue_call(engine, request, of_control_tool=is_ours)
+    if is_ours:
+        return await control.call(engine, request)
     return await calls.call_tool(engine, request, params)
