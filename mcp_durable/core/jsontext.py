@@ -89,15 +89,19 @@ def _unmark(text: str) -> str:
     return text.replace(f'"{_MARK}', "").replace(f'{_MARK}"', "") if _MARK in text else text
 
 
+def _text_of(data: bytes | bytearray, *, strict: bool) -> str:
+    return data.decode("utf-8", "strict" if strict else "replace")
+
+
 def loads(data: bytes | bytearray | str, *, strict: bool = False) -> Any:
     """Raises `ValueError` for what is not JSON, and `RecursionError` for what is nested too deep to parse.
 
-    Unless `strict`, `NaN` and `Infinity` are let through.
+    Unless `strict`, `NaN` and `Infinity` are let through, and bytes that are not UTF-8 become U+FFFD.
     """
     try:
         return _fast_decode(data)
     except (msgspec.MsgspecError, ValueError):
-        text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
+        text = data if isinstance(data, str) else _text_of(data, strict=strict)
         return (_decode_strictly if strict else _decode)(text)
 
 
@@ -119,7 +123,7 @@ def loads_within(data: bytes | bytearray, most_decimals: int, *, strict: bool = 
         return msgspec.json.Decoder(float_hook=parse_counted).decode(data)
     decimals = itertools.count(1)
     constant = _refuse_constant if strict else _NOT_FINITE.get
-    text = data.decode("utf-8", "surrogatepass")
+    text = _text_of(data, strict=strict)
     return json.loads(text, parse_float=parse_counted, parse_int=_parse_int, parse_constant=constant)
 
 

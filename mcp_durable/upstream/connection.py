@@ -6,9 +6,9 @@ moves the bytes, and says of each request whether it was `maybe_taken`: that alo
 """
 
 import asyncio
-import itertools
 import logging
 from abc import ABC, abstractmethod
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -31,11 +31,13 @@ from mcp_durable.upstream.contract import (
 from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
 from mcp_durable.upstream.routing import MessageRouter
 from mcp_durable.wire import lines, messages, revisions
-from mcp_durable.wire.messages import Limits, RpcError
+from mcp_durable.wire.messages import Limits, RequestId, RpcError
 
 logger = logging.getLogger(__name__)
 
 _MOST_IN_A_BATCH = 1000
+_WAIT_FOR_BETTER = 3.0
+"""How long the real answer has to come, after something that may have stood for it."""
 
 
 class UpstreamConnection(ABC):
@@ -44,14 +46,18 @@ class UpstreamConnection(ABC):
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self.tasks = Subtasks(tasks, self.task_failed)
-        self.pending = PendingRequests(self._finished, self.give_up_unreadable)
+        self.pending = PendingRequests(self._finished)
         self.router = MessageRouter(self.pending, self.tasks, self.post, limits)
         self.peer: Peer | None = None
+        self.client_grace = 0.0
+        """The seconds that its client would give a process of its own before each signal, where that is known."""
         self.usable = True
         self.ended: asyncio.Future[str] = self.loop.create_future()
         """Says why, once every request has its outcome."""
         self._last_words = Quote()
-        self._ids = itertools.count(1)
+        self._last_id = 0
+        self._notified_after: int | None = None
+        """The id that our last notification followed, until a later request is answered."""
 
     # What a transport provides
 
@@ -124,7 +130,12 @@ class UpstreamConnection(ABC):
         return request
 
     def next_id(self) -> int:
-        return next(self._ids)
+        self._last_id += 1
+        return self._last_id
+
+    def note_notification(self) -> None:
+        """A transport calls this for each one that it sends. Some servers answer it, with an error that has no id."""
+        self._notified_after = self._last_id
 
     @property
     def busy(self) -> bool:
@@ -153,6 +164,17 @@ class UpstreamConnection(ABC):
 
     def give_up_unreadable(self, request: UpstreamRequest, fault: str) -> None:
         self.give_up_unusable(request, f"sent an answer that cannot be read. {fault}".rstrip(". "))
+
+    def give_up_soon(self, request: UpstreamRequest, error: AnswerUnusable) -> None:
+        """Unless its answer still comes."""
+
+        async def wait() -> None:
+            await asyncio.wait([request.answer], timeout=_WAIT_FOR_BETTER)
+            self.pending.fail(request, error)
+
+        if not request.in_doubt:
+            request.in_doubt = True
+            self.tasks.start(wait)
 
     def _finished(self, request: UpstreamRequest) -> None:
         if request.owner and request.maybe_taken and _went_unanswered(request):
@@ -206,9 +228,9 @@ class UpstreamConnection(ABC):
             method = message.get("method")
             if not isinstance(method, str):
                 noisy |= not self._receive_answer(message, origin)
-            elif messages.is_request_id(message.get("id")):
+            elif (question_id := _question_id(message.get("id"))) is not None:
                 size = footprint(jsontext.encode(message)).memory
-                self.router.question(message["id"], method, object_at(message, "params"), origin, size)
+                self.router.question(question_id, method, object_at(message, "params"), origin, size)
             elif method == "notifications/cancelled":
                 self._receive_cancel(object_at(message, "params").get("requestId"))
             else:
@@ -223,13 +245,17 @@ class UpstreamConnection(ABC):
 
     def _receive_answer(self, message: JsonObject, origin: UpstreamRequest | None) -> bool:
         """False if it is noise, which a user may want to see."""
-        request = self.pending.find(message.get("id"))
-        error = message.get("error")
+        named, error = message.get("id"), message.get("error")
+        request = self.pending.find(named)
+        if isinstance(error, dict) and origin and origin.open and messages.number_in(named) is None:
+            request = origin  # the response that it came in says whose it is
         if request is None or not request.maybe_taken:
-            nameless = message.get("id") is None
-            if nameless and object_at(error).get("code") == messages.PARSE_ERROR:
-                self._receive_nameless_answer("", origin)
-            return not nameless and "jsonrpc" in message
+            # A line of a log may be JSON too, and have an "error" in it.
+            if named is None and origin is None and isinstance(error, dict) and message.keys() & {"jsonrpc", "id"}:
+                self._receive_nameless_error(error)
+            return named is not None and "jsonrpc" in message
+        if self._notified_after is not None and request.id > self._notified_after:
+            self._notified_after = None
         if messages.is_cut_off(message):  # another mcp-durable, whose call goes on
             self.give_up(request, "stopped waiting for the call, because our token ended")
         elif isinstance(error, dict):
@@ -266,17 +292,33 @@ class UpstreamConnection(ABC):
 
     def _receive_nameless_answer(self, fault: str, origin: UpstreamRequest | None) -> None:
         if origin is None:
-            self.pending.note_nameless_answer(fault)
+            self.pending.note_nameless_answer(partial(self.give_up_unreadable, fault=fault))
         else:
             self.give_up_unreadable(origin, fault)
 
+    def _receive_nameless_error(self, error: JsonObject) -> None:
+        """Nothing proves which request it is about, so it is no answer. But that request must not wait for ever."""
+        if self._notified_after is not None and error.get("code") != messages.PARSE_ERROR:
+            self._notified_after = None
+            return
+        said = redacted(str(error.get("message")), self.entry.blanked)[:300].rstrip(".")
+        quote = self.quote(f"It said: {said}.")
+        why = self.describe("sent an error that names no request, and no answer")
+        self.pending.note_nameless_answer(lambda each: self.give_up_soon(each, AnswerUnusable(why).quoting(quote)))
+
     def _receive_cancel(self, request_id: object) -> None:
         """An upstream cancels a question of its own, or a subscription of ours."""
-        if self.router.withdraw_question(request_id):
+        number = messages.number_in(request_id)
+        spellings = [request_id] if number is None else [request_id, number, str(number)]
+        if any(map(self.router.withdraw_question, spellings)):
             return
         request = self.pending.find(request_id)
         if request and request.method == revisions.LISTEN:
             self.give_up(request, "ended the subscription")
+
+
+def _question_id(value: object) -> RequestId | None:
+    return value if isinstance(value, str) else messages.number_in(value)
 
 
 def _went_unanswered(request: UpstreamRequest) -> bool:

@@ -4,63 +4,62 @@ It knows `httpx2`, which importing this module imports, and nothing of sessions 
 retries a request or follows a redirect by itself.
 """
 
-import logging
+import os
 import socket
-import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import anyio
 import httpx2
 
 from mcp_durable import __version__
-from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream import pacing
+from mcp_durable.wire import events as wire_events
 from mcp_durable.wire import headers as wire_headers
 from mcp_durable.wire.events import EventReader
-
-logging.getLogger("httpx2").setLevel(logging.WARNING)  # it logs every URL
-logging.getLogger("httpcore2").setLevel(logging.WARNING)  # and this one every header
+from mcp_durable.wire.network import Network
 
 FAULTS = (httpx2.HTTPError, httpx2.InvalidURL, httpx2.StreamError, OSError, ValueError)
 
-# A request written to a connection that the server is closing has an unknown fate. Servers close idle
-# ones after 2 s or more, so we stop using them sooner.
-_IDLE_EXPIRY = 1.0
-_CONNECT_TIMEOUT = 5.0
+_CONNECT_TIMEOUT = 30.0
+"""As long as the most patient of the official clients."""
 _LONGEST_ERROR = 2**20
 _SLICE = 64 * 1024
 
 
-@cache
-def _tls_context(*, trust_env: bool) -> ssl.SSLContext:
-    """One for all clients: each principal has a client for each server, and a trust store takes a megabyte."""
-    return httpx2.create_ssl_context(trust_env=trust_env)
-
-
 def new_client(url: str) -> httpx2.AsyncClient:
     """Blocks while it loads the trust store."""
-    target = httpx2.URL(url)
-    trust_env = not (target.scheme == "http" and is_loopback(target.host))
+    network = Network(os.environ)
+    network.prepare(httpx2.URL(url))
     return httpx2.AsyncClient(
         headers={"User-Agent": f"mcp-durable/{__version__}"},
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=_IDLE_EXPIRY),
         timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
-        trust_env=trust_env,
-        verify=_tls_context(trust_env=trust_env),
+        transport=network,
+        trust_env=False,
     )
-
-
-def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
-    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
 def is_stream(response: httpx2.Response) -> bool:
     kind: str = response.headers.get("content-type", "")
     return response.is_success and kind.lower().startswith("text/event-stream")
+
+
+async def open_body(response: httpx2.Response) -> tuple[bool, AsyncIterator[bytes]]:
+    """Whether the body is events, as its first bytes show, and all of its chunks."""
+    rest, head = response.aiter_bytes(), b""
+    async for chunk in rest:
+        head += chunk
+        if len(wire_events.opening(head)) == wire_events.LONGEST_FIELD or len(head) > _SLICE:
+            break
+
+    async def chunks() -> AsyncIterator[bytes]:
+        yield head
+        async for chunk in rest:
+            yield chunk
+
+    return wire_events.are_events(head, labelled=is_stream(response)), chunks()
 
 
 def marks_its_end(response: httpx2.Response) -> bool:
@@ -89,15 +88,16 @@ async def read_error_body(response: httpx2.Response) -> bytes:
     with suppress(*FAULTS), anyio.move_on_after(5):
         async for chunk in response.aiter_bytes():
             body += chunk
-            if len(body) > _LONGEST_ERROR:
+            ends_an_event = body.endswith((b"\n\n", b"\r\n\r\n"))  # its stream may stay open
+            if len(body) > _LONGEST_ERROR or (ends_an_event and b'"id"' in chunk):
                 break
     return body
 
 
-async def read_events(response: httpx2.Response, events: EventReader) -> None:
+async def read_events(chunks: AsyncIterator[bytes], events: EventReader) -> None:
     events.restart()
     pacer = pacing.StreamPacer()
-    async for chunk in response.aiter_bytes():
+    async for chunk in chunks:
         for start in range(0, len(chunk), _SLICE):  # a compressed stream comes in far larger chunks
             pacer.begin(data := chunk[start : start + _SLICE])
             events.feed(data)

@@ -11,7 +11,7 @@ from typing import Protocol
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream.contract import Listener, NotTaken
-from mcp_durable.wire import revisions
+from mcp_durable.wire import messages, revisions
 
 
 def task_id_of(params: JsonObject) -> object:
@@ -66,6 +66,8 @@ class UpstreamRequest:
         self.progress_token: object = None
         self.task_id: object = None
         self.open_questions = 0
+        self.in_doubt = False
+        """Something has come that may have stood for its answer."""
         self.may_be_cut_short = False
         """Its response has no mark of its end, so what is not JSON may be the start of a good answer."""
         self.unreadable: str | None = None
@@ -76,6 +78,10 @@ class UpstreamRequest:
     def in_flight(self) -> bool:
         """The upstream may be working on it. A subscription stays open, and is no work."""
         return self.maybe_taken and self.method != revisions.LISTEN
+
+    @property
+    def answered(self) -> bool:
+        return self.answer.done() and not self.answer.cancelled() and self.answer.exception() is None
 
     def cancel(self, reason: str) -> None:
         if not self.open or self.cancelled:
@@ -92,15 +98,11 @@ class UpstreamRequest:
 
 
 class PendingRequests:
-    def __init__(
-        self, on_finished: Callable[[UpstreamRequest], None], on_unreadable: Callable[[UpstreamRequest, str], None]
-    ) -> None:
-        """`on_unreadable` must fail a request whose answer turns out to be one that named no request."""
+    def __init__(self, on_finished: Callable[[UpstreamRequest], None]) -> None:
         self._on_finished = on_finished
-        self._on_unreadable = on_unreadable
         self._requests: dict[int, UpstreamRequest] = {}
         self._nameless_answers = 0
-        self._nameless_fault = ""
+        self._on_nameless: Callable[[UpstreamRequest], None] = UpstreamRequest.close
         self._candidates: set[int] = set()
         """The requests that those answers may belong to."""
 
@@ -112,12 +114,8 @@ class PendingRequests:
         self._requests[request.id] = request
 
     def find(self, request_id: object) -> UpstreamRequest | None:
-        if type(request_id) is int:
-            return self._requests.get(request_id)
-        # Some servers give a number back as text.
-        if isinstance(request_id, str) and request_id.isdecimal() and len(request_id) < 19:
-            return self._requests.get(int(request_id))
-        return None
+        number = messages.number_in(request_id)
+        return None if number is None else self._requests.get(number)
 
     def resolve(self, request: UpstreamRequest, answer: JsonObject) -> None:
         if not request.answer.done():
@@ -137,10 +135,10 @@ class PendingRequests:
         for request in self:
             self.fail(request, error_for(request))
 
-    def note_nameless_answer(self, fault: str) -> None:
-        """An answer came that names no request. It belongs to whichever is left when the rest have theirs."""
+    def note_nameless_answer(self, conclude: Callable[[UpstreamRequest], None]) -> None:
+        """An answer came that names no request. Whichever is left when the rest have theirs is given to `conclude`."""
         self._nameless_answers += 1
-        self._nameless_fault = fault
+        self._on_nameless = conclude
         self._candidates.update(request.id for request in self if request.in_flight)
         self._assign_nameless_answers()
 
@@ -159,4 +157,4 @@ class PendingRequests:
         self._nameless_answers, self._candidates = 0, set()
         if answers > 0:
             for request_id in candidates:
-                self._on_unreadable(self._requests[request_id], self._nameless_fault)
+                self._on_nameless(self._requests[request_id])

@@ -4,17 +4,20 @@ The stream is the session. When it ends the connection does, and starting anew i
 """
 
 import asyncio
+from contextlib import suppress
 
+import anyio
 import httpx2
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.upstream import http_client
-from mcp_durable.upstream.contract import NotTaken, Peer, RefusedByStatus, UpstreamError
+from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.upstream import http_client, statuses
+from mcp_durable.upstream.contract import LoginRequired, NotTaken, Peer, RefusedByStatus, UpstreamError
 from mcp_durable.upstream.pending import UpstreamRequest
+from mcp_durable.upstream.session import PROBE_TIMEOUT
 from mcp_durable.upstream.web import WebConnection
-from mcp_durable.wire import messages
-from mcp_durable.wire.events import EventReader
+from mcp_durable.wire import messages, redirects
+from mcp_durable.wire.events import EventReader, last_message
 
 
 class SseConnection(WebConnection):
@@ -31,8 +34,9 @@ class SseConnection(WebConnection):
             if kind == "message":
                 self.receive(data)
             elif kind == "endpoint":
-                endpoint = self.url.join(data.decode().strip())
-                if not http_client.same_origin(endpoint, self.url):
+                base = self.url if redirects.within_origin(self.url, response.url) else response.url
+                endpoint = base.join(data.decode().strip())
+                if not redirects.within_origin(base, endpoint):
                     raise NotTaken(self.describe("named an endpoint on another origin, which is not used"))
                 self._endpoint = endpoint
                 if not opened.done():
@@ -44,7 +48,8 @@ class SseConnection(WebConnection):
                     raise self.status_error(response, await http_client.read_error_body(response))
                 if not http_client.is_stream(response):
                     raise RefusedByStatus(self.describe('does not speak MCP at its "url"'), 404)
-                await http_client.read_events(response, EventReader(self.limits, on_event, self.oversized))
+                events = EventReader(self.limits, on_event, self.oversized)
+                await http_client.read_events(response.aiter_bytes(), events)
             error: UpstreamError = NotTaken(self.describe("closed its event stream"))
         except Exception as fault:
             error = self.fault_error(fault, maybe_taken=opened.done())
@@ -60,12 +65,37 @@ class SseConnection(WebConnection):
     async def post_request(
         self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
     ) -> None:
-        async with self.fetch("POST", self._endpoint, http_client.trace_headers(params), frame, request) as response:
-            body = await http_client.read_error_body(response)
-        if not response.is_success:
-            self.conclude_failure(request, response, body)
-            if response.status_code == 404:
-                self.end(self.describe("no longer knows the session"))
+        forgotten = self.describe("no longer knows the session")
+        fields = http_client.trace_headers(params)
+        try:
+            async with self.fetch("POST", self._endpoint, fields, frame, request) as response:
+                body = await http_client.read_error_body(response)
+        except LoginRequired:
+            if not await self._has_expired():
+                raise
+            self.loop.call_soon(self.end_if_idle, forgotten)
+            raise NotTaken(forgotten) from None  # the next connection finds out whether a login is needed
+        if response.is_success:
+            return
+        gone = response.status_code in statuses.NO_SUCH_SESSION and not self.names_request(body, request)
+        gone = gone or await self._has_expired()
+        self.conclude_failure(request, response, body)
+        if gone:
+            self.end(forgotten)
+
+    async def _has_expired(self) -> bool:
+        """Whether a session that has had its handshake turns even a ping away."""
+        if self.peer is None:
+            return False
+        ping = jsontext.encode(messages.request(f"session-{self.next_id()}", "ping"))
+        with suppress(UpstreamError, *http_client.FAULTS), anyio.move_on_after(PROBE_TIMEOUT):
+            try:
+                async with self.fetch("POST", self._endpoint, {}, ping) as response:
+                    error = object_at(last_message(await http_client.read_error_body(response)), "error")
+                    return statuses.refuses_session("ping", response.status_code, error)
+            except LoginRequired:
+                return True
+        return False
 
     async def post_message(self, message: JsonObject) -> None:
         async with self.fetch("POST", self._endpoint, {}, jsontext.encode(message)) as response:

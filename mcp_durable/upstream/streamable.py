@@ -1,34 +1,28 @@
 """Streamable HTTP, in both eras: a POST for each request; in the legacy era, a session and a GET stream.
 
-It knows when a session has expired, and begins a new one. A request is then POSTed a second time only if the server
-answered 404, which is how the protocol says that it was not taken, or if a second time can do no harm.
+It knows what a response says of its request, and leaves keeping a session to `Session`. A request is POSTed a second
+time only if a status proves that it was turned away for its session, or if a second time can do no harm.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from io import BytesIO
 
-import anyio
 import httpx2
 from anyio.abc import TaskGroup
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.platform.tasks import Task
 from mcp_durable.upstream import http_client, statuses, streams
-from mcp_durable.upstream.contract import NotTaken, Peer
+from mcp_durable.upstream.contract import LoginRequired, NotTaken, Peer
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.http_client import FAULTS
 from mcp_durable.upstream.pending import UpstreamRequest
-from mcp_durable.upstream.web import Headers, WebConnection
+from mcp_durable.upstream.session import ACCEPT, Session
+from mcp_durable.upstream.web import SESSION, Headers, WebConnection
 from mcp_durable.wire import headers, messages, revisions
-from mcp_durable.wire.messages import Limits, object_in
-
-_ACCEPT = {"accept": "application/json, text/event-stream"}
-_SESSION = "mcp-session-id"
-_PING_TIMEOUT = 5.0
+from mcp_durable.wire.events import EventReader, last_message
+from mcp_durable.wire.messages import Limits
 
 
 class _SessionExpired(Exception):
@@ -45,50 +39,25 @@ class StreamableConnection(WebConnection):
         repeat_handshake: Callable[["StreamableConnection"], Awaitable[None]],
     ) -> None:
         super().__init__(tasks, credentials, limits, client)
-        self._repeat_handshake = repeat_handshake
-        self._session: bytes | None = None
-        self._expires_with_400 = False
-        """The server was seen to say so with a status that proves nothing."""
-        self._renewal: asyncio.Future[NotTaken | None] | None = None
-        self._renewing_task: object = None
-        self._part_of_renewal: set[int] = set()
-        self._listening: Task | None = None
-        self._accepted: dict[int, UpstreamRequest] = {}
-        """Requests that got a 202, whose answers can come only on the GET stream."""
-
-    def _session_headers(self) -> dict[str, str | bytes]:
-        fields: dict[str, str | bytes] = {}
-        if self.peer:
-            fields["mcp-protocol-version"] = self.peer.revision
-        if self._session is not None and not (self.peer and self.peer.modern):
-            fields[_SESSION] = self._session
-        return fields
+        self._session = Session(self, partial(repeat_handshake, self))
 
     async def established(self, peer: Peer) -> None:
         self.peer = peer
-        if peer.modern:
-            return
-        await self.try_post(messages.notification("notifications/initialized"))
-        opened = asyncio.Event()
-        self._listening = self.tasks.start(self._listen, opened)
-        # What a server says before the stream is open is lost, but some send no headers until they speak.
-        with anyio.move_on_after(0.3):
-            await opened.wait()
+        if not peer.modern:
+            await self.try_post(messages.notification("notifications/initialized"))
+            await self._session.open_stream()
 
     async def post_message(self, message: JsonObject) -> None:
-        async with self.fetch(
-            "POST", self.url, _ACCEPT | self._session_headers(), jsontext.encode(message)
-        ) as response:
-            if http_client.is_stream(response):
-                return
-            body = await http_client.read_error_body(response)
+        fields = {**ACCEPT, **self._session.headers()}
+        async with self.fetch("POST", self.url, fields, jsontext.encode(message)) as response:
             if not response.is_success:
-                raise self.status_error(response, body)
+                raise self.status_error(response, await http_client.read_error_body(response))
+            self._session.follow(response, fields)
+            if not http_client.is_stream(response):
+                await http_client.read_error_body(response)
 
     async def end_session(self) -> None:
-        if self._session is not None:
-            async with self.fetch("DELETE", self.url, self._session_headers() | {_SESSION: self._session}):
-                pass
+        await self._session.end()
 
     def send_cancel(self, request: UpstreamRequest, reason: str) -> None:
         if self.peer and self.peer.modern:
@@ -97,21 +66,19 @@ class StreamableConnection(WebConnection):
             super().send_cancel(request, reason)
 
     def finished(self, request: UpstreamRequest) -> None:
-        self._accepted.pop(request.id, None)
-        self._part_of_renewal.discard(request.id)
+        self._session.finished(request)
         super().finished(request)
 
     # Requests
 
     def transmit(self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None) -> None:
-        if self._renewing_task is not None and asyncio.current_task() is self._renewing_task:
-            self._part_of_renewal.add(request.id)
+        self._session.note_sender(request)
         super().transmit(request, frame, params, schema)
 
     async def post_request(
         self, request: UpstreamRequest, frame: bytes, params: JsonObject, schema: JsonObject | None
     ) -> None:
-        fields = _ACCEPT | http_client.trace_headers(params)
+        fields = ACCEPT | http_client.trace_headers(params)
         if revisions.VERSION in object_at(params, "_meta"):
             fields |= headers.mirrored(request.method, params, schema)
             fields["mcp-protocol-version"] = revisions.MODERN
@@ -122,66 +89,73 @@ class StreamableConnection(WebConnection):
             await self._post_in_session(request, frame, fields)
 
     async def _post_in_session(self, request: UpstreamRequest, frame: bytes, fields: Headers) -> None:
-        renewing = request.id in self._part_of_renewal
-        if self._expires_with_400 and self._renewal is None and not statuses.is_harmless(request.method):
-            # On this server an expired session would leave the request's fate unknown, so look first.
-            session = self._session_headers()
-            if await self._has_expired(session):
-                self._renew(session)
-        for may_renew in (not renewing, False):
-            if self._renewal is not None and not renewing and (fault := await asyncio.shield(self._renewal)):
-                raise fault
-            session = self._session_headers()
+        await self._session.look_before(request)
+        for may_renew in (not self._session.is_part_of_renewal(request), False):
+            await self._session.renewed(request)
+            session = self._session.headers()
             try:
                 return await self._post(request, frame, {**fields, **session}, legacy=True)
             except _SessionExpired:
                 request.maybe_taken = False
+            except LoginRequired:
+                # Some servers say with 401 that they have forgotten a session. A new one shows which it is.
+                if request.maybe_taken or not may_renew or not await self._session.has_expired(session):
+                    raise
             if request.cancelled or not may_renew:
                 break
-            self._renew(session)
+            self._session.renew(session)
         raise NotTaken(self.describe("did not take the request, because it no longer knows the session"))
 
     async def _post(self, request: UpstreamRequest, frame: bytes, fields: Headers, *, legacy: bool) -> None:
-        events = streams.event_reader(self, request)
+        events, broke = streams.event_reader(self, request), False
         try:
             async with self.fetch("POST", self.url, fields, frame, request) as response:
                 if not response.is_success:
                     return await self._failed(request, response, fields)
                 if request.method == "initialize":
-                    self._session = http_client.raw_header(response, _SESSION)
-                if http_client.is_stream(response):
-                    await http_client.read_events(response, events)
-                else:
-                    await self._read_json(response, request)
+                    self._session.begin(response)
+                elif legacy:
+                    self._session.follow(response, fields)
+                session_lasts = self._session.watch()
+                await self._read_body(response, request, events)
         except FAULTS:
             if not (legacy and events.last_id):
                 raise
+            broke = True
+        if legacy and events.last_id:
+            await streams.resume(self, request, events, self._session.headers, session_lasts)
         if not request.open:
             return None
-        if response.status_code == 202 and self._listening:
-            self._accepted[request.id] = request
-            return None
-        if legacy and events.last_id:
-            session = fields.get(_SESSION) or self._session
-            await streams.resume(self, request, events, self._session_headers(), lambda: session == self._session)
-        if request.unreadable and http_client.marks_its_end(response):
+        accepted = response.status_code == 202
+        if request.unreadable and not accepted and http_client.marks_its_end(response):
             return self.give_up_unreadable(request, request.unreadable)
-        return self.give_up(request, "ended its response without an answer")
+        if broke or not session_lasts() or not self._session.stream.await_answer(request, promised=accepted):
+            self.give_up(request, "ended its response without an answer")
+        return None
 
-    async def _read_json(self, response: httpx2.Response, request: UpstreamRequest) -> None:
-        body = BytesIO()  # it gives its bytes up without a copy
+    async def _read_body(self, response: httpx2.Response, request: UpstreamRequest, events: EventReader) -> None:
         declared = response.headers.get("content-length", "")
-        if declared.isdecimal() and int(declared) > self.limits.size:
+        are_events, chunks = await http_client.open_body(response)
+        if are_events:
+            await http_client.read_events(chunks, events)
+            if not events.last_id:  # or else the rest can be asked for
+                request.may_be_cut_short = True
+                events.finish()
+        elif declared.isdecimal() and int(declared) > self.limits.size:
             self._refuse_size(request, declared)
-            return
-        async for chunk in response.aiter_bytes():
+        else:
+            request.may_be_cut_short = response.status_code != 202 and not http_client.marks_its_end(response)
+            await self._read_json(chunks, request)
+
+    async def _read_json(self, chunks: AsyncIterator[bytes], request: UpstreamRequest) -> None:
+        body = BytesIO()  # it gives its bytes up without a copy
+        async for chunk in chunks:
             body.write(chunk)
             if body.tell() > self.limits.size:
                 self._refuse_size(request, f"at least {body.tell()}")
                 return
-        if body.tell():
-            request.may_be_cut_short = not http_client.marks_its_end(response)
-            self.receive(body.getvalue(), request)
+        if (frame := body.getvalue()) and not frame.isspace():
+            self.receive(frame, request)
 
     def _refuse_size(self, request: UpstreamRequest, size: str) -> None:
         limit = f"the limit is {self.limits.size} (max_frame_size)"
@@ -191,82 +165,35 @@ class StreamableConnection(WebConnection):
         """Conclude a request whose status is not a success, or raise `_SessionExpired`."""
         status = response.status_code
         body = await http_client.read_error_body(response)
-        if _SESSION in fields and status in (400, 404):
-            # With the request's id in it, a 404 may be the tool's own error.
-            if status == 404 and not self.names_request(body, request):
-                raise _SessionExpired
-            if await self._has_expired(fields):
-                self._expires_with_400 |= status == 400
-                if status == 404 or statuses.is_harmless(request.method):
-                    raise _SessionExpired
-                # The session is gone now, but it may have lasted long enough to take the request.
-                self._renew(fields)
-                raise self.status_error(response, body, request, harmless=False)
+        if SESSION in fields:
+            await self._check_session(request, response, body, fields)
         self.conclude_failure(request, response, body)
-        if status == 400 and self._era_has_changed(object_in(body)):
-            self.loop.call_soon(self._end_if_idle, self.describe("stopped accepting the revision in use"))
+        if status == 400 and self._era_has_changed(last_message(body)):
+            self.loop.call_soon(self.end_if_idle, self.describe("stopped accepting the revision in use"))
+
+    async def _check_session(
+        self, request: UpstreamRequest, response: httpx2.Response, body: bytes, fields: Headers
+    ) -> None:
+        """Find out whether a failure means that the session is gone, and if so, what becomes of the request."""
+        status, named = response.status_code, self.names_request(body, request)
+        if status in statuses.NO_SUCH_SESSION and not named:
+            raise _SessionExpired
+        if status == 500 and not named:
+            self._session.doubt()
+        if not statuses.may_refuse_session(status) or not await self._session.has_expired(fields):
+            return
+        refused = statuses.proves_not_taken(status)
+        if statuses.is_harmless(request.method) or (refused and not named):
+            raise _SessionExpired
+        # The session is gone now, but it may have lasted long enough to take the request.
+        self._session.renew(fields, cost_a_call=True)
+        if not refused:
+            raise self.status_error(response, body, request, harmless=False)
 
     def _era_has_changed(self, refusal: JsonObject) -> bool:
         """A server that was replaced by one of the other era needs a new handshake."""
         if self.peer is None:
             return False
         wrong_version = object_at(refusal, "error").get("code") == messages.UNSUPPORTED_VERSION
-        wants_session = self.peer.modern and not isinstance(refusal.get("id"), int)
+        wants_session = self.peer.modern and messages.number_in(refusal.get("id")) is None
         return wrong_version or wants_session
-
-    def _end_if_idle(self, why: str) -> None:
-        if not any(request.in_flight for request in self.pending):
-            self.end(why)
-
-    # The session
-
-    async def _has_expired(self, fields: Headers) -> bool:
-        """Whether the session that these headers name turns even a ping away. Servers say so in too many words."""
-        if _SESSION not in fields:
-            return False
-        ping = jsontext.encode(messages.request(f"session-{self.next_id()}", "ping"))
-        with suppress(DurableError, *FAULTS), anyio.move_on_after(_PING_TIMEOUT):
-            async with self.fetch("POST", self.url, {**fields, **_ACCEPT}, ping) as response:
-                if response.status_code in (400, 404):
-                    error = object_at(object_in(await http_client.read_error_body(response)), "error")
-                    return error.get("code") != messages.METHOD_NOT_FOUND
-        return False
-
-    def _renew(self, expired: Headers) -> None:
-        """Begin a new session, unless another request has seen to that."""
-        if self._renewal is None and expired.get(_SESSION) == self._session and self.usable:
-            self._renewal = self.loop.create_future()
-            self.tasks.start(self._begin_session, self._renewal)
-
-    async def _begin_session(self, renewal: asyncio.Future[NotTaken | None]) -> None:
-        expired, fault = self._session, None
-        self._renewing_task = asyncio.current_task()
-        if self._listening is not None:
-            self._listening.cancel()
-            await self._listening.wait()
-        self.router.withdraw_all_questions()
-        try:
-            await self._repeat_handshake(self)
-        except DurableError as error:
-            self._session = expired
-            self.loop.call_soon(self._end_if_idle, error.message)
-            fault = error if isinstance(error, NotTaken) else NotTaken(error.message)
-        self._renewal = self._renewing_task = None
-        renewal.set_result(fault)
-
-    async def _listen(self, opened: asyncio.Event) -> None:
-        """Keep the GET stream open, for what the server says outside any request."""
-        session = self._session_headers()
-        try:
-            status = await streams.listen(self, session, opened, self._give_up_accepted)
-        finally:
-            self._listening = None
-            opened.set()
-            self._give_up_accepted()
-        if _SESSION in session and (status == 404 or (status == 400 and await self._has_expired(session))):
-            self._expires_with_400 |= status == 400
-            self._renew(session)
-
-    def _give_up_accepted(self) -> None:
-        for request in list(self._accepted.values()):
-            self.give_up(request, "accepted the request, and has no stream open on which to answer it")

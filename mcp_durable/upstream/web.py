@@ -9,7 +9,7 @@ import logging
 import re
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 import anyio
 import httpx2
@@ -25,16 +25,22 @@ from mcp_durable.upstream import statuses
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import AnswerLost, NotTaken, Quote, RefusedByStatus, TokenRenewed, UpstreamError
 from mcp_durable.upstream.credentials import Credentials
-from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive, same_origin
+from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive
 from mcp_durable.upstream.pending import UpstreamRequest
-from mcp_durable.wire.messages import Limits, object_in
+from mcp_durable.wire import redirects
+from mcp_durable.wire.events import last_message
+from mcp_durable.wire.messages import Limits
 
 logger = logging.getLogger(__name__)
 
 Headers = Mapping[str, str | bytes]
 
-_MOST_REDIRECTS = 3
+SESSION = "mcp-session-id"
+
 _TRIES_FOR_A_CANCEL = 3
+_NOTIFICATION_TIMEOUT = 30.0
+_REPLY_TIMEOUT = 300.0
+"""Some servers acknowledge a reply only when they have acted on it."""
 _REPLIES_AT_ONCE = 16
 _MOST_UNSENT_REPLIES = 2000
 _RECEIVED_BYTES = re.compile(r""":? (bytearray\(|b['"]).*""", re.DOTALL)
@@ -45,6 +51,8 @@ class WebConnection(UpstreamConnection):
     def __init__(self, tasks: TaskGroup, credentials: Credentials, limits: Limits, client: httpx2.AsyncClient) -> None:
         super().__init__(tasks, credentials.entry, limits)
         self.url = httpx2.URL(self.entry.url)
+        self.session_origin = self.url
+        """Where the session was given out, which a redirect may make another host."""
         self._credentials = credentials
         self._client = client
         self._request_scopes: dict[int, anyio.CancelScope] = {}
@@ -77,39 +85,56 @@ class WebConnection(UpstreamConnection):
         body: bytes | None = None,
         request: UpstreamRequest | None = None,
     ) -> AsyncIterator[httpx2.Response]:
-        """It follows only the redirects that decline the request, and only within its origin."""
+        """It follows the redirects that decline the request. No credential follows one to another origin."""
         token = await self._credentials.token()
-        fields = self._all_headers(headers, token, body)
-        for redirects in range(_MOST_REDIRECTS + 1):
-            content = None if body is None else self._content(body, request)
-            extensions = {"trace": enable_keep_alive}
-            async with self._client.stream(
-                method, url, headers=fields, content=content, extensions=extensions
-            ) as response:
-                status = response.status_code
-                redirected = status in statuses.FOLLOWED_REDIRECTS and "location" in response.headers
-                challenge = response.headers.get("www-authenticate", "")
+        at_home = redirects.within_origin(self.url, url)
+        for followed in range(redirects.MOST + 1):
+            fields = self._home_headers(headers, token) if at_home else self._foreign_headers(headers, url)
+            outgoing = self._build(method, url, fields, body, request)
+            if not at_home:
+                outgoing.headers.pop("cookie", None)  # the jar tells neither ports nor subdomains apart
+            async with aclosing(await self._client.send(outgoing, stream=True)) as response:
+                status, challenge = response.status_code, response.headers.get("www-authenticate", "")
                 needs_login = status == 401 or (status == 403 and "insufficient_scope" in challenge)
-                if request is not None and (redirected or needs_login):
+                if request is not None and (needs_login or status in redirects.SAME_REQUEST):
                     request.maybe_taken = False
+                if needs_login and not at_home:
+                    raise self._login_elsewhere(url)
                 if needs_login:
                     raise await self._credentials.refused(token, status, challenge)
-                if redirected and redirects < _MOST_REDIRECTS:
-                    url = url.join(response.headers["location"])
-                    if same_origin(url, self.url):
-                        continue
-                self._credentials.accepted(token)
-                yield response
-                return
+                target = redirects.target(method, url, response)
+                if target is None or followed == redirects.MOST:
+                    self._credentials.accepted(token)
+                    yield response
+                    return
+            at_home = at_home and redirects.within_origin(url, target)
+            url = target
 
-    def _all_headers(self, headers: Headers, token: str | None, body: bytes | None) -> list[tuple[bytes, bytes]]:
-        fields: dict[str, str | bytes] = {name.lower(): value for name, value in self.entry.headers.items()}
-        fields |= {name.lower(): value for name, value in headers.items()}
+    def _home_headers(self, headers: Headers, token: str | None) -> Headers:
+        fields = {name.lower(): value for name, value in (*self.entry.headers.items(), *headers.items())}
         if token is not None:
             fields["authorization"] = f"Bearer {token}"
+        return fields
+
+    def _foreign_headers(self, headers: Headers, url: httpx2.URL) -> Headers:
+        """Any of the entry's own headers may be a credential, and so is a session to all but who gave it out."""
+        own_session = redirects.within_origin(self.session_origin, url)
+        return {name.lower(): value for name, value in headers.items() if own_session or name != SESSION}
+
+    def _login_elsewhere(self, url: httpx2.URL) -> NotTaken:
+        why = f"redirects to {url.netloc.decode()}, which asks for credentials. None is carried to another host"
+        return NotTaken(self.describe(f'{why}: if you trust that one, put its address in "url"'))
+
+    def _build(
+        self, method: str, url: httpx2.URL, fields: Headers, body: bytes | None, request: UpstreamRequest | None
+    ) -> httpx2.Request:
+        content = None
         if body is not None:
-            fields |= {"content-type": "application/json", "content-length": str(len(body))}
-        return [(name.encode(), value.encode() if isinstance(value, str) else value) for name, value in fields.items()]
+            fields = {**fields, "content-type": "application/json", "content-length": str(len(body))}
+            content = self._content(body, request)
+        raw = [(name.encode(), value.encode() if isinstance(value, str) else value) for name, value in fields.items()]
+        extensions = {"trace": enable_keep_alive}
+        return self._client.build_request(method, url, headers=raw, content=content, extensions=extensions)
 
     async def _content(self, body: bytes, request: UpstreamRequest | None) -> AsyncIterator[bytes]:
         """A generator, so that we learn when the body is about to go, and so that nothing can send it twice."""
@@ -126,7 +151,7 @@ class WebConnection(UpstreamConnection):
     ) -> UpstreamError:
         """What a status that brought no answer means. A `harmless` request needs no proof that it was not taken."""
         status = response.status_code
-        error = object_at(object_in(body), "error")
+        error = object_at(last_message(body), "error")
         predicate = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
         said, quote = error.get("message"), Quote()
         if said is None and "html" not in response.headers.get("content-type", ""):
@@ -141,13 +166,13 @@ class WebConnection(UpstreamConnection):
         return AnswerLost(self.describe(predicate)).quoting(quote)
 
     def names_request(self, body: bytes, request: UpstreamRequest) -> bool:
-        return self.pending.find(object_in(body).get("id")) is request
+        return self.pending.find(last_message(body).get("id")) is request
 
     def conclude_failure(self, request: UpstreamRequest, response: httpx2.Response, body: bytes) -> None:
-        """For a status that is not a success. The body of a 4xx may be the request's answer."""
-        if response.is_client_error and self.names_request(body, request):
+        """For a status that is not a success. Its body may be the request's answer all the same."""
+        if statuses.may_carry_answer(response.status_code, request.method) and self.names_request(body, request):
             request.maybe_taken = True
-            self.receive(body, request)
+            self.receive(jsontext.encode(last_message(body)), request)
         harmless = statuses.is_harmless(request.method)
         self.pending.fail(request, self.status_error(response, body, request, harmless=harmless))
 
@@ -185,7 +210,7 @@ class WebConnection(UpstreamConnection):
         scope = self._request_scopes.pop(request.id, None)
         if scope is None:
             return
-        if request.answer.cancelled() or request.answer.exception() is not None:
+        if not request.answered:
             scope.cancel()
         else:
             # A response that is read to its end leaves a connection that can be used again.
@@ -214,11 +239,13 @@ class WebConnection(UpstreamConnection):
     async def try_post(self, message: JsonObject) -> None:
         """A cancel does no harm twice, and matters too much to give up at the first fault."""
         is_cancel = message.get("method") == "notifications/cancelled"
+        if "id" not in message:
+            self.note_notification()
         for tries in range(_TRIES_FOR_A_CANCEL if is_cancel else 1):
             if tries:
                 await asyncio.sleep(backoff(tries, 0.2, 1))
             try:
-                with anyio.fail_after(30):
+                with anyio.fail_after(_REPLY_TIMEOUT if "id" in message else _NOTIFICATION_TIMEOUT):
                     try:
                         await self.post_message(message)
                     except TokenRenewed:
@@ -226,6 +253,10 @@ class WebConnection(UpstreamConnection):
                 return
             except (DurableError, *FAULTS) as fault:
                 logger.info("A message was not delivered. %s", self.fault_error(fault, maybe_taken=False))
+
+    def end_if_idle(self, why: str) -> None:
+        if not any(request.in_flight for request in self.pending):
+            self.end(why)
 
     def end(self, why: str, quote: Quote | None = None, *, stopped: bool = False) -> None:
         super().end(why, quote, stopped=stopped)

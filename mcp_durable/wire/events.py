@@ -1,13 +1,39 @@
 """Server-sent events, read as bytes. An event past the size limit costs only itself, not its stream."""
 
+import re
 from collections.abc import Callable
 from io import BytesIO
 
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.wire.lines import EDGE, LineReader
-from mcp_durable.wire.messages import Limits
+from mcp_durable.wire.messages import Limits, object_in
 
 _BOM = b"\xef\xbb\xbf"
 _FIELD = len(_BOM + b"data: ")
+_JSON = (b"{", b"[")
+_FIELDS = re.compile(rb"(data|event|id|retry)?:")
+LONGEST_FIELD = len(b"event:")
+
+
+def opening(body: bytes) -> bytes:
+    """The first bytes of a body that say something."""
+    return body.removeprefix(_BOM).lstrip()[:LONGEST_FIELD]
+
+
+def are_events(body: bytes, *, labelled: bool) -> bool:
+    """Servers label events as JSON, and JSON as events. So the label counts only where the body looks like neither."""
+    start = opening(body)
+    return not start.startswith(_JSON) and (labelled or _FIELDS.match(start) is not None)
+
+
+def last_message(body: bytes) -> JsonObject:
+    """The object that a whole small body is, or ends in. Empty if there is none."""
+    found = [body]
+    if are_events(body, labelled=False):
+        reader = EventReader(Limits(), lambda _, data: found.append(data), lambda *_: None)
+        reader.feed(body)
+        reader.finish()
+    return object_in(found[-1])
 
 
 class EventReader:
@@ -49,6 +75,11 @@ class EventReader:
             data = data.removeprefix(b"\n")
         self._after_return = data.endswith(b"\r")
         self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+
+    def finish(self) -> None:
+        """The body has ended: deliver a last event that no blank line follows."""
+        self._lines.finish()
+        self._dispatch()
 
     def _line(self, line: bytes) -> None:
         if self._first_line:

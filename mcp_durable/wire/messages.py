@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from mcp_durable.catalog.settings import Settings
@@ -74,7 +75,7 @@ def response(request_id: RequestId | None, answer: JsonObject) -> JsonObject:
 def object_in(data: bytes | bytearray) -> JsonObject:
     """The JSON object that these bytes are, or an empty one if they are anything else."""
     try:
-        return object_at(jsontext.loads(data))
+        return object_at(jsontext.loads(data.removeprefix(_BOM)))
     except (ValueError, RecursionError):
         return {}
 
@@ -92,6 +93,19 @@ def without_meta(params: JsonObject, keys: Set[str]) -> JsonObject:
 
 def is_request_id(value: object) -> bool:
     return type(value) is int or type(value) is str
+
+
+def number_in(value: object) -> int | None:
+    """The whole number that a server means by an id or a token. Some write 1 as `1.0`, and some as `"1"`."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, float | Decimal | str):
+        return None
+    try:
+        number = float(value)
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() else None
 
 
 def too_large(size: int, limits: Limits) -> RpcError:
@@ -135,7 +149,8 @@ def _load(frame: bytes | bytearray, limits: Limits, measured: Footprint | None, 
 def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False, measured: Footprint | None = None) -> Any:
     """The JSON in one frame. Raises `RpcError` for one that is malformed or past a limit.
 
-    A client's is read strictly: no `NaN` is sent on. An answer is not thrown away for one.
+    A client's is read strictly: no `NaN` is sent on, and no bytes that its server might read otherwise. An answer is
+    not thrown away for either.
     """
     if len(frame) > limits.size:
         raise too_large(len(frame), limits)

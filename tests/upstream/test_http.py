@@ -45,7 +45,13 @@ RESPONSES = {
     "499": (lambda _: http(499), AnswerLost),
     "408": (lambda _: http(408), AnswerLost),
     "303": (lambda _: http(303, location="/done"), AnswerLost),
-    "500 with our id": (lambda id: http(500, error(id, "Gateway fault")), AnswerLost),
+    "500 with our id": (lambda id: http(500, error(id, "No funds")), dict),
+    "500 with our id, as an event": (lambda id: http(500, f"data: {json.dumps(error(id, 'No'))}\n\n".encode()), dict),
+    "500 with no id": (lambda _: http(500, error(None, "Internal server error")), AnswerLost),
+    "503 with our id": (lambda id: http(503, error(id, "Closed today")), dict),
+    "504 with our id": (lambda id: http(504, error(id, "The backend timed out")), AnswerLost),
+    "200 with an error and no id": (lambda _: http(200, error(None, "No funds")), dict),
+    "307 to what is not HTTP": (lambda _: http(307, location="ftp://127.0.0.1/"), NotTaken),
     "503": (lambda _: http(503), AnswerLost),
     "504": (lambda _: http(504), AnswerLost),
     "202 and no stream": (lambda _: http(202), AnswerLost),
@@ -140,7 +146,7 @@ async def test_a_reused_connection_that_closes_is_a_loss(world):
     assert len(server.calls()) == 1
 
 
-@pytest.mark.parametrize("refuse", [lambda id: http(404), lambda id: http(404, error(id, "No such thing"))])
+@pytest.mark.parametrize("refuse", [lambda id: http(404), lambda id: http(410), lambda id: http(401)])
 async def test_a_stale_session_is_renewed_once_for_all_its_requests(world, refuse):
     server, entry = await world.scripted(expiring(refuse, {"s1"}))
     upstream = await world.ready(entry)
@@ -219,7 +225,7 @@ async def test_an_accepted_request_is_answered_on_the_get_stream_or_lost_with_it
     streams = []
 
     def respond(seen, writer):
-        if seen.method == "GET":
+        if seen.method == "GET" and len(streams) < 2:
             streams.append(writer)
             return stream().replace(b"connection: close\r\n", b"")
         return http(202) if seen.message.get("method") == "tools/call" else None
@@ -230,25 +236,52 @@ async def test_an_accepted_request_is_answered_on_the_get_stream_or_lost_with_it
     await until(lambda: server.calls() and streams)
     second = call(upstream, "charge")
     await until(lambda: len(server.calls()) == 2)
-    streams[0].write(f"data: {json.dumps(answer(server.calls()[0].message['id']))}\n\n".encode())
-    assert await outcome(first) == {"result": {}}
     streams[0].close()
+    await until(lambda: len(streams) == 2)
+    streams[1].write(f"data: {json.dumps(answer(server.calls()[0].message['id']))}\n\n".encode())
+    assert await outcome(first) == {"result": {}}
+    streams[1].close()
     assert isinstance(await outcome(second), AnswerLost)
 
 
-async def test_a_redirect_is_followed_only_within_the_origin(world):
+@pytest.mark.parametrize("from_the_start", [True, False])
+async def test_no_credential_follows_a_redirect_to_another_origin(world, from_the_start):
     other, _ = await world.scripted(lambda *_: None)
-    target = "/mcp/"
+    moved = from_the_start
 
     def respond(seen, _):
-        return http(307, location=target) if seen.path == "/mcp" else None
+        if seen.path == "/mcp":
+            return http(307, location="/mcp/", set_cookie="pass=secret")
+        return http(308, location=other.url) if moved else None
 
-    _, entry = await world.scripted(respond, headers={"X-Key": "secret"})
+    server, entry = await world.scripted(respond, headers={"X-Key": "secret", "Authorization": "Bearer secret"})
     upstream = await world.ready(entry)
+    moved = True
     assert "result" in await outcome(call(upstream, "charge"))
-    target = other.url
-    assert isinstance(await outcome(call(upstream, "charge")), NotTaken)
-    assert not other.seen
+    assert {each.headers.get("x-key") for each in server.seen} == {"secret"}
+    assert "secret" not in str(other.seen)
+    [sent] = other.calls()
+    assert sent.headers.get("mcp-session-id") == ("s1" if from_the_start else None)
+
+
+async def test_another_origin_that_wants_credentials_is_named(world):
+    other, _ = await world.scripted(lambda *_: http(401))
+    _, entry = await world.scripted(lambda *_: http(307, location=other.url))
+    with pytest.raises(NotTaken, match=f"redirects to {urlsplit(other.url).netloc}, which asks for credentials"):
+        await world.ready(entry)
+
+
+async def test_a_session_outlasts_a_time_in_which_everyone_is_refused(world):
+    refusals = []
+    server, entry = await world.scripted(lambda *_: refusals[-1] if refusals else None)
+    upstream = await world.ready(entry)
+    for status in (401, 403, 500):
+        refusals.append(http(status))
+        for _ in range(2):
+            assert isinstance(await outcome(call(upstream, "charge")), NotTaken | AnswerLost)
+        refusals.clear()
+        assert "result" in await outcome(call(upstream, "charge"))
+    assert server.sessions == 1
 
 
 async def test_an_sse_endpoint_on_another_origin_is_not_used(world):
