@@ -7,17 +7,28 @@ effect on this process is undone. This runs before any library is imported.
 import os
 import sys
 import warnings
+from contextlib import suppress
 
 _OTEL_PLUGINS = ("OTEL_PROPAGATORS", "OTEL_PYTHON_CONTEXT", "OTEL_PYTHON_METER_PROVIDER", "OTEL_PYTHON_TRACER_PROVIDER")
 
 
 def disregard() -> None:
+    _restore_locale()
     if os.environ.get("PYTHONPATH"):
         _search_last(os.environ["PYTHONPATH"])
     if os.environ.get("PYTHONWARNINGS"):  # it can make a library's warning an error
         warnings.simplefilter("ignore")
     if any(name in os.environ for name in _OTEL_PLUGINS):
         _load_opentelemetry_without_plugins()
+
+
+def _restore_locale() -> None:
+    """Python sets `LC_CTYPE` where the locale is C, and a server would inherit that. Linux still has what we got."""
+    with suppress(OSError), open("/proc/self/environ", "rb") as original:
+        given = [each for each in original.read().split(b"\0") if each.startswith(b"LC_CTYPE=")]
+        os.environ.pop("LC_CTYPE", None)
+        if given:
+            os.environb[b"LC_CTYPE"] = given[0].removeprefix(b"LC_CTYPE=")
 
 
 def _search_last(python_path: str) -> None:

@@ -15,10 +15,13 @@ logger = logging.getLogger(__name__)
 
 PROC = Path("/proc")
 
-# Each line replaces the list of groups. The input ends when the worker does, however that comes about.
+# Each line replaces the two lists of groups. The input ends when the worker does, however that comes about.
 _SCRIPT = """trap '' HUP INT TERM
-while read -r line; do groups=$line; done
-for group in $groups; do kill -s KILL -- "-$group"; done"""
+while IFS=: read -r first second; do working=$first leaving=$second; done
+for group in $working; do kill -s KILL -- "-$group"; done
+for group in $leaving; do kill -s TERM -- "-$group"; done
+[ -n "$leaving" ] && sleep 2
+for group in $leaving; do kill -s KILL -- "-$group"; done"""
 
 
 class Watchdog:
@@ -29,6 +32,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._groups: set[int] = set()
+        self._leaving: set[int] = set()
         self._shell: subprocess.Popen[bytes] | None = None
 
     def prepare(self) -> None:
@@ -51,9 +55,15 @@ class Watchdog:
         self._groups.add(group)
         self._update()
 
+    def spare(self, group: int) -> None:
+        """It has no work and may be saving, so it gets SIGTERM and two seconds first."""
+        self._leaving.add(group)
+        self._update()
+
     def forget(self, group: int | None) -> None:
         """`None` stands for a group that was prepared for, and never started."""
         self._groups -= {group}
+        self._leaving -= {group}
         self._update()
 
     def _update(self) -> None:
@@ -64,7 +74,8 @@ class Watchdog:
             self.prepare()
             assert self._shell is not None
             assert self._shell.stdin is not None
-            self._shell.stdin.write(" ".join(map(str, self._groups)).encode() + b"\n")
+            lists = (" ".join(map(str, groups)) for groups in (self._groups - self._leaving, self._leaving))
+            self._shell.stdin.write(":".join(lists).encode() + b"\n")
         except OSError as error:
             logger.warning("Upstreams may outlive this worker if it is killed: %s", error)
 

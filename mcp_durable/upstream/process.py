@@ -5,27 +5,44 @@ which never outlives this object's `close` or the worker.
 """
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core import jsontext
 from mcp_durable.core.backoff import backoff
+from mcp_durable.platform.departures import Departures
 from mcp_durable.platform.pipes import has_writer
 from mcp_durable.platform.process_groups import Watchdog, group_is_running, signal_group
 from mcp_durable.platform.processes import ServerRecord, ServerRecords
 from mcp_durable.wire.messages import Limits
 
-_BASICS = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
-_HARMLESS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")
-_AFTER_EOF, _AFTER_SIGTERM = 0.6, 0.4
+_LOOK_EVERY = 0.1
 _LOOKS_AFTER_SIGKILL = 8
 """With their pauses, they take half a second."""
+
+
+class Grace(NamedTuple):
+    """The seconds that a server has to end by itself."""
+
+    after_eof: float
+    after_sigterm: float
+
+
+USUAL_GRACE = Grace(5, 3)
+"""A successor waits for no longer, since clients give a start 10 s or more."""
+SHORT_GRACE = Grace(2, 2)
+"""What the official SDKs give."""
+NO_GRACE = Grace(0.6, 0.4)
+"""For one that has failed, while calls wait for its restart."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +64,9 @@ class SpawnFailed(Exception):
     """Says why, in words for the user."""
 
 
-def environment(entry: ServerEntry, ours: Mapping[str, str], ancestry: str) -> dict[str, str]:
-    if entry.inherit_env:
-        names = [name for name in ours if not name.startswith("MCP_DURABLE_") or name in _HARMLESS]
-    else:
-        names = [name for name in _BASICS if name in ours]
-    variables = {name: ours[name] for name in names} | entry.env
-    variables.pop("MCP_DURABLE_ENVELOPE", None)
-    if ancestry:
-        variables["MCP_DURABLE_ANCESTORS"] = ancestry
-    return variables
+def departures_of(entry: ServerEntry, context: PoolContext) -> Departures:
+    """Two starts of one command in one folder are likely to want the same files and ports."""
+    return Departures(context.home, jsontext.digest([entry.command, str(context.workspace / (entry.cwd or ""))]))
 
 
 class ServerProcess:
@@ -64,6 +74,7 @@ class ServerProcess:
         """Spawns it. Raises `SpawnFailed`."""
         self._command = entry.command
         self._watchdog = context.watchdog
+        self._departures = departures_of(entry, context)
         self._record = ServerRecord(context.records, entry.name)
         self._loop = asyncio.get_running_loop()
         self._killed = False
@@ -71,17 +82,8 @@ class ServerProcess:
         directory = context.workspace / (entry.cwd or "")
         try:
             self._watchdog.prepare()
-            self._process = process = subprocess.Popen(
-                entry.command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=directory,
-                env=environment(entry, os.environ, context.ancestry) | self._record.environment,
-                pass_fds=self._record.descriptors,
-                start_new_session=True,
-            )
+            environment = entry.environment(context.ancestry) | self._record.environment
+            self._process = process = _spawn(entry.command, directory, environment, self._record.descriptors)
         except (OSError, ValueError) as error:
             self._watchdog.forget(None)
             self._record.remove()
@@ -107,17 +109,40 @@ class ServerProcess:
         """Before it is sent any call."""
         self._record.activate(self._command, self._group, self._inodes)
 
-    async def stop(self) -> str | None:
+    async def stop(self, grace: Grace) -> str | None:
         """End of input, then SIGTERM, then SIGKILL. Says how it exited, if it did so with no signal from us."""
-        self.stdin.close()
-        await asyncio.wait([self.exited], timeout=_AFTER_EOF)
-        by_itself = self.exited.done()
-        if not by_itself:
-            signal_group(self._group, signal.SIGTERM)
-            await asyncio.wait([self.exited], timeout=_AFTER_SIGTERM)
-        self._killed = await _soon(self._kill)
+        with self._departures.leaving() as is_awaited:
+
+            async def ends_within(seconds: float, if_awaited: float) -> bool:
+                began = self._loop.time()
+                while self._is_running(whole_group=grace is not NO_GRACE):
+                    waited = self._loop.time() - began
+                    if waited >= seconds or (waited >= if_awaited and is_awaited()):
+                        return False
+                    await self._pause()
+                return True
+
+            self.stdin.close()
+            if grace >= USUAL_GRACE:
+                self._watchdog.spare(self._group)
+            ended = await ends_within(grace.after_eof, USUAL_GRACE.after_eof)
+            by_itself = self.exited.done()
+            if not ended:
+                signal_group(self._group, signal.SIGTERM)
+                await ends_within(grace.after_sigterm, USUAL_GRACE.after_sigterm)
+            self._killed = await _soon(self._kill)
         await asyncio.wait([self.exited], timeout=0.2)
         return _exit_words(self.exited.result()) if by_itself else None
+
+    def _is_running(self, *, whole_group: bool) -> bool:
+        """The first process may be only `npx` or a shell, which a signal ends long before the server behind it."""
+        return not self.exited.done() or (whole_group and group_is_running(self._group))
+
+    async def _pause(self) -> None:
+        if self.exited.done():
+            await asyncio.sleep(_LOOK_EVERY)
+        else:
+            await asyncio.wait([self.exited], timeout=_LOOK_EVERY)
 
     def _kill(self) -> bool:
         """Whether the whole group is dead."""
@@ -147,6 +172,30 @@ class ServerProcess:
                 self._loop.remove_writer(pipe.fileno())
                 self._loop.remove_reader(pipe.fileno())
                 pipe.close()
+
+
+def _spawn(
+    command: Sequence[str], directory: Path, environment: dict[str, str], descriptors: Sequence[int]
+) -> subprocess.Popen[bytes]:
+    def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=directory,
+            env=environment,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+
+    try:
+        return start(command)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return start(["/bin/sh", "-c", 'exec "$@"', "sh", *command])  # a script with no #! line, as Node runs it
 
 
 async def _soon(condition: Callable[[], bool]) -> bool:

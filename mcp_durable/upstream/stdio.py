@@ -10,28 +10,43 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import may_see
+from mcp_durable.platform.departures import Departures
 from mcp_durable.platform.pipes import bytes_never_read
 from mcp_durable.upstream import pacing
 from mcp_durable.upstream.connection import UpstreamConnection
-from mcp_durable.upstream.contract import Peer, Quote
+from mcp_durable.upstream.contract import AnswerUnusable, Peer, Quote
 from mcp_durable.upstream.logfile import ServerLog
 from mcp_durable.upstream.pending import UpstreamRequest
-from mcp_durable.upstream.process import PoolContext, ServerProcess, SpawnFailed
+from mcp_durable.upstream.process import (
+    NO_GRACE,
+    SHORT_GRACE,
+    USUAL_GRACE,
+    Grace,
+    PoolContext,
+    ServerProcess,
+    SpawnFailed,
+    departures_of,
+)
 from mcp_durable.wire import lines, messages
 
 _READ, _READ_OF_A_FLOOD = 64 * 1024, 4096
 _ON_PURPOSE = "was stopped"
 _MOST_UNREAD_REPLIES = 10_000
+_WAIT_FOR_PREDECESSOR = sum(USUAL_GRACE) + 1
 
 
 class StdioConnection(UpstreamConnection):
-    """Spawns the process at once. One that cannot be spawned is a connection that has ended."""
+    """Spawns the process at once, unless an earlier one is still on its way out.
+
+    One that cannot be spawned is a connection that has ended.
+    """
 
     def __init__(self, tasks: TaskGroup, entry: ServerEntry, context: PoolContext) -> None:
         super().__init__(tasks, entry, context.limits)
@@ -43,13 +58,31 @@ class StdioConnection(UpstreamConnection):
         self._read_size = _READ
         self._unread_replies = self._unread_reply_bytes = 0
         """Of those that were queued since the queue was last empty."""
-        self._spoilt: set[UpstreamRequest] = set()
-        """Those whose answer may have come behind other text."""
         self._offsets: dict[UpstreamRequest, int] = {}
         """Where each open request begins among the bytes written."""
         self._stop_reason: asyncio.Future[str] = self.loop.create_future()
+        self._spawned: asyncio.Future[None] = self.loop.create_future()
+        departures = departures_of(entry, context)
+        if departures.under_way():
+            self.tasks.start(self._spawn_after, departures)
+        else:
+            self._spawn()
+
+    async def _spawn_after(self, departures: Departures) -> None:
+        """Directly, a client waits for its server's end. We have let it go, and that server may still be saving."""
         try:
-            self._process = ServerProcess(entry, context)
+            with departures.awaited(), anyio.move_on_after(_WAIT_FOR_PREDECESSOR):
+                while self.usable and departures.under_way():
+                    await asyncio.sleep(0.02)
+            if self.usable:
+                self._spawn()
+        finally:
+            if not self._spawned.done():
+                self.end(self.describe(_ON_PURPOSE))
+
+    def _spawn(self) -> None:
+        try:
+            self._process = ServerProcess(self.entry, self._context)
         except SpawnFailed as error:
             self.end(self.describe(f"could not be started: {error}"))
             return
@@ -57,6 +90,12 @@ class StdioConnection(UpstreamConnection):
         self._watch_pipe(self._stdout.fileno(), self._read_stdout)
         self._watch_pipe(self._stderr.fileno(), self._read_stderr)
         self.tasks.start(self._watch_process)
+        self._spawned.set_result(None)
+
+    async def open(self) -> None:
+        if not self._spawned.done():
+            either: list[asyncio.Future[None] | asyncio.Future[str]] = [self._spawned, self.ended]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
 
     async def established(self, peer: Peer) -> None:
         self.peer = peer
@@ -87,6 +126,8 @@ class StdioConnection(UpstreamConnection):
         if not self.usable:
             return
         frame = self.frame_of(message)
+        if "id" not in message:
+            self.note_notification()
         if "id" not in message or self._has_room_for_reply(len(frame)):
             self._write(frame, None)
 
@@ -102,7 +143,6 @@ class StdioConnection(UpstreamConnection):
 
     def finished(self, request: UpstreamRequest) -> None:
         self._offsets.pop(request, None)
-        self._spoilt.discard(request)
 
     def _write(self, frame: bytes, request: UpstreamRequest | None) -> None:
         self._queue.append((memoryview(frame), request))
@@ -187,13 +227,9 @@ class StdioConnection(UpstreamConnection):
         if starts and min(starts) > 0:
             seen = lines.salvage(frame[min(starts) :])
             request = self.pending.find(seen.get("id"))
-            if request and request.maybe_taken and request not in self._spoilt and seen.keys() & {"result", "error"}:
-                self._spoilt.add(request)
-                self.tasks.start(self._await_clean_answer, request)
-
-    async def _await_clean_answer(self, request: UpstreamRequest) -> None:
-        await asyncio.wait([request.answer], timeout=2)
-        self.give_up_unusable(request, f"printed other text on the line of its answer; see {self._log.path}")
+            if request and request.maybe_taken and seen.keys() & {"result", "error"}:
+                why = self.describe(f"printed other text on the line of its answer; see {self._log.path}")
+                self.give_up_soon(request, AnswerUnusable(why))
 
     # Ending
 
@@ -233,10 +269,18 @@ class StdioConnection(UpstreamConnection):
             await asyncio.wait([self._process.exited], timeout=0.1)
         self._queue.clear()
         self._take_back_unread()
-        own_exit = await self._process.stop()
+        own_exit = await self._process.stop(self._grace(why))
         if own_exit and why != _ON_PURPOSE:
             return own_exit
         return why
+
+    def _grace(self, why: str) -> Grace:
+        if why != _ON_PURPOSE:
+            return NO_GRACE
+        # A handshake waits to be tried again, or calls for their outcomes.
+        if self.peer is None or self._has_unanswered_requests():
+            return SHORT_GRACE
+        return max(USUAL_GRACE, Grace(self.client_grace, self.client_grace))
 
     def _take_back_unread(self) -> None:
         """A request that still lies whole in a pipe with no reader was never seen."""

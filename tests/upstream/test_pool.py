@@ -104,7 +104,7 @@ async def test_the_cap_evicts_the_idle_and_never_the_busy(world):
 
 
 async def test_an_internal_error_costs_only_its_own_upstream(world, monkeypatch, caplog):
-    async def broken(self):
+    async def broken(*_):
         raise RuntimeError("a bug")
 
     pool = world.pool()

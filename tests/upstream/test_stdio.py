@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.upstream import logfile
+from mcp_durable.upstream import connection, logfile, stdio
 from mcp_durable.upstream.contract import AnswerLost, ClientIdentity, NotTaken
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import Limits
@@ -130,7 +130,8 @@ async def test_noise_is_logged_and_the_log_is_bounded(world):
     ],
     ids=["cut", "id-last", "id-hidden", "id-cut-off", "deep", "empty", "parse-error", "glued"],
 )
-async def test_an_unreadable_answer_is_lost_and_spares_its_neighbour(world, frame):
+async def test_an_unreadable_answer_is_lost_and_spares_its_neighbour(world, monkeypatch, frame):
+    monkeypatch.setattr(connection, "_WAIT_FOR_BETTER", 0.05)
     handle = """
         if method == "good": held.append(id)
         else: write(params["frame"].replace("ID", str(id)) + "\\n"); send(id=held[0], result={})
@@ -139,6 +140,38 @@ async def test_an_unreadable_answer_is_lost_and_spares_its_neighbour(world, fram
     good, bad = upstream.send("good", {}), upstream.send("bad", {"frame": frame})
     assert isinstance(await outcome(bad), AnswerLost)
     assert await outcome(good) == {"result": {}}
+
+
+async def test_an_error_with_no_id_ends_only_a_request_that_gets_nothing_else(world, monkeypatch):
+    monkeypatch.setattr(connection, "_WAIT_FOR_BETTER", 0.05)
+    handle = """
+        if method == "slow": held.append(id)
+        elif method == "release": send(id=held.pop(), result={}); send(id=id, result={})
+        elif method == "good": send(id=id, result={})
+        else: send(id=None, error={"code": -32603, "message": "Out of paper"})
+    """
+    upstream = await world.ready(world.script(handle))
+    slow = upstream.send("slow", {})
+    upstream.notify("notifications/unknown")  # what the server says to this is about no request
+    await upstream.ask("good", {})
+    bad = upstream.send("bad", {})
+    await upstream.ask("release", {})
+    assert await outcome(slow) == {"result": {}}
+    lost = await outcome(bad)
+    assert (isinstance(lost, AnswerLost), lost.quote.sentence) == (True, "It said: Out of paper.")
+
+
+async def test_a_question_is_withdrawn_however_its_number_is_written(world):
+    handle = """
+        if method == "question": send(id=params["id"], method="elicitation/create", params={})
+        if method == "withdraw": send(method="notifications/cancelled", params={"requestId": params["id"]})
+    """
+    upstream = await world.ready(world.script(handle))
+    for asked, withdrawn in ((1.0, 1), (2, 2.0), (3, "3"), ("4", 4)):
+        upstream.notify("question", {"id": asked})
+        await until(lambda: len(world.ear.questions) > world.ear.withdrawn)
+        upstream.notify("withdraw", {"id": withdrawn})
+        await until(lambda: len(world.ear.questions) == world.ear.withdrawn)
 
 
 async def test_a_batch_is_taken_apart(world):
@@ -219,7 +252,8 @@ async def test_grandchildren_die_with_the_leader(world):
     assert not any(map(alive, pids))
 
 
-async def test_close_leaves_no_process_or_descriptor(world):
+async def test_close_leaves_no_process_or_descriptor(world, monkeypatch):
+    monkeypatch.setattr(stdio, "USUAL_GRACE", stdio.NO_GRACE)
     me, pool = psutil.Process(), world.pool()
     descriptors, children = me.num_fds(), set(me.children())
     upstream = pool.get(world.script(PIDS, STUBBORN, "time.sleep(600)"), principal="p")
