@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +17,50 @@ if TYPE_CHECKING:
     from mcp_durable.catalog.model import ServerEntry
 
 
-def _entry(options: Options, server: str | None, url: str | None) -> "ServerEntry":
+def _entry(
+    options: Options, server: str | None, url: str | None, wrapped: str | None, oauth: Sequence[str]
+) -> "ServerEntry":
     from mcp_durable.catalog.loading import wrap
+    from mcp_durable.upstream import wrapped_logins
 
+    if oauth and url is None:
+        raise click.UsageError("--oauth goes with --url.")
+    remembered = wrapped_logins.recall(options.home)
+    if wrapped is not None:
+        if wrapped not in remembered:
+            raise ConfigError(
+                f"No wrapped server {wrapped} has asked for a login in {options.home}. "
+                "Copy the whole command from its message, with its --home."
+            )
+        return remembered[wrapped]
     if url is not None:
-        wrapped = wrap(options.configs, home=options.home, workspace=Path.cwd(), name=server, url=url)
-        return next(iter(wrapped.servers.values()))
+        catalog = wrap(options.configs, home=options.home, workspace=Path.cwd(), name=server, url=url, login=oauth)
+        [entry] = catalog.servers.values()
+        if oauth:
+            return entry
+        same_url = {key: each for key, each in remembered.items() if each.url == entry.url}
+        same_name = {key: each for key, each in same_url.items() if each.name == server}
+        return _only(same_name or same_url) or entry
     if server is None:
         raise click.UsageError("Name a server from the catalog, or give --url.")
+    same_name = {key: each for key, each in remembered.items() if each.name == server}
+    try:
+        return _from_catalog(options, server)
+    except ConfigError:
+        if found := _only(same_name):
+            return found
+        raise
+
+
+def _only(remembered: "dict[str, ServerEntry]") -> "ServerEntry | None":
+    """Entries that share a URL and a client share their login, so the latest of those will do."""
+    if len({(each.url, (each.oauth or {}).get("client_id")) for each in remembered.values()}) > 1:
+        choices = ", ".join(f"--wrapped {key} ({each.name})" for key, each in remembered.items())
+        raise ConfigError(f"Several wrapped servers fit. Choose one, the last being the latest: {choices}.")
+    return next(reversed(remembered.values()), None)
+
+
+def _from_catalog(options: Options, server: str) -> "ServerEntry":
     catalog = options.catalog()
     if server in catalog.servers:
         return catalog.servers[server]
@@ -51,6 +88,10 @@ def _open_browser(url: str) -> None:
 @click.command()
 @click.argument("server", required=False)
 @click.option("--url", metavar="URL", help="A server that is wrapped with serve --url.")
+@click.option(
+    "--oauth", multiple=True, metavar="KEY=VALUE", help="As for serve --url. By default, what that was given."
+)
+@click.option("--wrapped", metavar="ID", help="Such a server, as its message that asks for a login names it.")
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
 @click.option("--logout", is_flag=True, help="Forget the stored tokens, and revoke them.")
 @click.option("--principal", metavar="NAME", help="Act for this caller of serve --http, not for yourself.")
@@ -61,6 +102,8 @@ async def login(
     options: Options,
     server: str | None,
     url: str | None,
+    oauth: tuple[str, ...],
+    wrapped: str | None,
     no_browser: bool,
     logout: bool,
     principal: str | None,
@@ -73,7 +116,7 @@ async def login(
 
     if principal is not None and not principal.strip():
         raise click.UsageError("--principal is empty.")
-    entry = _entry(options, server, url)
+    entry = _entry(options, server, url, wrapped, oauth)
     if entry.transport == "stdio":
         raise ConfigError(f'Server {entry.name} is a local command. Give it credentials in its "env".')
     if not uses_oauth(entry) and not logout:

@@ -13,10 +13,12 @@ from pathlib import Path
 from mcp_durable.catalog.entries import wrapped_identity
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.plain import printable
+from mcp_durable.upstream import wrapped_logins
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
 from mcp_durable.upstream.tokens import LOCAL, StoredLogin, TokenFile
 
-_REFRESH_WAIT = 10.0
+_REFRESH_WAIT = 45.0
+"""The token endpoint has 30 s of that, as it has from the SDK's own client."""
 _PAUSE_AFTER_FAULT = 1.0
 
 
@@ -30,6 +32,7 @@ class Credentials:
         self.entry = entry
         self.secrets: tuple[str, ...] = ()
         """The tokens last used, to be blanked out of whatever a server says."""
+        self._home = home
         self._name = printable(entry.name)
         self._principal = principal
         self._file = TokenFile(home, entry, principal) if uses_oauth(entry) else None
@@ -90,12 +93,19 @@ class Credentials:
     def _login_required(self, predicate: str, scopes: list[str] | None = None) -> LoginRequired:
         words = [self.entry.name]
         if self.entry.identity in (wrapped_identity(name, self.entry) for name in (None, self.entry.name)):
-            words += ["--url", "ITS_URL"]  # no catalog knows it by name, and the URL may hold a secret
+            words += self._options_of_wrapped()
         if not self._principal.startswith(LOCAL):
             words += ["--principal", self._principal]
         words += [word for scope in scopes or () for word in ("--scope", scope)]
         command = printable(shlex.join(words))
         return LoginRequired(f"Server {self._name} {predicate}. In a terminal, run mcp-durable login {command}")
+
+    def _options_of_wrapped(self) -> list[str]:
+        """No catalog knows it by name, and its URL and settings may hold secrets, so they go by way of a file."""
+        try:
+            return ["--wrapped", wrapped_logins.remember(self._home, self.entry), "--home", str(self._home)]
+        except OSError:
+            return ["--url", "ITS_URL"]
 
     async def _renew(self, stale: StoredLogin) -> NotTaken | None:
         if not stale.renewable:
@@ -120,6 +130,7 @@ class Credentials:
 
     def _refresh_stored(self, stale: StoredLogin) -> NotTaken | None:
         from mcp_durable.wire import sdk
+        from mcp_durable.wire.oauth_faults import OAuthFault
 
         assert self._file is not None
         fault: NotTaken
@@ -134,12 +145,12 @@ class Credentials:
                 self._file.write(login)
                 try:
                     self._file.write(StoredLogin(asyncio.run(sdk.refresh(self.entry, login.tokens))))
-                except sdk.OAuthFault as error:
+                except OAuthFault as error:
                     if error.reason == "invalid_grant" and not error.passing:
                         self._file.write(StoredLogin(login.tokens, revoked=True))
                     raise
                 return None
-        except sdk.OAuthFault as error:
+        except OAuthFault as error:
             fault = self._try_later(error)
             if not error.passing:
                 fault = self._login_required(f"needs a new login ({error})")

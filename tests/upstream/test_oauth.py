@@ -2,20 +2,24 @@
 
 import asyncio
 import json
+import re
+import shlex
 import socket
 import stat
 import sys
 import threading
 import urllib.request
+from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 
-from mcp_durable.catalog.loading import wrap
 from mcp_durable.core.errors import DurableError
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
 from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.login import log_in
 from mcp_durable.upstream.tokens import StoredLogin, TokenFile
+from tests.holds.kit import words
 from tests.support.authorization_server import AuthorizationServer
 from tests.support.proxy import free_port
 from tests.upstream.kit import call, outcome, until
@@ -236,10 +240,102 @@ async def test_a_damaged_token_file_asks_for_a_login(world, wiki):
         await world.ready(wiki)
 
 
-async def test_a_wrapped_server_is_told_to_log_in_by_its_url(world, issuer):
-    catalog = wrap((), home=world.proxy.home, workspace=world.proxy.workspace, name="wiki", url=issuer.url)
-    with pytest.raises(LoginRequired, match="login wiki --url ITS_URL"):
-        await world.ready(catalog.servers["wiki"])
+async def test_a_wrapped_server_is_told_a_command_that_logs_in_with_its_settings(world, issuer, browser):
+    issuer.registers, port = False, free_port()
+    issuer.clients["c"] = {"redirect_uris": [f"http://localhost:{port}/callback"], "client_secret": "hunter2"}
+    settings = ("client_id=c", "client_secret=env:MCP_DURABLE_SECRET", f"callback_port={port}")
+    arguments = ["--name", "wiki", "--url", issuer.url, *(f"--oauth={each}" for each in settings)]
+    client = world.proxy.connect(args=arguments, env={"MCP_DURABLE_SECRET": "hunter2"}, handshake=False)
+    client.send("initialize", {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test"}})
+    [command] = await until(lambda: re.findall("run mcp-durable (.*)", client.stderr)[:1])
+    assert ("hunter2" in command, issuer.url in command) == (False, False)
+    another_shell = {"MCP_DURABLE_HOME": None, "MCP_DURABLE_CONFIG": None, **browser}
+    assert world.proxy.cli(*shlex.split(command), env=another_shell)["logged_in"]
+    client.close()
+    assert words(world.proxy.connect(args=arguments, env={"MCP_DURABLE_SECRET": "hunter2"}).call("whoami")) == "ada"
+    assert world.proxy.cli("login", "--logout", "--url", issuer.url)["revoked"]
+    assert not list((world.proxy.home / "tokens").glob("*.wrapped"))
+
+
+async def works(world, entry):
+    """Whether a login leads to a call, by way of a refresh."""
+    await login(world, entry, scopes=["bank"])
+    let_time_pass(world, entry)
+    return "result" in await outcome(call(await world.ready(entry), "whoami"))
+
+
+async def test_pkce_is_used_where_the_metadata_does_not_mention_it(world, issuer, wiki):
+    issuer.other_metadata = {"code_challenge_methods_supported": None}
+    assert await works(world, wiki)
+
+
+@pytest.mark.parametrize("step", ["register", "authorize"])
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+async def test_the_redirect_uri_has_the_host_that_the_server_takes(world, issuer, wiki, step, host):
+    issuer.redirect_hosts[step] = [host]
+    assert await works(world, wiki)
+    assert urlsplit(issuer.redirect_uri).hostname == host
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+async def test_a_callback_port_is_kept(world, issuer, wiki, host):
+    issuer.clients["c"] = {"redirect_uris": [f"http://{host}:{(port := free_port())}/callback"]}
+    assert await works(world, replace(wiki, oauth={"client_id": "c", "callback_port": port}))
+
+
+async def test_a_client_metadata_document_is_the_client_where_the_server_takes_one(world, issuer, wiki):
+    entry = replace(wiki, oauth={"client_metadata_url": f"{issuer.issuer}/client.json"})
+    issuer.document = {"redirect_uris": ["https://example.com/back", f"http://localhost:{free_port()}/back"]}
+    assert await works(world, entry)
+    issuer.registers, issuer.other_metadata = False, {"client_id_metadata_document_supported": True}
+    with pytest.raises(DurableError, match='or a "client_metadata_url"'):
+        await login(world, wiki)
+    assert await works(world, entry)
+    assert [grant.client_id == entry.oauth["client_metadata_url"] for grant in issuer.grants] == [False, True]
+
+
+async def test_the_resource_is_the_entrys_or_left_out_for_a_server_that_knows_none(world, issuer, wiki):
+    issuer.published_resource = issuer.resource = "api://wiki"
+    assert await works(world, replace(wiki, oauth={"resource": "api://wiki"}))
+    issuer.published_resource = issuer.resource = None
+    assert await works(world, wiki)
+
+
+async def test_a_resource_may_be_any_part_of_the_url_that_ends_at_a_slash(world, issuer, wiki):
+    issuer.moved["/mcp/v2"] = issuer.url
+    assert await works(world, replace(wiki, url=f"{issuer.url}/v2"))
+    issuer.moved["/mcp2"] = issuer.url
+    with pytest.raises(DurableError, match="does not match its URL"):
+        await login(world, replace(wiki, url=f"{issuer.url}2"))
+
+
+CAUSES = {
+    "another resource": ("published_resource", "https://other.example/mcp", r"resource https://other\.example/mcp, "),
+    "a refused resource": ("resource", "api://wiki", r'invalid_target.*not take the resource http.*/mcp.*"resource"'),
+    "another issuer": ("other_metadata", {"issuer": "https://other.example"}, r"issuer does not.*127.*other\.example"),
+    "another iss": ("answering_issuer", "https://other.example", r"issuer https://other\.example, which does not.*127"),
+    "plain PKCE": ("other_metadata", {"code_challenge_methods_supported": ["plain"]}, "PKCE only without S256"),
+    "no redirect": ("redirect_hosts", {"register": []}, r'invalid_redirect_uri.*was http://127.*"callback_port"'),
+}
+
+
+@pytest.mark.parametrize("case", CAUSES)
+async def test_a_failed_login_names_its_cause(world, issuer, wiki, case):
+    attribute, value, words = CAUSES[case]
+    setattr(issuer, attribute, value)
+    with pytest.raises(DurableError, match=words):
+        await login(world, wiki)
+    assert not issuer.grants
+
+
+async def test_metadata_is_fetched_from_another_host_and_no_code_is_sent_there(world, issuer, wiki):
+    with AuthorizationServer() as other:
+        other.other_metadata = issuer.metadata({}, {})[1]
+        issuer.moved = {(path := "/.well-known/oauth-authorization-server"): other.issuer + path}
+        assert await works(world, wiki)
+        issuer.moved["/token"] = f"{other.issuer}/token"
+        with pytest.raises(DurableError, match="not carried to another host"):
+            await login(world, wiki)
 
 
 async def test_a_redirect_port_that_is_in_use_is_named(world, issuer):
