@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from copy import copy
 from functools import partial
 
 import anyio
@@ -337,6 +338,16 @@ class Engine:
                 active.wake()
                 if delivery.cancels(report, active.call) and not active.is_awaited(self._presence.worker_id):
                     active.cancel_unless(recorded, report.reason)
+
+    def step_away(self, waiter: Waiter, report: Report) -> None:
+        """Its caller has left, but it stays beside its call, since that caller may `come_back`."""
+        if waiter.report is None:
+            waiter.report = report
+            self._journal.write(partial(deliver.unanswered, request=copy(waiter)), owed=True)
+
+    def come_back(self, waiter: Waiter) -> None:
+        waiter.report = None
+        self._journal.write(partial(deliver.came_back, request=waiter, span_id=ids.span_id()), owed=True)
 
     async def note_poll(self, call: Call) -> None:
         """A client that polls a running call still wants it. Its worker is told so now and then."""

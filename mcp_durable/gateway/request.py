@@ -84,6 +84,8 @@ class Request(Struct, eq=False):
     arrived_at: float = field(default_factory=time.time)
     waiter: Waiter | None = None
     gone: Report | None = None
+    away: Report | None = None
+    """Its stream was dropped, and its client may resume it. Its call counts it as having left meanwhile."""
     scope: anyio.CancelScope | None = None
     """Cancelled when it is gone. One that stands for a call has none: its admission must never be cut short."""
     progress: float | None = None
@@ -132,7 +134,7 @@ class Request(Struct, eq=False):
         info = RequestInfo(self.method, name, str(self.id), connection.transport, connection.id, self.arrived_at, trace)
         reports_leaving = connection.facts.profile.reports_leaving
         self.waiter = engine.waiter(self.caller, self.client, info, self.relayed, reports_leaving=reports_leaving)
-        self.waiter.report = self.gone
+        self.waiter.report = self.gone or self.away
         return self.waiter
 
     def answered(self, reply: Reply) -> None:
@@ -167,6 +169,8 @@ class Request(Struct, eq=False):
         if self.connection.requests.get(self.id) is self:
             del self.connection.requests[self.id]
         if self.waiter:
+            if self.waiter.report is self.away:  # leaving was not its last word
+                self.waiter.report = None
             self.connection.engine.deliver(self.waiter, report)
         elif self.scope:
             self.scope.cancel()
@@ -183,6 +187,20 @@ class Request(Struct, eq=False):
         """Its HTTP response was closed before it was complete."""
         modern, stopping = self.client.modern, self.connection.engine.stopping
         self.abandon(delivery.of_closed_stream(time.time(), self.waited(), modern=modern, stopping=stopping))
+
+    def step_away(self) -> None:
+        if self.away or self.connection.requests.get(self.id) is not self:
+            return
+        self.away = delivery.of_closed_stream(time.time(), self.waited(), modern=False, stopping=False)
+        if self.waiter:
+            self.connection.engine.step_away(self.waiter, self.away)
+            self.leave_uncollected()
+
+    def come_back(self) -> None:
+        if self.away and not self.gone:
+            if self.waiter and self.waiter.report is self.away:
+                self.connection.engine.come_back(self.waiter)
+            self.away = None
 
     def notified(self, method: str, params: JsonObject) -> None:
         if self.gone or (method == "notifications/message" and not passes(params.get("level"), self.log_level)):
@@ -219,7 +237,7 @@ class Request(Struct, eq=False):
         )
 
     def can_ask(self, method: str) -> bool:
-        return not self.client.modern and not self.gone and self.connection.can_ask(method)
+        return not (self.client.modern or self.gone or self.away) and self.connection.can_ask(method)
 
     async def asked(self, method: str, params: JsonObject) -> JsonObject:
         given = {name: value for name, value in object_at(params, "_meta").items() if name != revisions.RELATED_TASK}

@@ -64,6 +64,8 @@ class Wait(Struct):
         return None
 
     def _has_questions(self, call: Call) -> bool:
+        if self.request.away:
+            return False
         if call.pause_reason is PauseReason.APPROVAL:
             return not self.prompted and self.engine.replies.asks_approval(self.waiter, call)
         return call.pause_reason is PauseReason.INPUT

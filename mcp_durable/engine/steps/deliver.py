@@ -109,6 +109,17 @@ def unanswered(tx: Tx, request: OpenRequest) -> Call | None:
     return call
 
 
+def came_back(tx: Tx, request: OpenRequest, span_id: str) -> None:
+    """A request that had left waits again, under a new span.
+
+    It is not the call's origin again. What it is told may be a hand-off, and then its retry must still join.
+    """
+    call = _call_of(tx, request)
+    if call and request.report is None and request.joining.span_id not in call.requests:
+        request.joining = replace(request.joining, span_id=span_id)
+        tx.record(call, seat(tx, request, call, "resume"))
+
+
 def overtaken(tx: Tx, request: OpenRequest, retry: Call) -> Call:
     """The request is not run, and its retry's history says so. It has no say in that call, not even a cancel."""
     assert request.report, "only a request that has ended can be overtaken"
