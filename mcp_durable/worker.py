@@ -277,6 +277,7 @@ async def serve_http(plan: WorkerPlan, host: str, port: int) -> None:
         async with listener.serving(app, listening):
             _write_stderr(f"mcp-durable: serving {listener.url_of(listening)}/mcp\n".encode())
             await worker.scheduler.stop_asked.wait()
+            app.sessions.stop_resuming()
             await worker.finish_in_flight()
             app.sessions.end_all("its worker was stopped")
 

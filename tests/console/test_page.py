@@ -3,25 +3,17 @@
 import json
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.console.kit import BACKGROUND, RULES, Console, applied, awaiting_approval, running, unknown
 from tests.guards.texts import READABLE
-from tests.support import tools
 from tests.support.issuer import Issuer
 from tests.support.proxy import call_id, eventually
 from tests.support.waiting import TIMEOUT
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 VIEWS = {"": "Needs you", "calls": "Calls", "envelopes": "Envelopes", "servers": "Servers", "recovery": "Recovery"}
 
 expect.set_options(timeout=TIMEOUT * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=tools.program("chromium"), args=QUIET)
 
 
 @pytest.fixture

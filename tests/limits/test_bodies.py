@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.limits.kit import command_with, dial, head, response_on, serve_with, take
-from tests.support.client import SseClient, StdioClient
+from tests.support.client import SseClient, StdioClient, answer_in
 from tests.support.costly_server import ENTRY
 from tests.support.memory import MEMORY_CAP, peak_megabytes
 from tests.support.proxy import eventually
@@ -34,7 +34,7 @@ class Front:
     def send(self, frame):
         before = len(self.client.messages)
         if response := self.client.write(frame + b"\n"):
-            return json.loads(response.body)
+            return answer_in(response)
         return eventually(lambda: self.client.messages[before:], 60)[0]
 
     def give(self, text):

@@ -1,10 +1,8 @@
 """A bad frame, a bad catalog or a bad server costs only itself."""
 
-import json
-
 import pytest
 
-from tests.support.client import MODERN, RpcError
+from tests.support.client import MODERN, RpcError, answer_in
 from tests.support.proxy import call_meta, eventually
 
 
@@ -48,7 +46,7 @@ def test_a_bad_request_on_http_gets_an_error_and_the_session_lives(proxy):
     proxy.configure(max_frame_size="1MB")
     client = proxy.serve_http().connect()
     for body, code, request_id, says in BAD_FRAMES:
-        response = json.loads(client.write(body).body)
+        response = answer_in(client.write(body))
         assert (response["id"], response["error"]["code"], says in response["error"]["message"]) == (
             request_id,
             code,
@@ -69,7 +67,7 @@ def test_a_bad_request_on_http_gets_an_error_and_the_session_lives(proxy):
 def test_a_batch_is_answered_as_one(proxy, front):
     batch = f'[{frame(71, "{}")},{{"jsonrpc":"2.0","method":"notifications/x"}},7,{frame(72, "{}")}]'
     if front == "http":
-        responses = json.loads(proxy.serve_http().connect("2025-03-26").write(batch).body)
+        responses = answer_in(proxy.serve_http().connect("2025-03-26").write(batch))
     else:
         client = proxy.connect("2025-03-26")
         client.write(batch + "\n")

@@ -1,9 +1,13 @@
 """Which paths and methods the HTTP server answers."""
 
 import json
+from urllib.parse import urljoin, urlsplit
+from urllib.request import Request, urlopen
 
 from tests.support.client import HttpClient, Pending
+from tests.support.issuer import Issuer
 from tests.support.proxy import http_status
+from tests.support.relay import Relay
 from tests.support.waiting import TIMEOUT
 
 STATUSES = {
@@ -32,6 +36,18 @@ def test_each_route_answers_only_its_methods(proxy):
 def test_a_trailing_slash_is_served_without_a_redirect(proxy):
     with HttpClient(proxy.serve_http().url + "/") as client:
         assert client.call("bank__echo", {"text": "a"})["structuredContent"] == {"text": "a"}
+
+
+def test_under_a_prefix_a_client_is_sent_to_urls_inside_it(proxy):
+    with Issuer("https://mcp.example/team/mcp") as issuer:
+        proxy.configure(auth=issuer.auth())
+        with Relay(proxy.serve_http().port, "/team") as relay:
+            challenge = HttpClient(f"{relay.base}/mcp", handshake=False).write("{}").headers["www-authenticate"]
+            metadata = urlsplit(challenge.split('"')[1])
+            assert (metadata.netloc, http_status(relay.base, metadata.path)) == ("mcp.example", 200)
+            with urlopen(Request(f"{relay.base}/sse/", headers=issuer.bearer("ada")), timeout=TIMEOUT) as stream:
+                endpoint = next(line for line in stream if line.startswith(b"data: "))[6:].decode()
+            assert urljoin(stream.url, endpoint).startswith(f"{relay.base}/messages?session=")
 
 
 def test_a_session_outlives_the_stream_that_a_new_one_replaces(proxy):

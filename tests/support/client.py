@@ -15,7 +15,7 @@ import signal
 import socket
 import subprocess
 import threading
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import psutil
 
@@ -400,7 +400,7 @@ class SseClient(HttpClient):
         stream = self._open("GET", None, {})
         self._listening.socket = stream.sock
         lines = (line[5:].strip() for line in stream.getresponse() if line.startswith(b"data:"))
-        self.url = base + next(lines).decode()
+        self.url = urljoin(self.url, next(lines).decode())
         _in_background(self._read_events, lines)
         self.handshake()
 
@@ -412,6 +412,13 @@ class SseClient(HttpClient):
 
     def _transmit(self, message, pending=None, headers=None):
         assert self.write(json.dumps(message)).status == 202
+
+
+def answer_in(response):
+    """The last message in what `HttpClient.write` returned, be that a JSON body or a stream."""
+    if response.headers.get_content_type() == "text/event-stream":
+        return json.loads(response.body.rpartition(b"\ndata: ")[2])
+    return json.loads(response.body)
 
 
 def stall(client):

@@ -106,9 +106,21 @@ class Access:
     def _allows_origin(self, origin: str, authority: str) -> bool:
         if len(origin) > _LONGEST_SITE:
             return False
-        if is_loopback(_host_of(origin)) or origin.partition("://")[2] == authority:
-            return True
-        return any(patterns.matches(pattern.lower(), origin) for pattern in self._settings.allowed_origins)
+        return is_loopback(_host_of(origin)) or origin.partition("://")[2] == authority or self._is_listed(origin)
+
+    def _is_listed(self, origin: str) -> bool:
+        """People copy an origin from the address bar, with a slash that no browser sends."""
+        return any(patterns.matches(each.lower().rstrip("/"), origin) for each in self._settings.allowed_origins)
+
+    def admits_page(self, origin: str) -> bool:
+        """Whether a browser should let a page from there call us.
+
+        Where no token is needed, a page would act as our OS user, who runs the browser. Anyone can serve a page on
+        loopback, so there it must be listed.
+        """
+        if len(origin) > _LONGEST_SITE:
+            return False
+        return self._is_listed(origin.lower()) or (self._settings.auth is not None and is_loopback(_host_of(origin)))
 
     def _unauthorized(self, message: str, *, presented: bool) -> HttpError:
         parts = ['error="invalid_token"'] if presented else []

@@ -1,7 +1,7 @@
 """The HTTP server's routes.
 
-This knows which path leads where, and how a refusal is worded. Nothing but a health probe is served before the
-request's Host and Origin are checked, and no MCP endpoint before its caller is identified.
+This knows which path leads where, and how a refusal is worded. Nothing but a health probe or a preflight is
+served before the request's Host and Origin are checked, and no MCP endpoint before its caller is identified.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -15,6 +15,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.gateway.backlog import Unwritten
 from mcp_durable.gateway.http.access import Access, Identity
 from mcp_durable.gateway.http.bodies import BadMessage
+from mcp_durable.gateway.http.cors import Cors
 from mcp_durable.gateway.http.endpoints import Endpoints, wrong_method
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
@@ -37,6 +38,10 @@ def _headers_of(scope: Scope) -> dict[str, str]:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1").strip(" \t")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+def _is_the_consoles(path: str) -> bool:
+    return path == "/console" or path.startswith("/console/")
 
 
 def _refusal(status: int, error: RpcError, headers: Mapping[str, str] | None) -> Response:
@@ -72,8 +77,17 @@ class HttpApp:
             _route("/{path:path}", self._no_route),
         ]
         self._router = Router(routes, redirect_slashes=False)
+        self._for_pages = Cors(self._serve, access)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = scope["state"]["headers"] = _headers_of(scope)
+        origin = headers.get("origin")
+        if origin and self._access.admits_page(origin) and not _is_the_consoles(scope["path"]):
+            await self._for_pages(scope, receive, send)
+        else:
+            await self._serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self._dispatch(scope, receive, send)
         except ClientDisconnect:
@@ -86,16 +100,16 @@ class HttpApp:
             await _refusal(503, RpcError(INTERNAL_ERROR, error.message), {"retry-after": "1"})(scope, receive, send)
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"].rstrip("/")
-        headers = scope["state"]["headers"] = _headers_of(scope)
+        path, headers = scope["path"].rstrip("/"), scope["state"]["headers"]
         if path not in _PROBES:  # a balancer's probes come by any name, and learn nothing else
             self._access.check_site(headers)
         if path == "/mcp" and scope["method"] == "POST":  # every call comes this way, and the router would add 5%
             response = await self._post(Request(scope, receive))
             await response(scope, receive, send)
-        elif self._console and (path == "/console" or path.startswith("/console/")):
+        elif self._console and _is_the_consoles(path):
             await self._console(scope, receive, send)
         else:
+            scope["state"]["trailing_slashes"] = len(scope["path"]) - len(path)
             scope["path"] = path or "/"  # not every client follows a redirect from /mcp/
             await self._router(scope, receive, send)
 

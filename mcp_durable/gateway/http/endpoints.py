@@ -19,19 +19,22 @@ from mcp_durable.gateway.backlog import Frame, Unwritten
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.http.access import Access, Identity
 from mcp_durable.gateway.http.bodies import BadMessage, Bodies
+from mcp_durable.gateway.http.event_log import Cursor, cursor_of
 from mcp_durable.gateway.http.leases import Lease, OnEnd, cut_off_reply
-from mcp_durable.gateway.http.replies import KEEP_ALIVE, HttpReply
+from mcp_durable.gateway.http.replies import HttpReply
 from mcp_durable.gateway.http.responses import HttpError
-from mcp_durable.gateway.http.sessions import Sessions
+from mcp_durable.gateway.http.sessions import Session, Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
-from mcp_durable.gateway.room import Room
+from mcp_durable.gateway.http.streams import RequestStream
+from mcp_durable.gateway.room import SMALL, Room
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import headers as mirrored
-from mcp_durable.wire import revisions
+from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_REQUEST, Limits, RpcError
 
 _VERSION = "mcp-protocol-version"
 _SESSION = "mcp-session-id"
+_LAST_EVENT = "last-event-id"
 _RETRY = {"retry-after": "1"}
 _LEGACY_OR_UNSAID = (None, *revisions.LEGACY)
 
@@ -70,9 +73,16 @@ def _check_stateless(headers: Mapping[str, str], message: Any) -> None:
         raise RpcError(HEADER_MISMATCH, why)
 
 
-def _count_requests(message: Any) -> int:
+def _request_ids(message: Any) -> list[Any]:
     batch = message if isinstance(message, list) else [message]
-    return sum(isinstance(each, dict) and "id" in each and "method" in each for each in batch)
+    return [each["id"] for each in batch if isinstance(each, dict) and "id" in each and "method" in each]
+
+
+def _free_ids(connection: Connection, message: Any) -> None:
+    """A client that uses the id of a request whose stream it lost will not come back for that one."""
+    for request_id in filter(messages.is_request_id, _request_ids(message)):
+        if (earlier := connection.requests.get(request_id)) and earlier.away:
+            earlier.stream_closed()
 
 
 def _takes_streams(headers: Mapping[str, str]) -> bool:
@@ -105,9 +115,16 @@ class Endpoints:
     async def post(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
         socket, caller = ClientSocket.of(request.scope), identity.caller
         message, memory = await self._bodies.read(request, headers)
-        if self._admit_requests(message, caller):
+        if has_requests := self._admit_requests(message, caller):
             _require_share(socket, caller)
-        connection, reply = self._route(message, headers, socket, caller)
+        connection, reply, session = self._route(message, headers, socket, caller)
+        if session and has_requests:
+            _free_ids(connection, message)
+        if session and has_requests and reply.is_open:
+            stream = session.stream_for(reply, memory or int(headers.get("content-length", SMALL)), headers)
+            stream.is_batch = isinstance(message, list)
+            stream.requests = self._room.receive(connection, message, memory, stream, headers) or []
+            return self._carry(stream, reply, identity)
         requests = self._room.receive(connection, message, memory, reply, headers)
         if requests is None:
             return Response(status_code=202)
@@ -122,14 +139,27 @@ class Endpoints:
         )
 
     async def listen(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
-        """A session's stream, for what belongs to no request."""
+        """A session's stream, for what belongs to no request. Or the rest of any stream that its client lost."""
         if _SESSION not in headers:
             raise wrong_method()
         session = self._sessions.find(headers[_SESSION], identity.caller)
-        stream = self._open_stream(request, identity.caller)
-        stream.push(KEEP_ALIVE)
-        session.attach(stream)
-        return self._response(stream, identity, lambda *_: stream.end(), partial(session.detach, stream))
+        cursor = cursor_of(headers[_LAST_EVENT]) if headers.get(_LAST_EVENT) else None
+        reply = self._open_stream(request, identity.caller)
+        if cursor and not (session.log and cursor.log == session.log.name):
+            return self._resume(session, cursor, reply, identity)
+        session.listen(reply, cursor.after if cursor else None)
+        return self._response(reply, identity, lambda *_: reply.end(), partial(session.detach, reply))
+
+    def _resume(self, session: Session, cursor: Cursor, reply: HttpReply, identity: Identity) -> ASGIApp:
+        stream = session.resumable.get(cursor.log)
+        if stream and stream.resume(reply, cursor.after):
+            return self._carry(stream, reply, identity)
+        # The SDKs come back after an error or a cancel too. An empty stream would bring them back for ever.
+        return Response(status_code=204)
+
+    def _carry(self, stream: RequestStream, reply: HttpReply, identity: Identity) -> ASGIApp:
+        on_token_end = partial(cut_off_reply, stream, stream.requests, stream.is_batch)
+        return self._response(reply, identity, on_token_end, partial(stream.detach, reply))
 
     async def end_session(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
         if _SESSION not in headers:
@@ -141,7 +171,9 @@ class Endpoints:
         """On the 2024-11-05 transport the stream is the session, and carries its responses too."""
         stream = self._open_stream(request, identity.caller)
         session = self._sessions.open(identity)
-        stream.push(Frame(f"event: endpoint\ndata: /messages?session={session.id}\n\n".encode()))
+        # Relative, since a proxy in front of us may serve us under a prefix and say nothing of it.
+        up = "../" * request.scope["state"]["trailing_slashes"]
+        stream.push(Frame(f"event: endpoint\ndata: {up}messages?session={session.id}\n\n".encode()))
         session.attach(stream)
         return self._response(stream, identity, None, partial(self._sessions.end, session, "its stream was dropped"))
 
@@ -162,7 +194,7 @@ class Endpoints:
 
     def _admit_requests(self, message: Any, caller: Caller) -> bool:
         """Whether it has any. Cancels and replies are always taken: they end work."""
-        if requests := _count_requests(message):
+        if requests := len(_request_ids(message)):
             self._access.spend(caller.principal, requests)
             if self._gateway.draining:
                 raise HttpError(503, "This server is draining. Nothing was sent; try again.", _RETRY)
@@ -170,20 +202,22 @@ class Endpoints:
 
     def _route(
         self, message: Any, headers: Mapping[str, str], socket: ClientSocket, caller: Caller
-    ) -> tuple[Connection, HttpReply]:
+    ) -> tuple[Connection, HttpReply, Session | None]:
+        """The session is given only if its client knows of it already, and so could resume a stream there."""
         streams = _takes_streams(headers)
-        if _opens_session(headers, message):
+        if opens := _opens_session(headers, message):
             # It outlasts an access token, since its client may come back with the next.
             session = self._sessions.open(Identity(caller), object_at(message, "params", "capabilities"))
         elif not _needs_session(headers, message):
             connection = self._stateless_connection(headers, message, caller)
-            return connection, HttpReply(socket, self._unwritten, modern=True, streams=streams)
+            return connection, HttpReply(socket, self._unwritten, modern=True, streams=streams), None
         elif headers.get(_VERSION) in _LEGACY_OR_UNSAID:
             session = self._sessions.find(headers.get(_SESSION), caller)
         else:
             raise HttpError(400, f"The MCP-Protocol-Version must be one of {', '.join(revisions.LEGACY)}.")
         named = [(_SESSION.encode(), session.id.encode())]
-        return session.connection, HttpReply(socket, self._unwritten, headers=named, streams=streams)
+        reply = HttpReply(socket, self._unwritten, headers=named, streams=streams)
+        return session.connection, reply, None if opens else session
 
     def _open_stream(self, request: Request, caller: Caller) -> HttpReply:
         socket = ClientSocket.of(request.scope)

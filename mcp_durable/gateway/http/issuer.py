@@ -53,6 +53,14 @@ def _fetch_signing_keys(settings: OAuth) -> list[JsonObject]:
     return [key for key in map(object_at, keys) if key.get("use", "sig") == "sig"]
 
 
+def _metadata_path(resource_path: str) -> str:
+    """Under a path prefix it is inside the prefix, since the rest of that host may be another server's."""
+    prefix, _, endpoint = resource_path.rpartition("/")
+    if endpoint in ("mcp", "sse"):
+        return f"{prefix}{METADATA_PATH}/{endpoint}"
+    return f"{METADATA_PATH}{resource_path}"
+
+
 def _roles(claims: JsonObject, claim: str) -> list[Any]:
     """`claim` is a name, or a path with dots. Its value is a list, or words with spaces between."""
     *parents, last = claim.split(".")
@@ -70,7 +78,7 @@ class Issuer:
         resource = urlsplit(settings.audience)
         if resource.scheme in ("http", "https"):
             self.host = resource.hostname
-            self.metadata_url = f"{resource.scheme}://{resource.netloc}{METADATA_PATH}{resource.path.rstrip('/')}"
+            self.metadata_url = f"{resource.scheme}://{resource.netloc}{_metadata_path(resource.path.rstrip('/'))}"
         self._keys: list[JsonObject] | None = None
         self._fetched_at = self._tried_at = -float("inf")
         self._fetching = anyio.Lock()

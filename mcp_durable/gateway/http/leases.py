@@ -13,6 +13,7 @@ from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.gateway.http.access import Identity
 from mcp_durable.gateway.http.replies import HttpReply
+from mcp_durable.gateway.http.streams import RequestStream
 from mcp_durable.gateway.request import Request
 from mcp_durable.gateway.tokens import TokenWatch
 from mcp_durable.wire import messages
@@ -77,7 +78,7 @@ def cut_off(requests: list[Request], end: TokenEnd) -> list[JsonObject]:
     return [messages.response(each.id, {"error": messages.cut_off(end.words).error}) for each in waiting]
 
 
-def cut_off_reply(reply: HttpReply, requests: list[Request], is_batch: bool, end: TokenEnd) -> None:
+def cut_off_reply(reply: HttpReply | RequestStream, requests: list[Request], is_batch: bool, end: TokenEnd) -> None:
     def cut() -> None:
         if not reply.ended and (responses := cut_off(requests, end)):
             reply.end_with(responses if is_batch else responses[0])

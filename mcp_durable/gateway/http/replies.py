@@ -17,7 +17,8 @@ from mcp_durable.gateway.backlog import Backlog, Frame, Unwritten, frame_of
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.wire import messages
 
-KEEP_ALIVE = Frame(b":\n\n", "keep-alive")
+_KEEP_ALIVE = Frame(b":\n\n", "keep-alive")
+_KEEP_ALIVE_UNPRIMED = Frame(b":\n", "keep-alive")  # after an id, `httpx-sse` takes any blank line for an event
 _KEEP_ALIVE_EVERY = 10.0
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 _MALFORMED_STATUS = {messages.PARSE_ERROR: 400, messages.INVALID_REQUEST: 400}
@@ -65,6 +66,7 @@ class HttpReply:
         self._headers = list(headers)
         self._backlog = Backlog(shared=unwritten)
         self._unwritten = unwritten
+        self._keep_alive_frame = _KEEP_ALIVE
         self._is_stream = False
         self._ended = False
         self._timer: asyncio.TimerHandle | None = None
@@ -78,18 +80,33 @@ class HttpReply:
         return self._ended
 
     @property
+    def is_open(self) -> bool:
+        """Whether it takes events."""
+        return self._streams and not (self._ended or self._socket.closed)
+
+    @property
+    def is_stream(self) -> bool:
+        return self._is_stream
+
+    @property
     def behind(self) -> int:
         """The bytes that wait to be written."""
         return self._backlog.size
 
     def push(self, frame: Frame) -> bool:
         """Add an event. False when none can be sent."""
-        if self._ended or not self._streams or self._socket.closed:
+        if not self.is_open:
             return False
         self._begin_stream()
         self._backlog.add(frame)
         self._socket.wake()
         return True
+
+    def begin(self, priming: Frame | None) -> None:
+        """Send the headers of a stream whose events have ids. With no `priming`, its client takes no empty event."""
+        if priming is None:
+            self._keep_alive_frame = _KEEP_ALIVE_UNPRIMED
+        self.push(priming or self._keep_alive_frame)
 
     def emit(self, message: JsonObject) -> bool:
         return not self.muted and self.push(frame_of(message, event(message)))
@@ -117,11 +134,18 @@ class HttpReply:
 
     def end(self) -> None:
         """End it with no response, after the events that wait."""
+        self.end_after(self._keep_alive_frame)
+
+    def end_after(self, last: Frame) -> None:
         if not self._ended:
             self._begin_stream()
-            self._backlog.add(KEEP_ALIVE)
+            self._backlog.add(last)
             self._ended = True
             self._socket.wake()
+
+    def abort(self) -> None:
+        """Close its connection, with whatever waits."""
+        self._socket.dismiss()
 
     def _begin_stream(self) -> None:
         if not self._is_stream:
@@ -139,7 +163,7 @@ class HttpReply:
 
     def _keep_alive(self) -> None:
         """Clients and proxies give up on a response that is silent for long."""
-        if self.push(KEEP_ALIVE):
+        if self.push(self._keep_alive_frame):
             self._keep_alive_later()
 
     async def write(self, send: Send) -> None:

@@ -1,14 +1,14 @@
 """The sessions of HTTP clients from before 2026.
 
-A session holds a client's connection to the gateway between its requests, and its stream for what belongs to no
-request. It lives in one worker's memory; its calls do not. Only the caller that opened a session can find it, and
-only that caller's new sessions can take its place.
+A session holds a client's connection to the gateway between its requests, its stream for what belongs to no request,
+and the streams that it may resume. It lives in one worker's memory; its calls do not. Only the caller that opened a
+session can find it, and only that caller's new sessions can take its place.
 """
 
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -22,9 +22,11 @@ from mcp_durable.core.units import DAY
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway.backlog import Backlog, Frame, Unwritten, frame_of
 from mcp_durable.gateway.http.access import Identity
+from mcp_durable.gateway.http.event_log import EventLog, EventStore
 from mcp_durable.gateway.http.leases import Lease, TokenEnd, cut_off
 from mcp_durable.gateway.http.replies import HttpReply, event
 from mcp_durable.gateway.http.responses import HttpError
+from mcp_durable.gateway.http.streams import RequestStream, takes_priming
 from mcp_durable.gateway.server import Gateway
 
 _IDLE = DAY
@@ -45,6 +47,7 @@ class Session:
         identity: Identity,
         places: int,
         unwritten: Unwritten,
+        store: EventStore,
         end: Callable[["Session", str], None],
     ) -> None:
         self.id = secrets.token_urlsafe(24)
@@ -54,7 +57,11 @@ class Session:
         self.stream: HttpReply | None = None
         self.connection = gateway.connect(identity.caller, self.emit, "tcp")
         self.lease = Lease(gateway.tokens, identity, self._token_ended)
+        self.log: EventLog | None = None
+        """Of its own stream, once that has been opened with Streamable HTTP."""
+        self.resumable: dict[str, RequestStream] = {}
         self._gateway = gateway
+        self._store = store
         self._unsent = Backlog(_BYTES_KEPT_FOR_THE_STREAM, unwritten)
         self._end = end
         self._muted = False
@@ -72,22 +79,38 @@ class Session:
         if self._muted:
             return False
         frame = frame_of(message, event(message))
-        if not (self.stream and self.stream.push(frame)):
+        if not (self.stream and self._push(self.stream, frame)):
             self._unsent.add(frame)
         return True
+
+    def _push(self, stream: HttpReply, frame: Frame) -> bool:
+        return stream.is_open and stream.push(self.log.add(frame) if self.log else frame)
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
         if response is None or self.stream is None:
             return False
         return await self.stream.answer(response)
 
+    def stream_for(self, reply: HttpReply, memory: int, headers: Mapping[str, str]) -> RequestStream:
+        """For a POST whose message takes this much."""
+        return RequestStream(reply, self.connection, self._store, self.resumable, memory, headers)
+
+    def listen(self, stream: HttpReply, after: int | None) -> None:
+        """Attach a stream whose events have ids. It begins with those that followed `after`."""
+        log = self.log = self.log or EventLog(self._store, self.connection.caller.chain)
+        after = log.latest if after is None else after
+        stream.begin(log.priming(after) if takes_priming(self.connection) else None)
+        for frame in log.after(after):
+            stream.push(frame)
+        self.attach(stream)
+
     def attach(self, stream: HttpReply) -> None:
         """It takes the place of any earlier stream."""
         if self.stream:
             self.stream.end()
         self.stream = stream
-        while self._unsent:
-            stream.push(self._unsent.take())
+        while self._unsent and stream.is_open:
+            self._push(stream, self._unsent.take())
 
     def detach(self, stream: HttpReply) -> None:
         if self.stream is stream:
@@ -117,6 +140,10 @@ class Session:
         self.lease.close()
         self._gateway.disconnect(self.connection, reason)
         self._unsent.discard()
+        for stream in list(self.resumable.values()):
+            stream.close()
+        if self.log:
+            self.log.clear()
         if self.stream:
             self.stream.end()
 
@@ -132,6 +159,7 @@ class Sessions:
     def __init__(self, gateway: Gateway, unwritten: Unwritten) -> None:
         self._gateway = gateway
         self._unwritten = unwritten
+        self._store = EventStore()
         self._shares = Shares(_MOST)
         # In both, the longest unused first.
         self._sessions: OrderedDict[str, Session] = OrderedDict()
@@ -146,7 +174,7 @@ class Sessions:
                 self._sessions.move_to_end(oldest.id)
         caller, places = identity.caller, _places_for(capabilities)
         self._make_room(caller, places)
-        session = Session(self._gateway, identity, places, self._unwritten, self.end)
+        session = Session(self._gateway, identity, places, self._unwritten, self._store, self.end)
         self._shares.take(caller.chain, places)
         self._sessions[session.id] = session
         self._by_envelope.setdefault(caller.envelope.id, OrderedDict())[session.id] = session
@@ -191,6 +219,10 @@ class Sessions:
             del self._by_envelope[caller.envelope.id]
         self._shares.give_back(caller.chain, session.places)
         session.close(reason)
+
+    def stop_resuming(self) -> None:
+        """A worker that is leaving waits for no client that is away."""
+        self._store.close()
 
     def end_all(self, reason: str) -> None:
         for session in list(self._sessions.values()):
