@@ -143,6 +143,19 @@ def test_the_sessions_own_stream_is_resumed_too(proxy):
     assert [next(resumed)["method"].split("/")[1] for _ in range(2)] == ["prompts", "resources"]
 
 
+def test_a_stream_that_is_lost_before_its_server_is_up_gets_the_answer(proxy):
+    server, gate = proxy.serve_http(), proxy.gate()
+    client = server.connect()
+    proxy.configure({"late": proxy.bank("--start-delay", 1)})
+    after = Stream.call(client, arguments := {"ref": "a", "gate": gate.path}, tool="late__charge").cut()
+    proxy.ledger.wait_for("effect")
+    resumed = Stream(client, after=after)
+    gate.open()
+    first = list(resumed)[-1]["result"]
+    assert call_id(first) != call_id(client.call("late__charge", arguments))
+    assert proxy.cli("replay", call_id(first))["verified"]
+
+
 def test_only_its_own_session_and_caller_can_resume_a_stream(proxy):
     server, gate = proxy.serve_http(), proxy.gate()
     client = server.connect()
