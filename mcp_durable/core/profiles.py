@@ -34,6 +34,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     """Where a result has `structuredContent`, its model is shown none of its text."""
     shows_links: bool = False
     """Even then, its model is shown the name of a `resource_link`."""
+    server_grace: float = 0
+    """How long it gives a server before each signal, where that is more than the SDKs' 2 s."""
     tasks_only_on_request: bool = False
     """It does not make a task of a call just because the tool allows one."""
 

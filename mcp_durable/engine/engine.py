@@ -42,6 +42,7 @@ from mcp_durable.engine.steps.admit import Admission, Application, Doubt
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.tools import apps
 from mcp_durable.tools.directory import TOOLS_CHANGED, View, Viewpoint
 from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
 from mcp_durable.tools.tool import Tool
@@ -71,6 +72,7 @@ __all__ = [
     "View",
     "Viewpoint",
     "Waiter",
+    "apps",
     "checked_roots",
     "forwarded_meta",
     "serves",

@@ -42,6 +42,8 @@ class Subscriber:
     lists: set[str]
     connection: Connection | None = None
     """Only a legacy one hears logs and takes questions outside its requests."""
+    show: Callable[[str, str], str] | None = None
+    """For a legacy one: how it is to be shown a server's URI that it has not subscribed to."""
     resources: dict[str, tuple[Upstream, str]] = field(default_factory=dict)
     """By the URI that the client knows: the upstream, and the URI there."""
     held: list[tuple[str, JsonObject]] = field(default_factory=list)
@@ -133,12 +135,12 @@ class Audience:
             return await self._lives(owner)
         return False
 
-    def add_legacy(self, connection: Connection) -> None:
+    def add_legacy(self, connection: Connection, show: Callable[[str, str], str]) -> None:
         def tell(method: str, params: JsonObject) -> None:
             connection.send_once_initialized(messages.notification(method, params or None))
 
         if self.of(connection) is None:
-            self.subscribers.append(Subscriber(connection.caller, tell, set(LIST_CHANGES.values()), connection))
+            self.subscribers.append(Subscriber(connection.caller, tell, set(LIST_CHANGES.values()), connection, show))
 
     def remove(self, subscriber: Subscriber | None) -> None:
         if subscriber and subscriber in self.subscribers:
@@ -184,8 +186,10 @@ class Audience:
         """Some servers announce a change that nobody has subscribed to, and legacy clients take that."""
         sharing = self.subscribers.sharing(upstream)
         updates = {each: update for each in sharing if (update := each.update_as_shown(upstream, params))}
-        if not updates:
-            updates = {each: params for each in sharing if each.connection and not each.caller.delegated}
+        if not updates and isinstance(uri := params.get("uri"), str):
+            for each in sharing:
+                if each.show and not each.caller.delegated:
+                    updates[each] = {**params, "uri": each.show(upstream.entry.name, uri)}
         for subscriber, update in updates.items():
             self._tell(subscriber, _UPDATED, update)
 

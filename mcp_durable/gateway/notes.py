@@ -7,6 +7,7 @@ goes in a link, for a client that still shows those.
 
 from enum import Enum, auto
 
+from mcp_durable.core import uris
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.notices import MARK
 from mcp_durable.core.profiles import Profile
@@ -56,5 +57,5 @@ def with_note(result: JsonObject, words: str, place: Place | None = None) -> Jso
         earlier = structured.get(KEY)  # our own note, or that of a proxy behind us
         noted["structuredContent"] = {**structured, KEY: words if earlier is None else f"{earlier} {words}"}
     elif place is Place.LINK:
-        noted["content"].insert(-1, {"type": "resource_link", "uri": "mcp-durable:note", "name": words})
+        noted["content"].insert(-1, {"type": "resource_link", "uri": uris.NOTE, "name": words})
     return noted

@@ -44,6 +44,7 @@ async def of_ended(
     if answer is None:
         return _in_our_words(engine, request, waiter, call, as_twin=as_twin, replayed=replayed)
     engine.will_tell(waiter, call, as_our_error=False)
+    request.answered_by = call.server
     reply = Reply(results.passed_on(call, answer, tool, replayed=replayed))
     said = [active.notice] if active and active.notice else []
     if as_twin:

@@ -80,6 +80,8 @@ class Request(Struct, eq=False):
     related_task: str | None = None
     tool: Tool | None = None
     """The upstream's tool whose result it is answered with, where its client will check that."""
+    answered_by: str | None = None
+    """The server whose own answer its response carries."""
     arrived: float = field(default_factory=time.monotonic)
     arrived_at: float = field(default_factory=time.time)
     waiter: Waiter | None = None

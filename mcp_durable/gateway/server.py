@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -26,6 +27,7 @@ from mcp_durable.gateway import eras, results, roots, screening
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods.table import Methods
+from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Outlet, Reply, Request
 from mcp_durable.gateway.tokens import TokenWatch
 from mcp_durable.gateway.uncollected import Uncollected
@@ -66,7 +68,8 @@ class Gateway:
         self._unnamed = ClientFacts(declared_limit=client_timeout)
         self._uncollected = Uncollected()
         self._introduces_clients = _introduces_clients(engine.catalog)
-        self._methods = Methods(owner, engine, audience)
+        self._ownership = Ownership(engine)
+        self._methods = Methods(owner, engine, audience, self._ownership)
         self._requests = TaskPool(owner, "Responding")
 
     def connect(
@@ -175,8 +178,8 @@ class Gateway:
             revisions.VERSION in given and given[revisions.VERSION] not in revisions.LEGACY
         )
         if request.method == "initialize" and not stateless:
-            connection.client = eras.legacy_client(request.params, self._origin(request))
-            self._audience.add_legacy(connection)
+            request.client = connection.client = eras.legacy_client(request.params, self._origin(request))
+            self._audience.add_legacy(connection, partial(self._ownership.shown_link, request.viewpoint))
         if connection.client and not stateless:
             request.client = connection.client
         elif stateless or request.method != "ping":
@@ -236,8 +239,11 @@ class Gateway:
             handler = self._methods.handler(request)
             if request.meta or request.caller.delegated:
                 await self._recognise(request)
-            reply = await handler(request)
-            return Reply(reply) if isinstance(reply, dict) else reply
+            answer = await handler(request)
+            reply = Reply(answer) if isinstance(answer, dict) else answer
+            if reply and self._ownership.matters:
+                await self._methods.show_links(request, reply)
+            return reply
         except RpcError as error:
             return Reply({"error": error.error})
         except BadToken as error:

@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol, get_args
 
 import anyio
@@ -20,7 +20,7 @@ from mcp_durable.core import jsontext, patterns
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import Subtasks
-from mcp_durable.tools import pins
+from mcp_durable.tools import apps, pins
 from mcp_durable.tools.names import assign_names
 from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
 from mcp_durable.tools.tool import Tool
@@ -78,6 +78,11 @@ class View:
     servers: list[ServerTools]
     tools: dict[str, Tool]
     """By listed name, the withheld included."""
+
+    @cached_property
+    def for_pages(self) -> dict[str, list[str]]:
+        """The listed names that each name may mean which an MCP App's page calls."""
+        return apps.own_names(self.tools)
 
 
 @dataclass

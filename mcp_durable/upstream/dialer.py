@@ -13,6 +13,7 @@ from importlib import import_module
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_durable.catalog.clients import profile_of
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import Owners
@@ -160,6 +161,7 @@ class Dialer:
             connection = self._connection = await self._open(transport)
             connection.router.listener, connection.router.owners = listener, self.owners
             connection.router.roots = self.roots
+            connection.client_grace = profile_of(self._client.name).server_grace
             await connection.open()
             if not connection.usable:  # a process that was started ahead of need, and has exited since
                 await asyncio.shield(connection.ended)

@@ -136,6 +136,7 @@ class Pool:
         if not waiting:
             return None
         try:
+            await waiting[0].open()
             answer = await handshake.probe(waiting[0], client)
         except UpstreamError:
             if waiting[0].peer:  # its client has gone on without an answer

@@ -100,14 +100,16 @@ class Upstream(Supervisor):
                 raise UpstreamError(f"{error.message} {quoted}", code=error.code) from None
             raise
 
-    async def list_all(self, kind: str, client: ClientIdentity | None = None) -> JsonObject:
+    async def list_all(
+        self, kind: str, client: ClientIdentity | None = None, *, page_timeout: float | None = None
+    ) -> JsonObject:
         """Every page of a listing, merged into the first."""
         method = f"{kind}/list"
         declared = kind.partition("/")[0] in (await self.ready()).capabilities
         # Some servers have tools and do not say so, and clients list them all the same.
         if not declared and kind != "tools":
             return {listing.KEYS[kind]: []}
-        timeout = max(self.entry.startup_timeout, 60) if declared else SHORT_WAIT
+        timeout = (page_timeout or max(self.entry.startup_timeout, 60)) if declared else SHORT_WAIT
 
         async def ask(params: JsonObject) -> JsonObject:
             try:

@@ -190,3 +190,11 @@ def test_a_delegate_is_listed_only_its_scope(proxy):
     assert client.listing("prompts/list", "prompts") == []
     assert call_meta(client.call("secret"))["state"] == "denied"
     assert proxy.ledger.effects() == []
+
+
+def test_a_catalog_takes_an_empty_cursor_that_its_server_refuses_for_the_end(proxy):
+    command = quirky(proxy.ledger, "empty_cursor")
+    proxy.configure({"bank": {"command": command[0], "args": command[1:]}})
+    client = proxy.connect()
+    assert "bank__charge" in [tool["name"] for tool in client.tools()]
+    assert len(client.listing("resources/list", "resources")) == 2

@@ -61,4 +61,5 @@ PROFILE = Profile(
     limit=NEVER,
     stop_reason="",
     shows_only_structured=True,
+    server_grace=10,
 )

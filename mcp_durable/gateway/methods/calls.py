@@ -3,7 +3,7 @@
 Whether it is a retry, and whether it may be sent, is for the engine to say. A call that was not sent is always told so.
 """
 
-from mcp_durable.core import meta, notices, twins
+from mcp_durable.core import meta, notices, twins, uris
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -17,11 +17,30 @@ from mcp_durable.wire import headers, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 
 
+def _listed_name(engine: Engine, request: Request, name: str) -> str:
+    """An MCP App's page calls its server's tools by their own names."""
+    if engine.catalog.wrapping:
+        return name
+    view = engine.directory.view(request.viewpoint)
+    meant = view.for_pages.get(name, ())
+    if len(meant) > 1 and not request.caller.delegated:
+        raise RpcError(INVALID_PARAMS, f"{name[:200]} could be {' or '.join(meant)}. Nothing was sent.")
+    return meant[0] if len(meant) == 1 else name
+
+
+def _with_own_uris(engine: Engine, tool: Tool, params: JsonObject) -> JsonObject:
+    if len(engine.catalog.servers) == 1 or not params.get("arguments"):
+        return params
+    return {**params, "arguments": uris.as_server_gave_them(params["arguments"], tool.entry.name)}
+
+
 async def find_tool(engine: Engine, request: Request, name: str) -> Tool:
     directory = engine.directory
     if engine.catalog.wrapping:
         screening.check_label(name, "The tool's name")
-    tool = await directory.resolve(request.viewpoint, name)
+    tool = await directory.resolve(request.viewpoint, _listed_name(engine, request, name))
+    if tool is None and (listed := _listed_name(engine, request, name)) != name:  # the listings have only now come
+        tool = await directory.resolve(request.viewpoint, listed)
     if tool and not tool.withheld:
         return tool
     unknown = f"Unknown tool: {name[:200]}"
@@ -53,7 +72,7 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
         return Reply(results.notice("This call was not sent, because the proxy is stopping. Try again shortly."))
     if not request.client.modern and tool.upstream.peer and tool.upstream.peer.modern:
         params = {**params, "_meta": {**object_at(params, "_meta"), revisions.LOG_LEVEL: request.log_level}}
-    return await _submit(engine, request, tool, params, options)
+    return await _submit(engine, request, tool, _with_own_uris(engine, tool, params), options)
 
 
 async def _submit(
@@ -103,6 +122,7 @@ async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
     """The caller's own earlier call stands in the way. Saying so tells the engine nothing, so it stays in the way."""
     means = outcomes.means_of(engine, request, twin)
     if twin.effect is Effect.APPLIED:
+        request.answered_by = twin.server
         return Reply(results.already_done(twin, await engine.answer_of(twin), means), turned_away=True)
     return Reply(results.notice(notices.blocked(twin, means, visible=True), twin), turned_away=True)
 
@@ -165,6 +185,7 @@ async def _without_journal(
         return Reply(results.notice(f"This call needs more than one step, which takes the journal. {error.message}"))
     if not isinstance(result.get("content"), list):
         return Reply(answer)
+    request.answered_by = tool.entry.name
     reply = Reply({"result": tool.sanitized.adapt_result(result)})
     outcomes.add_note(request, reply, f"{notices.MARK} Warning: this read was not recorded. {error.message}")
     return reply
@@ -177,5 +198,6 @@ async def continue_call(engine: Engine, request: Request, *, of_control_tool: bo
         raise RpcError(INVALID_PARAMS, "inputResponses must be an object of results, by the keys of inputRequests.")
     tool = request.tool = None if of_control_tool else await find_tool(engine, request, name)
     waiter = request.begin_waiting(name)
-    await engine.continue_call(waiter, request, tool, request.params)
+    params = _with_own_uris(engine, tool, request.params) if tool else request.params
+    await engine.continue_call(waiter, request, tool, params)
     return await Wait(engine, request, waiter, "own" if tool else "wait", prompted=True).reply()

@@ -7,16 +7,17 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.core import envelopes
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View
+from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View, apps
 from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
-from mcp_durable.gateway.methods.resources import Resources, list_fields
+from mcp_durable.gateway.methods.lists import CatalogLists, list_fields
+from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, RpcError
 
 
-async def list_tools(engine: Engine, audience: Audience, request: Request) -> JsonObject:
+async def list_tools(engine: Engine, audience: Audience, ownership: Ownership, request: Request) -> JsonObject:
     _refuse_cursor(request)
     await engine.refresh_catalog()
     directory = engine.directory
@@ -25,13 +26,25 @@ async def list_tools(engine: Engine, audience: Audience, request: Request) -> Js
     directory.note_seen(view, request.client.name)
     directory.warn_of_idle_rules(view)
     result = list_fields([server.extras for server in view.servers])
-    result["tools"] = tools_for(view, engine.catalog, request.caller.chain, request.client)
+    tools = tools_for(view, engine.catalog, request.caller.chain, request.client)
+    for index, listed in enumerate(tools):
+        if tool := view.tools.get(listed["name"]):
+            tools[index] = ownership.in_tool(request.viewpoint, tool.entry.name, listed)
+    result["tools"] = tools + _for_pages(view, tools, request.client)
     return _signed(result, request)
 
 
-async def list_others(resources: Resources, request: Request) -> JsonObject:
+def _for_pages(view: View, tools: list[JsonObject], client: ClientIdentity) -> list[JsonObject]:
+    if apps.EXTENSION not in object_at(client.capabilities, "extensions"):
+        return []
+    listed = {tool["name"]: tool for tool in tools}
+    meant = {name: only for name, (only, *others) in view.for_pages.items() if not others and only in listed}
+    return [apps.for_pages_alone(listed[only], name) for name, only in meant.items()]
+
+
+async def list_others(lists: CatalogLists, request: Request) -> JsonObject:
     _refuse_cursor(request)
-    return _signed(await resources.list_all(request, request.method.removesuffix("/list")), request)
+    return _signed(await lists.list_all(request, request.method.removesuffix("/list")), request)
 
 
 def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientIdentity) -> list[JsonObject]:

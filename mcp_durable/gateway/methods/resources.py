@@ -1,29 +1,24 @@
 """Resources, prompts and completions of many upstreams as one: whose each is, and whether the caller may have it.
 
-It knows which server listed each URI, and leaves the asking to `forwarding`. Nothing outside a caller's scope is
-listed, read or subscribed to.
+It leaves whose a URI is to `ownership`, and the asking to `forwarding`. Nothing outside a caller's scope is read or
+subscribed to.
 """
 
-import re
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 import anyio
 
-from mcp_durable.core import envelopes, patterns
+from mcp_durable.core import envelopes, jsontext, patterns, uris
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream, View
+from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream
 from mcp_durable.gateway.audience import Subscriber
 from mcp_durable.gateway.methods.forwarding import Forwarder
+from mcp_durable.gateway.methods.lists import CatalogLists
+from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Request
-from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 
-_QUALIFIED = "mcp-durable://"
-"""Put, with the server's name, before a URI that an earlier server lists too."""
 _LONGEST_SUBSCRIBED = 8192
 _MOST_SUBSCRIBED = 5000
 
@@ -32,27 +27,6 @@ def check_subscriptions(count: int) -> None:
     """Of one connection, or one `subscriptions/listen`."""
     if count > _MOST_SUBSCRIBED:
         raise RpcError(INVALID_PARAMS, f"That makes {count} subscriptions; the limit is {_MOST_SUBSCRIBED}.")
-
-
-_KINDS = {
-    "prompts": ("prompts", "name"),
-    "resources": ("resources", "uri"),
-    "resources/templates": ("resourceTemplates", "uriTemplate"),
-}
-
-
-@dataclass
-class _Routes:
-    """The server of each listed URI and template."""
-
-    resources: dict[str, str] = field(default_factory=dict)
-    templates: dict[str, str] = field(default_factory=dict)
-
-    def servers_for(self, uri: str) -> Iterator[str]:
-        yield from filter(None, (self.resources.get(uri), self.templates.get(uri)))
-        for template, server in self.templates.items():
-            if patterns.matches(re.sub(r"\{[^}]*\}", "*", template), uri):
-                yield server
 
 
 def _text(params: JsonObject, name: str) -> str:
@@ -67,94 +41,61 @@ def _may_read(request: Request, server: str, uri: str) -> bool:
     return not envelopes.out_of_scope(request.caller.chain, f"{server}/resource:{name}", {"uri": uri})
 
 
-def list_fields(listings: Sequence[JsonObject]) -> JsonObject:
-    """What several listings say besides their items. The whole is fresh for as long as every part is."""
-    merged = {name: value for listing in listings for name, value in listing.items()}
-    if "_meta" in merged:
-        merged["_meta"] = {name: each for listing in listings for name, each in object_at(listing, "_meta").items()}
-        merged["_meta"].pop(revisions.SERVER_INFO, None)
-    if "ttlMs" in merged:
-        lives = [listing.get("ttlMs") for listing in listings]
-        merged["ttlMs"] = min(life if isinstance(life, int) and life > 0 else 0 for life in lives)
-    if "cacheScope" in merged:
-        merged["cacheScope"] = "private"  # what a caller is shown depends on its scope
-    return merged
-
-
 class Resources:
-    def __init__(self, engine: Engine, forwarder: Forwarder) -> None:
+    def __init__(self, engine: Engine, forwarder: Forwarder, ownership: Ownership, lists: CatalogLists) -> None:
         self._directory = engine.directory
         self._forwarder = forwarder
-        self._routes: WeakKeyDictionary[View, _Routes] = WeakKeyDictionary()
-
-    def _routes_for(self, request: Request) -> _Routes:
-        return self._routes.setdefault(self._directory.view(request.viewpoint), _Routes())
+        self._ownership = ownership
+        self._lists = lists
 
     def _upstreams(self, request: Request) -> dict[str, Upstream]:
         return {server.name: server.upstream for server in self._directory.view(request.viewpoint).servers}
 
-    async def _listings(self, request: Request, kind: str) -> dict[str, JsonObject]:
-        """From those that answer in time, in the catalog's order. One that never came up is not waited for twice."""
-        servers, listings = self._directory.view(request.viewpoint).servers, {}
-
-        async def ask(upstream: Upstream) -> None:
-            with anyio.move_on_after(LONGEST_WAIT), suppress(DurableError):
-                listings[upstream.entry.name] = await upstream.list_all(kind, request.client)
-
-        async with anyio.create_task_group() as asking:
-            for server in servers:
-                if server.upstream.up or not (server.overdue or server.problem):
-                    asking.start_soon(ask, server.upstream)
-        return {server.name: listings[server.name] for server in servers if server.name in listings}
-
-    async def list_all(self, request: Request, kind: str) -> JsonObject:
-        key, label = _KINDS[kind]
-        listings, items = await self._listings(request, kind), []
-        owners: dict[str, str] = {}
-        for server, listing in listings.items():
-            for item in listing.pop(key):
-                name = object_at(item).get(label)
-                if not isinstance(name, str) or not isinstance(item.get("name"), str):
-                    continue  # a client would refuse the whole listing for it
-                if kind == "prompts":
-                    scoped, shown = f"{server}/prompt:{name}", f"{server}__{name}"
-                elif owners.setdefault(name, server) == server:
-                    scoped, shown = f"{server}/resource:{name}", name
-                else:
-                    scoped, shown = f"{server}/resource:{name}", f"{_QUALIFIED}{server}/{name}"
-                if envelopes.lists(request.caller.chain, scoped):
-                    items.append({**item, label: shown})
-        routes = self._routes_for(request)
-        if kind == "resources":
-            routes.resources = owners
-        elif kind == "resources/templates":
-            routes.templates = owners
-        return {**list_fields(list(listings.values())), key: items}
-
-    async def _servers_with(self, request: Request, uri: str) -> list[str]:
-        """Those whose listings name it. One that no listing names could be at any that has resources."""
-        upstreams = self._upstreams(request)
-        if len(upstreams) <= 1:
-            return list(upstreams)
-        routes = self._routes_for(request)
-        if not any(routes.servers_for(uri)):
-            async with anyio.create_task_group() as listing:
-                listing.start_soon(self.list_all, request, "resources")
-                listing.start_soon(self.list_all, request, "resources/templates")
-            routes = self._routes_for(request)  # the view may be a new one
-        offering = [name for name, each in upstreams.items() if each.peer and "resources" in each.peer.capabilities]
-        return [name for name in dict.fromkeys(routes.servers_for(uri)) or offering if name in upstreams]
-
     async def _holders(self, request: Request, shown: str) -> list[tuple[Upstream, str]]:
         """Where a resource may be, and its URI there."""
+        named, uri = uris.unqualified(shown), shown
+        if named and named[0] in self._upstreams(request) and not self._directory.catalog.wrapping:
+            servers, uri = [named[0]], named[1]
+        else:
+            servers = await self._servers_with(request, uri)
         upstreams = self._upstreams(request)
-        prefixes = {name: f"{_QUALIFIED}{name}/" for name in upstreams}
-        found = [(name, shown.removeprefix(prefix)) for name, prefix in prefixes.items() if shown.startswith(prefix)]
-        found = found or [(name, shown) for name in await self._servers_with(request, shown)]
-        if not (allowed := [(upstreams[name], uri) for name, uri in found if _may_read(request, name, uri)]):
+        if not (allowed := [(upstreams[name], uri) for name in servers if _may_read(request, name, uri)]):
             why = "is outside your scope, or does not exist" if request.caller.delegated else "was not found"
             raise RpcError(RESOURCE_NOT_FOUND, f"The resource {why}.", {"uri": shown})
         return allowed
+
+    async def _servers_with(self, request: Request, uri: str) -> list[str]:
+        if not self._ownership.matters:
+            return list(self._upstreams(request))
+        if not self._ownership.owners(request.viewpoint, uri):
+            await self._lists.learn_owners(request)
+        return self._ownership.owners(request.viewpoint, uri) or await self._search(request, uri)
+
+    async def _search(self, request: Request, uri: str) -> list[str]:
+        """For a link that an earlier worker passed on. With no server's word for it, it could be at any."""
+        offering = {
+            name: upstream
+            for name, upstream in self._upstreams(request).items()
+            if upstream.peer and "resources" in upstream.peer.capabilities and _may_read(request, name, uri)
+        }
+        found: dict[str, str] = {}
+
+        async def try_at(name: str) -> None:
+            with suppress(DurableError):
+                owner, params = request.caller.envelope.path, {"uri": uri}
+                ask = offering[name].ask(
+                    "resources/read", params, client=request.client, timeout=LONGEST_WAIT, owner=owner
+                )
+                if contents := object_at(await ask, "result").get("contents"):
+                    found[name] = jsontext.digest(contents)
+
+        async with anyio.create_task_group() as trying:
+            for name in offering if len(offering) > 1 else ():
+                trying.start_soon(try_at, name)
+        if len(set(found.values())) > 1:
+            choices = " or ".join(uris.qualified(name, uri) for name in offering if name in found)
+            raise RpcError(INVALID_PARAMS, f"Several servers have a resource of this URI. Ask for {choices}.")
+        return [name for name in offering if name in found or not found]
 
     async def read(self, request: Request) -> JsonObject:
         shown = _text(request.params, "uri")
@@ -168,11 +109,13 @@ class Resources:
         else:
             upstream, uri = last
             answer = await self._forwarder.forward(request, upstream, {**request.params, "uri": uri})
-        if uri != shown and isinstance(contents := object_at(answer, "result").get("contents"), list):
-            for each in contents:
-                if object_at(each).get("uri") == uri:
-                    each["uri"] = shown
-        return answer
+
+        def as_asked(each: str) -> str:
+            return shown if each == uri else self._ownership.shown_link(request.viewpoint, upstream.entry.name, each)
+
+        if self._directory.catalog.wrapping or not isinstance(result := answer.get("result"), dict):
+            return answer
+        return {"result": uris.in_result(result, as_asked)}
 
     async def subscribe(self, request: Request, subscriber: Subscriber, shown: str) -> JsonObject:
         if len(shown) > _LONGEST_SUBSCRIBED:  # it is kept for as long as the subscription lasts
@@ -202,7 +145,10 @@ class Resources:
 
     async def get_prompt(self, request: Request) -> JsonObject:
         upstream, name = self._prompt(request, _text(request.params, "name"), object_at(request.params, "arguments"))
-        return await self._forwarder.forward(request, upstream, {**request.params, "name": name})
+        answer = await self._forwarder.forward(request, upstream, {**request.params, "name": name})
+        if not isinstance(result := answer.get("result"), dict):
+            return answer
+        return {"result": await self._lists.with_links_shown(request, upstream.entry.name, result)}
 
     async def complete(self, request: Request) -> JsonObject:
         ref = object_at(request.params, "ref")

@@ -5,15 +5,17 @@ from functools import partial
 
 from anyio.abc import TaskGroup
 
-from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject
+from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.engine.engine import Engine
 from mcp_durable.gateway import outcomes
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.methods import calls, control, handshake, listing, tasks
 from mcp_durable.gateway.methods.forwarding import Forwarder
+from mcp_durable.gateway.methods.lists import CatalogLists
 from mcp_durable.gateway.methods.resources import Resources
 from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods
 from mcp_durable.gateway.methods.wrapped import WrappedMethods
+from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.screening import Spellings
 from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -25,16 +27,17 @@ _NOTIFICATIONS = ("cancelled", "initialized", "progress", "roots/list_changed")
 
 
 class Methods:
-    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience) -> None:
+    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience, ownership: Ownership) -> None:
         forwarder = Forwarder(owner)
-        self._resources = resources = Resources(engine, forwarder)
+        self._lists = lists = CatalogLists(engine, ownership)
+        self._resources = resources = Resources(engine, forwarder, ownership, lists)
         self.subscriptions = subscriptions = SubscriptionMethods(engine, audience, resources)
         both: dict[str, Handler] = {
             "tools/call": partial(_call_tool, engine),
-            "tools/list": partial(listing.list_tools, engine, audience),
-            "prompts/list": partial(listing.list_others, resources),
-            "resources/list": partial(listing.list_others, resources),
-            "resources/templates/list": partial(listing.list_others, resources),
+            "tools/list": partial(listing.list_tools, engine, audience, ownership),
+            "prompts/list": partial(listing.list_others, lists),
+            "resources/list": partial(listing.list_others, lists),
+            "resources/templates/list": partial(listing.list_others, lists),
             "prompts/get": resources.get_prompt,
             "resources/read": resources.read,
             "completion/complete": resources.complete,
@@ -72,6 +75,12 @@ class Methods:
             "logging/setLevel": wrapped.set_level,
         }
         self._modern |= listings | {"server/discover": wrapped.discover}
+
+    async def show_links(self, request: Request, reply: Reply) -> None:
+        """In a call's answer, whichever method brings it."""
+        holder = object_at(reply.answer, "result") if request.method == "tasks/get" else reply.answer
+        if request.answered_by and isinstance(result := holder.get("result"), dict):
+            holder["result"] = await self._lists.with_links_shown(request, request.answered_by, result)
 
     def knows(self, method: str) -> bool:
         return method in self._legacy or method in self._modern

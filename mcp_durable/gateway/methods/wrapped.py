@@ -14,17 +14,11 @@ from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.methods import handshake, listing
 from mcp_durable.gateway.methods.forwarding import Forwarder
+from mcp_durable.gateway.methods.lists import KINDS
 from mcp_durable.gateway.methods.subscriptions import SubscriptionMethods, asked_level
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import METHOD_NOT_FOUND, RpcError
-
-_LISTS = {
-    "prompts/list": ("prompts", "name", "prompt"),
-    "resources/list": ("resources", "uri", "resource"),
-    "resources/templates/list": ("resourceTemplates", "uriTemplate", "resource"),
-}
-"""The member that holds the items, the one that names an item, and what a scope calls it."""
 
 
 class WrappedMethods:
@@ -128,7 +122,7 @@ class WrappedMethods:
         return _page_for(request, {**page, "tools": listed})
 
     async def list_others(self, request: Request) -> JsonObject:
-        upstream, (key, label, kind) = self._upstream(request), _LISTS[request.method]
+        upstream, (key, label, kind) = self._upstream(request), KINDS[request.method.removesuffix("/list")]
         answer = await self._forwarder.forward(request, upstream, request.params)
         page = object_at(answer, "result")
         if not isinstance(page.get(key), list):
