@@ -12,6 +12,7 @@ from mcp_durable.catalog import credentials, dialects, entries, entry_form, vari
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import own, registry, wrappers
+from mcp_durable.catalog.install.registry_inputs import label_of
 from mcp_durable.catalog.model import ServerEntry, Skipped
 from mcp_durable.catalog.reading import in_workspace, user_catalog
 from mcp_durable.catalog.sources import folder_of
@@ -155,15 +156,23 @@ def remove(options: Options, name: str, catalog: str | None) -> None:
         say(f"Removed {name} from {path}.")
 
 
-def _offered(source: Document, name: str | None, remote: bool) -> Iterator[tuple[str, JsonObject] | Skipped]:
-    if server := registry.described(source.data):
-        name = name or registry.name_of(server)
-        try:
-            own.check(name, form := registry.entry_of(server, prefer_remote=remote))
-        except Unusable as error:
-            raise ConfigError(f"{source.path} cannot be imported: {error}.") from None
-        yield name, form
-        return
+def _from_registry(
+    source: Document, server: JsonObject, name: str, remote: bool, settings: tuple[str, ...]
+) -> registry.Imported:
+    given: dict[str, list[str]] = {}
+    for label, equals, value in (each.partition("=") for each in settings):
+        if not equals:
+            raise click.BadParameter("write it as NAME=VALUE.", param_hint="--set")
+        given.setdefault(label_of(label), []).append(value)
+    try:
+        imported = registry.entry_of(server, name, given, prefer_remote=remote)
+        own.check(name, imported.form)
+    except Unusable as error:
+        raise ConfigError(f"{source.path} cannot be imported: {printable(str(error))}.") from None
+    return imported
+
+
+def _offered(source: Document, name: str | None) -> Iterator[tuple[str, JsonObject] | Skipped]:
     dialects.check_top_keys(source)
     dialect, folder = dialects.recognise(source), folder_of(source.path, Path(), str(Path.home()))
     here, elsewhere = in_workspace(source, Path.cwd())
@@ -182,16 +191,23 @@ def _offered(source: Document, name: str | None, remote: bool) -> Iterator[tuple
             yield entry.name, entry_form.moved(form, source.path.parent, str(folder) if folder.name else None)
 
 
-def _preview(name: str, form: JsonObject) -> JsonObject:
+def _preview(name: str, form: JsonObject, notes: list[str]) -> JsonObject:
     read = (each for text in entry_form.templates(form) for each in variables.environment_names(text).items())
     unset = {variable for variable, has_default in read if not has_default and variable not in os.environ}
-    return {"name": name, "does": credentials.described(form), "unset_variables": sorted(unset)}
+    return {"name": name, "does": credentials.described(form), "unset_variables": sorted(unset), "notes": notes}
 
 
 @servers.command("import")
 @click.argument("file", type=click.Path())
 @click.option("--name", help="Import only this server; for a server.json, the name to give it.")
 @click.option("--remote", is_flag=True, help="From a server.json, take the remote server before a package.")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A value that a server.json leaves to you. Repeatable.",
+)
 @click.option("--dry-run", is_flag=True, help="Show what would be saved, and save nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask. Without a terminal, nothing is asked anyway.")
 @_force_option
@@ -202,6 +218,7 @@ def import_servers(
     file: str,
     name: str | None,
     remote: bool,
+    settings: tuple[str, ...],
     dry_run: bool,
     yes: bool,
     force: bool,
@@ -209,7 +226,16 @@ def import_servers(
 ) -> int:
     """Copy the servers of any client's file, or of an MCP Registry server.json."""
     source, path = documents.read(Path(os.path.abspath(os.path.expanduser(file)))), _target(options, catalog)
-    offered = list(_offered(source, name, remote))
+    offered: list[tuple[str, JsonObject] | Skipped]
+    notes: list[str] = []
+    if server := registry.described(source.data):
+        name = name or registry.name_of(server)
+        form, notes = _from_registry(source, server, name, remote, settings)
+        offered = [(name, form)]
+    elif settings:
+        raise click.UsageError("--set goes with an MCP Registry server.json.")
+    else:
+        offered = list(_offered(source, name))
     if not offered:
         raise ConfigError(f"{source.path} lists no server" + (f' named "{name}".' if name else "s."))
     skipped = [each for each in offered if isinstance(each, Skipped)]
@@ -219,10 +245,10 @@ def import_servers(
         differs = existing[taken] != forms.pop(taken)
         reason = "the catalog has another of this name. Use --force" if differs else "the catalog already has it"
         skipped.append(Skipped(taken, reason, fault=differs))
-    previews, show = [_preview(*each) for each in forms.items()], warn if options.json else say
+    previews, show = [_preview(*each, notes) for each in forms.items()], warn if options.json else say
     for each in previews:
         unset = [f"needs the variable {variable}, which is not set here" for variable in each["unset_variables"]]
-        show(f"{each['name']}: " + "\n    ".join([*each["does"], *unset]))
+        show(f"{each['name']}: " + "\n    ".join([*each["does"], *unset, *map(printable, notes)]))
     for skip in skipped:
         show(printable(f"Skipped {skip.name}: {skip.reason}"))
     saving = bool(forms) and not dry_run

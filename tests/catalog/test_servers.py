@@ -20,7 +20,7 @@ SERVER_JSON = {
             "version": "1.2.0",
             "packageArguments": [
                 {"type": "named", "name": "--units", "default": "metric"},
-                {"type": "named", "name": "--proxy"},
+                {"type": "named", "name": "--proxy", "format": "string"},
                 {"type": "positional", "value": "${WIKI_TOKEN}"},
             ],
             "environmentVariables": [{"name": "API_KEY", "isRequired": True}, {"name": "REGION"}],
@@ -106,7 +106,7 @@ def test_a_registry_file_is_shown_then_saved(desk):
     assert entry.command == ("npx", "-y", "@example/weather@1.2.0", "--units", "metric", "${WIKI_TOKEN}")
     assert entry.env == {"API_KEY": "k", "REGION": "eu"}
     desk.run("servers", "import", path, "--remote", "--name", "far")
-    far = desk.load(API_KEY="k").servers["far"]
+    far = desk.load(MCP_INPUT_FAR_API_KEY="k").servers["far"]
     assert (far.transport, far.headers) == ("sse", {"Authorization": "Bearer k"})
 
 

@@ -1,23 +1,32 @@
 """An MCP Registry `server.json`, turned into an entry in our form.
 
-The file is a stranger's. Its text is never read as one of our variables, and a value that it leaves to
-the user becomes a variable that the user can see before saving.
+This knows how each kind of package is run, and in what order its arguments go. Their values are left to `Inputs`. What
+cannot be run just as the file says is refused.
 """
 
 import re
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from mcp_durable.catalog.install.registry_inputs import BadValue, Inputs
 from mcp_durable.catalog.variables import Unusable, literal
 from mcp_durable.core.jsontext import JsonObject, object_at
 
-# The runner, its arguments, and how a version is attached.
-_RUNNERS = {
-    "npm": ("npx", ("-y",), "@"),
-    "pypi": ("uvx", (), "=="),
-    "oci": ("docker", ("run", "-i", "--rm"), ":"),
-    "docker": ("docker", ("run", "-i", "--rm"), ":"),
-    "nuget": ("dnx", ("--yes",), "@"),
+# By the kind of package: how a version is attached, and its runners with their own arguments, the usual one first.
+_IN_A_CONTAINER = ("run", "-i", "--rm")
+_KINDS: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
+    "npm": ("@", {"npx": ("-y",), "bunx": ()}),
+    "pypi": ("==", {"uvx": (), "pipx": ("run",)}),
+    "oci": (":", {"docker": _IN_A_CONTAINER, "podman": _IN_A_CONTAINER}),
+    "nuget": ("@", {"dnx": ("--yes",)}),
 }
+_SHOW_A_VALUE = ("value", "default", "valueHint", "placeholder")
+
+
+class Imported(NamedTuple):
+    form: JsonObject
+    notes: list[str]
+    """What of the file is not in the entry."""
 
 
 def described(data: JsonObject) -> JsonObject | None:
@@ -39,45 +48,70 @@ def _objects(parent: JsonObject, key: str) -> list[JsonObject]:
     return [{re.sub(r"_(\w)", lambda at: at[1].upper(), k): v for k, v in item.items()} for item in items]
 
 
-def _variable(name: object) -> str:
-    return re.sub(r"^(?=\d)|\W+", "_", str(name).strip("-"), flags=re.ASCII).upper() or "VALUE"
+def _type_of(written: object, *known: str) -> str:
+    if (kind := str(written).strip().lower()) not in known:
+        raise Unusable(f'it has the type "{str(written)[:40]}", where one of these belongs: {", ".join(known)}')
+    return kind
 
 
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _is_switch(item: JsonObject, runners_own: Sequence[str] | None) -> bool:
+    """Whether a named argument is passed alone, as `--read-only` is. The schema has no word for that.
+
+    A runner's switches confine the server, so one of those is kept even if it is called optional.
+    """
+    if any(item.get(key) is not None for key in _SHOW_A_VALUE) or item.get("choices") or item.get("isSecret"):
+        return False
+    required, kind = item.get("isRequired"), item.get("format")
+    if runners_own is not None and (item["name"] in runners_own or not (kind or required)):
+        return True
+    if kind == "boolean":
+        return bool(required)
+    return kind is None and required is None
 
 
-def _filled(template: str, variables: JsonObject, *, declared_only: bool) -> str:
-    def value(found: re.Match[str]) -> str:
-        if found[1] is None:
-            return literal(found[0])
-        if found[1] not in variables and declared_only:
-            return found[0]
-        given = object_at(variables, found[1])
-        fixed = given.get("value", given.get("default"))
-        return f"${{env:{_variable(found[1])}}}" if fixed is None else literal(_text(fixed))
-
-    return re.sub(r"\$\{|\{([\w-]+)\}", value, template)
-
-
-def _input(item: JsonObject, label: object, *, declared_only: bool = True) -> str | None:
-    """Its fixed value or default; a variable if the user must give it; else nothing."""
-    if item.get("value") is not None:
-        return _filled(_text(item["value"]), object_at(item, "variables"), declared_only=declared_only)
-    if item.get("default") is not None:
-        return literal(_text(item["default"]))
-    return f"${{env:{_variable(label)}}}" if item.get("isRequired") else None
+def _arguments(items: list[JsonObject], inputs: Inputs, runners_own: Sequence[str] | None = None) -> list[list[str]]:
+    """The words of each, in order. For a runner's, `runners_own` are those that it gets anyway."""
+    arguments: list[list[str]] = []
+    for item in items:
+        name = item.get("name")
+        if _type_of(item.get("type") or ("named" if name else "positional"), "named", "positional") == "positional":
+            arguments += ([value] for value in inputs.values(item, item.get("valueHint") or name or "argument"))
+        elif not isinstance(name, str) or not name:
+            raise Unusable("one of its named arguments has no name")
+        elif _is_switch(item, runners_own) and not inputs.is_given(item, name):
+            arguments.append([literal(name)])
+            if runners_own is None:
+                inputs.note_switch(item, name)
+        else:
+            arguments += (_named(literal(name), value) for value in inputs.values(item, item.get("valueHint") or name))
+    return [each for each in arguments if each not in ([word] for word in runners_own or ())]
 
 
-def _arguments(package: JsonObject, key: str) -> list[str]:
-    words = []
-    for item in _objects(package, key):
-        value = _input(item, item.get("valueHint") or item.get("name") or "argument")
-        if item.get("type") != "named":
-            words += [] if value is None else [value]
-        elif value is not None or (key == "runtimeArguments" and not {"valueHint", "format"} & item.keys()):
-            words += [literal(str(item.get("name", ""))), *([value] if value else [])]
-    return words
+def _named(name: str, value: str) -> list[str]:
+    if name.endswith("=") or not value:
+        return [name + value]
+    return [name, value]
+
+
+def _by_name(parent: JsonObject, key: str) -> dict[str, JsonObject]:
+    items = _objects(parent, key)
+    if not all(isinstance(item.get("name"), str) for item in items):
+        raise Unusable(f'each of "{key}" must have a name')
+    return {item["name"]: item for item in items}
+
+
+def _environment(declared: Mapping[str, JsonObject], inputs: Inputs) -> dict[str, str]:
+    """One that the file leaves open is the user's own variable of that name, as when the server is run by hand."""
+    env = {}
+    for name, item in declared.items():
+        if item.get("value") is not None or item.get("default") is not None or inputs.is_given(item, name):
+            env[name] = inputs.whole_value(inputs.values(item, name)[-1])
+        elif item.get("isRequired") and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            env[name] = f"${{env:{name}}}"
+        elif not name.isidentifier():  # no shell can set it
+            for value in inputs.values(item, name):
+                env[name] = value
+    return env
 
 
 def _is_public(kind: str, base: str) -> bool:
@@ -85,61 +119,109 @@ def _is_public(kind: str, base: str) -> bool:
     return re.fullmatch(rf"https://(?:[\w-]+\.)?{kind}(?:js)?\.org(?:/.*)?", base) is not None
 
 
-def _package(package: JsonObject) -> JsonObject:
-    kind = str(package.get("registryType") or package.get("registryName"))
-    identifier, version = package.get("identifier") or package.get("name"), package.get("version")
-    if kind not in _RUNNERS:
-        raise Unusable(f'a package of type "{kind[:40]}" cannot be run directly')
-    if object_at(package, "transport").get("type", "stdio") != "stdio":
-        raise Unusable("its package listens on a port. Start it yourself, then use `servers add --url`")
-    if not isinstance(identifier, str) or not re.fullmatch(r"[\w@][\w@./:+-]*", identifier):
-        raise Unusable("its package has no usable identifier")
-    runner, flags, joint = _RUNNERS[kind]
-    base = str(package.get("registryBaseUrl") or "")
-    if runner == "docker":
+def _runner(package: JsonObject, kind: str) -> str:
+    """The hint matters where there are arguments for it."""
+    runners, hint = _KINDS[kind][1], str(package.get("runtimeHint") or "")
+    if not (hint and package.get("runtimeArguments")):
+        return next(iter(runners))
+    if hint not in runners:
+        raise Unusable(f'its arguments are for "{hint[:40]}". Use `servers add` with that command')
+    return hint
+
+
+def _versioned(package: JsonObject, kind: str, identifier: str) -> str:
+    base, version = str(package.get("registryBaseUrl") or ""), package.get("version")
+    if kind == "oci":
         host = base.partition("://")[2].strip("/")
         identifier = f"{host}/{identifier}" if host and not identifier.startswith(host) else identifier
     elif base and not _is_public(kind, base):  # the public package of that name may be anyone's
         raise Unusable("its package is in a private registry. Use `servers add` with a command that names it")
     if version and version != "latest" and not re.search(r".[:@]", identifier.rpartition("/")[2]):
-        identifier += f"{joint}{version}"
-    declared = {str(item.get("name")): item for item in _objects(package, "environmentVariables")}
-    env = {name: value for name, item in declared.items() if (value := _input(item, name)) is not None}
-    runtime = [word for word in _arguments(package, "runtimeArguments") if word not in flags]
-    if runner == "docker":
-        runtime += [word for name in declared for word in ("-e", literal(name))]
-    own = _arguments(package, "packageArguments")
-    args = [*flags, *runtime, literal(identifier), *(["--"] if own and runner == "dnx" else []), *own]
+        identifier += f"{_KINDS[kind][0]}{version}"
+    return literal(identifier)
+
+
+def _check_package(package: JsonObject, kind: str, identifier: object) -> None:
+    transport = object_at(package, "transport").get("type") or package.get("transport") or "stdio"
+    if package.get("fileSha256"):  # the runner fetches the file itself, at any start
+        raise Unusable(
+            "its package has a fileSha256, which must be checked before it is run, and that cannot be done here. "
+            "Download the file, check its hash, and use `servers add`"
+        )
+    if kind not in _KINDS:
+        raise Unusable(f'a package of type "{kind[:40]}" cannot be run directly')
+    if transport != "stdio":
+        raise Unusable("its package listens on a port. Start it yourself, then use `servers add --url`")
+    if not isinstance(identifier, str) or not re.fullmatch(r"[\w@][\w@./:+-]*(\[[\w,-]+\])?", identifier):
+        raise Unusable("its package has no usable identifier")
+
+
+def _package(package: JsonObject, inputs: Inputs) -> JsonObject:
+    kind = str(package.get("registryType") or package.get("registryName")).lower().replace("docker", "oci")
+    identifier = package.get("identifier") or package.get("name")
+    _check_package(package, kind, identifier)
+    runner, versioned = _runner(package, kind), _versioned(package, kind, str(identifier))
+    own = _KINDS[kind][1][runner]
+    runtime = _arguments(_objects(package, "runtimeArguments"), inputs, own)
+    for_server = _arguments(_objects(package, "packageArguments"), inputs)
+    declared = _by_name(package, "environmentVariables")
+    env = _environment(declared, inputs)
+
+    # Some files spell out the whole command, with the package in its place.
+    runtime = [[versioned] if each == [identifier] else each for each in runtime]
+    if [versioned] not in runtime:
+        runtime.append([versioned])
+    if kind == "oci":  # first, so that the file's own `-e` wins
+        runtime = [*(["-e", literal(name)] for name in declared), *runtime]
+    if for_server and runner == "dnx":
+        runtime.append(["--"])
     form = {
         "command": runner,
-        "args": args,
+        "args": [*own, *(word for each in (*runtime, *for_server) for word in each)],
         "env": env,
-        "env_vars": [name for name in declared if name not in env],
+        "env_vars": [name for name in declared if name not in env and name.isidentifier()],
     }
     return {key: value for key, value in form.items() if value}
 
 
-def _remote(remote: JsonObject) -> JsonObject:
+def _transport_of(remote: JsonObject) -> str:
+    return str(remote.get("type") or remote.get("transportType") or "http")
+
+
+def _is_sse(remote: JsonObject) -> bool:
+    return _transport_of(remote).strip().lower() == "sse"
+
+
+def _remote(remote: JsonObject, inputs: Inputs) -> JsonObject:
     if not isinstance(remote.get("url"), str):
         raise Unusable("its remote has no URL")
-    sse = (remote.get("type") or remote.get("transportType")) == "sse"
-    url = _filled(remote["url"], object_at(remote, "variables"), declared_only=False)
-    given = ((str(each.get("name")), each) for each in _objects(remote, "headers"))
-    headers = {name: value for name, each in given if (value := _input(each, name, declared_only=False))}
-    entry: JsonObject = {"type": "sse" if sse else "http", "url": url}
+    _type_of(_transport_of(remote), "streamable-http", "streamable", "http", "sse")
+    url = inputs.filled(remote, remote["url"], in_remote=True)[-1]
+    headers = {}
+    for name, item in _by_name(remote, "headers").items():
+        item["variables"] = object_at(remote, "variables") | object_at(item, "variables")
+        for value in inputs.values(item, name, in_remote=True):
+            headers[name] = inputs.whole_value(value)
+    entry: JsonObject = {"type": "sse" if _is_sse(remote) else "http", "url": url}
     if headers:
         entry["headers"] = headers
     return entry
 
 
-def entry_of(server: JsonObject, *, prefer_remote: bool = False) -> JsonObject:
-    """The first package that can be run, or else the first remote."""
+def entry_of(server: JsonObject, name: str, given: Mapping[str, Sequence[str]], *, prefer_remote: bool) -> Imported:
+    """The first package that can be run, or else the first remote. `given` has the user's values, by label."""
     packages = [(_package, each) for each in _objects(server, "packages")]
-    remotes = [(_remote, each) for each in sorted(_objects(server, "remotes"), key=lambda r: r.get("type") == "sse")]
+    remotes = [(_remote, each) for each in sorted(_objects(server, "remotes"), key=_is_sse)]
     reasons = []
     for build, option in remotes + packages if prefer_remote else packages + remotes:
+        inputs = Inputs(name, given)
         try:
-            return build(option)
+            form = build(option, inputs)
+        except BadValue:
+            raise
         except Unusable as error:
             reasons.append(str(error))
+        else:
+            inputs.check_all_used()
+            return Imported(form, [*(f"passes over an earlier choice: {each}" for each in reasons), *inputs.notes])
     raise Unusable("; ".join(reasons) or "it lists no package and no remote")
