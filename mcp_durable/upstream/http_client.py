@@ -107,7 +107,7 @@ async def read_events(chunks: AsyncIterator[bytes], events: EventReader) -> None
 
 async def enable_keep_alive(event: str, info: Mapping[str, Any]) -> None:
     """No read has a time limit, so the kernel must notice a peer that has vanished."""
-    if event == "connection.connect_tcp.complete":
+    if event.endswith(".connect_tcp.complete"):
         with suppress(OSError):
             sock = info["return_value"].get_extra_info("socket")
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

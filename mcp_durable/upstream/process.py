@@ -58,6 +58,8 @@ class PoolContext:
     stderr_reader: str = "/"
     """The path of the envelope whose holder reads that copy."""
     watchdog: Watchdog = field(default_factory=Watchdog)
+    interrupted: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set once the client has ended us with SIGINT, which directly its servers would have got."""
 
 
 class SpawnFailed(Exception):
@@ -74,6 +76,7 @@ class ServerProcess:
         """Spawns it. Raises `SpawnFailed`."""
         self._command = entry.command
         self._watchdog = context.watchdog
+        self._interrupted = context.interrupted
         self._departures = departures_of(entry, context)
         self._record = ServerRecord(context.records, entry.name)
         self._loop = asyncio.get_running_loop()
@@ -122,9 +125,12 @@ class ServerProcess:
                     await self._pause()
                 return True
 
-            self.stdin.close()
             if grace >= USUAL_GRACE:
                 self._watchdog.spare(self._group)
+            if self._interrupted.is_set() and not self.exited.done():
+                signal_group(self._group, signal.SIGINT)
+                await self._pause()  # or else it might exit for its input, and never run its handler
+            self.stdin.close()
             ended = await ends_within(grace.after_eof, USUAL_GRACE.after_eof)
             by_itself = self.exited.done()
             if not ended:

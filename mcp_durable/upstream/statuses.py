@@ -57,10 +57,12 @@ def speaks_of_session(error: JsonObject) -> bool:
 
 
 def refuses_session(probe: str, status: int, error: JsonObject) -> bool:
-    """For a request that any live session takes. Some servers have no `ping`, and say so with any status."""
-    if probe == "ping" and error.get("code") == messages.METHOD_NOT_FOUND:
-        return speaks_of_session(error)
-    return may_refuse_session(status) or speaks_of_session(error) or (status == 500 and probe != "ping")
+    """For a request that any live session should take. Some servers have no `ping`, and some gateways forbid it."""
+    if speaks_of_session(error):
+        return True
+    if probe == "ping":
+        return status in (400, 401, *NO_SUCH_SESSION) and error.get("code") != messages.METHOD_NOT_FOUND
+    return may_refuse_session(status) or status == 500
 
 
 def is_harmless(method: str) -> bool:

@@ -129,7 +129,8 @@ class StreamableConnection(WebConnection):
         accepted = response.status_code == 202
         if request.unreadable and not accepted and http_client.marks_its_end(response):
             return self.give_up_unreadable(request, request.unreadable)
-        if broke or not session_lasts() or not self._session.stream.await_answer(request, promised=accepted):
+        may_still_come = session_lasts() and not broke and (accepted or not request.cancelled)
+        if not may_still_come or not self._session.stream.await_answer(request, promised=accepted):
             self.give_up(request, "ended its response without an answer")
         return None
 

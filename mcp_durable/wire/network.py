@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import anyio.to_thread
 import httpx2
+import socksio
 
 from mcp_durable.core.plain import printable
 from mcp_durable.wire import proxies
@@ -102,6 +103,8 @@ class Network(httpx2.AsyncBaseTransport):
             return await route.handle_async_request(request)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as fault:
             raise type(fault)(self._explain(fault, proxy)) from None
+        except socksio.SOCKSError as fault:
+            raise httpx2.ProxyError(self._explain(fault, proxy)) from None
 
     async def aclose(self) -> None:
         for route in list(self._routes.values()):

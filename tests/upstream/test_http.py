@@ -10,7 +10,7 @@ import pytest
 
 from mcp_durable.upstream.contract import AnswerLost, LoginRequired, NotTaken
 from tests.support.proxy import call_meta, free_port, http_status
-from tests.upstream.kit import MODERN, answer, call, http, outcome, stream, until
+from tests.upstream.kit import HELLO, MODERN, answer, call, http, outcome, stream, until
 
 pytestmark = pytest.mark.anyio
 
@@ -282,6 +282,56 @@ async def test_a_session_outlasts_a_time_in_which_everyone_is_refused(world):
         refusals.clear()
         assert "result" in await outcome(call(upstream, "charge"))
     assert server.sessions == 1
+
+
+async def test_a_session_id_that_the_server_replaces_is_followed(world):
+    server, entry = await world.scripted(
+        on_call(lambda seen: http(200, answer(seen.message["id"]), mcp_session_id="t"))
+    )
+    upstream = await world.ready(entry)
+    for _ in range(2):
+        assert "result" in await outcome(call(upstream, "charge"))
+    assert [each.headers["mcp-session-id"] for each in server.calls()] == ["s1", "t"]
+
+
+async def sse_server(world, refuse=lambda seen: None, **fields):
+    """Its sessions are /1, /2 and so on. `refuse` may give a response to a POST."""
+    streams = []
+
+    def respond(seen, writer):
+        if seen.method == "GET":
+            streams.append(writer)
+            return stream(f"event: endpoint\ndata: /{len(streams)}\n\n").replace(b"connection: close\r\n", b"")
+        if refusal := refuse(seen):
+            return refusal
+        if "id" in seen.message:
+            result = HELLO if seen.message["method"] == "initialize" else {}
+            streams[-1].write(f"data: {json.dumps(answer(seen.message['id'], **result))}\n\n".encode())
+        return http(202)
+
+    return await world.scripted(respond, transport="sse", **fields)
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 500])
+async def test_an_sse_session_that_is_forgotten_with_its_stream_open_is_replaced(world, status):
+    def refuse(seen):
+        if seen.path == "/1" and server.calls():
+            return http(status, error(seen.message.get("id"), "Session not found"))
+        return None
+
+    server, entry = await sse_server(world, refuse)
+    upstream = await world.ready(entry)
+    await outcome(call(upstream, "charge"))
+    await until(lambda: upstream.generation == 2)
+    assert await outcome(call(upstream, "charge")) == {"result": {}}
+    assert [each.path for each in server.calls()] == ["/1", "/2"]
+
+
+async def test_an_sse_stream_that_has_moved_to_another_origin_names_its_endpoint_there(world):
+    other, _ = await sse_server(world)
+    _, entry = await world.scripted(lambda *_: http(302, location=other.url), transport="sse", headers={"K": "secret"})
+    assert await outcome(call(await world.ready(entry), "charge")) == {"result": {}}
+    assert "secret" not in str(other.seen)
 
 
 async def test_an_sse_endpoint_on_another_origin_is_not_used(world):

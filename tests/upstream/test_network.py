@@ -137,6 +137,9 @@ async def test_each_way_to_name_a_proxy(reach, wiki, tunnel):
     ):
         assert await reach(**variables, NODE_EXTRA_CA_CERTS=wiki.root) == "reached"
     assert "by way of the proxy in HTTPS_PROXY" in await reach(HTTPS_PROXY=f"127.0.0.1:{free_port()}")
+    with socket.create_server(("127.0.0.1", 0)) as no_socks:
+        threading.Thread(target=lambda: no_socks.accept()[0].sendall(b"HTTP/1.1 400 No\r\n\r\n"), daemon=True).start()
+        assert "the proxy in ALL_PROXY" in await reach(ALL_PROXY=f"socks5://127.0.0.1:{no_socks.getsockname()[1]}")
     assert (await reach(ALL_PROXY="socks4://ada:hunter2@127.0.0.1:1")).endswith(
         ": ALL_PROXY is not the URL of an HTTP, HTTPS or SOCKS5 proxy."
     )
