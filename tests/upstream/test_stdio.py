@@ -103,7 +103,7 @@ async def test_a_server_that_was_down_is_announced_when_it_comes_up(world):
     assert "status 1" in (await outcome(call(upstream, "any"))).message
     (world.proxy.workspace / "mended").touch()
     await until(lambda: upstream.up)
-    assert (upstream.problem, upstream.take_restart_notice(), len(world.ear.notices)) == (None, None, 3)
+    assert (upstream.problem, upstream.take_restart_notice(), len(world.ear.notices)) == (None, None, 1)
 
 
 async def test_noise_is_logged_and_the_log_is_bounded(world):
