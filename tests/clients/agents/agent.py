@@ -37,6 +37,17 @@ def write_json(path, data):
     path.write_text(json.dumps(data, indent=2))
 
 
+@contextlib.contextmanager
+def editing_json(path):
+    data = json.loads(path.read_text())
+    yield data
+    write_json(path, data)
+
+
+def entry_of(command):
+    return {"command": command[0], "args": command[1:]}
+
+
 class TerminalAgent(Driver):
     expected = rows.USUAL | rows.TIMEOUTS | {"stop": rows.CANCELLED, "ctrl_c": rows.CANCELLED}
 
@@ -50,12 +61,17 @@ class TerminalAgent(Driver):
 
     def __init__(self, world, proxied):
         super().__init__(world, proxied)
+        self.terminal = self.process = None
         # One for all its starts. Its address is in the server's environment, where a change means another server.
         self.model = self.model_class(self._describe)
 
     @abstractmethod
     def configure(self, bank, limit):
         """Write its files, with this command as the server `bank`. `limit` is in seconds, or None for its default."""
+
+    @abstractmethod
+    def restrict(self, commands, url):
+        """Add to its files the servers of `test_installed.py`, restricted in its own ways."""
 
     @abstractmethod
     def environment(self):
@@ -71,11 +87,14 @@ class TerminalAgent(Driver):
         tools.program("tmux")
 
     def start(self, short_limit, interactive):
-        self.terminal = self.process = None
         self.configure(self.world.bank_command(*self.bank_flags), self.limit if short_limit else None)
         if self.proxied:
             assert self.world.cli("install", self.install_name)["wrapped"] == ["bank"]
+        self.launch(interactive)
 
+    def launch(self, interactive=False):
+        """Start it on its files as they are."""
+        self.terminal = None
         # Its user's shell knows nothing of the proxy, and its temporary files stay in the world.
         env = {name: value for name, value in self.world.env.items() if not name.startswith("MCP_DURABLE")}
         env |= {"TMPDIR": str(self.world.root), "LANG": "C.UTF-8", **self.environment()}

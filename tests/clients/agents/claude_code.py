@@ -1,6 +1,15 @@
 """Claude Code. Only when interactive does it declare the tasks extension, so it plays more scenarios there."""
 
-from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned, write_json
+from tests.clients.agents.agent import (
+    API_KEY,
+    PROMPT,
+    TerminalAgent,
+    editing_json,
+    entry_of,
+    installed,
+    pinned,
+    write_json,
+)
 from tests.clients.driver import PATIENCE
 from tests.clients.models.anthropic_messages import AnthropicMessages
 
@@ -20,7 +29,7 @@ class ClaudeCode(TerminalAgent):
     stopped_words = "Interrupted"
 
     def configure(self, bank, limit):
-        entry = {"type": "stdio", "command": bank[0], "args": bank[1:]}
+        entry = {"type": "stdio", **entry_of(bank)}
         if limit:
             entry["timeout"] = limit * 1000
         settings = {
@@ -30,6 +39,15 @@ class ClaudeCode(TerminalAgent):
             "projects": {str(self.world.workspace): {"hasTrustDialogAccepted": True}},
         }
         write_json(self.world.user_home / ".claude.json", settings)
+
+    def restrict(self, commands, url):
+        with editing_json(self.world.user_home / ".claude.json") as settings:
+            settings["mcpServers"] |= {name: entry_of(command) for name, command in commands.items()}
+            settings["mcpServers"]["wiki"] = {"type": "http", "url": url, "oauth": {"callbackPort": 8123}}
+        denied = {"permissions": {"deny": ["mcp__bank__admin_wipe", "mcp__shop__refund"]}}
+        write_json(self.world.user_home / ".claude" / "settings.json", denied)
+        by_command = {"deniedMcpServers": [{"serverCommand": commands["vault"]}]}
+        write_json(self.world.workspace / ".claude" / "settings.local.json", by_command)
 
     def environment(self):
         return {

@@ -2,7 +2,7 @@
 
 import tomlkit
 
-from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned
+from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, entry_of, installed, pinned
 from tests.clients.driver import PATIENCE
 from tests.clients.models.openai_responses import OpenAIResponses
 
@@ -18,7 +18,7 @@ class Codex(TerminalAgent):
     stopped_words = "interrupted"
 
     def configure(self, bank, limit):
-        entry = {"command": bank[0], "args": bank[1:], "default_tools_approval_mode": "approve"}
+        entry = {**entry_of(bank), "default_tools_approval_mode": "approve"}
         # After 1 s it would ask the model without the bank's tools.
         entry |= {"required": True, "startup_timeout_sec": PATIENCE}
         if limit:
@@ -33,9 +33,24 @@ class Codex(TerminalAgent):
             "projects": {str(self.world.workspace): {"trust_level": "trusted"}},
             "mcp_servers": {"bank": entry},
         }
-        file = self.world.user_home / ".codex" / "config.toml"
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(tomlkit.dumps(settings))
+        self._file.parent.mkdir(exist_ok=True)
+        self._file.write_text(tomlkit.dumps(settings))
+
+    def restrict(self, commands, url):
+        settings = tomlkit.parse(self._file.read_text()).unwrap()
+        servers = settings["mcp_servers"]
+        servers |= {name: entry_of(command) for name, command in commands.items()}
+        servers["bank"]["disabled_tools"] = ["admin.wipe"]
+        servers["shop"]["enabled_tools"] = ["charge"]
+        servers["vault"]["enabled"] = False
+        servers["wiki"] = {"url": url, "auth": "oauth", "oauth": {"client_id": "codex"}, "oauth_resource": url}
+        for entry in servers.values():
+            entry["startup_timeout_sec"] = PATIENCE
+        self._file.write_text(tomlkit.dumps({"mcp_optional_startup_grace_ms": PATIENCE * 1000, **settings}))
+
+    @property
+    def _file(self):
+        return self.world.user_home / ".codex" / "config.toml"
 
     def environment(self):
         return {"MODEL_KEY": API_KEY}

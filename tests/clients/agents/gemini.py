@@ -1,7 +1,16 @@
 """Gemini CLI. On Esc it tells its server nothing, so the write goes on, and a retry has to join it."""
 
 from tests.clients import rows
-from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned, write_json
+from tests.clients.agents.agent import (
+    API_KEY,
+    PROMPT,
+    TerminalAgent,
+    editing_json,
+    entry_of,
+    installed,
+    pinned,
+    write_json,
+)
 from tests.clients.models.gemini_content import GeminiContent
 from tests.support import tools
 
@@ -19,7 +28,7 @@ class Gemini(TerminalAgent):
     stopped_words = "cancelled"
 
     def configure(self, bank, limit):
-        entry = {"command": bank[0], "args": bank[1:]}
+        entry = entry_of(bank)
         if limit:
             entry["timeout"] = limit * 1000
         settings = {
@@ -31,6 +40,19 @@ class Gemini(TerminalAgent):
             "model": {"disableLoopDetection": True},
         }
         write_json(self.world.user_home / ".gemini" / "settings.json", settings)
+
+    def restrict(self, commands, url):
+        folder = self.world.user_home / ".gemini"
+        with editing_json(folder / "settings.json") as settings:
+            servers = settings["mcpServers"]
+            servers |= {name: entry_of(command) for name, command in commands.items()}
+            servers["bank"]["excludeTools"] = ["admin.wipe"]
+            servers["shop"]["includeTools"] = ["charge"]
+            servers["wiki"] = {"httpUrl": url, "oauth": {"clientId": "gemini"}}
+        write_json(folder / "mcp-server-enablement.json", {"vault": {"enabled": False}})
+        (folder / "policies").mkdir()
+        rule = ("[[rule]]", 'mcpName = "bank"', 'toolName = "refund"', 'decision = "deny"', "priority = 999")
+        (folder / "policies" / "bank.toml").write_text("\n".join(rule))
 
     def environment(self):
         return {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": API_KEY}

@@ -1,6 +1,6 @@
 """opencode. It cancels every request once more when it is over, be it answered or timed out."""
 
-from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, installed, pinned, write_json
+from tests.clients.agents.agent import API_KEY, PROMPT, TerminalAgent, editing_json, installed, pinned, write_json
 from tests.clients.models.openai_chat import OpenAIChat
 
 
@@ -32,6 +32,15 @@ class Opencode(TerminalAgent):
             "permission": {"doom_loop": "allow"},
         }
         write_json(self.world.user_home / ".config" / "opencode" / "opencode.json", settings)
+
+    def restrict(self, commands, url):
+        folder = self.world.user_home / ".config" / "opencode"
+        with editing_json(folder / "opencode.json") as settings:
+            settings["mcp"] |= {name: {"type": "local", "command": command} for name, command in commands.items()}
+            settings["mcp"]["wiki"] = {"type": "remote", "url": url, "oauth": {"clientId": "opencode"}}
+            settings["tools"] = {"bank_admin_wipe": False}
+            settings["permission"] |= {"shop_*": "deny", "shop_charge": "allow"}
+        write_json(folder / "opencode.jsonc", {"mcp": {"vault": {"enabled": False}}})
 
     def environment(self):
         switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")

@@ -7,9 +7,11 @@ from tests.clients.models.scripted import ScriptedModel, text_of
 
 
 class AnthropicMessages(ScriptedModel):
+    def offered(self, request):
+        return [tool["name"] for tool in request.get("tools", ())]
+
     def tool_named(self, request, tool):
-        names = (offered["name"] for offered in request.get("tools", ()))
-        return next((name for name in names if name.endswith(f"bank__{tool}")), None)
+        return next((name for name in self.offered(request) if name.endswith(f"bank__{tool}")), None)
 
     def shown(self, request):
         contents = (message["content"] for message in request["messages"])

@@ -4,10 +4,11 @@ from tests.clients.models.scripted import ScriptedModel
 
 
 class GeminiContent(ScriptedModel):
+    def offered(self, request):
+        return [tool["name"] for group in request.get("tools", ()) for tool in group.get("functionDeclarations", ())]
+
     def tool_named(self, request, tool):
-        groups = (group.get("functionDeclarations", ()) for group in request.get("tools", ()))
-        names = (offered["name"] for group in groups for offered in group)
-        return next((name for name in names if name.endswith(f"bank_{tool}")), None)
+        return next((name for name in self.offered(request) if name.endswith((f"bank_{tool}", f"bank__{tool}"))), None)
 
     def shown(self, request):
         parts = (part for content in request["contents"] for part in content["parts"])

@@ -6,9 +6,11 @@ from tests.clients.models.scripted import ScriptedModel, text_of
 
 
 class OpenAIChat(ScriptedModel):
+    def offered(self, request):
+        return [tool["function"]["name"] for tool in request.get("tools", ())]
+
     def tool_named(self, request, tool):
-        names = (offered["function"]["name"] for offered in request.get("tools", ()))
-        return next((name for name in names if name in (tool, f"bank_{tool}")), None)
+        return next((name for name in self.offered(request) if name in (tool, f"bank_{tool}")), None)
 
     def shown(self, request):
         results = [message for message in request["messages"] if message["role"] == "tool"]

@@ -7,10 +7,16 @@ from tests.clients.models.scripted import ScriptedModel, text_of
 
 
 class OpenAIResponses(ScriptedModel):
+    def offered(self, request):
+        namespaces = request.get("tools", ())
+        return [
+            f"{namespace['name']}__{tool['name']}" for namespace in namespaces for tool in namespace.get("tools", ())
+        ]
+
     def tool_named(self, request, tool):
         for namespace in request.get("tools", ()):
             names = [offered["name"] for offered in namespace.get("tools", ())]
-            if tool in names:
+            if tool in names and namespace["name"].endswith("bank"):
                 return {"namespace": namespace["name"], "name": tool}
         return None
 

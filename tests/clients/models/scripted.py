@@ -39,6 +39,10 @@ class ScriptedModel(ABC):
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
     @abstractmethod
+    def offered(self, request):
+        """The names of all the tools that this request offers, each with its server's."""
+
+    @abstractmethod
     def tool_named(self, request, tool):
         """The name under which this request offers one of the bank's tools, or None."""
 
@@ -59,6 +63,9 @@ class ScriptedModel(ABC):
         self._turns.remove(turn)
         name = self.tool_named(turn.request, tool)
         turn.reply.put(self.call_events(f"call_{next(self._numbers)}", name, arguments))
+
+    def tools(self):
+        return set(self.offered(self._wait_for_turn().request))
 
     def read(self):
         return self.shown(self._wait_for_turn().request)
