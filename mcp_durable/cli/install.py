@@ -67,7 +67,7 @@ def _usual_files(dialect: Dialect, users: list[Path]) -> list[Path]:
     found = users or places.project_files(dialect, _user(), Path.cwd())
     if not found:
         usual, client = dialect.user_file(_user()), dialect.name
-        brought = ", ".join(name for name, _ in dialect.rules.extensions(_user()))
+        brought = ", ".join(each.name for each in dialect.rules.extensions(_user()))
         raise ConfigError(
             f"{usual} does not exist. Add a server in {client} first, or name its file with --file."
             + (f" Those that extensions bring cannot be wrapped: {brought}." if brought else "")
@@ -228,7 +228,7 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
         for outcome in outcomes:
             if outcome.differs and not dry_run:
                 _write(outcome, options.home)
-    for name, source in dict(dialect.rules.extensions(_user())).items():
+    for name, source in {each.name: each.file for each in dialect.rules.extensions(_user())}.items():
         reason = f"an extension brings it ({source}), so it stays a direct connection"
         outcomes[0].plan.skipped.append(Skipped(name, reason, fault=False))
     notes = [note for outcome in outcomes for note in _install_notes(outcome, proxy)]

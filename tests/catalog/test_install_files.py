@@ -6,6 +6,7 @@ import pytest
 
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.install.backups import Backups
+from mcp_durable.core.errors import ConfigError
 from tests.support import tools
 from tests.support.proxy import COMMAND
 
@@ -164,3 +165,11 @@ def test_an_earlier_merged_entry_gains_the_home_of_its_catalog(desk, mode):
     path = desk.write({"mcpServers": {"durable": {"command": COMMAND, "args": ["serve", *configs]}}})
     desk.run("install", "cursor", "--file", path, *mode)
     assert desk.bodies(path)["durable"]["args"] == ["serve", "--home", "/srv/first", *configs]
+
+
+def test_servers_removes_from_continues_list_and_adds_nothing_to_it(desk):
+    path = desk.sample("continue.yaml")
+    with pytest.raises(ConfigError, match="a client's own file"):
+        desk.run("servers", "add", "bank", "--catalog", path, "--", "bank")
+    desk.run("servers", "remove", "notes", "--catalog", path)
+    assert list(desk.bodies(path)) == ["wiki"]

@@ -65,6 +65,7 @@ DENIED = lists("denied", BY_COMMAND)
         ("claude-code", "etc/claude-code/managed-settings.d/10.json", DENIED, {"bank"}),
         ("claude-code", CLAUDE, lists("denied", {"serverCommand": ["${UNSET}", "${UNSET:---live}"]}), {"bank"}),
         ("claude-code", CLAUDE, lists("denied", {"serverCommand": ["bank"]}, {"serverName": "other"}), set()),
+        ("claude-code", CLAUDE, lists("denied", {"serverUrl": "*"}), {"wiki"}),
         ("claude-code", CLAUDE, lists("denied", {"serverUrl": "https://*.example.com"}), {"wiki"}),
         ("claude-code", CLAUDE, lists("denied", {"serverUrl": "*://wiki.example.com:*/*"}), {"wiki"}),
         ("claude-code", CLAUDE, lists("denied", {"serverUrl": "https://wiki.example.com/old/*"}), set()),
@@ -94,6 +95,13 @@ def test_a_file_that_two_clients_read_keeps_the_rules_of_both(desk):
     desk.write(DENIED, ".claude/settings.json")
     path = desk.write({"mcpServers": {"bank": BANK, "other": OTHER}}, ".mcp.json")
     assert list(left(desk, "copilot", path)) == ["bank"]
+
+
+def test_an_entry_that_keeps_a_plugins_twin_off_stays_direct(desk):
+    plugins = {"plugins": {"acme@shop": [{"installPath": str(desk.workspace / "acme")}]}}
+    desk.write(plugins, desk.user / ".claude/plugins/installed_plugins.json")
+    desk.write({"mcpServers": {"twin": BANK}}, "acme/.mcp.json")
+    assert list(left(desk, "claude-code", write(desk, "claude-code", {"bank": BANK, "other": OTHER}))) == ["bank"]
 
 
 def test_a_wrapper_that_hides_a_denied_server_is_undone(desk):

@@ -44,6 +44,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] 
         ("a: 1\nb: \0\n", "line 2: .* control character"),
         ("a: !!python/object/apply:os.getpid []\n", "line 1: .* tag"),
         ("a: !!int hunter22\n", "tag"),
+        ("a:\u00a01\nb: 2\n", "line 1: .* no-break space"),
         ("a: .nan\n", "not finite"),
         ("a: &a [*a]\n", "nested too deeply"),
         ("- a\n", "is an object"),

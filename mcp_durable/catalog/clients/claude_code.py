@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mcp_durable.catalog.clients import extensions, rules
 from mcp_durable.catalog.clients.dialect import CREDENTIALS, CallTimeout, ClientOnly, Dialect, OAuthKeys, Rules
+from mcp_durable.catalog.clients.extensions import Brought
 from mcp_durable.catalog.clients.rules import Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders, matching, names_in, objects_in, settings
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -67,7 +68,7 @@ def _name_rules(setup: Setup) -> Iterator[NameRule]:
     yield from rules.qualified_names_in(setup.in_projects(*(f".claude/{each}" for each in _WITH_TOOL_LISTS)))
 
 
-def _plugins(user: UserFolders) -> Iterator[tuple[str, Path]]:
+def _plugins(user: UserFolders) -> Iterator[Brought]:
     for _, data in extensions.manifests([_folder(user) / "plugins/installed_plugins.json"]):
         for copies in object_at(data, "plugins").values():
             for copy in objects_in(copies if isinstance(copies, list) else [copies]):
@@ -86,7 +87,9 @@ DIALECT = Dialect(
     oauth=OAuthKeys(scopes_are_text=True),
     call_timeout=CallTimeout("timeout", 1e-3, least=1),
     client_only=(ClientOnly("headersHelper", CREDENTIALS),),
-    rules=Rules(_gates, _name_rules, projects=lambda data: object_at(data, "projects"), extensions=_plugins),
+    rules=Rules(
+        _gates, _name_rules, projects=lambda data: object_at(data, "projects"), extensions=_plugins, drops_twins=True
+    ),
 )
 # It would give up in silence after 30 minutes with no progress, which our heartbeats prevent.
 PROFILE = Profile(

@@ -1,18 +1,18 @@
 """Claude Desktop. It expands no variables, so `${X}` in an argument is meant for the server."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from mcp_durable.catalog.clients import extensions
 from mcp_durable.catalog.clients.dialect import Dialect, Rules
+from mcp_durable.catalog.clients.extensions import Brought
 from mcp_durable.catalog.clients.setup import UserFolders, matching
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.profiles import Profile
 
 
-def _extensions(user: UserFolders) -> Iterator[tuple[str, Path]]:
+def _extensions(user: UserFolders) -> Iterator[Brought]:
     for path, manifest in extensions.manifests(matching(user.applications, "Claude/Claude Extensions/*/manifest.json")):
-        yield str(manifest.get("name", path.parent.name)), path
+        yield Brought(str(manifest.get("name", path.parent.name)), path)
 
 
 DIALECT = Dialect(

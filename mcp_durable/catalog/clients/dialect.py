@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mcp_durable.catalog.clients.extensions import Brought
 from mcp_durable.catalog.clients.rules import Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
@@ -105,8 +106,10 @@ class Rules:
     tool_switches: Callable[[JsonObject, str, str], Iterable[tuple[JsonObject, str, object]]] = _nothing
     """Given its file, a server and a tool: each table that has a switch for that server's tools, the tool's key there,
     and the value that it needs to be offered beside the others. `None` where it needs none."""
-    extensions: Callable[[UserFolders], Iterable[tuple[str, Path]]] = _nothing
-    """The servers that extensions bring, each with its file."""
+    extensions: Callable[[UserFolders], Iterable[Brought]] = _nothing
+    """The servers that extensions bring."""
+    drops_twins: bool = False
+    """It starts none of those that has the command or the URL of an entry."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mcp_durable.catalog.clients import extensions, rules
 from mcp_durable.catalog.clients.dialect import CREDENTIALS, CallTimeout, ClientOnly, Dialect, OAuthKeys, Rules
+from mcp_durable.catalog.clients.extensions import Brought
 from mcp_durable.catalog.clients.rules import Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders, matching, names_in, objects_in, settings
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -82,7 +83,7 @@ def _name_rules(setup: Setup) -> Iterator[NameRule]:
     yield from _policies(policies)
 
 
-def _extensions(user: UserFolders) -> Iterator[tuple[str, Path]]:
+def _extensions(user: UserFolders) -> Iterator[Brought]:
     return extensions.servers_in(matching(_folder(user), "extensions/*/gemini-extension.json"))
 
 

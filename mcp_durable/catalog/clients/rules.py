@@ -41,6 +41,8 @@ class Gate(Protocol):
 
 def _same_url(pattern: str, url: str) -> bool:
     """The host is matched whatever its case, and a pattern with no path takes any."""
+    if pattern == "*":
+        return True
 
     def parts(text: str) -> tuple[str, str]:
         scheme, host, path = next(_URL.finditer(text)).groups(default="")

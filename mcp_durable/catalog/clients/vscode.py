@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mcp_durable.catalog.clients import copilot, editor_state, extensions, rules
 from mcp_durable.catalog.clients.dialect import ClientOnly, Dialect, Rules
+from mcp_durable.catalog.clients.extensions import Brought
 from mcp_durable.catalog.clients.rules import Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders, matching, objects_in, settings
 from mcp_durable.core.jsontext import object_at
@@ -34,10 +35,10 @@ def _name_rules(setup: Setup) -> Iterator[NameRule]:
     return editor_state.switched_servers(_folder(setup.user), switches, r'"mcp\.config\.\w+\.([^"]+)",\s*false')
 
 
-def _extensions(user: UserFolders) -> Iterator[tuple[str, Path]]:
+def _extensions(user: UserFolders) -> Iterator[Brought]:
     for path, manifest in extensions.manifests(matching(user.home, ".vscode/extensions/*/package.json")):
         providers = objects_in(object_at(manifest, "contributes").get("mcpServerDefinitionProviders"))
-        yield from ((str(each.get("id")), path) for each in providers)
+        yield from (Brought(str(each.get("id")), path) for each in providers)
 
 
 DIALECT = Dialect(

@@ -169,7 +169,10 @@ def _parse_yaml(path: Path, text: str) -> Any:
         return yamltext.loads(text)
     except yamltext.Invalid as error:
         line = _line(text, min(error.offset, len(text.rstrip())))
-        raise ConfigError(f"{path}, line {line}: not valid YAML: {error}.") from None
+        cause = str(error)
+        if odd := re.search(r"(?m)(?:^ *|[:-])(\u00a0)", text):  # the parser stumbles only later
+            line, cause = _line(text, odd.start(1)), "it has a no-break space (U+00A0); type it anew"
+        raise ConfigError(f"{path}, line {line}: not valid YAML: {cause}.") from None
 
 
 def _format_of(path: Path, text: str) -> Format:

@@ -6,6 +6,8 @@ an obstacle, since it may say anything.
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -76,6 +78,15 @@ class Surroundings:
         sharing = (each for each in DIALECTS.values() if places.project_of(self._document.path, each, self._user))
         return [self._dialect, *(each for each in sharing if each.name != self._dialect.name)]
 
+    @cached_property
+    def _twins(self) -> dict[Server, Path]:
+        """The servers of plugins that an equal entry keeps off, each with no name."""
+        found = {}
+        for each in self._dialect.rules.extensions(self._user) if self._dialect.rules.drops_twins else ():
+            with suppress(Unusable):
+                found[_server("", each.entry, self._dialect)] = each.file
+        return found
+
     def _setup(self, project: str | None) -> Setup:
         path = self._document.path
         if project:
@@ -126,6 +137,8 @@ class Surroundings:
                 raise Unusable(f"{gate.source} allows it as it is, and would switch it off behind the proxy")
             if gate.admits(after) and not gate.admits(before):
                 raise Unusable(f"{gate.source} keeps it off as it is, and would let it start behind the proxy")
+        if twin := self._twins.get(replace(before, name="")):
+            raise Unusable(f"a plugin has the same server ({twin}), which would start too if this entry changed")
 
     def check_layers(self, entry: Listed) -> None:
         """That no other file has a part of how its server is reached."""

@@ -3,7 +3,6 @@
 Nothing is added to a file whose client would read our variables differently. The file's other text is kept.
 """
 
-import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from mcp_durable.catalog import dialects, entries, entry_form, variables
 from mcp_durable.catalog.dialects import Listed
 from mcp_durable.catalog.formats import documents, rewriting
 from mcp_durable.catalog.formats.documents import Document
+from mcp_durable.catalog.install import plans
 from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject, object_at
 
@@ -24,7 +24,7 @@ def opened(path: Path) -> Document:
     document = documents.parse(path, raw)
     dialects.check_top_keys(document)
     dialect = dialects.recognise(document)
-    if dialect.syntax == "none" or dialects.sections(document)[:1] not in ([], [("mcpServers",)]):
+    if dialect.syntax in ("none", "secrets") or dialects.sections(document)[:1] not in ([], [("mcpServers",)]):
         raise ConfigError(f"{path} is a client's own file ({dialect.name}). Name a catalog of ours with --catalog.")
     return document
 
@@ -54,9 +54,8 @@ def remove(path: Path, name: str) -> None:
     if name not in (names := [each.name for each in listed]):
         meant = documents.nearest(name, names)
         raise NotFound(f'{path} has no server "{name}".' + (f' Did you mean "{meant}"?' if meant else ""))
-    data = copy.deepcopy(document.data)
+    data = plans.editable(document)
     for each in listed:
         if each.name == name:
             del object_at(data, *each.section)[name]
-    result = rewriting.rewritten(document, data)
-    documents.write(result)
+    documents.write(plans.with_data(document, data))
