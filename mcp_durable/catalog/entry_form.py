@@ -208,7 +208,7 @@ def _options(body: JsonObject) -> JsonObject:
             raise Unusable('"protocolEra" must be "auto", "modern" or "legacy"')
         form["protocolEra"] = body["protocolEra"]
     if keys := allow_lists(body):
-        form["enabled_tools"] = _texts(body, *keys)
+        form["enabled_tools"] = [name.partition("(")[0] for name in _texts(body, *keys)]  # Gemini takes `name(…)`
     if hidden := _texts(body, *DISABLED_TOOLS_KEYS):
         form["disabled_tools"] = hidden
     return form

@@ -122,6 +122,12 @@ def test_an_entry_keeps_the_home_that_has_its_journal(desk):
     assert (report["written"], "/srv/first" in report["notes"][0]) == (False, True)
 
 
+def test_a_wrapper_that_takes_an_input_stays_one(desk):
+    args = ["serve", "--home", str(desk.home), "--name", "bank", "--", "bank"]
+    path = desk.write({"servers": {"bank": {"command": COMMAND, "args": args, "env": {"KEY": "${input:key}"}}}})
+    assert desk.json("install", "vscode", "--file", path)["written"] is False
+
+
 ORIGINAL = """\
 [mcp_servers.bank]
 command = "bank"

@@ -287,7 +287,7 @@ def test_so_does_a_switch_for_one_project(desk):
         ("codex", {"default_tools_approval_mode": "prompt"}),
         ("codex", {"tools": {"wipe": {"approval_mode": "prompt"}}}),
         ("gemini", {"trust": True}),
-        ("cursor", {"somethingNew": 1}),
+        ("cursor", {"network": False}),
     ],
 )
 def test_so_does_a_key_that_would_hold_for_all_or_for_none(desk, client, keys):
@@ -326,6 +326,14 @@ def test_a_merged_server_gets_what_the_client_gives_any_but_not_anothers_secret(
     servers = desk.load(*(desk.home / "merged").iterdir(), **desk.bodies(path)["durable"]["env"], FOR_ALL="1").servers
     given = {name: entry.environment().keys() & {"NOTES_TOKEN", "FOR_ALL"} for name, entry in servers.items()}
     assert given == {"bank": {"NOTES_TOKEN", "FOR_ALL"}, "other": {"FOR_ALL"}}
+
+
+@pytest.mark.parametrize("keys", [{"trust": True}, {"includeTools": ["bank__charge"]}])
+def test_no_server_joins_a_merged_entry_that_has_settings_of_its_own(desk, keys):
+    path = write(desk, "gemini", {"bank": BANK})
+    desk.run("install", "gemini", "--merge")
+    write(desk, "gemini", {"durable": desk.bodies(path)["durable"] | keys, "other": OTHER})
+    assert desk.json("install", "gemini", "--merge")["written"] is False
 
 
 def test_a_projects_merged_entry_does_not_hide_the_users(desk):

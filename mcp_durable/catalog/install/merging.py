@@ -6,7 +6,7 @@ same in the catalog or on the merged entry, and no rule elsewhere depends on its
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,16 +33,21 @@ _IN_THE_CATALOG = {
     *(*ENV_KEYS, *ENV_NAMES_KEYS, *DISABLED_TOOLS_KEYS, *remote.KEYS),
 }
 _RESTRICT_NOTHING = {"name", "description", "source", "gallery", "version", "bundled", "faviconUrl", "dev", "metadata"}
+_OFF_BY_DEFAULT = {
+    *("disabled", "trust", "autoApprove", "alwaysAllow", "required", "supports_parallel_tool_calls"),
+    *("sandboxEnabled", "remote", "remoteConfigured", "oidc"),
+}
 
 
-def _check_keys(entry: Listed, dialect: Dialect) -> None:
+def _keys_left_behind(entry: Listed, dialect: Dialect) -> Iterator[str]:
     """A key that we do not know may be a restriction, as Codex's approval modes are."""
     timeouts = [key for key, _ in dialect.startup_timeout_keys]
     timeouts += [dialect.call_timeout.key] if dialect.call_timeout else ["timeout"]
     carried = {*_IN_THE_CATALOG, *_RESTRICT_NOTHING, *timeouts, *dialect.enabled_tools_keys}
     for key, value in entry_form.flattened(entry.body).items():
-        if value and key not in carried and key not in dialect.approved_tools_keys:
-            raise Unusable(f'its "{key}" cannot be set for one server of a merged entry')
+        is_unused = key in _OFF_BY_DEFAULT and not value
+        if key not in carried and key not in dialect.approved_tools_keys and not is_unused:
+            yield key
 
 
 def _carry_timeouts(merged: JsonObject, members: Sequence[Listed], dialect: Dialect, *, is_new: bool) -> None:
@@ -52,7 +57,8 @@ def _carry_timeouts(merged: JsonObject, members: Sequence[Listed], dialect: Dial
         waits = [(timeout.seconds(body, members[0].file) or timeout.default, body.get(timeout.key)) for body in bodies]
         _, written = max(waits, key=lambda pair: pair[0] or float("inf"))
         merged.pop(timeout.key, None)
-        merged.update({timeout.key: written} if written else {})
+        if written:
+            merged[timeout.key] = written
     keys = dialect.startup_timeout_keys
     starts = [(body[key] * unit, key, body[key]) for body in bodies for key, unit in keys if is_number(body.get(key))]
     for key, _ in keys:
@@ -110,15 +116,24 @@ class _Section:
         configs = (word for file in files for word in ("--config", str(file)))
         return name, wrappers.with_command(body, self._proxy.serve(*configs), self._dialect)
 
+    def _check_existing(self) -> None:
+        """What the user has since set on the merged entry was meant for the servers that it had."""
+        if self._existing is None:
+            return
+        keys = entry_form.allow_lists(entry_form.flattened(self._existing.body))
+        if keys or entry_form.is_disabled(self._existing) or any(_keys_left_behind(self._existing, self._dialect)):
+            raise Unusable(f"the entry {self._existing.name} has settings of its own, which would then hold for it too")
+
     def _form(self, entry: Listed, name: str, merged: JsonObject) -> JsonObject:
         """Raises `Unusable`."""
         form = obstacles.reachable_form(entry, self._dialect)
+        obstacles.check_secrets(form)
         try:
-            _check_keys(entry, self._dialect)
+            if key := next(_keys_left_behind(entry, self._dialect), None):
+                raise Unusable(f'its "{key}" cannot be set for one server of a merged entry')
             self._around.check_names(entry, name)
             self._around.check_gates(entry, name, merged)
-            if self._existing and entry_form.is_disabled(self._existing):
-                raise Unusable(f"the merged entry {name} is disabled")
+            self._check_existing()
         except Unusable as error:
             raise Unusable(f"{error}. Try it without --merge") from None
         self._plan.note_login(entry.name, form)
@@ -157,7 +172,8 @@ class _Section:
             _carry_approvals(merged, members, dialect)
             catalog = plans.merged_catalog(merged) or files[-1]
             plan.catalogs[catalog] = forms
-            plan.fresh |= set() if self._existing else {catalog}
+            if not self._existing:
+                plan.fresh.add(catalog)
             plan.changed += forms
             for moved in forms:
                 del section[moved]

@@ -36,8 +36,6 @@ class Unreadable(Unusable):
 def reachable_form(entry: Listed, dialect: Dialect) -> JsonObject:
     """The entry in our form, if the proxy can reach the server as the client did. Raises `Unusable`."""
     form, flat = entry_form.translate(entry, dialect), entry_form.flattened(entry.body)
-    if held := next(filter(None, map(variables.editor_held, entry_form.templates(form))), None):
-        raise Unusable(f"the editor holds its secret {held}. Use a variable in its place, and install again")
     if key := next((key for key in dialect.direct_only if key.is_in(flat)), None):
         raise Unusable(key.reason)
     if "url" in form and (unknown := oauth.not_carried(flat, dialect)):
@@ -47,6 +45,12 @@ def reachable_form(entry: Listed, dialect: Dialect) -> JsonObject:
     if "PYTHONHOME" in form.get("env", ()):
         raise Unusable("its PYTHONHOME is for another Python, and would keep the proxy's own from starting")
     return form
+
+
+def check_secrets(form: JsonObject) -> None:
+    """Only the editor could start such a server: not `login`, and not a worker that resumes a call."""
+    if held := next(filter(None, map(variables.editor_held, entry_form.templates(form))), None):
+        raise Unusable(f"the editor holds its secret {held}. Use a variable in its place, and install again")
 
 
 def _server(name: str, body: JsonObject, dialect: Dialect) -> Server:

@@ -128,8 +128,9 @@ class _Wrapping:
     def _behind_proxy(self, entry: Listed) -> JsonObject:
         serve = wrappers.serve_in(entry.body)
         if serve is None:
+            obstacles.check_secrets(form := entry_form.translate(entry, self._dialect))
             body = self._wrapper(entry, self._proxy, entry.name)
-            self.plan.note_login(entry.name, entry_form.translate(entry, self._dialect))
+            self.plan.note_login(entry.name, form)
             return body
         if wrappers.is_installed(serve):
             return self._wrapped_anew(entry)
