@@ -46,10 +46,13 @@ class Stream:
         self.last_id = fields["id"]
         return json.loads(fields["data"]) if fields["data"] else None
 
+    def drop(self):
+        self._socket.shutdown(socket.SHUT_RDWR)
+
     def cut(self):
         """After one more event. Returns the id to resume from."""
         next(self)
-        self._socket.shutdown(socket.SHUT_RDWR)
+        self.drop()
         return self.last_id
 
 
@@ -154,6 +157,21 @@ def test_a_stream_that_is_lost_before_its_server_is_up_gets_the_answer(proxy):
     first = list(resumed)[-1]["result"]
     assert call_id(first) != call_id(client.call("late__charge", arguments))
     assert proxy.cli("replay", call_id(first))["verified"]
+
+
+def test_a_question_that_comes_while_its_client_is_away_is_put_on_the_resumed_stream(proxy):
+    client = proxy.serve_http("--", *proxy.bank_command()).connect(capabilities={"elicitation": {}})
+    question = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"type": "object"}}}
+    stream = Stream.call(client, {**question, "times": 2}, tool="ask")
+    asked = next(filter(None, stream))
+    stream.drop()
+    eventually(lambda: '"left"' in json.dumps(proxy.show(wait_for_call(proxy)["id"])), interval=0.1)
+    client.write(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": {"action": "decline"}}))
+    wait_for_call(proxy, pause_reason="input")
+
+    resumed = filter(None, Stream(client, after=stream.last_id))
+    client.write(json.dumps({"jsonrpc": "2.0", "id": next(resumed)["id"], "result": {"action": "cancel"}}))
+    assert next(resumed)["result"]["structuredContent"]["replies"] == [{"action": "decline"}, {"action": "cancel"}]
 
 
 def test_only_its_own_session_and_caller_can_resume_a_stream(proxy):
