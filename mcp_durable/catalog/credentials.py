@@ -81,7 +81,8 @@ def in_inherited(name: str, value: str) -> list[str]:
 def in_command(command: Sequence[str]) -> Iterator[str]:
     for before, word in zip(("", *command), command, strict=False):
         is_value = before.startswith("-") and "=" not in before and not word.startswith("-")
-        yield from in_value(before if is_value else "", word)
+        names_itself = before == "--oauth" and re.match(r"[a-z_]+=.", word)  # as `serve` takes it
+        yield from in_value(before if is_value and not names_itself else "", word)
 
 
 def gather(

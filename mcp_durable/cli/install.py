@@ -7,7 +7,7 @@ import shlex
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.clients.setup import UserFolders
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
-from mcp_durable.catalog.install import merging, own, places, plans, undoing
+from mcp_durable.catalog.install import merging, own, places, plans, undoing, unmerging
 from mcp_durable.catalog.install.backups import Backups
 from mcp_durable.catalog.install.obstacles import Surroundings
 from mcp_durable.catalog.install.plans import Rewrite
@@ -142,7 +142,7 @@ def _say_outcome(client: str, outcome: _Outcome, verb: str) -> None:
     elif diff:
         say("Dry run: nothing was written." + (f" To be {verb}: {names}." if names else ""))
     else:
-        say(f"Nothing to change in {path}.")
+        say(f"Nothing to change in {path}" + ("." if any(dialects.listed(outcome.before)) else ": it has no servers."))
 
 
 def _other_files(dialect: Dialect, done: list[Path]) -> Iterator[str]:
@@ -175,6 +175,8 @@ def _install_notes(outcome: _Outcome, proxy: Proxy) -> Iterator[str]:
         yield f"if you signed in to {name} in the client, do so again: {command}"
     for name, home in plan.other_homes.items():
         yield f"{name} keeps its home, {home}. To change that, uninstall first."
+    for catalog, name in plan.taken_back:
+        yield f"{name} leaves {catalog}, which hid it from a rule of the client's."
     for catalog in plan.catalogs:
         yield f"the servers move to {catalog}, and their tools become server__tool."
     if plan.changed and "durable" in outcome.before.data:
@@ -187,7 +189,7 @@ def _is_shared(path: Path, client: str) -> bool:
     return bool(places.project_of(path, DIALECTS[client], _user())) and places.is_committed(path)
 
 
-def _planned(path: Path, client: str, proxy: Proxy, *, merge: bool, is_named: bool) -> _Outcome:
+def _planned(path: Path, client: str, proxy: Proxy, given: set[str], *, merge: bool, is_named: bool) -> _Outcome:
     document = documents.read(path)
     dialects.check_top_keys(document)
     if not is_named and _is_shared(path, client):
@@ -195,10 +197,13 @@ def _planned(path: Path, client: str, proxy: Proxy, *, merge: bool, is_named: bo
         skipped = [Skipped(each.name, reason, fault=False) for each in dialects.listed(document)]
         return _Outcome(document, Rewrite(document, skipped=skipped))
     dialect = dialects.recognise(document, client)
-    around = Surroundings(document, dialect, _user(), Path.cwd())
+    around, home = Surroundings(document, dialect, _user(), Path.cwd(), given), Path(proxy.home)
+    first = unmerging.take_back(document, dialect, around, Backups(home, path).installs())
     if merge:
-        return _Outcome(document, merging.merge(document, dialect, proxy, around, user_catalog(Path(proxy.home))))
-    return _Outcome(document, plans.wrap_each(document, dialect, proxy, around))
+        plan = merging.merge(first.document, dialect, proxy, around, user_catalog(home))
+    else:
+        plan = plans.wrap_each(first.document, dialect, proxy, around)
+    return _Outcome(document, replace(plan, skipped=first.skipped + plan.skipped, taken_back=first.taken_back))
 
 
 def _write(outcome: _Outcome, home: Path) -> None:
@@ -208,6 +213,8 @@ def _write(outcome: _Outcome, home: Path) -> None:
     for catalog, forms in plan.catalogs.items():
         own.save(own.opened(catalog), forms, alone=catalog in plan.fresh)
     outcome.backup = Backups(home, outcome.before.path).replace(outcome.before, plan.document, installing=True)
+    for catalog, name in plan.taken_back:
+        own.remove(catalog, name)
 
 
 @click.command()
@@ -224,7 +231,8 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
     paths = [named] if named else _usual_files(dialect, places.user_files(dialect, _user()))
     with contextlib.nullcontext() if dry_run else locks.editing(options.home):
         # Every file is read before any is written, so one that does not load leaves all as they were.
-        outcomes = [_planned(path, client, proxy, merge=merge, is_named=bool(named)) for path in paths]
+        given: set[str] = set()
+        outcomes = [_planned(path, client, proxy, given, merge=merge, is_named=bool(named)) for path in paths]
         for outcome in outcomes:
             if outcome.differs and not dry_run:
                 _write(outcome, options.home)

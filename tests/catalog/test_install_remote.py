@@ -77,8 +77,7 @@ def test_oauth_settings_go_through_the_wrapper_and_back(desk, client, body, oaut
 
 def test_codexs_callback_for_all_entries_is_that_of_a_registered_client(desk):
     path = desk.write(file_of("codex", {"oauth": {"client_id": "c"}}) | {"mcp_oauth_callback_port": 4321})
-    desk.run("install", "codex", "--file", path)
-    assert "callback_port=4321" in desk.bodies(path)["wiki"]["args"]
+    assert '"--oauth", "callback_port=4321"' in desk.json("install", "codex", "--file", path, "--dry-run")["diff"]
 
 
 @pytest.mark.parametrize(

@@ -336,6 +336,41 @@ def test_no_server_joins_a_merged_entry_that_has_settings_of_its_own(desk, keys)
     assert desk.json("install", "gemini", "--merge")["written"] is False
 
 
+@pytest.mark.parametrize("mode", [[], ["--merge"]], ids=["each", "merge"])
+def test_a_server_that_a_merge_hides_from_a_rule_is_taken_out_of_it(desk, mode):
+    original = (path := write(desk, "claude-code", {"bank": BANK, "other": OTHER})).read_bytes()
+    desk.run("install", "claude-code", "--merge")
+    desk.write(DENIED, desk.root / CLAUDE)
+    desk.run("install", "claude-code", *mode)
+    assert desk.bodies(path)["bank"] == BANK
+    assert list(desk.load(*(desk.home / "merged").iterdir()).servers) == ["other"]
+    assert desk.json("install", "claude-code", *mode)["written"] is False
+    desk.run("uninstall", "claude-code")
+    assert path.read_bytes() == original
+
+
+def test_but_not_from_under_a_rule_about_its_new_names(desk):
+    write(desk, "claude-code", {"bank": BANK})
+    desk.run("install", "claude-code", "--merge")
+    desk.write(denying("mcp__bank__wipe", "mcp__durable__bank__refund"), desk.root / CLAUDE)
+    report = desk.json("install", "claude-code")
+    assert (report["written"], "by hand" in report["skipped"][0]["reason"]) == (False, True)
+
+
+def test_nor_where_the_merged_entry_was_allowed_by_name(desk):
+    write(desk, "claude-code", {"bank": BANK})
+    desk.run("install", "claude-code", "--merge")
+    desk.write(lists("allowed", {"serverName": "durable"}), desk.root / CLAUDE)
+    assert desk.json("install", "claude-code")["written"] is False
+
+
+def test_files_that_the_client_joins_get_merged_entries_of_different_names(desk):
+    first = write(desk, "opencode", {"bank": {"type": "local", "command": ["bank"]}})
+    second = desk.write({"mcp": {"other": {"type": "local", "command": ["other"]}}}, first.with_suffix(".jsonc"))
+    desk.run("install", "opencode", "--merge")
+    assert (list(desk.bodies(second)), list(desk.bodies(first))) == (["durable"], ["durable-proxy"])
+
+
 def test_a_projects_merged_entry_does_not_hide_the_users(desk):
     write(desk, "claude-code", {"bank": BANK})
     desk.run("install", "claude-code", "--merge")

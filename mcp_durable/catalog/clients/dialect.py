@@ -99,6 +99,8 @@ class Rules:
     by_name: Callable[[Setup], Iterable[NameRule]] = _nothing
     projects: Callable[[JsonObject], Iterable[str]] = _nothing
     """The folders that its file knows of."""
+    has_profiles: bool = False
+    """Each of the user's files is in force by itself."""
     joins_entries: bool = False
     """Entries of one name in several files are merged key by key."""
     layers: Callable[[UserFolders], list[Path]] = _nothing

@@ -53,7 +53,7 @@ DIALECT = Dialect(
         ClientOnly("sandboxEnabled", "it runs in the editor's sandbox, where the proxy cannot keep its journal"),
     ),
     direct_only=(ClientOnly("dev.debug", "the editor debugs its command"),),
-    rules=Rules(_gates, _name_rules, extensions=_extensions),
+    rules=Rules(_gates, _name_rules, has_profiles=True, extensions=_extensions),
 )
 # It makes a task of every call that can be one, and then its Stop reaches no server.
 PROFILE = Profile(

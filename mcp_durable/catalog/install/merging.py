@@ -50,6 +50,19 @@ def _keys_left_behind(entry: Listed, dialect: Dialect) -> Iterator[str]:
             yield key
 
 
+def check_restrictions(entry: Listed, dialect: Dialect, around: Surroundings) -> None:
+    """That a merge would hide it from none. Raises `Unusable`."""
+    if key := next(_keys_left_behind(entry, dialect), None):
+        raise Unusable(f'its "{key}" cannot be set for one server of a merged entry')
+    around.check_name(entry)
+
+
+def form_in_catalog(form: JsonObject, file: Path) -> JsonObject:
+    """As when the client starts it, a local server gets the variables that the client passes to any."""
+    inherits = {"inherit_env": True} if "command" in form else {}
+    return inherits | object_at(entry_form.moved(form, file.parent, f"${{env:{_FOLDER}}}"))
+
+
 def _carry_timeouts(merged: JsonObject, members: Sequence[Listed], dialect: Dialect, *, is_new: bool) -> None:
     """The merged entry waits as long as the most patient of them, so nothing times out that did not."""
     bodies = [entry_form.flattened(each.body) for each in members] + [merged] * (not is_new)
@@ -107,9 +120,7 @@ class _Section:
             body = plans.up_to_date(self._existing.body, self._dialect, self._proxy)
             return self._existing.name, copy.deepcopy(body)
         project = self._members[0].project
-        name = "durable-project" if project else "durable"
-        while name in self._around.names_in_use(project):
-            name += "-proxy"
+        name = self._around.free_name("durable-project" if project else "durable", project)
         body = self._dialect.new_entry(name)
         if self._dialect.writes_stdio_type:
             body["type"] = self._dialect.stdio_type
@@ -129,17 +140,15 @@ class _Section:
         form = obstacles.reachable_form(entry, self._dialect)
         obstacles.check_secrets(form)
         try:
-            if key := next(_keys_left_behind(entry, self._dialect), None):
-                raise Unusable(f'its "{key}" cannot be set for one server of a merged entry')
-            self._around.check_names(entry, name)
+            check_restrictions(entry, self._dialect, self._around)
+            if file := self._around.rule_about(f"{name}__{entry.name}", entry.project):
+                raise Unusable(f"a rule in {file} would hold for its tools under their new names")
             self._around.check_gates(entry, name, merged)
             self._check_existing()
         except Unusable as error:
             raise Unusable(f"{error}. Try it without --merge") from None
         self._plan.note_login(entry.name, form)
-        if "command" in form:  # as when the client starts it, it gets the variables that the client passes to any
-            form.setdefault("inherit_env", True)
-        return object_at(entry_form.moved(form, self._plan.document.path.parent, f"${{env:{_FOLDER}}}"))
+        return form_in_catalog(form, self._plan.document.path)
 
     def _movable(self, name: str, merged: JsonObject) -> list[tuple[Listed, JsonObject]]:
         found = []

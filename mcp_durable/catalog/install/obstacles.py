@@ -70,7 +70,9 @@ def _or_unusable(read: Callable[[], T]) -> T:
 class Surroundings:
     """All that lies around one file of one client. Each `check` raises `Unusable`."""
 
-    def __init__(self, document: Document, dialect: Dialect, user: UserFolders, folder: Path) -> None:
+    def __init__(self, document: Document, dialect: Dialect, user: UserFolders, folder: Path, given: set[str]) -> None:
+        """`given` has the names of the merged entries that this run makes, in all its files."""
+        self._given = set() if dialect.rules.has_profiles else given
         self._document, self._dialect, self._user, self._folder = document, dialect, user, folder
         self._gates = cache(self._read_gates)
         self._name_rules = cache(self._read_name_rules)
@@ -112,7 +114,7 @@ class Surroundings:
         """The entries that the client may have together with one of this file's."""
         dialect, setup = self._dialect, self._setup(project)
         others = [*dialect.rules.layers(self._user), *setup.in_projects(*dialect.project_files)]
-        if places.project_of(setup.file, dialect, self._user) or dialect.rules.joins_entries:
+        if places.project_of(setup.file, dialect, self._user) or not dialect.rules.has_profiles:
             others += places.user_files(dialect, self._user)
         found = [(setup.file, each) for each in dialects.listed(self._document)]
         others = [each for each in others if os.path.realpath(each) != os.path.realpath(setup.file)]
@@ -125,13 +127,24 @@ class Surroundings:
             if other.name == entry.name and (path, other.section) != (self._document.path, entry.section):
                 yield path, other
 
-    def names_in_use(self, project: str | None) -> set[str]:
-        return {each.name for _, each in _or_unusable(lambda: self._neighbours(project))}
+    def free_name(self, wanted: str, project: str | None) -> str:
+        """For a merged entry. Of two entries with one name, the client would start one."""
+        taken = self._given | {each.name for _, each in _or_unusable(lambda: self._neighbours(project))}
+        while wanted in taken:
+            wanted += "-proxy"
+        if project is None:
+            self._given.add(wanted)
+        return wanted
 
     def singles_out(self, entry: Listed) -> bool:
         """A rule was written for this entry's very command, which therefore must not change."""
         server = _server(entry.name, entry.body, self._dialect)
         return any(gate.singles_out(server) for gate in _or_unusable(lambda: self._gates(entry.project)))
+
+    def is_on_an_allow_list(self, entry: Listed) -> bool:
+        server, stranger = _server(entry.name, entry.body, self._dialect), Server("", command=("",))
+        gates = _or_unusable(lambda: self._gates(entry.project))
+        return any(gate.admits(server) and not gate.admits(stranger) for gate in gates)
 
     def check_gates(self, entry: Listed, name: str, body: JsonObject) -> None:
         """That the client would start this other entry in its place wherever it starts this one, and nowhere else."""
@@ -156,14 +169,18 @@ class Surroundings:
             if keys & {"command", "args", *remote.KEYS}:
                 raise Unusable(f"the client joins it with the entry of that name in {path}")
 
-    def check_names(self, entry: Listed, new_name: str) -> None:
-        """That nothing depends on its name, or on the one under which its tools would then stand."""
+    def rule_about(self, server: str, project: str | None) -> Path | None:
+        """The file of a rule that depends on this name."""
+        rules = _or_unusable(lambda: self._name_rules(project))
+        return next((rule.file for rule in rules if rule.concerns(server)), None)
+
+    def check_name(self, entry: Listed) -> None:
+        """That it is on, and that nothing depends on its name or on those of its tools."""
         server = _server(entry.name, entry.body, self._dialect)
         for gate in _or_unusable(lambda: self._gates(entry.project)):
             if not gate.admits(server):
                 raise Unusable(f"{gate.source} keeps it off")
         if namesake := next(self._namesakes(entry), None):
             raise Unusable(f"the client relates it by name to an entry in {namesake[0]}")
-        for rule in _or_unusable(lambda: self._name_rules(entry.project)):
-            if rule.concerns(entry.name) or rule.concerns(f"{new_name}__{entry.name}"):
-                raise Unusable(f"a rule in {rule.file} depends on its name or on those of its tools")
+        if file := self.rule_about(entry.name, entry.project):
+            raise Unusable(f"a rule in {file} depends on its name or on those of its tools")

@@ -39,6 +39,8 @@ class Rewrite:
     """The servers that each merged catalog gains."""
     fresh: set[Path] = field(default_factory=set)
     """The merged catalogs that the client did not use before."""
+    taken_back: list[tuple[Path, str]] = field(default_factory=list)
+    """The servers that merged catalogs lose."""
 
     def skip(self, name: str, why: Unusable) -> None:
         self.skipped.append(Skipped(name, str(why), why.fault))
