@@ -66,9 +66,9 @@ def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
         entry,
         identity=identity,
         resolved_identity=identity,
-        # As behind the wrapper, the server inherits what the wrapper would have been given.
+        # As behind the wrapper, a local server inherits what the wrapper would have been given.
         inherit_env=inner.inherit_env,
-        environ=entry.environment(),
+        environ=entry.environment() if inner.command else inner.environ,
         transport=inner.transport,
         command=inner.command,
         env=entry.env if inner.command else {},

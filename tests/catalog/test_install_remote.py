@@ -111,6 +111,12 @@ def test_a_client_that_passes_few_variables_is_asked_for_the_networks(desk, monk
     assert desk.load(path).servers["wiki"].url == URL
 
 
+def test_a_login_through_the_clients_file_has_the_shells_network(desk):
+    desk.run("install", "claude-code", "--file", path := desk.write(file_of("claude-code", {})))
+    entry = desk.load(path, HTTPS_PROXY="http://127.0.0.1:3128").servers["wiki"]
+    assert entry.environ["HTTPS_PROXY"] == "http://127.0.0.1:3128"
+
+
 def test_a_variable_that_the_client_did_not_have_counts_as_unset():
     environ = {"HTTPS_PROXY": "${env:HTTPS_PROXY}", "SSL_CERT_FILE": "", "NO_PROXY": "localhost", "OTHER": ""}
     forwarded.drop_unset(environ)
