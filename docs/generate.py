@@ -34,6 +34,9 @@ VARIABLES = {
     "MCP_DURABLE_PROCESS": "Set for local upstreams by the proxy, so that it can find a process that outlives one",
     "MCP_DURABLE_ANCESTORS": "Set for upstreams by the proxy, so that a catalog that lists the proxy does not recurse",
     "MCP_DURABLE_HEADER_*": "Written by `install`, to carry a wrapped server's header values outside its command line",
+    "MCP_DURABLE_URL": "Written by `install`, likewise, for a URL that may hold a secret",
+    "MCP_DURABLE_OAUTH_*": "Written by `install`, likewise, for an OAuth client's secret",
+    "MCP_DURABLE_WITHHELD": "Written by `install --merge`: the variables that only a server which names them gets",
     "MCP_DURABLE_CRASH_AT": "For tests: the process kills itself at this named point",
     "OTEL_*": "The standard OpenTelemetry settings; see [tracing](tracing.md)",
 }
@@ -200,6 +203,7 @@ def wire_part():
     yield table(["Key", "Where, and what it means"], meta_keys())
     yield "## Control tools"
     yield "The setting `control_tools` chooses which are listed. An argument with `?` is optional."
+    yield "A wrapper lists [one tool](wrapping.md#the-control-tool), with an `action` for each."
     yield table(["Tool", "Arguments", "What the model is told"], itertools.starmap(tool_row, CONTROL_TOOLS.items()))
     yield "## HTTP routes"
     yield "Those of `serve --http`."

@@ -182,17 +182,18 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     uvloop.run(serving)
 
 
-def _heed_launcher(last_word: bytes, server: StdioServer) -> None:
+def _heed_launcher(last_word: bytes, server: StdioServer, pool: Pool) -> None:
     """A launcher that dies of SIGINT says who sent it."""
     if last_word:
+        pool.note_interrupt()
         server.interrupt(sent_by_client=last_word == b"parent")
 
 
-def _launcher_ended(tether: socket.socket, server: StdioServer) -> None:
+def _launcher_ended(tether: socket.socket, server: StdioServer, pool: Pool) -> None:
     last_word = b""
     with suppress(OSError):
         last_word = tether.recv(16)
-    _heed_launcher(last_word, server)
+    _heed_launcher(last_word, server, pool)
     server.end("its launcher was ended")
 
 
@@ -231,7 +232,7 @@ async def serve_stdio(plan: WorkerPlan, tether: socket.socket | None) -> None:
         worker.workspace.report_catalog()
         server = StdioServer(worker.gateway, pipes, worker.caller, Limits.of(catalog.settings))
         if tether:
-            loop.add_reader(tether, _launcher_ended, tether, server)
+            loop.add_reader(tether, _launcher_ended, tether, server, worker.workspace.directory.pool)
         else:
             loop.add_signal_handler(signal.SIGINT, interrupted_in_place)
         await worker.until_stopped(server.ended.wait)
@@ -240,7 +241,7 @@ async def serve_stdio(plan: WorkerPlan, tether: socket.socket | None) -> None:
         if not server.ended.is_set() and tether:  # in place, a signal is the editor leaving
             await worker.finish_in_flight()
         server.end("its worker was stopped")
-        _heed_launcher(await _release(tether), server)
+        _heed_launcher(await _release(tether), server, worker.workspace.directory.pool)
         await server.finish_with_client()
         if not tether:
             worker.scheduler.stop_asked.clear()

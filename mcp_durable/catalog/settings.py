@@ -130,9 +130,9 @@ class Settings(Model):
     schema_profile: Literal["portable", "openai-strict", "gemini", "off"] = "portable"
     """Whose limits tool schemas are repaired for."""
     max_name_length: Annotated[int, Field(ge=16, le=128, strict=True)] = 50
-    """The longest tool name that clients see."""
+    """The longest name that a catalog gives a tool. A wrapped server's names stay as they are."""
     control_tools: list[ControlTool] | None = None
-    """The `durable_*` tools to list. By default wait, cancel, resolve and, with a catalog, calls."""
+    """The `durable_*` tools to list, or the actions of a wrapper's one. By default wait, calls, cancel and resolve."""
     twin_window: Duration = DAY
     """How far back a new call looks for twins."""
     replay_window: Duration = 2 * MINUTE

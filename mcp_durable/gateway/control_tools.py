@@ -6,6 +6,7 @@ many wrappers and shows its model every tool of each.
 
 from collections.abc import Collection, Sequence
 
+from mcp_durable.catalog.entries import wrapped_identity
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.control import PREFIX, wrapper_tool
 from mcp_durable.core.errors import DurableError
@@ -88,7 +89,10 @@ def wrapper_name(catalog: Catalog, taken: Collection[str]) -> str | None:
     """`None` for a catalog. It gives way to a tool of the server's own, whose names are `taken`."""
     if not catalog.wrapping:
         return None
-    name = wrapper_tool(*catalog.servers)
+    (entry,) = catalog.servers.values()
+    # With no --name, the name comes from the program or the host, which two servers may have in common.
+    is_named = entry.identity == wrapped_identity(entry.name, entry)
+    name = wrapper_tool(entry.name if is_named else f"{entry.name}_{entry.identity[:6]}")
     while name in taken:
         name += "_"
     return name

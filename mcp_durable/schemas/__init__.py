@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from mcp_durable.core import folding, jsontext
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.schemas.encoding import MAX_DEPTH, scrub, sendable
 from mcp_durable.schemas.fields import ensure_description, mend_fields
 from mcp_durable.schemas.keys import KeyMap
@@ -21,6 +21,7 @@ __all__ = ["PROFILES", "Repair", "Sanitized", "sanitize"]
 
 PROFILES = ("portable", "openai-strict", "gemini", "off")
 
+_DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -72,10 +73,11 @@ class Sanitized:
         return result | {"structuredContent": {RESULT_KEY: content}}
 
 
-def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True) -> Sanitized:
+def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True, keep_draft_7: bool = False) -> Sanitized:
     """Takes any JSON value as the tool, and leaves its name alone.
 
     `modern` is false for a client of revision 2025-11-25 or older, which takes only objects as output.
+    With `keep_draft_7`, `portable` leaves alone a tool whose one fault is to say that it is of draft 7.
     """
     if profile not in PROFILES:
         raise ValueError(f"unknown profile {profile!r}; use one of {', '.join(PROFILES)}")
@@ -83,7 +85,9 @@ def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True) -> Sa
         return Sanitized(None, "it is not an object with a name", _modern=modern)
     try:
         if profile != "off":
-            return _repair(tool, profile, modern)
+            repaired = _repair(tool, profile, modern)
+            is_sound = keep_draft_7 and profile == "portable" and _only_names_draft_7(tool, repaired.repairs)
+            return Sanitized(tool, _modern=modern) if is_sound else repaired
         if fault := listing_fault(tool, modern=modern):
             raise Unrepairable(f'{fault}, so clients would refuse the listing; the "portable" profile repairs tools')
         return Sanitized(tool, _modern=modern)
@@ -91,6 +95,12 @@ def sanitize(tool: Any, profile: str = "portable", *, modern: bool = True) -> Sa
         return Sanitized(None, str(reason), _modern=modern)
     except RecursionError:
         return Sanitized(None, _TOO_DEEP, _modern=modern)
+
+
+def _only_names_draft_7(tool: JsonObject, repairs: tuple[Repair, ...]) -> bool:
+    """The TypeScript SDK says that of every schema, so every client and provider takes it."""
+    named = [key for key in ("inputSchema", "outputSchema") if object_at(tool, key).get("$schema") == _DRAFT_7]
+    return {repair.path for repair in repairs} <= {f"/{key}/$schema" for key in named}
 
 
 def _repair(tool: JsonObject, profile: str, modern: bool) -> Sanitized:

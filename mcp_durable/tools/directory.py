@@ -142,9 +142,9 @@ class ToolDirectory:
     def server(self, entry: ServerEntry, at: Viewpoint) -> ServerTools:
         upstream = self.upstream(entry, at)
         if upstream not in self._servers:
-            changed = partial(self._changed, upstream)
+            changed, settings = partial(self._changed, upstream), self.catalog.settings
             self._servers[upstream] = ServerTools(
-                self._tasks, upstream, self._journal, self.catalog.settings, changed, self._line.wake
+                self._tasks, upstream, self._journal, settings, changed, self._line.wake, wrapped=self.catalog.wrapping
             )
         return self._servers[upstream]
 

@@ -56,6 +56,8 @@ class ServerTools:
         settings: Settings,
         on_change: Callable[[], None],
         on_fetched: Callable[[], None],
+        *,
+        wrapped: bool,
     ) -> None:
         self.upstream = upstream
         self.name = upstream.entry.name
@@ -80,6 +82,7 @@ class ServerTools:
         self._tasks = tasks
         self._journal = journal
         self._settings = settings
+        self._wrapped = wrapped
         self._on_change = on_change
         self._on_fetched = on_fetched
         self._stored_peer: Peer | None = None
@@ -114,7 +117,7 @@ class ServerTools:
         if rule.hide or not self.upstream.entry.offers(name):
             return None
         definition, digest = listed
-        sanitized = sanitize(definition, self._settings.schema_profile, modern=modern)
+        sanitized = sanitize(definition, self._settings.schema_profile, modern=modern, keep_draft_7=self._wrapped)
         withheld = sanitized.withheld
         if name in self.pending:
             withheld = f"its definition changed; review it, then run: mcp-durable tools --accept {self.name}/{name}"

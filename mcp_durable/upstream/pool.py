@@ -147,7 +147,8 @@ class Pool:
 
     def connection_ended(self, principal: str, isolation: str, connection_id: str) -> None:
         for upstream in self._by_user.get((principal, isolation), ()):
-            upstream.orphaned |= upstream.client_connection == connection_id
+            if upstream.client_connection == connection_id:
+                upstream.orphaned, upstream.roots.has_client = True, False
 
     def _add(self, entry: ServerEntry, principal: str, client: ClientIdentity, isolation: str) -> Upstream:
         prestarted = [] if isolation else self._take_prestarted(lambda *whose: whose == (principal, entry))
@@ -193,6 +194,10 @@ class Pool:
         """The upstreams of an isolated envelope stop once nothing is in flight on them."""
         self._released.update(each for each in self._upstreams if isolation and each.isolation == isolation)
         self._sweep()
+
+    def note_interrupt(self) -> None:
+        """SIGINT has ended the launcher. Directly the servers would have got it, so they do when they are stopped."""
+        self._context.interrupted.set()
 
     async def stop_idle(self) -> None:
         """Stop those unused for `idle_after`, or without one, all that are not busy, until needed again."""

@@ -43,13 +43,11 @@ async def test_a_server_behind_a_shell_has_its_time_after_sigterm(world, monkeyp
     assert (world.proxy.workspace / "saved").exists()
 
 
-@pytest.mark.anyio
-async def test_a_server_gets_the_sigint_that_ended_its_wrapper(world):
-    pool = world.pool()
-    await pool.get(world.entry(*server(ON_SIGTERM.replace("SIGTERM", "SIGINT"))), principal="p").ready()
-    pool._context.interrupted.set()
-    await pool.close()
-    assert (world.proxy.workspace / "saved").exists()
+def test_a_server_gets_the_sigint_that_ended_its_wrapper(proxy):
+    client = proxy.connect(args=["--", *server(ON_SIGTERM.replace("SIGTERM", "SIGINT"))], name="claude-code")
+    client.call("tell")
+    client.kill(sig=signal.SIGINT)
+    eventually((proxy.workspace / "saved").exists)
 
 
 def test_a_server_gets_sigterm_though_its_worker_is_killed_while_it_waits(proxy):

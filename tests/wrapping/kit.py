@@ -93,6 +93,9 @@ def without_ours(transcript):
 def strip_result(result):
     if "tools" in result:
         result["tools"] = [each for each in result["tools"] if each["name"] != "durable_bank"]
+    for execution in (each.get("execution", {}) for each in result.get("tools", ())):
+        if execution.get("taskSupport") == "required":
+            execution["taskSupport"] = "optional"
     _drop(result, "_meta", "mcp-durable/call")
     if capabilities := result.get("capabilities"):
         capabilities.pop("tasks", None)

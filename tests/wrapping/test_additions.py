@@ -40,6 +40,13 @@ def test_a_control_tools_name_is_valid_and_its_own(server):
     assert name not in (wrapper_tool(f"{server}x"), wrapper_tool("a_b"))
 
 
+def test_wrappers_with_no_name_share_no_tool(proxy):
+    def name_of(*flags):
+        return ours(proxy.connect(args=["--", *quirky(proxy.ledger, flags=flags)]))[0]["name"]
+
+    assert name_of() == name_of() != name_of("--page-size", "99")
+
+
 def test_each_action_works_and_results_name_the_tool_that_is_listed(proxy):
     proxy.configure({}, hand_off_after="0.2s")
     client, gate = wrap(proxy), proxy.gate()

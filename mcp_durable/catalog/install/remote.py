@@ -19,7 +19,7 @@ KEYS = (*_TYPE_KEYS, *URL_KEYS, "headers", "requestInit", *_OWN_KEYS, *oauth.ENT
 
 
 def is_handed_over(variable: str) -> bool:
-    return bool(re.match("MCP_DURABLE_(?:URL|HEADER_|OAUTH_)", variable))
+    return variable.startswith(("MCP_DURABLE_URL", "MCP_DURABLE_HEADER_", "MCP_DURABLE_OAUTH_"))
 
 
 class Handover:

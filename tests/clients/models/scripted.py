@@ -31,6 +31,8 @@ class ScriptedModel(ABC):
         """`describe_agent` says what the agent is doing, for when it keeps the model waiting."""
         self._describe_agent = describe_agent
         self._turns = []
+        self.awaited_tool = "charge"
+        """A request is a turn only once it offers this tool of the bank's."""
         self.asked_too_soon = threading.Event()
         """Set when the agent has taken a prompt before it had the bank's tools."""
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -80,7 +82,7 @@ class ScriptedModel(ABC):
             self._turns.pop().reply.put(self.text_events("Done."))
 
     def reply_to(self, request):
-        if not self.tool_named(request, "charge"):
+        if not self.tool_named(request, self.awaited_tool):
             # With no tools at all, it asks for a title or the like.
             if request.get("tools"):
                 self.asked_too_soon.set()
