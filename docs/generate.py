@@ -30,6 +30,8 @@ VARIABLES = {
     "MCP_DURABLE_HOME": "The default of `--home`. Without either, the home is in the user's state directory",
     "MCP_DURABLE_CONFIG": "The default of `--config`. Separate several files with `:`",
     "MCP_DURABLE_ENVELOPE": "An envelope token. `serve`, and the commands on calls and envelopes, act under it",
+    "MCP_DURABLE_RUN": "The [run](runs.md) of the calls that name none, for `serve` and the Python client",
+    "MCP_DURABLE_ATTEMPT": "That run's attempt. A new one says that the run began again from its start",
     "MCP_DURABLE_NO_DETACH": "When set, a stdio worker runs in place, and so dies with its editor's kill",
     "MCP_DURABLE_PROCESS": "Set for local upstreams by the proxy, so that it can find a process that outlives one",
     "MCP_DURABLE_ANCESTORS": "Set for upstreams by the proxy, so that a catalog that lists the proxy does not recurse",

@@ -27,6 +27,7 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_kin, token_caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.options import RunName
 from mcp_durable.engine.replies import token_lives
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
@@ -60,7 +61,9 @@ class WorkerPlan:
     token: str | None
     started_at: float
     """When its command began, which is before any client wrote to it."""
-    client_timeout: float | None = None
+    client_timeout: float | None
+    run: RunName
+    """For the calls that name none themselves."""
 
 
 class Worker:
@@ -103,7 +106,7 @@ class Worker:
         sender = Sender(journal, presence, active_calls)
         runner = Runner(journal, presence, active_calls, sender)
         scheduler = Scheduler(journal, presence, active_calls, runner)
-        engine = Engine(workspace, journal, presence, active_calls, sender, runner, scheduler, evidence)
+        engine = Engine(workspace, journal, presence, active_calls, sender, runner, scheduler, evidence, plan.run)
 
         self.caller, self.journal, self.workspace = caller, journal, workspace
         self.presence, self.scheduler, self.evidence = presence, scheduler, evidence

@@ -66,6 +66,8 @@ class Call(Link):
     server: str
     tool: str
     envelope_id: str
+    run: str | None = None
+    """The name of its run. Receipts from before there were runs lack this field."""
     parent_ref: str
     """The call that this one undoes, or else the nearest that delegated to it, or else its envelope."""
     approval_ref: str | None
@@ -117,6 +119,8 @@ class Suspension(Link):
     kind: Literal["suspension"]
     execution_id: str
     """The call's id."""
+    run: str | None = None
+    """The name of its run. Receipts from before there were runs lack this field."""
     job_ref: Keyed | None
     pause_reason: str
     held_at: AwareDatetime

@@ -7,6 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ import pytest
 
 from mcp_durable import client as durable
 from mcp_durable.client import AsyncClient, Client
+from tests.support.issuer import Issuer
 from tests.support.proxy import eventually, free_port
 
 APPROVAL = {"bank/charge": {"approval": {"when": {"path": "$.arguments.amount", "greater_than": 100}}}}
@@ -273,3 +275,58 @@ def test_the_examples_in_the_manual(proxy):
     assert sorted(re.findall(r"^\| `([A-Z]\w+)` \|", page, re.MULTILINE)) == sorted(
         each.__name__ for each in durable.CallError.__subclasses__()
     )
+
+
+def test_a_program_that_starts_over_under_a_new_attempt_repeats_no_write(proxy, place, monkeypatch):
+    proxy.configure()
+    where = place()
+    with Client(**where, run="nightly", attempt="1") as client:
+        first = [client.call("bank__charge", {"ref": "a"}).call_id for _ in range(2)]
+    monkeypatch.setenv("MCP_DURABLE_RUN", "nightly")
+    monkeypatch.setenv("MCP_DURABLE_ATTEMPT", "2")
+    with Client(**where) as client:
+        again = [client.call("bank__charge", {"ref": "a"}) for _ in range(3)]
+    assert [each.call_id for each in again if each.replayed] == first
+    assert len(proxy.ledger.effects("charge")) == len(proxy.calls("--run", "nightly")) == 3
+
+
+def test_in_a_run_an_unknown_twin_and_an_uncollected_one_are_met(proxy):
+    proxy.configure(replay_window="0s")
+    url, lost = proxy.serve_http().url, {"ref": "a", "fault": "exit_after"}
+    with Client(url, run="one") as one, Client(url, run="two") as two:
+        unknown = raised(durable.OutcomeUnknown, one.call, "bank__charge", lost)
+        assert raised(durable.OutcomeUnknown, two.call, "bank__charge", lost).call_id == unknown.call_id
+
+        gate = proxy.gate()
+        slow = {"ref": "b", "amount": 5, "gate": gate.path}
+        raised(durable.StillRunning, one.call, "bank__charge", slow, timeout=1)
+        proxy.ledger.wait_for("effect", 2)
+        gate.open()
+        proxy.wait_for_state(proxy.calls()[0]["id"], "completed")
+        one.call("bank__refund", {"ref": "a"})
+        result = one.call("bank__charge", slow)
+    assert (result.replayed, result.structured["charged"]) == (True, 5)
+    assert len(proxy.ledger.effects("charge")) == 2
+
+
+def test_a_token_that_expires_during_an_approval_is_renewed(proxy, threads):
+    issued = []
+
+    async def fresh_token():
+        life = 600 if issued else -2  # the proxy allows 5 s for clocks that differ
+        issued.append(issuer.token("ada", exp=int(time.time()) + life))
+        return issued[-1]
+
+    with Issuer() as issuer:
+        proxy.configure(tools=APPROVAL, auth=issuer.auth())
+        url = proxy.serve_http().url
+        with Client(url, token=fresh_token) as client:
+            charging = threads.submit(client.call, "bank__charge", {"ref": "a", "amount": 500})
+            eventually(lambda: len(issued) == 2 and proxy.calls())
+            proxy.cli("approve", proxy.calls()[0]["id"])
+            assert charging.result(30).structured["charged"] == 500
+        assert (len(issued), len(proxy.ledger.effects("charge"))) == (2, 1)
+
+        for supply, cause in [(lambda: "stale", "401"), (lambda: None, "NoneType"), (lambda: 1 / 0, "ZeroDivision")]:
+            with Client(url, token=supply, reconnect_for=0.1) as client:
+                assert cause in str(raised(durable.NotSent, client.call, "bank__charge", {"ref": "b"}))

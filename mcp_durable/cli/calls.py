@@ -24,6 +24,10 @@ def standing(record: JsonObject) -> str:
     return f"{record['state']} ({record['pause_reason']})" if record["pause_reason"] else str(record["state"])
 
 
+def effect(record: JsonObject) -> str:
+    return f"{record['effect']} (left over)" if record["left_over"] else str(record["effect"])
+
+
 def calls_table(records: list[JsonObject]) -> str:
     def row(record: JsonObject) -> list[str]:
         age = spoken_duration(max(round(time.time() - parse_moment(record["created_at"])), 1))
@@ -34,7 +38,7 @@ def calls_table(records: list[JsonObject]) -> str:
             record["id"],
             age,
             standing(record),
-            record["effect"],
+            effect(record),
             f"{record['server']}/{record['tool']}",
             arguments,
         ]
@@ -71,13 +75,16 @@ async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_j
     type=click.Choice([each.value for each in State]),
     help="Repeatable. `unknown` takes in every uncertain write, a cancelled one too.",
 )
-@click.option("--search", metavar="TEXT", help="Only calls with this in their id, server or tool.")
+@click.option("--search", metavar="TEXT", help="Text in the id, server, tool, run, key or tool-call id.")
+@click.option("--run", metavar="RUN", help="Only the calls of this run, by its name or its envelope's id.")
 @click.option("--limit", type=click.IntRange(0, 2**53), default=50, show_default=True, help="0 is all.")
 @click.option("--watch", is_flag=True, help="Keep the list current. With --json, one record a line.")
 @with_options
-async def calls(options: Options, states: tuple[str, ...], search: str | None, limit: int, watch: bool) -> None:
+async def calls(
+    options: Options, states: tuple[str, ...], search: str | None, run: str | None, limit: int, watch: bool
+) -> None:
     """List calls, newest first."""
-    wanted = CallFilter(states=states, search=search)
+    wanted = CallFilter(states=states, search=search, run=run)
     async with open_operations(options) as operations:
         if watch:
             if sys.stdout.isatty() and not options.json:

@@ -92,11 +92,12 @@ async def delegate(
 @_budget_options
 @with_options
 async def limit(options: Options, envelope_id: str, **budget: str | None) -> None:
-    """Change an envelope's budgets. They bind held calls too."""
+    """Change the budgets of a run or an envelope. They bind held calls too."""
     if not (numbers := _numbers(budget)):
         raise click.UsageError("Give at least one budget, such as --max-calls.")
     async with open_operations(options) as operations:
-        record = await operations.limit(envelope_id, checked(Budget, numbers))
+        budgets = checked(Budget, numbers)
+        record = await operations.limit(await operations.queries.id_of(envelope_id), budgets)
     report(options, record, f"The budget of {named(record)} is now {jsontext.dumps(record['budget'])}.")
 
 
@@ -110,7 +111,8 @@ def _row(record: JsonObject) -> list[object]:
         each if isinstance(each, str) else f"{each['tool']} (with conditions)" for each in record["scope"]
     )
     branch = "  " * (record["depth"] - 1) + "└ " if record["depth"] else ""
-    return [branch + record["id"], record["delegatee"], record["state"], record["epoch"], *used, scope]
+    who = f"run {record['run']}" if record["run"] else record["delegatee"]
+    return [branch + record["id"], who, record["state"], record["epoch"], *used, scope]
 
 
 @click.command()

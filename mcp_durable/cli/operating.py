@@ -40,4 +40,6 @@ def report(options: Options, record: JsonObject, words: str) -> None:
 def named(record: JsonObject) -> str:
     if "tool" in record:
         return printable(f"call {record['id']} ({record['server']}/{record['tool']})")
+    if record["run"]:
+        return printable(f"run {record['run']} ({record['id']})")
     return printable(f"envelope {record['id']} ({record['delegatee']})")

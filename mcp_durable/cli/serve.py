@@ -74,6 +74,7 @@ def serve(
     from mcp_durable import worker
     from mcp_durable.catalog import forwarded, loading, proxies
     from mcp_durable.catalog.reloading import Reloader
+    from mcp_durable.engine.options import RunName
 
     forwarded.drop_unset(os.environ)
     load = partial(loading.load_catalog, options.configs)
@@ -82,10 +83,11 @@ def serve(
         load = partial(wrapped, transport="sse" if sse else "http", login=None if no_oauth else oauth)
     reloader = Reloader(partial(load, home=options.home, workspace=Path.cwd(), serving=True), http=bool(where))
     token = options.token if envelope is None else envelope
-    plan = worker.WorkerPlan(options.home, reloader, token, started_at, client_timeout)
-    if plan.token is not None:
+    if token is not None:
         proxies.allow_calling_back(os.environ)
     try:
+        run = RunName() if background else RunName.of(os.environ)
+        plan = worker.WorkerPlan(options.home, reloader, token, started_at, client_timeout, run)
         if where:
             worker.run(worker.serve_http(plan, *where))
         else:

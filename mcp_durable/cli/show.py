@@ -4,7 +4,7 @@ import textwrap
 
 import click
 
-from mcp_durable.cli.calls import standing
+from mcp_durable.cli.calls import effect, standing
 from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
@@ -14,7 +14,10 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import parse_moment, spoken_duration
 
-_TELLING = ("pause_reason", "how", "by", "client", "reason", "evidence", "found", "ack", "code", "successor", "call_id")
+_TELLING = (
+    *("pause_reason", "how", "by", "client", "tool_call_id", "run_attempt"),
+    *("reason", "evidence", "found", "ack", "code", "successor", "call_id"),
+)
 _FLAGS = ("is_error", "delivered", "handed_off", "truncated", "escalated")
 _MOST_RESULT = 4000
 
@@ -25,17 +28,24 @@ def _gist(data: JsonObject) -> str:
     )
 
 
+def _run(record: JsonObject) -> object:
+    return f"{record['run']}, attempt {record['run_attempt']}" if record["run_attempt"] else record["run"]
+
+
 def _print_story(record: JsonObject) -> None:
     facts = {
         "Call": record["id"],
         "Tool": f"{record['server']}/{record['tool']} ({record['effect_class']})",
         "State": standing(record) + (f": {record['reason']}" if record["reason"] else ""),
-        "Effect": record["effect"],
+        "Effect": effect(record),
         "Attempts": record["attempts"],
         "Cancel": record["terminal_ack"],
         "Expires": record["expires_at"],
         "Principal": record["principal"],
         "Envelope": record["envelope_id"],
+        "Run": _run(record),
+        "Key": record["key"],
+        "Tool call": record["tool_call_id"],
         "Trace": record["trace_id"],
         "Created": record["created_at"],
     }

@@ -1,4 +1,4 @@
-"""`cancel`, `pause` and `resume`, each for a call or an envelope."""
+"""`cancel`, `pause` and `resume`, each for a call, a run or an envelope."""
 
 import click
 
@@ -15,8 +15,9 @@ from mcp_durable.cli.output import table
 @click.option("--wait", type=DURATION, default=0, help="Wait up to this long for each upstream's acknowledgement.")
 @with_options
 async def cancel(options: Options, subject: str, reason: str | None, retry_after: float | None, wait: float) -> None:
-    """Cancel a call, or an envelope with everything beneath it."""
+    """Cancel a call, or a run or an envelope with everything beneath it."""
     async with open_operations(options) as operations:
+        subject = await operations.queries.id_of(subject)
         record = await operations.cancel(subject, reason, retry_after)
         if wait and "cancelled" in record:
             record["cancelled"] = await operations.queries.acknowledgements(
@@ -35,9 +36,9 @@ async def cancel(options: Options, subject: str, reason: str | None, retry_after
 @click.argument("subject", metavar="ID", shell_complete=ids("pause", envelopes=True))
 @with_options
 async def pause(options: Options, subject: str) -> None:
-    """Keep a held call from going on, or hold an envelope's new calls."""
+    """Keep a held call from going on, or hold the new calls of a run or an envelope."""
     async with open_operations(options) as operations:
-        record = await operations.pause(subject)
+        record = await operations.pause(await operations.queries.id_of(subject))
     report(options, record, f"Paused {named(record)}.")
 
 
@@ -47,5 +48,5 @@ async def pause(options: Options, subject: str) -> None:
 async def resume(options: Options, subject: str) -> None:
     """Undo a pause, or accept a call's changed tool or server."""
     async with open_operations(options) as operations:
-        record = await operations.resume(subject)
+        record = await operations.resume(await operations.queries.id_of(subject))
     report(options, record, f"Resumed {named(record)}.")

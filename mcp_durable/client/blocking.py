@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from mcp_durable.client.bearer import Token
 from mcp_durable.client.calling import AsyncClient, StrPath, Verdict
 from mcp_durable.client.outcomes import NotSent, Result
 
@@ -37,14 +38,23 @@ class Client:
         self,
         url: str | None = None,
         *,
-        token: str | None = None,
+        token: Token | None = None,
+        run: str | None = None,
+        attempt: str | None = None,
         config: StrPath | Sequence[StrPath] = (),
         home: StrPath | None = None,
         workspace: StrPath | None = None,
         reconnect_for: float = 60.0,
     ) -> None:
         self._client = AsyncClient(
-            url, token=token, config=config, home=home, workspace=workspace, reconnect_for=reconnect_for
+            url,
+            token=token,
+            run=run,
+            attempt=attempt,
+            config=config,
+            home=home,
+            workspace=workspace,
+            reconnect_for=reconnect_for,
         )
         # A daemon, so that a client that is never closed does not keep its program from ending.
         opened: Future[BlockingPortal] = Future()

@@ -1,7 +1,7 @@
 """A call, from its first request to its outcome.
 
-Until the proxy has named the call, a lost request is repeated under its key. From then on the call is followed by its
-id and never by its key: one that is cancelled or denied before it is sent frees its key, and a repeat would run it.
+Until the proxy has named the call, a lost request is repeated under its key or its tool-call id. From then on the call
+is followed by its id alone: one that is cancelled or denied before it is sent frees its key, and a repeat would run it.
 """
 
 import asyncio
@@ -16,12 +16,14 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from mcp_durable import __version__
+from mcp_durable.client.bearer import Token
 from mcp_durable.client.link import Dropped, ProxyLink, Refused
 from mcp_durable.client.outcomes import (
     CallError,
     Cancelled,
     KeyConflict,
     NotSent,
+    OutcomeUnknown,
     Result,
     StillRunning,
     Unavailable,
@@ -34,6 +36,7 @@ from mcp_durable.client.stdio import StdioLink
 from mcp_durable.core import meta
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.options import RunName
 from mcp_durable.wire import messages, revisions
 
 StrPath = str | os.PathLike[str]
@@ -47,6 +50,7 @@ class _CallState:
     """What is known so far of one call."""
 
     key: str | None = None
+    tool_call_id: str | None = None
     call_id: str | None = None
     replayed: bool = False
     in_doubt: bool = False
@@ -77,15 +81,18 @@ class AsyncClient:
     """Calls tools through the proxy at `url`, or else through one that it starts on stdio.
 
     `config`, `home` and `workspace` are for the one that it starts: its catalogs, its journal, and the directory that
-    it runs in, which scopes keys. `token` is an envelope token, or with a `url` any bearer token. After losing the
-    proxy, a request keeps trying for `reconnect_for` seconds.
+    it runs in, which scopes keys. `token` is an envelope token, or with a `url` any bearer token or a function that
+    returns a fresh one. `run` and `attempt` are by default those of the environment. After losing the proxy, a request
+    keeps trying for `reconnect_for` seconds.
     """
 
     def __init__(
         self,
         url: str | None = None,
         *,
-        token: str | None = None,
+        token: Token | None = None,
+        run: str | None = None,
+        attempt: str | None = None,
         config: StrPath | Sequence[StrPath] = (),
         home: StrPath | None = None,
         workspace: StrPath | None = None,
@@ -94,6 +101,8 @@ class AsyncClient:
         self._link: ProxyLink
         if url is None:
             env = dict(os.environ)
+            if callable(token):
+                raise ValueError("A function that renews the token is for a url. On stdio, give the token itself.")
             if token is not None:
                 env["MCP_DURABLE_ENVELOPE"] = token
             self._link = StdioLink(_serve_options(config, home), os.path.abspath(workspace or "."), env)
@@ -103,6 +112,7 @@ class AsyncClient:
             from mcp_durable.client.http import HttpLink
 
             self._link = HttpLink(url, token)
+        self._run = RunName.of(os.environ).under(run, attempt)
         self._reconnect_for = reconnect_for
         self._numbers = itertools.count(1)
         self._closed = False
@@ -129,15 +139,17 @@ class AsyncClient:
         """Call a tool, by the name that the proxy lists, and wait for it to end however long that takes.
 
         Every call with one `key` is one call. Without a key a random one is used, which covers this call's own
-        reconnections and not a restart of your program.
+        reconnections and not a restart of your program. A run's attempts cover that.
         """
-        known = _CallState(uuid.uuid4().hex if key is None else key)
+        known = self._new_call(key)
         async with _bounded_wait(known, timeout):
             result = await self._submit(known, tool, arguments, {})
             stamp = stamp_of(result)
             if not known.call_id:
                 return Result(result, None)
             if stamp.get("state") in (None, "held", "running", "unknown"):  # an unknown one may yet settle by itself
+                return await self._follow(known)
+            if known.replayed and result.get("isError") and stamp["effect"] == "applied":  # "the work is done"
                 return await self._follow(known)
             return conclude(result, stamp, replayed=known.replayed)
 
@@ -150,7 +162,7 @@ class AsyncClient:
         not_before: datetime | None = None,
     ) -> str:
         """Start a call in the background, now or at a later time, and return its id once it is recorded."""
-        known = _CallState(uuid.uuid4().hex if key is None else key)
+        known = self._new_call(key)
         options = {meta.BACKGROUND: True, meta.NOT_BEFORE: not_before and not_before.astimezone().isoformat()}
         async with _bounded_wait(known, None):
             await self._submit(known, tool, arguments, options)
@@ -178,21 +190,28 @@ class AsyncClient:
         if not known.call_id and not stamp_of(result):
             raise failure(CallError, object_at(response, "error").get("message") or Result(result, None).text, call_id)
 
+    def _new_call(self, key: str | None) -> _CallState:
+        """In a run a random key would make each attempt's calls new ones, and a random tool-call id does not."""
+        if key is not None:
+            return _CallState(key)
+        random = uuid.uuid4().hex
+        return _CallState(tool_call_id=random) if self._run.run else _CallState(random)
+
     async def _submit(
         self, known: _CallState, tool: str, arguments: Mapping[str, Any] | None, options: JsonObject
     ) -> JsonObject:
         """The first result, once the call is accepted. It is empty where the call must be asked about by its id."""
-        params = {
-            "name": tool,
-            "arguments": dict(arguments or {}),
-            "_meta": {meta.IDEMPOTENCY_KEY: known.key, **options},
-        }
+        names = {meta.IDEMPOTENCY_KEY: known.key, meta.TOOL_CALL_ID: known.tool_call_id}
+        names |= {meta.RUN: self._run.run, meta.ATTEMPT: self._run.attempt}
+        given = {name: value for name, value in names.items() if value is not None}
+        params = {"name": tool, "arguments": dict(arguments or {}), "_meta": {**given, **options}}
         response = await self._ask(known, "tools/call", params)
         result = object_at(response, "result")
         if known.call_id:
             return result
         if stamp := stamp_of(result):  # the proxy announces every call that a request may join
-            raise failure(KeyConflict, Result(result, None).text, stamp["id"])
+            is_blocked = known.key is None and stamp["effect"] == "unknown" and stamp["state"] != "running"
+            raise failure(OutcomeUnknown if is_blocked else KeyConflict, Result(result, None).text, stamp["id"])
         if "error" in response or result.get("isError"):
             raise known.refusal(object_at(response, "error").get("message") or Result(result, None).text)
         return result

@@ -9,6 +9,7 @@ from contextlib import aclosing
 import httpx2
 
 from mcp_durable import __version__
+from mcp_durable.client.bearer import Bearer, Token
 from mcp_durable.client.link import LIMITS, Dropped, OnProgress, Refused
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -19,6 +20,10 @@ from mcp_durable.wire.events import EventReader
 _SILENCE = 45.0
 """The proxy writes to a waiting stream every 10 s, so one that is silent for this long is dead."""
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+
+class _Unauthorized(Refused):
+    """Another token may help."""
 
 
 async def _messages(response: httpx2.Response) -> AsyncIterator[JsonObject]:
@@ -34,17 +39,14 @@ async def _messages(response: httpx2.Response) -> AsyncIterator[JsonObject]:
 
 
 class HttpLink:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: Token | None) -> None:
         if not url.startswith(("http://", "https://")):
             raise ValueError("The url must look like http://127.0.0.1:8765/mcp. For a catalog, use config=.")
-        if token is not None and not headers.is_plain(token):
-            raise ValueError("The token holds a line break or another character that HTTP forbids.")
+        self._bearer = Bearer(token)
         self._url = url
         self._http = http_client.new_client(url)
         self._http.headers["User-Agent"] = f"mcp-durable-python/{__version__}"  # or it would pass for a proxy
         self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
-        if token is not None:
-            self._http.headers["Authorization"] = f"Bearer {token}"
         self._schemas: dict[object, JsonObject] = {}
 
     async def exchange(self, request: JsonObject, on_progress: OnProgress) -> JsonObject:
@@ -65,7 +67,17 @@ class HttpLink:
         return response
 
     async def _post(self, request: JsonObject, on_progress: OnProgress) -> JsonObject:
+        token = await self._bearer.token()
+        try:
+            return await self._post_with(token, request, on_progress)
+        except _Unauthorized:
+            if (fresh := await self._bearer.token(refused=token)) == token:
+                raise
+        return await self._post_with(fresh, request, on_progress)
+
+    async def _post_with(self, token: str | None, request: JsonObject, on_progress: OnProgress) -> JsonObject:
         sent = {
+            **({} if token is None else {"Authorization": f"Bearer {token}"}),
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
             "MCP-Protocol-Version": revisions.MODERN,
@@ -97,7 +109,7 @@ class HttpLink:
         maybe_taken = not statuses.proves_not_taken(status)
         if status >= 500 or status in (408, 429):
             raise Dropped(why, maybe_taken=maybe_taken)
-        raise Refused(why, maybe_taken=maybe_taken)
+        raise (_Unauthorized if status == 401 else Refused)(why, maybe_taken=maybe_taken)
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -14,7 +14,7 @@ class Result:
     call_id: str | None
     """`None` only for a read that went ahead while the journal could not be written."""
     replayed: bool = False
-    """An earlier request with the same key began this call."""
+    """An earlier request began this call: one with the same key, or one of the same run."""
 
     @property
     def structured(self) -> Any:

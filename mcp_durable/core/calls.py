@@ -21,6 +21,8 @@ Subtrees = str | tuple[str, ...]
 """An envelope's path, or several."""
 UNLISTED = "absent"
 """Stands for the digest of a tool that its server does not list."""
+RUN_PREFIX = "e_run"
+"""Begins the id of each envelope that is a run, and of no other."""
 
 
 class Stored(Struct, frozen=True, omit_defaults=True):
@@ -148,6 +150,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """Binds the checkpoint to the stored request."""
     key: str | None = None
     """A keyed digest of the idempotency key and the envelope that it is scoped to."""
+    written_key: str | None = None
+    """The key as it was given, for a person. It may be an argument, so `"record": "digests"` keeps a keyed digest."""
     key_target: str | None = None
     """With a key: its target's digest as any folder of its repository has it."""
     credential: str | None = None
@@ -157,6 +161,14 @@ class Call(Struct, omit_defaults=True, gc=False):
     compensates: str | None = None
     after: str | None = None
     """A compensation that must end before this one is sent."""
+    tool_call_id: str | None = None
+    """The id that its caller gave it."""
+    run: str | None = None
+    """The name of the nearest run in its chain, or of the run that it undoes a call of."""
+    run_attempt: str | None = None
+    """The latest attempt of that run to make it."""
+    ordinal: int | None = None
+    """Which of its run's equal writes it is, from 1."""
 
     phase: Phase = Phase.NEW
     effect: Effect = Effect.NONE
@@ -215,6 +227,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """A request that joined it has timed out too."""
     delivered: bool = False
     """A caller has been told how it came out."""
+    superseded: bool = False
+    """Its tool-call id has since been given to another call of its run."""
 
     cancel: CancelOrder | None = None
     terminal_ack: Ack | None = None
@@ -240,6 +254,23 @@ class Call(Struct, omit_defaults=True, gc=False):
     @property
     def envelope_id(self) -> str:
         return self.envelope_path.rsplit("/", 2)[-2]
+
+    @property
+    def run_id(self) -> str:
+        """The id of the nearest run in its chain, or nothing."""
+        if self.run is None:
+            return ""
+        return next((each for each in reversed(self.envelope_path.split("/")) if each.startswith(RUN_PREFIX)), "")
+
+    @property
+    def names_run(self) -> bool:
+        """Its own envelope is a run. A call that a tool of the run makes in turn has a delegate's."""
+        return self.run is not None and self.envelope_id.startswith(RUN_PREFIX)
+
+    @property
+    def caller_path(self) -> str:
+        """The path of the envelope whose holder made it. Nobody holds a run."""
+        return self.envelope_path.removesuffix(f"{self.envelope_id}/") if self.names_run else self.envelope_path
 
     @property
     def label(self) -> str:

@@ -100,7 +100,7 @@ def sighting(call: Call, seq: int) -> Sighting | None:
 
 
 def _effect_to_remember(call: Call) -> Effect:
-    if call.live_key:
+    if call.live_key or (call.names_run and (call.answered or call.effect is Effect.APPLIED)):
         return Effect.UNKNOWN if call.is_error else Effect.APPLIED
     awaits_retry = not call.delivered or call.rule.dedupe == "always"
     return Effect.APPLIED if call.effect is Effect.APPLIED and awaits_retry else Effect.NONE

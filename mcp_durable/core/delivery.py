@@ -42,7 +42,7 @@ class Report(Struct, frozen=True):
     at: float
     reason: str = ""
     stream_closed: bool = False
-    """The cancel is only a closed stream, which a key or a rule outlasts."""
+    """The cancel is only a closed stream, which a key, a run or a rule outlasts."""
     inferred: bool = False
     """The timeout is known only by when it came."""
     late: bool = False
@@ -127,7 +127,7 @@ def cancels(report: Report, call: Call) -> bool:
     """Whether the request's end asks for the call's. It gets that only if no other request waits."""
     if report.ending is not Ending.CANCELLED or not call.open:
         return False
-    outlasts_stream = call.key is not None or call.rule.on_disconnect == "finish"
+    outlasts_stream = call.key is not None or call.names_run or call.rule.on_disconnect == "finish"
     return not (report.stream_closed and outlasts_stream)
 
 

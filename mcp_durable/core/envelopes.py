@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mcp_durable.core import conditions, jsontext, patterns
+from mcp_durable.core.calls import RUN_PREFIX
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.grants import Budget, Grant, Permit
@@ -49,11 +50,15 @@ class Envelope(Struct, frozen=True, gc=False):
     trace: TraceContext | None = None
     """The trace context of the call that delegated."""
     token_digest: str | None = None
+    run: str | None = None
+    """The name of the nearest run in its chain."""
 
     epoch: int = 0
     standing: Standing = Standing.ACTIVE
     retry_at: float | None = None
     ended_at: float | None = None
+    attempt: str | None = None
+    """A run's latest."""
 
     calls: int = 0
     """This and the counters below cover the whole subtree."""
@@ -71,6 +76,10 @@ class Envelope(Struct, frozen=True, gc=False):
         return self.ids[-2] if len(self.ids) > 1 else None
 
     @property
+    def is_run(self) -> bool:
+        return self.id.startswith(RUN_PREFIX)
+
+    @property
     def permits(self) -> list[Permit]:
         return [
             Permit.model_construct(tool=each) if isinstance(each, str) else Permit.model_validate(each)
@@ -83,6 +92,11 @@ Chain = Sequence[Envelope]
 
 def root(envelope_id: str, principal: str, now: float) -> Envelope:
     return Envelope(envelope_id, f"/{envelope_id}/", principal, principal, principal, now)
+
+
+def held(chain: Chain) -> Chain:
+    """Without its runs. A run is no delegation: its calls are made by whoever holds its parent."""
+    return chain if chain[-1].run is None else [each for each in chain if not each.is_run]
 
 
 def death(chain: Chain, now: float) -> str | None:
@@ -194,7 +208,8 @@ def _scope_under(parent: Envelope, grant: Grant) -> list[Any]:
 def limits_under(chain: Chain, budget: Budget) -> JsonObject:
     """The budget as it is stored. Raises `Refusal` for a limit above an ancestor's."""
     limits = budget.model_dump(include=set(Budget.model_fields), exclude_none=True)
-    for distance, ancestor in enumerate(reversed(chain), start=1):
+    distance = 1
+    for ancestor in reversed(chain):
         for name, most in ancestor.budget.items():
             most = most - distance if name == "max_depth" else most
             if most < 0:
@@ -202,29 +217,32 @@ def limits_under(chain: Chain, budget: Budget) -> JsonObject:
             if limits.get(name, 0) > most:
                 asked, allowed = spoken_number(limits[name]), spoken_number(most)
                 raise _too_wide(f"{name} is {asked}, and envelope {ancestor.id} allows {allowed}")
+        distance += not ancestor.is_run
     return limits
 
 
 def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: float) -> Envelope:
     """Raises `Refusal`, naming the part at fault, for a grant that is wider than its parent."""
-    parent = chain[-1]
+    parent, holders = chain[-1], held(chain)
+    holder = holders[-1]
     if why := death(chain, now):
         raise Refusal(f"Nothing was issued: {why}.", code="dead_envelope")
-    if len(chain) > MAX_DEPTH:
-        raise _too_wide(f"it would be {len(chain)} levels deep, and the limit is {MAX_DEPTH}")
-    expires_at = parent.expires_at if grant.ttl is None else now + grant.ttl
-    if parent.expires_at is not None and expires_at is not None and expires_at > parent.expires_at:
-        raise _too_wide(f"its ttl ends after the parent expires, at {spoken_moment(parent.expires_at)}")
+    if len(holders) > MAX_DEPTH:
+        raise _too_wide(f"it would be {len(holders)} levels deep, and the limit is {MAX_DEPTH}")
+    expires_at = holder.expires_at if grant.ttl is None else now + grant.ttl
+    if holder.expires_at is not None and expires_at is not None and expires_at > holder.expires_at:
+        raise _too_wide(f"its ttl ends after the parent expires, at {spoken_moment(holder.expires_at)}")
     return Envelope(
         id=envelope_id,
         path=f"{parent.path}{envelope_id}/",
         principal=parent.principal,
-        delegator=parent.delegatee,
+        delegator=holder.delegatee,
         delegatee=delegatee,
         created_at=now,
         scope=_scope_under(parent, grant),
         budget=limits_under(chain, grant),
         expires_at=expires_at,
         isolation=envelope_id if grant.isolate else parent.isolation,
+        run=parent.run,
         epoch=parent.epoch,
     )

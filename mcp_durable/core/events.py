@@ -246,6 +246,9 @@ class RequestJoined(Event, frozen=True, tag="joined"):
     sink: str | None = None
     origin: bool = False
     """It begins the call, or continues it."""
+    tool_call_id: str | None = None
+    """This and `run_attempt` are given where the request is a step of the call's own run, or like it has none."""
+    run_attempt: str | None = None
 
 
 class RequestResponded(Event, frozen=True, tag="responded"):
@@ -273,6 +276,7 @@ class RequestLeft(Event, frozen=True, tag="left"):
 
 class CallUndelivered(Event, frozen=True, tag="undelivered"):
     reason: str | None = None
+    superseded: bool = False
 
 
 class CallRepeated(Event, frozen=True, tag="repeated"):

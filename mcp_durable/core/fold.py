@@ -255,6 +255,8 @@ def _note(call: Call, event: Event) -> None:
             call.requests = {**call.requests, event.span_id: event.worker}
             if event.origin:
                 call.origin, call.unattended, call.departure = event.span_id, False, None
+            call.run_attempt = event.run_attempt or call.run_attempt
+            call.superseded &= event.tool_call_id is None
         case events.RequestResponded():
             _unseat(call, event.span_id)
             call.delivered |= event.delivered
@@ -270,6 +272,7 @@ def _note(call: Call, event: Event) -> None:
                 _depart(call, event)
         case events.CallUndelivered():
             call.delivered = False
+            call.superseded |= event.superseded
         case events.CallRepeated():
             call.repeated = Verdict(Kind.RUN_AGAIN, **asdict(event))
         case events.CallAdopted():

@@ -199,14 +199,14 @@ def already_done(twin: Call, means: Means, *, with_answer: bool) -> str:
     return f"{words} The earlier answer follows." if with_answer else words
 
 
-def key_conflict(first: Call, *, same_request: bool) -> str:
+def key_conflict(first: Call, *, same_request: bool, key_from: str | None) -> str:
+    key, advice = "Its idempotency key", "Use a new key for a new call."
+    if key_from:
+        key, advice = f"Its idempotency key, {key_from},", "If this is meant as a new call, give it a new value there."
     difference = "another tool or other arguments"
     if same_request:
         difference = f"another server of the name {first.server} (its command, URL, folder or environment differs)"
-    return (
-        f"This call was not sent. Its idempotency key was already used for call {_named(first)}, with {difference}. "
-        "Use a new key for a new call."
-    )
+    return f"This call was not sent. {key} was already used for call {_named(first)}, with {difference}. {advice}"
 
 
 def other_target(twin: Call, means: Means) -> str:
@@ -239,6 +239,10 @@ def replayed_in_words(call: Call, means: Means) -> str:
 
 def _next_repeat(call: Call) -> str:
     return "" if call.rule.dedupe == "always" else " You know how it came out now. Calling again runs it anew."
+
+
+def undone(call: Call) -> str:
+    return f"{MARK} This is the answer that call {call.id} had at {_when(call.ended_at)}. It has since been undone."
 
 
 def collected(call: Call) -> str:

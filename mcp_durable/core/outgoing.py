@@ -17,7 +17,7 @@ def trace_meta(call: Call, span_id: str) -> JsonObject:
 
 
 def call_meta(call: Call, envelope: Envelope, *, client_sent_one: bool) -> JsonObject:
-    """`envelope` is the call's own, or under a `delegate` rule the child's."""
+    """`envelope` is its caller's, or under a `delegate` rule the child's."""
     if call.checkpoint.wrapping and not client_sent_one and envelope.parent_id is None:
         return {}
     delegation = {

@@ -5,7 +5,7 @@ Their keys are documented, so they stay as they are when the stored types change
 
 from msgspec import Struct
 
-from mcp_durable.core import continuity, jsontext
+from mcp_durable.core import continuity, jsontext, runs
 from mcp_durable.core.calls import Call
 from mcp_durable.core.continuity import Gap
 from mcp_durable.core.envelopes import Envelope
@@ -48,8 +48,8 @@ def usage(call: Call) -> JsonObject:
     }
 
 
-def call_record(call: Call, request: JsonObject | None) -> JsonObject:
-    """`arguments` is null once the payloads are gone."""
+def call_record(call: Call, request: JsonObject | None, envelope: Envelope | None) -> JsonObject:
+    """`arguments` is null once the payloads are gone. `envelope` is its own, and is needed only in a run."""
     return {
         "id": call.id,
         "server": call.server,
@@ -64,6 +64,11 @@ def call_record(call: Call, request: JsonObject | None) -> JsonObject:
         "attempts": call.attempts,
         "principal": call.principal,
         "envelope_id": call.envelope_id,
+        "run": call.run,
+        "run_attempt": call.run_attempt,
+        "left_over": runs.is_left_over(call, envelope),
+        "key": call.written_key,
+        "tool_call_id": call.tool_call_id,
         "epoch": call.checkpoint.epoch,
         "trace_id": call.trace.trace_id,
         "span_id": call.trace.span_id,
@@ -128,6 +133,8 @@ def envelope_record(envelope: Envelope) -> JsonObject:
         "principal": envelope.principal,
         "delegator": envelope.delegator,
         "delegatee": envelope.delegatee,
+        "run": envelope.run if envelope.is_run else None,
+        "attempt": envelope.attempt,
         "scope": envelope.scope,
         "state": envelope.standing,
         "epoch": envelope.epoch,

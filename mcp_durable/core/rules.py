@@ -33,6 +33,13 @@ def _checked_path(path: str) -> str:
     return path
 
 
+def _checked_argument(path: str) -> str:
+    root, *rest = paths.steps(path)
+    if root != "arguments" or not rest:
+        raise ValueError(f"{path!r} names no argument; write a path such as $.arguments.ref")
+    return path
+
+
 Interval = Annotated[Duration, Field(gt=0)]
 Test = Annotated[Conditions, Field(min_length=1)]
 
@@ -119,13 +126,15 @@ class Rule(Model):
     dedupe: Literal["undelivered", "always", "off"] = "undelivered"
     """Which twins stop a repeat: those whose answer was never delivered, all of them, or none."""
     on_disconnect: Literal["cancel", "finish"] = "cancel"
-    """What a closed 2026-07-28 HTTP stream does to a call that has no key."""
+    """What a closed 2026-07-28 HTTP stream does to a call that has no key and no run."""
     record: Literal["payloads", "digests"] | None = None
     """With `digests`, arguments and results are dropped as soon as the call no longer needs them."""
     cost: Amount = 0
     """Units that each call spends from `max_cost` budgets."""
     resolve: Literal["agent", "operator"] = "agent"
     """Who may give a verdict on an unknown outcome."""
+    key_from: Annotated[str, AfterValidator(_checked_argument)] | None = None
+    """The argument that is a write's idempotency key, such as `$.arguments.ref`. It wins over the caller's own key."""
     idempotency_arg: str | None = None
     """An argument that the upstream takes as an idempotency key. The proxy fills it."""
     approval: Annotated[
@@ -186,6 +195,8 @@ def _read_by(rule: Rule) -> Iterator[Steps]:
     steps = [rule.reconcile, rule.compensate]
     if rule.idempotency_arg:
         yield "arguments", rule.idempotency_arg
+    if rule.key_from:
+        yield paths.steps(rule.key_from)
     if rule.reconcile:
         conditions += rule.reconcile.applied_if
     if job := rule.job:

@@ -96,8 +96,18 @@ def twin_digest(principal: str, server: str, tool: str, arguments_digest: str, s
     return jsontext.digest([principal, server, tool, arguments_digest], secret)
 
 
-def key_digest(envelope_id: str, key: str, secret: bytes) -> str:
+def key_digest(envelope_id: str, key: str | list[str], secret: bytes) -> str:
     return jsontext.digest([envelope_id, key], secret)
+
+
+def unreadable_key(key: str, secret: bytes) -> str:
+    """Someone who knows the key can still search for it."""
+    return f"digest:{jsontext.digest(key, secret)}"
+
+
+def concerns(twin: Call, run_id: str) -> bool:
+    """Runs are not each other's twins, except that an uncertain write blocks in all. No run counts as one more."""
+    return twin.run_id == run_id or blocks(twin)
 
 
 def matters(call: Call) -> bool:

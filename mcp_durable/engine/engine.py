@@ -6,7 +6,7 @@ other. Whatever is decided here is decided by a step, in a transaction.
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import delivery
+from mcp_durable.core import delivery, runs
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.events import RequestJoined
@@ -26,8 +26,9 @@ from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake
 from mcp_durable.engine.callers import Caller, death_of, living_chain, token_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.intake import BadRequest, CallOptions, forwarded_meta
+from mcp_durable.engine.intake import forwarded_meta
 from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.options import BadRequest, CallOptions, RunName
 from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
 from mcp_durable.engine.run import attempt
@@ -39,6 +40,7 @@ from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
 from mcp_durable.engine.steps import admit, authorize, deliver
 from mcp_durable.engine.steps.admit import Admission, Application, Doubt
+from mcp_durable.engine.steps.repeats import DeadRun
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx
@@ -60,10 +62,12 @@ __all__ = [
     "CallOptions",
     "ClientGone",
     "ClientIdentity",
+    "DeadRun",
     "Engine",
     "JournalError",
     "Operations",
     "RequestInfo",
+    "RunName",
     "ServerTools",
     "Signal",
     "Tool",
@@ -93,6 +97,7 @@ class RequestInfo(Struct):
     connection: str | None
     arrived_at: float
     trace: TraceContext | None
+    run: str | None
 
 
 class Engine:
@@ -106,7 +111,9 @@ class Engine:
         runner: Runner,
         scheduler: Scheduler,
         evidence: Evidence,
+        ambient: RunName,
     ) -> None:
+        self._ambient = ambient
         self.directory = workspace.directory
         self.replies = Replies(journal, workspace)
         self._workspace = workspace
@@ -136,6 +143,13 @@ class Engine:
 
     # Submitting and waiting
 
+    def options(self, caller: Caller, params: JsonObject, headers: Mapping[str, str] | None) -> CallOptions:
+        """Raises `BadRequest`."""
+        options = CallOptions.of(params, headers, self._ambient)
+        if options.run and options.run == caller.envelope.run:  # a tool of that run calls back, and is in it already
+            options.run = options.attempt = None
+        return options
+
     def waiter(
         self,
         caller: Caller,
@@ -149,7 +163,7 @@ class Engine:
         parent = caller.envelope.trace
         if sent:
             parent = parent_of_request(sent, parent, link=self.settings.telemetry.context == "link")
-        trace_id = parent.trace_id if parent else ids.trace_id()
+        trace_id = parent.trace_id if parent else self._new_trace(caller, request.run)
         joining = RequestJoined(
             at=request.arrived_at,
             worker=self._presence.worker_id,
@@ -181,15 +195,19 @@ class Engine:
             reports_leaving=reports_leaving,
         )
 
+    def _new_trace(self, caller: Caller, run: str | None) -> str:
+        return runs.trace_id(caller.envelope, run, self._journal.key) if run else ids.trace_id()
+
     async def submit(
         self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions
     ) -> Admission:
         """Admit a call, or seat the request beside the earlier call that it repeats.
 
-        Raises `BadToken`, and `JournalError` when nothing was sent because nothing could be recorded.
+        Raises `BadToken`, `BadRequest`, `DeadRun`, and `JournalError` when nothing could be recorded, and so sent.
         """
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
-        asked = Application(draft, waiter, options.key, options.later, self.settings)
+        key = None if tool.key_from else options.key
+        asked = Application(draft, waiter, key, options.later, self.settings, options.attempt)
 
         def step(tx: Tx) -> Admission | Doubt:
             if not self._presence.enrolled:
@@ -253,7 +271,12 @@ class Engine:
         root = self._workspace.roots.get(caller.envelope.id)
         with suppress(JournalError):
             root = await self._journal.read(lambda tx: tx.envelopes.get(caller.envelope.id))
-        chain = [root] if root and not caller.delegated else caller.chain
+        chain = [root] if root and not caller.delegated else list(caller.chain)
+        if draft.call.names_run:  # it may be paused or cancelled, so a journal that cannot even be read stops it
+            try:
+                chain += filter(None, [await self._journal.read(lambda tx: tx.envelopes.get(draft.call.envelope_id))])
+            except JournalError:
+                return None
         if waiter.report or (permit := authorize.unrecorded(draft, chain, time.time())) is None:
             return None
         return await self._sender.send_unrecorded(permit, tool, channel)

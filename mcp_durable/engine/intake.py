@@ -1,30 +1,26 @@
 """From a client's request to the draft of a call, and to the request's own span.
 
-It separates what the request asks of the proxy from what is meant for the upstream, and takes the digests that later
-decide what is a retry. It reads nothing from the journal.
+It keeps from the upstream what the request asks of the proxy, and takes the digests that later decide what is a retry.
+It reads nothing from the journal.
 """
 
 import time
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_durable.core import jsontext, meta, tracing, twins
-from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
-from mcp_durable.core.errors import DurableError
+from mcp_durable.core import jsontext, meta, runs, tracing, twins
+from mcp_durable.core.calls import Call, Checkpoint, ClientInfo, Target
 from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.tracing import TraceContext
-from mcp_durable.core.units import parse_moment
 from mcp_durable.engine import ids
+from mcp_durable.engine.options import CallOptions, key_from
 from mcp_durable.engine.run.waiters import Waiter
 from mcp_durable.engine.steps.authorize import Draft
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.tools.tool import Tool
 from mcp_durable.wire import revisions
-
-MOST_KEY = 255
 
 _NOT_FORWARDED = frozenset({"name", "task", "idempotencyKey", "_meta"})
 _META_NOT_FORWARDED = frozenset(
@@ -37,44 +33,6 @@ _META_NOT_FORWARDED = frozenset(
         revisions.CLIENT_CAPABILITIES,
     }
 )
-
-
-class BadRequest(DurableError):
-    code = "bad_request"
-
-
-class CallOptions(Struct):
-    """What a request asks of the proxy itself."""
-
-    key: str | None = None
-    background: bool = False
-    not_before: float | None = None
-    task: bool = False
-
-    @classmethod
-    def of(cls, params: JsonObject) -> "CallOptions":
-        if "_meta" not in params and "idempotencyKey" not in params:
-            return cls()
-        given = object_at(params, "_meta")
-        keys = (given.get(meta.IDEMPOTENCY_KEY), params.get("idempotencyKey"), given.get(meta.UNOFFICIAL_KEY))
-        key = next((each for each in keys if each is not None), None)
-        if key is not None and not (isinstance(key, str) and key):
-            raise BadRequest("The idempotency key must be a string that is not empty.")
-        if key and len(key) > MOST_KEY:
-            raise BadRequest(f"The idempotency key is {len(key)} characters; the limit is {MOST_KEY}.")
-        if not isinstance(given.get(meta.BACKGROUND), bool | None):
-            raise BadRequest(f"{meta.BACKGROUND} must be true or false.")
-        options = cls(key, background=bool(given.get(meta.BACKGROUND)))
-        if given.get(meta.NOT_BEFORE) is not None:
-            try:
-                options.not_before = parse_moment(given[meta.NOT_BEFORE])
-            except ValueError as error:
-                raise BadRequest(f"{meta.NOT_BEFORE}: {error}.") from None
-        return options
-
-    @property
-    def later(self) -> bool:
-        return self.background or self.not_before is not None
 
 
 def forwarded_meta(given: JsonObject) -> JsonObject:
@@ -99,7 +57,7 @@ def draft(
     call = Call(
         id=ids.new_id("c"),
         principal=envelope.principal,
-        envelope_path=envelope.path,
+        envelope_path=runs.path_under(envelope, options.run),
         server=entry.name,
         upstream=entry.identity,
         tool=tool.name,
@@ -109,14 +67,25 @@ def draft(
         checkpoint=_checkpoint(workspace, tool, target.digest, options, waiter, secret),
         trace=TraceContext(span.trace_id, ids.span_id(), span.sampled, span.tracestate, span.span_id, span.sink),
         created_at=time.time(),
-        key=options.key and twins.key_digest(envelope.id, options.key, secret),
-        key_target=options.key and target.in_repository,
         credential=target.credential,
         not_before=options.not_before,
         cost=tool.rule.cost,
+        tool_call_id=options.tool_call_id,
+        run=options.run or envelope.run,
     )
+    if path := tool.key_from:
+        text = key_from(path, request.get("arguments") or {})
+        # For its own tool alone, so that a refund can have the reference of its charge.
+        _give_key(call, text, twins.key_digest(envelope.id, [entry.name, tool.name, text], secret), target, secret)
+    elif options.key:
+        _give_key(call, options.key, twins.key_digest(envelope.id, options.key, secret), target, secret)
     ready = tool.fresh and tool.upstream.up
     return Draft(call, request, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready))
+
+
+def _give_key(call: Call, text: str, digest: str, target: Target, secret: bytes) -> None:
+    call.key, call.key_target = digest, target.in_repository
+    call.written_key = twins.unreadable_key(text, secret) if call.rule.record == "digests" else text
 
 
 def _request(tool: Tool, params: JsonObject) -> JsonObject:

@@ -15,8 +15,8 @@ import anyio
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import holds
-from mcp_durable.core.calls import Call
+from mcp_durable.core import holds, runs
+from mcp_durable.core.calls import RUN_PREFIX, Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.grants import Budget, Grant
@@ -163,10 +163,14 @@ class Operations:
             return await self._on_envelope(subject, partial(delegate.resume, by=self.actor.name))
         return await self._on_call(subject, partial(decide.resume, by=self.actor.name))
 
-    async def compensate(self, subject: str, *, dry_run: bool = False, patience: float = 0) -> JsonObject:
+    async def compensate(
+        self, subject: str, *, dry_run: bool = False, patience: float = 0, left_over: bool = False
+    ) -> JsonObject:
         """Undo a call, or an envelope's calls, latest first. Returns the plan, or the report after `patience`."""
         self.actor.require_operator("compensate")
-        calls = await self.queries.look(partial(self._to_compensate, subject=subject))
+        if left_over and not subject.startswith(RUN_PREFIX):
+            raise DurableError("left-over is for a run. Nothing was undone.", code="usage")
+        calls = await self.queries.look(partial(self._to_compensate, subject=subject, left_over=left_over))
         catalogs = self._catalogs_of(calls)
 
         def assess(tx: Tx, *, retry: bool) -> list[PlanItem]:
@@ -186,10 +190,12 @@ class Operations:
         await find_workers(self.journal, self.home, [call.compensation for call in calls if call.compensation])
         return await self._see_through(await self._act(begin), partial(assess, retry=False), patience)
 
-    def _to_compensate(self, tx: Tx, subject: str) -> list[Call]:
-        if _is_envelope(subject):
-            return compensate.candidates(tx, self.queries.envelope_in(tx, subject).path)
-        return [self.queries.call_in(tx, subject)]
+    def _to_compensate(self, tx: Tx, subject: str, left_over: bool) -> list[Call]:
+        if not _is_envelope(subject):
+            return [self.queries.call_in(tx, subject)]
+        envelope = self.queries.envelope_in(tx, subject)
+        calls = compensate.candidates(tx, envelope.path)
+        return [call for call in calls if not left_over or runs.is_left_over(call, envelope)]
 
     def _catalogs_of(self, calls: list[Call]) -> dict[str, Catalog]:
         """By the calls' upstreams, for the rules as they are now."""

@@ -32,11 +32,15 @@ def _summary(tx: Tx, call: Call) -> JsonObject:
     request = tx.calls.read_payload(call.id, "request") if size and size <= _SMALL_REQUEST else None
     envelope = tx.envelopes.get(call.envelope_id)
     return {
-        **call_record(call, request),
+        **call_record(call, request, envelope),
         "request_bytes": size,
-        "caller": envelope.delegatee if envelope else call.principal,
+        "caller": _holder(envelope) if envelope else call.principal,
         "is_error": call.is_error,
     }
+
+
+def _holder(envelope: Envelope) -> str:
+    return envelope.delegator if envelope.is_run else envelope.delegatee
 
 
 def _summaries(tx: Tx, calls: list[Call]) -> list[JsonObject]:
@@ -97,7 +101,7 @@ class Overview(Queries):
             within = self.envelope_in(tx, envelope_id).path if envelope_id else None
             named = tx.calls.get(wanted.search) if wanted.search else None
             part = replace(stretch, window=0, also=[named.id]) if named else stretch
-            found, after = tx.browse.page(replace(wanted, within=within), part)
+            found, after = tx.browse.page(self.filter_in(tx, replace(wanted, within=within)), part)
             records = _summaries(tx, [call for _, call in found])
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
             return {"calls": calls, "next": None if named else after}

@@ -14,8 +14,8 @@ import anyio
 from msgspec.structs import asdict
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call
+from mcp_durable.core import jsontext, twins
+from mcp_durable.core.calls import RUN_PREFIX, Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import NotFound, Refusal
 from mcp_durable.core.fold import fold
@@ -29,6 +29,8 @@ from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
 from mcp_durable.platform.files import user_name
 
 T = TypeVar("T")
+
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,24 @@ class Queries:
             raise NotFound(f"There is no envelope {envelope_id[:80]!r}.")
         return envelope
 
+    async def id_of(self, subject: str) -> str:
+        """A run can be given by its name, wherever an envelope can."""
+
+        def look(tx: Tx) -> str:
+            if tx.calls.exists(subject) or tx.envelopes.get(subject):
+                return subject
+            named = filter(None, map(tx.envelopes.get, tx.runs.named(subject)))
+            found = [each for each in named if each.path.startswith(self.actor.subtree)]
+            if len(found) > 1:
+                some = ", ".join(f"{each.id} (of {each.delegator})" for each in found[:_MOST_NAMED])
+                why = f"{len(found)} runs are named {subject!r}. Nothing was done. Give the id of one, such as {some}."
+                raise Refusal(why, code="ambiguous")
+            if not (found or subject.startswith(("c_", "e_"))):
+                raise NotFound(f"There is no call, envelope or run {subject[:80]!r}.")
+            return found[0].id if found else subject
+
+        return await self.journal.read(look)
+
     async def call(self, call_id: str) -> Call:
         """For a client that polls. It leaves recovery to the worker, and shows what that will make of the call."""
         return await self.journal.read(lambda tx: recover.as_recovered(tx, [self.call_in(tx, call_id)])[0])
@@ -110,9 +130,19 @@ class Queries:
             wanted = replace(wanted, within=self.actor.subtrees)
 
         def look(tx: Tx) -> list[JsonObject]:
-            return [record_of(tx, call) for call in recover.as_recovered(tx, tx.calls.find(wanted, limit))]
+            found = tx.calls.find(self.filter_in(tx, wanted), limit)
+            return [record_of(tx, call) for call in recover.as_recovered(tx, found)]
 
         return await self.look(look)
+
+    def filter_in(self, tx: Tx, wanted: CallFilter) -> CallFilter:
+        """With what only the journal can add to a person's words."""
+        if wanted.search:
+            wanted = replace(wanted, key_digest=twins.unreadable_key(wanted.search, tx.key))
+        if wanted.run and wanted.run.startswith(RUN_PREFIX) and tx.envelopes.get(wanted.run):
+            run = self.envelope_in(tx, wanted.run)
+            wanted = replace(wanted, run=run.run, within=run.path)
+        return wanted
 
     async def calls_in_state(self, state: str | None, limit: int) -> list[JsonObject]:
         return await self.calls(CallFilter(states=[state] if state else []), limit)
@@ -147,7 +177,8 @@ class Queries:
 
 
 def record_of(tx: Tx, call: Call) -> JsonObject:
-    return call_record(call, tx.calls.read_payload(call.id, "request"))
+    run = tx.envelopes.get(call.envelope_id) if call.names_run else None
+    return call_record(call, tx.calls.read_payload(call.id, "request"), run)
 
 
 def _story(tx: Tx, call: Call) -> JsonObject:

@@ -11,7 +11,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import is_delegate
 from mcp_durable.core.states import PauseReason, Phase
-from mcp_durable.engine.intake import BadRequest
+from mcp_durable.engine.options import BadRequest
 from mcp_durable.engine.run.waiters import Waiter
 from mcp_durable.engine.steps import questions
 from mcp_durable.engine.workspace import Workspace
@@ -50,7 +50,7 @@ class Replies:
 
     async def cancel_if_orphaned(self, call: Call) -> bool:
         """Nobody is asked for a call whose token has died, so one that waits for replies can only end."""
-        if not is_delegate(call.envelope_path) or await token_lives(self._journal, call.envelope_path):
+        if not is_delegate(call.caller_path) or await token_lives(self._journal, call.caller_path):
             return False
         await self._journal.write(partial(questions.cancel_orphan, known=call), sync=True)
         return True

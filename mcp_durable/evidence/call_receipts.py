@@ -64,6 +64,7 @@ def outcome(step: Transition, at: Setting) -> JsonObject:
         "server": call.server,
         "tool": call.tool,
         "envelope_id": call.envelope_id,
+        "run": call.run,
         "parent_ref": story.parent_ref(call, at.envelopes),
         "approval_ref": story.approval_ref(call),
         "approved_by": call.approval.by if call.approval else None,
@@ -99,6 +100,7 @@ def suspension(hold: HoldStart, verdict: str | None, at: Setting) -> JsonObject:
     call, checkpoint = hold.call, hold.call.checkpoint
     return {
         "execution_id": call.id,
+        "run": call.run,
         "job_ref": at.digest(call.job.ref) if call.job else None,
         "pause_reason": call.pause_reason,
         "held_at": iso(hold.at),

@@ -107,6 +107,9 @@ class _Tree:
             _ours(
                 parent_ref=story.parent_ref(call, envelopes),
                 envelope_id=call.envelope_id,
+                run=call.run,
+                run_attempt=call.run_attempt,
+                tool_call_id=call.tool_call_id,
                 effect_class=str(call.effect_class),
                 replay_ref=call.id,
             )

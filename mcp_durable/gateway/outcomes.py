@@ -49,6 +49,8 @@ async def of_ended(
     said = [active.notice] if active and active.notice else []
     if as_twin:
         said.append(notices.replayed(call))
+    elif by_key and call.effect is Effect.COMPENSATED and not call.key:  # a key's answer is never changed
+        said.append(notices.undone(call))
     if said:
         add_note(request, reply, " ".join(said))
     return reply

@@ -128,12 +128,14 @@ class Request(Struct, eq=False):
         facts, active = self.connection.facts, self.waiter.active if self.waiter else None
         return Waited(time.monotonic() - self.clock_began, facts.limit(active.call if active else None), facts)
 
-    def begin_waiting(self, name: str) -> Waiter:
+    def begin_waiting(self, name: str, run: str | None = None) -> Waiter:
         """From here on the request stands for a call. `name` is the tool's or the task's, for its span."""
         connection, engine = self.connection, self.connection.engine
         carrier = self.meta if "traceparent" in self.meta else self.headers or {}
         trace = tracing.parse(carrier["traceparent"], carrier.get("tracestate")) if "traceparent" in carrier else None
-        info = RequestInfo(self.method, name, str(self.id), connection.transport, connection.id, self.arrived_at, trace)
+        info = RequestInfo(
+            self.method, name, str(self.id), connection.transport, connection.id, self.arrived_at, trace, run
+        )
         reports_leaving = connection.facts.profile.reports_leaving
         self.waiter = engine.waiter(self.caller, self.client, info, self.relayed, reports_leaving=reports_leaving)
         self.waiter.report = self.gone or self.away

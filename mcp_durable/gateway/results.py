@@ -19,6 +19,8 @@ def stamped(result: JsonObject, call: Call, *, replayed: bool = False) -> JsonOb
     stamp = {"id": call.id, "state": call.state, "effect": call.effect, "replayed": replayed}
     if call.pause_reason:
         stamp["pause_reason"] = call.pause_reason
+    if call.settling:
+        stamp["settling"] = True
     return {**result, "_meta": {**object_at(result, "_meta"), meta.CALL: stamp}}
 
 

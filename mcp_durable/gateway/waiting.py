@@ -20,8 +20,9 @@ from mcp_durable.gateway.request import Reply, Request
 
 HEARTBEAT = 5.0
 
-Role = Literal["own", "twin", "key", "wait", "task"]
-"""Whose call it is: the request's own, a twin's, its key's, or one that `durable_wait` or `tasks/result` names."""
+Role = Literal["own", "twin", "key", "foreign", "wait", "task"]
+"""Whose call it is: the request's own, a twin's, the one that its key or its step names, another run's that blocks it,
+or one that `durable_wait` or `tasks/result` names."""
 
 
 class Wait(Struct):
@@ -41,7 +42,7 @@ class Wait(Struct):
         """`None` when the request is gone."""
         request, active = self.request, self.waiter.active
         assert active, "only a request that is seated can wait"
-        if request.wants_announcement:
+        if request.wants_announcement and self.role != "foreign":
             request.announce(results.stamped({}, active.call, replayed=self.role in ("twin", "key")))
         while not request.gone:
             call = active.provisional or active.call

@@ -17,6 +17,7 @@ WINDOW = 20_000
 """The most calls that one query looks through for a filter that no index serves."""
 
 _PART_OF_AN_ID = re.compile(r"c_[0-9a-f]+|[0-9a-f]{4,}", re.IGNORECASE)
+_HAS_TOOL_CALL_ID = "id IN (SELECT call_id FROM tool_call_ids WHERE tool_call_id = ?)"
 _QUEUES = {
     "approval": "state = 'held' AND pause_reason = 'approval'",
     "unknown": UNCERTAIN,
@@ -57,10 +58,15 @@ def _labels_with(sql: Sql, text: str) -> list[str]:
     return [label for (label,) in sql.rows(hops) if storable(text).lower() in label.lower()]
 
 
-def _page_by_name(sql: Sql, text: str, top: int, limit: int) -> tuple[list[tuple[int, Call]], int | None]:
-    query = "SELECT seq FROM calls WHERE label = ? AND seq <= ? ORDER BY seq DESC LIMIT ?"
-    each_label = (sql.rows(query, (label, top, limit + 1)) for label in _labels_with(sql, text))
-    newest = heapq.nlargest(limit + 1, (seq for rows in each_label for (seq,) in rows))
+def _page_by_name(sql: Sql, wanted: CallFilter, top: int, limit: int) -> tuple[list[tuple[int, Call]], int | None]:
+    """Any part of `server/tool` will do. A run, a key or a tool-call id is found whole, by its index."""
+    text = wanted.search or ""
+    tests = [("label = ?", label) for label in _labels_with(sql, text)]
+    tests += [(test, storable(text)) for test in ("run = ?", "written_key = ?", _HAS_TOOL_CALL_ID)]
+    tests.append(("written_key = ?", wanted.key_digest or ""))
+    query = "SELECT seq FROM calls WHERE {} AND seq <= ? ORDER BY seq DESC LIMIT ?"
+    each_test = (sql.rows(query.format(test), (value, top, limit + 1)) for test, value in tests)
+    newest = heapq.nlargest(limit + 1, {seq for rows in each_test for (seq,) in rows})
     shown = newest[:limit]
     rows = sql.rows(f"SELECT seq, record FROM calls WHERE seq IN ({marks(shown)}) ORDER BY seq DESC", shown)
     return _decoded(rows), shown[-1] if len(newest) > limit else None
@@ -77,8 +83,9 @@ def page(sql: Sql, wanted: CallFilter, stretch: Stretch) -> tuple[list[tuple[int
     """
     test, values = clause_for(wanted)
     top, limit, also = _last_below(sql, stretch.below or 2**62), stretch.limit, stretch.also
-    if wanted.search and wanted == CallFilter(search=wanted.search) and not _PART_OF_AN_ID.fullmatch(wanted.search):
-        return _page_by_name(sql, wanted.search, top, limit)
+    only_searches = replace(wanted, search=None, key_digest=None) == CallFilter()
+    if wanted.search and only_searches and not _PART_OF_AN_ID.fullmatch(wanted.search):
+        return _page_by_name(sql, wanted, top, limit)
     indexed = len(wanted.states) < 2 and replace(wanted, states=(), pause_reason=None) == CallFilter()
     floor = 0 if indexed else max(top - stretch.window, 0)
 

@@ -21,7 +21,10 @@ SEVERAL = "several"
 """In `tied_to`, where more than one worker is."""
 _LONGEST_LABEL = 500  # PostgreSQL limits what an index holds
 
-_FIXED = ("id", "principal", "envelope_path", "server", "label", "twin", "upstream", "folder", "created_at")
+_FIXED = (
+    *("id", "principal", "envelope_path", "server", "label", "twin", "upstream", "folder"),
+    *("run", "run_id", "ordinal", "written_key", "created_at"),
+)
 _CHANGING = (
     *("phase", "state", "effect", "pause_reason", "is_read", "is_error", "stops_twins", "attendant", "key"),
     *("owner", "tied_to", "due_at", "lapses_at", "destination", "closed_at", "payload_bytes"),
@@ -41,6 +44,10 @@ def _fixed(call: Call) -> Row:
         call.twin,
         call.upstream,
         folder and storable(folder),
+        call.run and storable(call.run),
+        call.run_id,
+        call.ordinal,
+        call.written_key and storable(call.written_key),
         call.created_at,
     )
 

@@ -22,6 +22,12 @@ UNCERTAIN = """seq IN (
 )"""
 """`Call.uncertain`, as SQL. Each half has an index."""
 
+_HAS_TEXT = """(
+    instr(lower(id || ' ' || label || ' ' || coalesce(run, '') || ' ' || coalesce(written_key, '')), lower(?)) > 0
+    OR written_key = ?
+    OR id IN (SELECT call_id FROM tool_call_ids WHERE instr(lower(tool_call_id), lower(?)) > 0)
+)"""
+
 # An index of delivered calls would cost every call, for a question that is rare. So this reads back from the newest
 # call to the first that is too old, and no further than a commit can wait for.
 _RECENT_TWIN = """
@@ -30,7 +36,7 @@ _RECENT_TWIN = """
     WHERE seq > coalesce(
         (SELECT seq FROM calls WHERE seq > (SELECT seq FROM farthest) AND created_at < ? ORDER BY seq DESC LIMIT 1),
         (SELECT seq FROM farthest)
-    ) AND twin = ?
+    ) AND twin = ? AND run_id = ?
     ORDER BY seq DESC LIMIT 1
 """
 
@@ -43,7 +49,11 @@ class CallFilter:
     pause_reason: str | None = None
     within: Subtrees | None = None
     search: str | None = None
-    """Text in the id or in `server/tool`."""
+    """Text in the id, `server/tool`, the run's name, the key or a tool-call id."""
+    key_digest: str | None = None
+    """With `search`: that text as a key is kept where it is not kept in clear."""
+    run: str | None = None
+    """A name."""
     before: str | None = None
     """Only calls older than this one, for paging."""
 
@@ -70,7 +80,10 @@ def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
         paths = [wanted.within] if isinstance(wanted.within, str) else wanted.within
         add(f"({' OR '.join([_IN_SUBTREE] * len(paths))})", *(each for path in paths for each in (len(path), path)))
     if wanted.search:
-        add("instr(lower(id || ' ' || label), ?) > 0", storable(wanted.search).lower())
+        text = storable(wanted.search)
+        add(_HAS_TEXT, text, wanted.key_digest, text)
+    if wanted.run is not None:
+        add("run = ?", storable(wanted.run))
     if wanted.before:
         add("seq < (SELECT seq FROM calls WHERE id = ?)", storable(wanted.before))
     return " AND ".join(tests), values
@@ -107,14 +120,14 @@ class CallQueries(PayloadQueries, TwinQueries):
         return self._changed.get(call_id) or self._first("id = ?", (storable(call_id),))
 
     def exists(self, call_id: str) -> bool:
-        return bool(self._sql.rows("SELECT 1 FROM calls WHERE id = ?", (call_id,)))
+        return bool(self._sql.rows("SELECT 1 FROM calls WHERE id = ?", (storable(call_id),)))
 
     def keyed(self, key: str) -> Call | None:
         return self._first("key = ?", (key,))
 
-    def recent_twin(self, twin: str, since: float) -> Call | None:
-        """The latest that was created since then, even if it was delivered."""
-        rows = self._sql.rows(_RECENT_TWIN, (since, twin))
+    def recent_twin(self, twin: str, since: float, run_id: str = "") -> Call | None:
+        """The latest of that run that was created since then, even if it was delivered."""
+        rows = self._sql.rows(_RECENT_TWIN, (since, twin, run_id))
         return decode_call(rows[0][0]) if rows else None
 
     def last_write(self, server_name: str, *principals: str) -> tuple[str, int] | None:
@@ -204,4 +217,5 @@ class CallQueries(PayloadQueries, TwinQueries):
     def delete(self, call_id: str) -> None:
         """Part of `Tx.forget`, which also deletes its history."""
         self._sql.run("DELETE FROM payloads WHERE call_id = ?", (call_id,))
+        self._sql.run("DELETE FROM tool_call_ids WHERE call_id = ?", (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))

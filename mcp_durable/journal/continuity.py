@@ -94,7 +94,7 @@ def _bridge(tx: Tx, cause: Cause, lost: list[Sighting]) -> None:
             _end_delegation(tx, call)
     recalled = _recall(tx, lost, cause)
     unknown = sum(call.uncertain for call in tx.changed.values())
-    delegated = [each for each in tx.envelopes.subtree() if each.parent_id and each.standing is Standing.ACTIVE]
+    delegated = [each for each in tx.envelopes.subtree() if each.token_digest and each.standing is Standing.ACTIVE]
     for each in delegated:  # what it has missed may be a cancel
         tx.envelopes.update(replace(each, standing=Standing.PAUSED))
         tx.append(each.id, EnvelopePaused(tx.now, each.epoch, by="proxy"))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+from mcp_durable.core.calls import RUN_PREFIX
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.journal.codec import decode_envelope, encode, marks, storable
 from mcp_durable.journal.store import Sql
@@ -36,7 +37,8 @@ class EnvelopeRows:
 
     def roots_under(self, principal_prefix: str) -> list[Envelope]:
         """The roots of the principals whose names begin so."""
-        found = self._select("token_digest IS NULL AND instr(record, ?) > 0", (encode(principal_prefix)[:-1],))
+        no_run = "id < ? AND token_digest IS NULL"  # every other id has a digit there, or a letter up to f
+        found = self._select(f"{no_run} AND instr(record, ?) > 0", (RUN_PREFIX, encode(principal_prefix)[:-1]))
         return [each for each in found if each.principal.startswith(principal_prefix) and not each.parent_id]
 
     def expired(self, now: float) -> list[Envelope]:
@@ -47,6 +49,11 @@ class EnvelopeRows:
         """Their ids. Those begin with their time, so `id_below` keeps this off the newer part of the table."""
         found = self._select("id < ? AND token_digest IS NOT NULL AND expires_at IS NULL", (id_below,))
         return [each.id for each in found if each.ended_at is not None and each.ended_at <= moment]
+
+    def runs_without_calls(self) -> list[Envelope]:
+        """This reads the id of every run."""
+        has_calls = "SELECT run_id FROM calls WHERE run IS NOT NULL"
+        return self._select(f"id IN (SELECT id FROM envelopes WHERE id > ? EXCEPT {has_calls})", (RUN_PREFIX,))
 
     def delete(self, envelope_id: str) -> None:
         self._sql.run("DELETE FROM envelopes WHERE id = ?", (envelope_id,))

@@ -24,6 +24,7 @@ from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.payloads import Payload
+from mcp_durable.journal.runs import RunQueries
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
 
@@ -58,6 +59,10 @@ class Tx:
         return EnvelopeRows(self.sql)
 
     @property
+    def runs(self) -> RunQueries:
+        return RunQueries(self.sql)
+
+    @property
     def workers(self) -> WorkerRows:
         return WorkerRows(self.sql, self._store)
 
@@ -82,6 +87,8 @@ class Tx:
             self.sql.run(*call_rows.update(call, after))
         else:
             call_rows.insert(self.sql, after)
+            if after.tool_call_id:
+                self.runs.add_id(after.tool_call_id, after.envelope_id, after)
         return self._add_step(call, after, events, payload)
 
     def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:

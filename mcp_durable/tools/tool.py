@@ -56,6 +56,11 @@ class Tool:
         return effect_class(self.definition, self.rule, trust_annotations=self.entry.trust_annotations)
 
     @cached_property
+    def key_from(self) -> str | None:
+        """A rule for all of a server's tools must not freeze its reads."""
+        return None if self.effect_class is EffectClass.READ else self.rule.key_from
+
+    @cached_property
     def written_rule(self) -> JsonObject:
         return self.rule.written()
 

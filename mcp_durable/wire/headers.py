@@ -1,4 +1,4 @@
-"""The HTTP headers that mirror a request's body in revision 2026-07-28: writing them and checking them."""
+"""Text in HTTP headers: writing and checking those that mirror a request's body in 2026-07-28, and reading ours."""
 
 import base64
 import re
@@ -12,6 +12,7 @@ _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri
 _FIELD_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _FIELD_VALUE = re.compile(r"[\t -~]*")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
 _OPEN, _CLOSE = "=?base64?", "?="
 
 
@@ -38,6 +39,20 @@ def _decode(text: str) -> str | None:
         return raw.decode("utf-8", "surrogatepass")
     except ValueError:
         return None
+
+
+def one_string(value: str) -> str:
+    """A value that is bare, quoted as in RFC 8941, or in MCP's Base64 form. Raises `ValueError`."""
+    value = value.strip(" \t")
+    if (text := _decode(value)) is None:
+        raise ValueError(f"holds invalid characters or invalid Base64. Send what is not ASCII as {_OPEN}…{_CLOSE}")
+    if quoted := _QUOTED.fullmatch(value):
+        return re.sub(r"\\(.)", r"\1", quoted[1])
+    if "," in value:  # that is how two headers of one name are joined
+        raise ValueError("was sent twice, or has a comma outside quotes")
+    if '"' in value:
+        raise ValueError("has a quote that is not closed or not escaped")
+    return text
 
 
 def _text(value: object) -> str | None:

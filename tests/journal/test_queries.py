@@ -195,11 +195,17 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         calls.due("w", [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
         calls.payload("c", "answer"), calls.put_payload("c", "input", b""), tx.events_of("c"), tx.events_after(0, 1)
         calls.with_old_payloads(reads=True, closed_before=1, limit=1), calls.closed_before("c", 1, 1, 1, 1)
+        runs = tx.runs
+        runs.with_id("i", "e", "t"), runs.others_with_id("i", "e", "t"), runs.pass_ids_on(call, call)
+        runs.last_ordinal("e", "t"), list(runs.writes_after("e", "t", 0)), runs.has_calls("e", "n"), runs.named("n")
+        runs.reached("e", "1", "t"), runs.knows_attempt("e", "1"), runs.forget_attempts("e")
         tx.append("e", events.EnvelopePaused(1, 0)), tx.forget(call.id)
 
     journal, steps = await journals.open(), []
     await journal.write(lambda tx: work(journal._begin(Explaining(tx.sql), 0)))
-    scans = [(step, query) for step, query in steps if step.startswith(("SCAN calls", "SCAN history", "SCAN payloads"))]
+    large = ("calls", "history", "payloads", "tool_call_ids", "attempt_places")
+    scans = [(step, query) for step, query in steps if step.startswith(tuple(f"SCAN {each}" for each in large))]
     by_twin = {step for step, query in steps if "calls_by_twin" in step and "one_end" in query}
-    assert {step.partition("(")[2] for step in by_twin} == {"twin=? AND stops_twins=?)"}
+    used = {step.partition("(")[2] for step in by_twin}
+    assert used == {"twin=? AND stops_twins=? AND run_id=?)", "twin=? AND stops_twins=?)"}
     assert [step for step, _ in scans] == ["SCAN calls USING INDEX calls_in_line"], scans

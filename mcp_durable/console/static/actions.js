@@ -3,7 +3,7 @@
 
 import { post } from "./api.js";
 import { draw, h } from "./dom.js";
-import { badge, counted, json, notice, number, sentence, tool, who } from "./parts.js";
+import { badge, counted, holder, inRun, json, notice, number, sentence, tool, who } from "./parts.js";
 import { Payload } from "./payload.js";
 
 const LABELS = {
@@ -125,7 +125,7 @@ class Confirmation {
   }
 
   get name() {
-    return this.isCall ? tool(this.subject) : who(this.subject.delegatee);
+    return this.isCall ? tool(this.subject) : holder(this.subject);
   }
 
   get ready() {
@@ -161,7 +161,7 @@ class Confirmation {
       h("form", { key: this.key, onsubmit: (event) => this.submit(event), onkeydown },
         h("header",
           h("h2", { id: "dialog-title", tabindex: -1, autofocus: true }, `${LABELS[this.action]} `, this.name),
-          h("p.muted", this.isCall && [who(this.subject.caller), " · "], h("span.mono", this.subject.id))),
+          h("p.muted", this.isCall && [who(this.subject.caller), inRun(this.subject), " · "], h("span.mono", this.subject.id))),
         h("div.body", this.body()),
         h("footer", this.message,
           h("button.close", { type: "button", onclick: () => dialog.close() }, this.over ? "Close" : "Go back"),

@@ -50,6 +50,10 @@ export const tool = ({ server, tool: name }) =>
 /** A local principal is a user and a workspace, of which the folder's name tells most. */
 export const who = (name) => h("bdi", { title: name }, name.match(/^local:[^:]*:.*\/([^/]+)$/)?.[1] ?? name);
 
+export const runLink = ({ run }) => h("a", { href: address("calls", { search: run }) }, h("bdi", run));
+export const inRun = (call) => call.run && [" · run ", h("bdi", call.run), call.left_over && " · left over"];
+export const holder = (envelope) => (envelope.run ? ["Run ", h("bdi", envelope.run)] : who(envelope.delegatee));
+
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
 export function stateBadge({ state, pause_reason: why, is_error: isError, uncertain }) {

@@ -99,7 +99,7 @@ class Attempt:
                 params["task"] = {"ttl": int(TASK_TIMEOUT * 1000)}
         schema = object_at(definition, "inputSchema")
         return upstream.send(
-            "tools/call", params, client=client, listener=self, input_schema=schema, owner=self._known.envelope_path
+            "tools/call", params, client=client, listener=self, input_schema=schema, owner=self._known.caller_path
         )
 
     async def answer_of(self, exchange: Exchange) -> JsonObject:

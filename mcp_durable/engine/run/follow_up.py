@@ -31,7 +31,7 @@ class FollowUp:
         self.upstream = server.upstream
         self._server = server
         self._client = viewpoint_of(permit.call).client
-        self._owner = permit.call.envelope_path
+        self._owner = permit.call.caller_path
         if permit.call.job:
             self.upstream.note_job(self._owner)
 

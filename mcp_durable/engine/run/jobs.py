@@ -134,7 +134,7 @@ class Jobs:
         attempt = self._sender.attempt(active, asking.permit)
         call = asking.permit.call
         params = {"taskId": call.open_task}
-        exchange = asking.upstream.send("tasks/result", params, listener=attempt, owner=call.envelope_path)
+        exchange = asking.upstream.send("tasks/result", params, listener=attempt, owner=call.caller_path)
         try:
             message = await attempt.answer_of(exchange)
         finally:

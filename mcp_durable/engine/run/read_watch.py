@@ -19,7 +19,7 @@ class ReadWatch:
         self.heard_at = self._wanted_at = time.time()
         self.open_questions = 0
         self._journal = journal
-        self._may_hold_a_place = bool(permit.envelope.budget) or permit.envelope.parent_id is not None
+        self._may_hold_a_place = bool(permit.envelope.budget or permit.envelope.parent_id or permit.call.run)
         self._version = permit.call.version
         self._next_look = time.monotonic() + stalls.PATIENCE
 

@@ -105,7 +105,7 @@ class Sender:
                 exchange.close()
         await self.commit(active, recording)
         if active.call.job:
-            upstream.note_job(permit.call.envelope_path)
+            upstream.note_job(permit.call.caller_path)
 
     def _keep_for_next_attempt(self, call_id: str, exchange: Exchange) -> None:
         """A read that is only slow loses nothing by being sent again: whichever request is answered first counts."""
@@ -124,7 +124,7 @@ class Sender:
         params, client = {"name": tool.name, **permit.request}, viewpoint_of(permit.call).client
         schema = object_at(tool.definition, "inputSchema")
         return await tool.upstream.ask(
-            "tools/call", params, client=client, listener=channel, input_schema=schema, owner=permit.call.envelope_path
+            "tools/call", params, client=client, listener=channel, input_schema=schema, owner=permit.call.caller_path
         )
 
     def interpret(
@@ -188,7 +188,7 @@ def _to_store_and_to_tell(error: UpstreamError, call: Call) -> tuple[str, str]:
     """A server's words are stored only where the call's answer would be. Any others go to a caller who waits."""
     if error.quote.of_request and call.rule.record != "digests":
         return f"{error.message} {error.quote.sentence}", ""
-    return error.message, error.quote.for_viewer(call.envelope_path)
+    return error.message, error.quote.for_viewer(call.caller_path)
 
 
 def _task_id(result: JsonObject) -> str | None:

@@ -1,24 +1,25 @@
 """Is it a new call, or a retry of an earlier one? One transaction decides, so two retries can never both run.
 
-It looks up the request's key or its twins, and `core.twins` says what they mean. A new call goes on to `authorize`,
-still in the same transaction.
+A key decides alone. Otherwise it looks for the call with the request's tool-call id, then at its twins, and then for
+the write that an earlier attempt of its run made in its place. `core.twins` and `core.runs` say what those mean. A new
+call goes on to `authorize`, still in the same transaction.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import envelopes, losses, races, twins
+from mcp_durable.core import envelopes, losses, races, runs, twins
 from mcp_durable.core.calls import Call, Target
-from mcp_durable.core.envelopes import Chain
-from mcp_durable.core.events import CallAccepted, Event, RequestJoined
+from mcp_durable.core.envelopes import Chain, Envelope
+from mcp_durable.core.events import CallAccepted, CallUndelivered, Event, RequestJoined
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.twins import Action, Arrival
 from mcp_durable.engine.callers import current_chain
-from mcp_durable.engine.steps import authorize, deliver
+from mcp_durable.engine.steps import authorize, deliver, repeats
 from mcp_durable.engine.steps.authorize import Draft, SendPermit
 from mcp_durable.engine.steps.changes import change
 from mcp_durable.engine.steps.deliver import OpenRequest
@@ -32,6 +33,10 @@ class Admission(Struct):
     """The new call, or the earlier one that stands in its way or in its place."""
     permit: SendPermit | None = None
     by_key: bool = False
+    by_step: bool = False
+    """The earlier call has this one's tool-call id, or its place in an attempt."""
+    foreign: bool = False
+    """The earlier call blocks this one from another run, so its answer will never be this one's."""
     same_request: bool = True
     """Under a key, the earlier call has the same tool and arguments."""
     given_up: Collection[str] = ()
@@ -54,6 +59,10 @@ class Application(Struct):
     later: bool
     """It asks for the background or a later time."""
     settings: Settings
+    attempt: str | None = None
+    """Of the run that it names."""
+    latest_attempt: str | None = None
+    """That run's, as this transaction finds it."""
     silent: Collection[str] | None = None
     """The workers that did not answer a ping. `None` until those in doubt have been asked."""
     waited: float = 0
@@ -66,25 +75,45 @@ class Application(Struct):
 
 
 def admit(tx: Tx, asked: Application) -> Admission | Doubt:
-    """Raises `BadToken` for a dead envelope."""
+    """Raises `BadToken` for a dead envelope, and `DeadRun`."""
     draft, request = asked.draft, asked.request
     request.call_id = None  # an earlier run of this step may not have been committed
-    chain = current_chain(tx, request.caller)
+    chain = _chain(tx, asked)
     decided: Admission | Doubt | None = None
     # A call outside its scope is denied before it can learn anything of other calls.
     if len(chain) == 1 or not envelopes.out_of_scope(chain, draft.call.label, draft.arguments):
-        decided = _by_key(tx, asked) if draft.call.key else _by_twin(tx, asked)
+        decided = _by_key(tx, asked) if draft.call.key else _without_key(tx, asked)
     if isinstance(decided, Doubt):
         return decided
     if decided is None:
         if tx.changed:  # recovery ran, and may have moved the counters
-            chain = current_chain(tx, request.caller)
-        decided = Admission(Action.RUN, *accept(tx, draft, chain, asked.settings, request))
+            chain = _chain(tx, asked)
+        decided = _new_call(tx, asked, chain)
     elif decided.action is Action.BLOCK and decided.call.within(request.caller.subtrees):
         decided.call = _ask_for_settlement(tx, decided.call, asked.settings)
     if request.report:
         decided.call = deliver.unanswered(tx, request) or decided.call
     return decided
+
+
+def _chain(tx: Tx, asked: Application) -> list[Envelope]:
+    """The caller's, and the run that it names if that has begun."""
+    chain, call = current_chain(tx, asked.request.caller), asked.draft.call
+    if call.names_run and (run := repeats.living_run(tx, call)):
+        chain.append(repeats.note_attempt(tx, run, asked.attempt, call.twin))
+        asked.latest_attempt = chain[-1].attempt
+    return chain
+
+
+def _new_call(tx: Tx, asked: Application, chain: list[Envelope]) -> Admission:
+    draft, call = asked.draft, asked.draft.call
+    if call.names_run:
+        if not chain[-1].is_run:
+            chain.append(repeats.note_attempt(tx, repeats.begin_run(tx, chain[-1], call), asked.attempt, call.twin))
+        call.run_attempt = asked.attempt or chain[-1].attempt
+        call.ordinal = repeats.next_ordinal(tx, call, asked.attempt)
+        repeats.note_made(tx, call, asked.attempt)
+    return Admission(Action.RUN, *accept(tx, draft, chain, asked.settings, asked.request))
 
 
 def accept(
@@ -102,25 +131,78 @@ def accept(
     return authorize.new_call(tx, draft, chain, events, settings.max_queue)
 
 
+def _recovered(tx: Tx, asked: Application, find: Callable[[], Call | None]) -> Call | None:
+    """The earlier call, as it stands once it is known whether its worker lives."""
+    first = find()
+    if first and first.owner not in (None, asked.request.joining.worker) and recover_dead_workers(tx):
+        return find()
+    return first
+
+
+def _seat(tx: Tx, asked: Application, earlier: Call, how: str, *, origin: bool = False) -> RequestJoined:
+    """The event by which the request waits for an earlier call, which from now on is this step of its run too."""
+    call, joined = asked.draft.call, deliver.seat(tx, asked.request, earlier, how, origin=origin)
+    if earlier.run_id != call.run_id:
+        return joined
+    if call.tool_call_id and how != "tell":  # a refusal of ours is no answer to give again
+        tx.runs.add_id(call.tool_call_id, call.envelope_id, earlier)
+    attempt = asked.attempt if asked.attempt == asked.latest_attempt else None
+    return replace(joined, tool_call_id=call.tool_call_id, run_attempt=attempt)
+
+
 def _by_key(tx: Tx, asked: Application) -> Admission | None:
-    call, request = asked.draft.call, asked.request
-    first = _keyed(tx, asked)
-    if first and first.owner not in (None, request.joining.worker) and recover_dead_workers(tx):
-        first = _keyed(tx, asked)
-    if first is None:
+    call = asked.draft.call
+    if (first := _recovered(tx, asked, partial(_keyed, tx, asked))) is None:
         return None
     action = twins.by_key(first, call, asked.target)
     if action is not Action.REFUSE:
-        first = tx.record(first, deliver.seat(tx, request, first, "key"))
+        first = tx.record(first, _seat(tx, asked, first, "key"))
     return Admission(action, first, by_key=True, same_request=twins.same_request(first, call))
 
 
 def _keyed(tx: Tx, asked: Application) -> Call | None:
-    kin_keys = (twins.key_digest(each.id, asked.key or "", tx.key) for each in asked.request.caller.kin)
+    kin_keys = (twins.key_digest(each.id, asked.key, tx.key) for each in asked.request.caller.kin if asked.key)
     return next(filter(None, map(tx.calls.keyed, (asked.draft.call.key or "", *kin_keys))), None)
 
 
-def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
+def _without_key(tx: Tx, asked: Application) -> Admission | Doubt | None:
+    call = asked.draft.call
+    if call.tool_call_id and (decided := _by_tool_call_id(tx, asked)):
+        return decided
+    if not asked.attempt:
+        return _by_twin(tx, asked, None)
+    recorded = _recovered(tx, asked, partial(repeats.recorded_write, tx, call, asked.attempt))
+    if decided_by_twin := _by_twin(tx, asked, recorded):
+        return decided_by_twin
+    if recorded is None:
+        return None
+    return _as_step(tx, asked, tx.changed.get(recorded.id, recorded), "attempt")
+
+
+def _by_tool_call_id(tx: Tx, asked: Application) -> Admission | None:
+    call, caller = asked.draft.call, asked.request.caller.envelope.delegatee
+    if call.names_run:
+        repeats.supersede(tx, call)
+    first = _recovered(tx, asked, partial(repeats.with_same_id, tx, call, caller, asked.attempt))
+    return _as_step(tx, asked, first, "id") if first else None
+
+
+def _as_step(tx: Tx, asked: Application, first: Call, how: str) -> Admission | None:
+    """The request takes over from the one that began the earlier call."""
+    action = runs.action(first, asked.request.caller.subtrees, asked.target)
+    if action is Action.REFUSE:
+        return Admission(action, first)
+    repeats.note_made(tx, first, asked.attempt)
+    if action is Action.RUN:
+        return None
+    events: list[Event] = [_seat(tx, asked, first, how, origin=True)]
+    if how == "attempt" and first.delivered:  # should this response be lost, its retry is not the next equal write
+        events.insert(0, CallUndelivered(tx.now, "its run began again"))
+    return Admission(action, tx.record(first, *events), by_step=True)
+
+
+def _by_twin(tx: Tx, asked: Application, recorded: Call | None) -> Admission | Doubt | None:
+    """With a `recorded` write to fall back on, only what this attempt has already made can be a twin."""
     call, request, worker = asked.draft.call, asked.request, asked.request.joining.worker
     if call.rule.dedupe == "off":
         return None
@@ -128,8 +210,12 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
         return Admission(Action.REFUSE, deliver.overtaken(tx, request, retry))
     if not (found := _twins(tx, asked)):
         return None
-    if any(twin.owner not in (None, worker) or twin.requests for twin in found) and recover_dead_workers(tx):
+    may_have_died = any(twin.owner not in (None, worker) or twin.requests for twin in found)
+    if (may_have_died or any(twin.run_id != call.run_id for twin in found)) and recover_dead_workers(tx):
         found = _twins(tx, asked)
+    found = [twin for twin in found if twins.concerns(twin, call.run_id)]
+    if recorded:
+        found = [twin for twin in found if runs.comes_before(twin, recorded)]
     set_back_after = tx.clock.set_back_after
     waiting = _waiting_requests(tx, found, set_back_after)
     unwritten = _unwritten_answers(found, waiting, request)
@@ -143,13 +229,13 @@ def _by_twin(tx: Tx, asked: Application) -> Admission | Doubt | None:
         return Admission(action, twin)
     given_up = [span_id for span_id in twin.requests if action is Action.JOIN and span_id in arrival.given_up]
     leaving = [deliver.given_up(tx, span_id) for span_id in given_up]
-    twin = tx.record(twin, *leaving, deliver.seat(tx, request, twin, action.name.lower()))
-    return Admission(action, twin, given_up=given_up)
+    twin = tx.record(twin, *leaving, _seat(tx, asked, twin, action.name.lower()))
+    return Admission(action, twin, foreign=twin.run_id != call.run_id, given_up=given_up)
 
 
 def _twins(tx: Tx, asked: Application) -> list[Call]:
     call, caller, joining = asked.draft.call, asked.request.caller, asked.request.joining
-    find = partial(tx.calls.twins, within=call.envelope_path if caller.delegated else "/")
+    find = partial(tx.calls.twins, within=caller.envelope.path if caller.delegated else "/", run_id=call.run_id)
     if call.rule.dedupe != "always":
         # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
         may_stall = not (call.is_read or races.keeps_order(joining))
@@ -234,7 +320,7 @@ def _overtaken_by(tx: Tx, asked: Application, left_at: float) -> Call | None:
     since = request.joining.started_at - asked.settings.replay_window
     if since < request.sent_after <= request.joining.started_at:  # or the clock was set back
         since = request.sent_after
-    if (twin := tx.calls.recent_twin(asked.draft.call.twin, since)) is None:
+    if (twin := tx.calls.recent_twin(asked.draft.call.twin, since, asked.draft.call.run_id)) is None:
         return None
     twin_request = next(iter(deliver.joins(tx, twin)), None)
     return twin if races.may_be_retry_of(twin, twin_request, request.joining, left_at) else None

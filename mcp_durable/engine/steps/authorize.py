@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mcp_durable.core import gate, holds, jsontext
 from mcp_durable.core.calls import Call
-from mcp_durable.core.envelopes import Chain, Envelope, spend
+from mcp_durable.core.envelopes import Chain, Envelope, held, spend
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.events import CallDenied, CallFailed, CallHeld, CallResent, CallSent, CallUnsent, Event
 from mcp_durable.core.gate import Situation, ToolState
@@ -31,7 +31,7 @@ class SendPermit(Struct, frozen=True):
     request: JsonObject
     """The call's `params`, less the tool's name."""
     envelope: Envelope
-    """The call's own, or under a `delegate` rule the child's."""
+    """Its caller's, or under a `delegate` rule the child's."""
     effect_before: Effect = Effect.NONE
     token: str | None = None
 
@@ -69,7 +69,8 @@ class _Decision(Struct):
     def permit(self, before: Call, after: Call, request: JsonObject) -> SendPermit | None:
         if not isinstance(self.event, CallSent):
             return None
-        return SendPermit(after, self.event.span_id, request, self.child or self.chain[-1], before.effect, self.token)
+        envelope = self.child or held(self.chain)[-1]
+        return SendPermit(after, self.event.span_id, request, envelope, before.effect, self.token)
 
 
 def new_call(
@@ -126,7 +127,7 @@ def resend(tx: Tx, known: Call, tool: ToolState) -> SendPermit:
     if why := gate.resend_obstacle(call, Situation(tx.now, chain, request.get("arguments") or {}, tool)):
         raise NotPermitted(f"it was not re-sent: {why}")
     resent = CallResent(tx.now, ids.span_id(), tx.calls.payload_size(call.id, "request") or 0)
-    return SendPermit(change(tx, call, resent), resent.span_id, request, chain[-1])
+    return SendPermit(change(tx, call, resent), resent.span_id, request, held(chain)[-1])
 
 
 def follow_up(tx: Tx, call: Call, tool: ToolState) -> SendPermit:
@@ -137,7 +138,7 @@ def follow_up(tx: Tx, call: Call, tool: ToolState) -> SendPermit:
     is_task = call.open_task is not None  # it is asked after by its id alone
     if request is None and not is_task:
         raise DamagedCheckpoint
-    return SendPermit(call, call.trace.span_id, request or {}, tx.envelopes.chain(call.envelope_path)[-1])
+    return SendPermit(call, call.trace.span_id, request or {}, tx.envelopes.chain(call.caller_path)[-1])
 
 
 def unrecorded(draft: Draft, chain: Chain, now: float) -> SendPermit | None:
@@ -145,7 +146,7 @@ def unrecorded(draft: Draft, chain: Chain, now: float) -> SendPermit | None:
     call = replace(draft.call, checkpoint=replace(draft.call.checkpoint, epoch=chain[-1].epoch))
     if not gate.may_go_unrecorded(call, Situation(now, chain, draft.arguments, draft.tool)):
         return None
-    return SendPermit(call, ids.span_id(), draft.request, chain[-1])
+    return SendPermit(call, ids.span_id(), draft.request, held(chain)[-1])
 
 
 def withdraw(tx: Tx, before: Call, worker_id: str, why: str, *, retry: bool) -> None:

@@ -105,9 +105,12 @@ def change_envelope(tx: Tx, envelope: Envelope, kind: Callable[..., EnvelopeEven
 def cancel_envelope(
     tx: Tx, envelope: Envelope, *, by: str, reason: str | None, retry_after: float | None = None
 ) -> list[Call]:
-    """Raise the epoch of a subtree, kill its tokens and cancel its calls, which are returned. A root goes on."""
+    """Raise the epoch of a subtree, kill its tokens and cancel its calls, which are returned.
+
+    A root goes on, and so do its own runs: to end them all would end every conversation that an agent has ever had.
+    """
     for each in tx.envelopes.subtree(envelope.path):
-        if each.ended_at is not None:
+        if each.ended_at is not None or (each.is_run and each.parent_id == envelope.id and not envelope.parent_id):
             continue
         each = replace(each, epoch=each.epoch + 1)
         if each.parent_id:

@@ -39,7 +39,9 @@ def wake(tx: Tx, envelope_path: str) -> None:
 
 
 def _with_room(tx: Tx, path: str, contenders: list[Contender]) -> set[str]:
-    subtree = tx.envelopes.subtree(path)
+    # Not the whole subtree, which has every run that there has been.
+    ids = {envelope_id for each in contenders for envelope_id in each.envelope_path.strip("/").split("/")}
+    subtree = [each for each in map(tx.envelopes.get, ids) if each and each.path.startswith(path)]
     limits = {each.id: each.budget["max_outstanding"] for each in subtree if "max_outstanding" in each.budget}
     delegated_by = {each.id: each.tool_call_id for each in subtree if each.tool_call_id}
     return with_room(contenders, limits, delegated_by)

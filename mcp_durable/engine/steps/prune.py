@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Settings
+from mcp_durable.core.envelopes import Standing
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
@@ -145,17 +146,26 @@ async def _delete_records(journal: Journal, horizons: _Horizons) -> int:
 
 
 def _old_envelopes(tx: Tx, horizons: _Horizons) -> list[str]:
-    """Those that have ended, and have no call left beneath them. A root never ends."""
+    """Those that have ended, and have no call left beneath them. A root never ends.
+
+    Nobody says when a run is finished, so it is once its calls are all gone. One that is paused stays so.
+    """
     ended = tx.envelopes.ended_by(horizons.records, id_below=ids.earliest_id("e", horizons.records + 1))
+    for run in tx.envelopes.runs_without_calls():
+        if run.standing is not Standing.PAUSED and (run.ended_at or run.created_at) <= horizons.records:
+            ended.append(run.id)
     in_use = tx.calls.envelope_ids() if ended else set()
     return [each for each in ended if each not in in_use]
 
 
 async def _delete_envelopes(journal: Journal, horizons: _Horizons) -> int:
     def delete(tx: Tx, envelope_ids: list[str]) -> None:
-        for envelope_id in envelope_ids:
-            tx.envelopes.delete(envelope_id)
-            tallies.drop(tx, envelope_id)
+        for envelope in filter(None, map(tx.envelopes.get, envelope_ids)):
+            if envelope.is_run and tx.runs.has_calls(envelope.id, envelope.run or ""):  # it has gone on meanwhile
+                continue
+            tx.envelopes.delete(envelope.id)
+            tx.runs.forget_attempts(envelope.id)
+            tallies.drop(tx, envelope.id)
 
     old = await journal.read(partial(_old_envelopes, horizons=horizons))
     for start in range(0, len(old), _SMALL_ROWS):

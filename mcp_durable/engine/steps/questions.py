@@ -60,7 +60,7 @@ def death_of(tx: Tx, path: str) -> str | None:
 
 def cancel_orphan(tx: Tx, known: Call) -> None:
     call = tx.calls.get(known.id)
-    if call and call.pause_reason is PauseReason.INPUT and (why := death_of(tx, call.envelope_path)):
+    if call and call.pause_reason is PauseReason.INPUT and (why := death_of(tx, call.caller_path)):
         cancel_call(tx, call, by="proxy", reason=f"its server has a question, and {why}")
 
 

@@ -52,7 +52,8 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
 
 
 def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
-    again = descendant(call, key=call.key, cost=call.cost, compensates=call.compensates, not_before=call.not_before)
+    in_its_place = ("key", "written_key", "tool_call_id", "ordinal", "cost", "compensates", "not_before")
+    again = descendant(call, **{name: getattr(call, name) for name in in_its_place})
     settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)
     if settled is None:
         raise Refusal(
@@ -60,6 +61,7 @@ def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -
             "Settle it as not_applied, and make the call anew.",
             code="no_checkpoint",
         )
+    tx.runs.pass_ids_on(call, again)
     return settled
 
 
@@ -113,6 +115,8 @@ def descendant(call: Call, **differences: Any) -> Call:
         trace=replace(call.trace, span_id=ids.span_id(), parent_span_id=call.trace.span_id),
         created_at=call.created_at,
         credential=call.credential,
+        run=call.run,
+        run_attempt=call.run_attempt,
     )
     return replace(fresh, **differences)
 

@@ -9,7 +9,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
-from mcp_durable.engine.engine import Admission, CallOptions, Engine, JournalError, Tool, Waiter
+from mcp_durable.engine.engine import Admission, CallOptions, DeadRun, Engine, JournalError, Tool, Waiter
 from mcp_durable.gateway import outcomes, results, roots, screening, task_view
 from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Role, Wait
@@ -56,7 +56,7 @@ async def find_tool(engine: Engine, request: Request, name: str) -> Tool:
 
 async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Reply | None:
     """`params` are the request's own, or those that `durable_start` gave."""
-    options = CallOptions.of(params)
+    options = engine.options(request.caller, params, request.headers)
     options.task = request.client.revision == revisions.LEGACY[0] and isinstance(params.get("task"), dict)
     await engine.refresh_catalog()
     tool = request.tool = await find_tool(engine, request, params["name"])
@@ -78,16 +78,20 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
 async def _submit(
     engine: Engine, request: Request, tool: Tool, params: JsonObject, options: CallOptions
 ) -> Reply | None:
-    waiter = request.begin_waiting(request.params["name"])
+    waiter = request.begin_waiting(request.params["name"], options.run)
     try:
         admission = await engine.submit(waiter, request, tool, params, options)
+    except DeadRun as error:
+        return Reply(results.notice(error.message))
     except JournalError as error:
         return await _without_journal(engine, request, tool, params, options, error)
     if (active := waiter.active) is None:
-        return _not_sent(engine, request, admission, options)
+        return _not_sent(engine, request, tool, admission, options)
     if options.task:
         return await _as_task(engine, request, waiter, admission)
     if admission.action is Action.TELL:
+        if request.wants_announcement:
+            request.announce(results.stamped({}, admission.call, replayed=True))
         return await _turned_away(engine, request, admission.call)
     wait = Wait(engine, request, waiter, _role(admission), later=options.later)
     if admission.action is not Action.BLOCK:
@@ -99,11 +103,12 @@ async def _submit(
         return reply
     reply = await wait.reply()
     twin = active.call
-    if reply is None or reply.handed_off or twin.answered or twin.effect is Effect.APPLIED:
+    is_its_answer = not admission.foreign and (twin.answered or twin.effect is Effect.APPLIED)
+    if reply is None or reply.handed_off or is_its_answer:
         return reply
     if twins.blocks(twin):
         return await _turned_away(engine, request, twin)
-    engine.look_again(waiter)  # the twin did not take effect after all
+    engine.look_again(waiter)  # the twin did not take effect after all, or did so for another run
     return await call_tool(engine, request, params)
 
 
@@ -115,7 +120,9 @@ def _passes_for_a_new_effect(request: Request, reply: Reply, twin: Call) -> bool
 def _role(admission: Admission) -> Role:
     if admission.action is Action.RUN:
         return "own"
-    return "key" if admission.by_key else "twin"
+    if admission.foreign:
+        return "foreign"
+    return "key" if admission.by_key or admission.by_step else "twin"
 
 
 async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
@@ -127,12 +134,12 @@ async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
     return Reply(results.notice(notices.blocked(twin, means, visible=True), twin), turned_away=True)
 
 
-def _not_sent(engine: Engine, request: Request, admission: Admission, options: CallOptions) -> Reply:
+def _not_sent(engine: Engine, request: Request, tool: Tool, admission: Admission, options: CallOptions) -> Reply:
     """An earlier call stands in the way, and cannot stand in for this one."""
     earlier = admission.call
     visible, means = earlier.within(request.caller.subtrees), outcomes.means_of(engine, request, earlier)
     if admission.by_key:
-        words = notices.key_conflict(earlier, same_request=admission.same_request)
+        words = notices.key_conflict(earlier, same_request=admission.same_request, key_from=tool.key_from)
     elif admission.action is Action.BLOCK:
         words = notices.blocked(earlier, means, visible=visible)
     else:
@@ -145,7 +152,7 @@ def _not_sent(engine: Engine, request: Request, admission: Admission, options: C
 async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: Admission) -> Reply:
     """A 2025 task always begins as `working`, also when it stands for a twin that has ended."""
     call = admission.call
-    if not admission.by_key and not _can_be_its_task(admission):
+    if not (admission.by_key or admission.by_step) and not _can_be_its_task(admission):
         return await _instead_of_task(engine, request, waiter, call)
     task = {**task_view.describe(call, engine.settings, modern=False), "status": "working"}
     await engine.hand_off(waiter)
@@ -158,7 +165,9 @@ def _can_be_its_task(admission: Admission) -> bool:
     call = admission.call
     if admission.action in (Action.RUN, Action.JOIN):
         return True
-    return not (admission.action is Action.TELL or call.phase is Phase.CANCELLED or call.reported_unknown)
+    if admission.foreign or admission.action is Action.TELL:
+        return False
+    return not (call.phase is Phase.CANCELLED or call.reported_unknown)
 
 
 async def _instead_of_task(engine: Engine, request: Request, waiter: Waiter, twin: Call) -> Reply:

@@ -16,6 +16,10 @@ CREATE TABLE calls (
     twin          TEXT NOT NULL,     -- a keyed digest of principal, server name, tool and arguments
     upstream      TEXT NOT NULL,     -- the identity of the catalog entry that it was made under
     folder        TEXT,              -- where its server's command runs; null for a URL
+    run           TEXT,              -- the name of its run
+    run_id        TEXT NOT NULL,     -- that run's envelope; empty outside a run
+    ordinal       INTEGER,           -- which of its run's equal writes it is
+    written_key   TEXT,              -- its idempotency key, by which a person can find it
     created_at    REAL NOT NULL,     -- seconds since 1970, as are all times
 
     -- Where it stands.
@@ -36,12 +40,6 @@ CREATE TABLE calls (
     closed_at     REAL,              -- when it ended, only once it may be pruned
     payload_bytes INTEGER NOT NULL,  -- about how much dropping its payloads would free; 0 until it may be pruned
 
-    -- Reserved: nothing fills these yet.
-    run           TEXT,              -- the run that it belongs to
-    run_attempt   TEXT,              -- the attempt of that run
-    tool_call_id  TEXT,              -- a keyed digest of the id that its caller gave it
-    key_digest    TEXT,              -- a keyed digest of its idempotency key alone, by which a person can find it
-
     record        TEXT NOT NULL,     -- a `Call`, as JSON
 
     -- A running call that nobody owns would never be recovered.
@@ -55,7 +53,7 @@ CREATE TABLE calls (
 -- Two calls never hold one key, whatever races.
 CREATE UNIQUE INDEX calls_by_key ON calls (key) WHERE key IS NOT NULL;
 -- The twins that matter to a new call, however often it was made before.
-CREATE INDEX calls_by_twin ON calls (twin, stops_twins, seq) WHERE stops_twins <> 0;
+CREATE INDEX calls_by_twin ON calls (twin, stops_twins, run_id, seq) WHERE stops_twins <> 0;
 -- What a worker leaves behind when it dies.
 CREATE INDEX calls_by_worker ON calls (tied_to) WHERE tied_to IS NOT NULL;
 -- The work that waits, soonest first.
@@ -73,12 +71,36 @@ CREATE INDEX calls_in_doubt ON calls (state, effect, seq) WHERE state = 'cancell
 -- The payloads that may be dropped, oldest first, and their total size.
 CREATE INDEX calls_with_payloads ON calls (is_read, closed_at, payload_bytes)
     WHERE closed_at IS NOT NULL AND payload_bytes > 0;
--- Reserved: the calls of a run.
+-- The calls of the runs that have one name.
 CREATE INDEX calls_by_run ON calls (run, seq) WHERE run IS NOT NULL;
--- Reserved: the call with a tool-call id.
-CREATE INDEX calls_by_tool_call ON calls (tool_call_id) WHERE tool_call_id IS NOT NULL;
--- Reserved: the calls that have had a key.
-CREATE INDEX calls_by_key_digest ON calls (key_digest) WHERE key_digest IS NOT NULL;
+-- A run's equal writes, in order.
+CREATE INDEX calls_by_ordinal ON calls (run_id, twin, ordinal) WHERE ordinal IS NOT NULL;
+-- A person's search for a key.
+CREATE INDEX calls_by_written_key ON calls (written_key) WHERE written_key IS NOT NULL;
+
+-- The ids that callers gave their calls. A call that a retry has joined has that retry's id too.
+CREATE TABLE tool_call_ids (
+    call_id      TEXT NOT NULL,  -- the call
+    tool_call_id TEXT NOT NULL,  -- as it was given
+    envelope_id  TEXT NOT NULL,  -- the run or the caller's envelope, outside which the id means nothing
+    twin         TEXT NOT NULL,  -- the call's: with another tool or other arguments, the id is another call
+
+    -- A call's ids go when it does.
+    PRIMARY KEY (call_id, tool_call_id, envelope_id)
+);
+-- The call that a request repeats.
+CREATE INDEX tool_call_ids_by_id ON tool_call_ids (tool_call_id, envelope_id, twin);
+
+-- How far each attempt of a run has come among each set of equal writes. They go with the run.
+CREATE TABLE attempt_places (
+    run_id  TEXT NOT NULL,     -- the run's envelope
+    attempt TEXT NOT NULL,     -- as it was given
+    twin    TEXT NOT NULL,     -- which writes
+    reached INTEGER NOT NULL,  -- the `ordinal` of the last that it has made, or 0
+
+    -- An attempt has one place among them.
+    PRIMARY KEY (run_id, attempt, twin)
+);
 
 -- One row for each step: the events that happened to one subject together, and the payload that came with them.
 -- Every event has two numbers. Its `seq` counts through the whole journal in the order of commits, and is never

@@ -3,7 +3,9 @@
 import { actionButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { address, callAddress, empty, heading, json, number, sentence, size, stateBadge, tool, when, who } from "../parts.js";
+import {
+  address, callAddress, empty, heading, inRun, json, number, sentence, size, stateBadge, tool, when, who,
+} from "../parts.js";
 import { callTable } from "./calls.js";
 
 const QUEUES = {
@@ -27,7 +29,7 @@ function argumentsOf(call) {
 const card = (call, only) =>
   h("article.card.waiting", { key: call.id, "data-tone": call.uncertain ? "unknown" : call.state },
     h("div.line", h("h3", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))), stateBadge(call)),
-    h("p.muted", who(call.caller), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
+    h("p.muted", who(call.caller), inRun(call), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
     why(call) && h("p.why", why(call)),
     argumentsOf(call),
     actionButtons(call, { only }));

@@ -4,17 +4,19 @@ import { actionButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import {
-  address, callLink, capital, counted, dated, duration, facts, json, notice, now, seconds, sentence, size, stateBadge,
-  table, tool, when, who, words,
+  address, callLink, capital, counted, dated, duration, facts, json, notice, now, runLink, seconds, sentence, size,
+  stateBadge, table, tool, when, who, words,
 } from "../parts.js";
 import { Payload } from "../payload.js";
 
-const TELLING = ["pause_reason", "how", "by", "client", "reason", "evidence", "found", "ack", "code", "progress"];
+const TELLING = ["pause_reason", "how", "by", "client", "run_attempt", "reason", "evidence", "found", "ack", "code", "progress"];
 const FLAGS = ["is_error", "delivered", "handed_off", "truncated", "escalated"];
 const REQUESTS = {
   new: "Request",
   wait: "Wait",
   key: "Retry by key",
+  id: "Retry by tool-call id",
+  attempt: "Retry by a new attempt",
   join: "Retry, joined",
   replay: "Retry, replayed",
   tell: "Retry, not sent",
@@ -76,7 +78,11 @@ function about(call) {
   const saying = (text) => text && [": ", h("bdi", text)];
   return facts([
     ["Effect", `${call.effect} (${call.effect_class})`],
+    ["Left over", call.left_over && "Its run has since gone on without it. Keep it, or undo it."],
     ["Caller", h("a", { href: address("calls", { envelope: call.envelope_id }) }, who(call.caller))],
+    ["Run", call.run && [runLink(call), call.run_attempt && [", attempt ", h("bdi", call.run_attempt)]]],
+    ["Key", call.key && h("bdi.mono", call.key)],
+    ["Tool-call id", call.tool_call_id && h("bdi.mono", call.tool_call_id)],
     ["Principal", call.principal !== call.caller && who(call.principal)],
     ["Began", dated(call.created_at)],
     ["Not before", call.not_before && dated(call.not_before)],

@@ -3,8 +3,8 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import {
-  address, callAddress, capital, duration, empty, heading, notice, now, seconds, size, stateBadge, table, tool, when,
-  who, words,
+  address, callAddress, capital, duration, empty, heading, inRun, notice, now, seconds, size, stateBadge, table, tool,
+  when, who, words,
 } from "../parts.js";
 
 const PAGE = 50;
@@ -28,7 +28,7 @@ const row = (call) =>
     h("td.glimpse.mono", call.arguments ?? (call.request_bytes ? size(call.request_bytes) : "not stored")),
     h("td.state", stateBadge(call)),
     h("td.effect", { "data-effect": call.effect }, call.effect_class === "read" ? "read" : call.effect),
-    h("td.caller", who(call.caller)),
+    h("td.caller", who(call.caller), inRun(call)),
     h("td.took", duration(took(call))),
     h("td.began", when(call.created_at)));
 
@@ -103,7 +103,7 @@ export default function calls({ query, redraw }) {
     render: () => [
       heading("Calls"),
       h("div.filters", { role: "search" },
-        h("input", { type: "search", value: typed, oninput: onType, "aria-label": "Search", placeholder: "Search by server, tool or id" }),
+        h("input", { type: "search", value: typed, oninput: onType, "aria-label": "Search", placeholder: "Search by tool, run, key or id" }),
         Object.entries(FILTERS).map(select)),
       query.envelope &&
         h("p.within", "In envelope ", h("span.mono", query.envelope), " and beneath it. ",

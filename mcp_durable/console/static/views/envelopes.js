@@ -3,7 +3,7 @@
 import { actionButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { address, badge, callAddress, empty, heading, now, number, seconds, when, who } from "../parts.js";
+import { address, badge, callAddress, empty, heading, holder, now, number, seconds, when } from "../parts.js";
 
 const LIMITS = {
   max_outstanding: (most) => `${most} at once`,
@@ -39,7 +39,7 @@ function branch(envelope, children) {
     h("article.envelope", { "data-ended": Boolean(envelope.ended_at) },
       h("div.identity",
         h("div.title",
-          h("h3", h("a", { href: address("calls", { envelope: id }), "data-stop": true }, who(envelope.delegatee))),
+          h("h3", h("a", { href: address("calls", { envelope: id }), "data-stop": true }, holder(envelope))),
           badge(envelope.state),
           envelope.parent_id ? envelope.scope.map((permit) => h("code", permit)) : h("span.muted", "root")),
         h("p.muted", notes(envelope))),
