@@ -218,7 +218,7 @@ inline ask_for_settlement(c) {
     fi
 }
 
-/* engine.steps.admit._by_key and _by_twin, into `best` and `twin` */
+/* engine.steps.admit._by_key and engine.steps.by_twin.decide, into `best` and `twin` */
 inline decide(silent) {
     best = RUN;
     for (i : 0 .. CALLS - 1) {

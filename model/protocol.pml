@@ -151,7 +151,7 @@ inline depart(r) {
 
 /* engine.steps.admit.admit */
 inline admit(r) {
-    k = 0;  /* engine.steps.admit._overtaken_by */
+    k = 0;  /* engine.steps.by_twin._overtaken_by */
     for (i : 0 .. CALLS - 1) { k = k || (i < calls && (is_open(i) || call[i].effect != NONE)) }
     decide((R.stage == UNHEARD -> 1 - R.worker : NOBODY));
     if

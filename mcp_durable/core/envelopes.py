@@ -205,10 +205,10 @@ def _scope_under(parent: Envelope, grant: Grant) -> list[Any]:
     return scope
 
 
-def limits_under(chain: Chain, budget: Budget) -> JsonObject:
+def limits_under(chain: Chain, budget: Budget, *, for_run: bool = False) -> JsonObject:
     """The budget as it is stored. Raises `Refusal` for a limit above an ancestor's."""
     limits = budget.model_dump(include=set(Budget.model_fields), exclude_none=True)
-    distance = 1
+    distance = 0 if for_run else 1  # in levels of delegation, which a run is not
     for ancestor in reversed(chain):
         for name, most in ancestor.budget.items():
             most = most - distance if name == "max_depth" else most

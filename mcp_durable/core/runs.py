@@ -1,7 +1,7 @@
 """Runs, their attempts and tool-call ids: how a caller says that it is doing a step again.
 
 A run is a child envelope with a name, and has just the authority of its parent. An attempt is the run begun anew from
-its start. Finding the earlier call that an id or an attempt points to is left to `engine.steps.repeats`.
+its start. Finding the earlier call that an id or an attempt points to is left to `engine.steps.by_step`.
 """
 
 from mcp_durable.core import jsontext, twins
@@ -58,7 +58,7 @@ def keeps_its_id(call: Call, caller: str) -> bool:
 
 
 def keeps_its_place(call: Call) -> bool:
-    """Whether a new attempt's equal write is this one. A write that was undone is made anew."""
+    """Whether an equal write of its run can be this one again. A write that was undone is made anew."""
     return has_outcome(call) and call.effect is not Effect.COMPENSATED
 
 

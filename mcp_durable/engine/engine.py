@@ -39,8 +39,8 @@ from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
 from mcp_durable.engine.steps import admit, authorize, deliver
-from mcp_durable.engine.steps.admit import Admission, Application, Doubt
-from mcp_durable.engine.steps.repeats import DeadRun
+from mcp_durable.engine.steps.application import Admission, Application, Doubt
+from mcp_durable.engine.steps.run_envelopes import DeadRun
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx

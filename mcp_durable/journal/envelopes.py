@@ -51,7 +51,7 @@ class EnvelopeRows:
         return [each.id for each in found if each.ended_at is not None and each.ended_at <= moment]
 
     def runs_without_calls(self) -> list[Envelope]:
-        """This reads the id of every run."""
+        """This reads every call of every run."""
         has_calls = "SELECT run_id FROM calls WHERE run IS NOT NULL"
         return self._select(f"id IN (SELECT id FROM envelopes WHERE id > ? EXCEPT {has_calls})", (RUN_PREFIX,))
 

@@ -115,6 +115,7 @@ def test_a_run_gives_a_delegate_nothing_more_and_is_no_level_of_delegation(proxy
     )
     assert client.call("bank__refund", {"ref": "a"}, marks(run="r"))["isError"]
     assert not client.call("bank__echo", {}, marks(run="r")).get("isError")
+    proxy.cli("limit", proxy.calls()[0]["envelope_id"], "--max-depth", 1)
     assert [charge(client, run=run)["state"] for run in "st"] == ["completed", "denied"]
     assert charged(proxy, "refund") == []
 

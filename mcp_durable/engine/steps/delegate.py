@@ -54,7 +54,7 @@ def resume(tx: Tx, envelope: Envelope, by: str) -> Envelope:
 def limit(tx: Tx, envelope: Envelope, budget: Budget, by: str) -> Envelope:
     """Set budgets. They bind calls that are already held, too."""
     ancestors = tx.envelopes.chain(envelope.path)[:-1]
-    limits = envelopes.limits_under(ancestors, budget)
+    limits = envelopes.limits_under(ancestors, budget, for_run=envelope.is_run)
     envelope = replace(envelope, budget={**envelope.budget, **limits})
     change_envelope(tx, envelope, EnvelopeLimited, by=by, budget=limits)
     line.wake(tx, envelope.path)
