@@ -8,6 +8,7 @@ import re
 import psutil
 
 from tests.clients.driver import PATIENCE
+from tests.journal.kit import on_sqlite
 
 
 class Charge:
@@ -67,11 +68,14 @@ class Charge:
         return bool(self.cancels() or self._bank_ended_first)
 
     def joined(self):
-        """How many requests have joined the latest call. The bank cannot know, so the proxy is asked."""
+        """How many requests have joined a call. The bank cannot know, so the journal is read.
+
+        A command could take longer than the limit of the client whose request is waiting.
+        """
         if not self._client.proxied:
             return 0
-        latest = self._world.calls()[0]
-        return sum(event["kind"] == "joined" for event in self._world.show(latest["id"])["events"])
+        events = "SELECT count(*) FROM history, json_each(events) WHERE json_extract(value, '$.kind') = 'joined'"
+        return on_sqlite(self._world.home, events)[0][0]
 
     def wait_until_received(self):
         self._ledger.wait_for("received", timeout=PATIENCE, **self._own)

@@ -213,3 +213,24 @@ def test_an_operator_signs_in_and_steers_an_envelope(proxy, page):
         button(page, "Sign out").click()
         expect(page.get_by_label("Token")).to_be_visible()
         assert page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+
+def test_a_run_is_named_found_and_undone(proxy, console, page):
+    client, run = proxy.connect(), "<b>payroll</b>"
+    for attempt, ref in ("1a", "1b", "2a"):
+        given = {"mcp-durable/run": run, "mcp-durable/attempt": attempt, "mcp-durable/tool-call-id": f"step-{ref}"}
+        client.call("bank__charge", {"ref": ref, "amount": 5}, given)
+    applied(client, "elsewhere")
+    page.goto(console.url)
+    visit(page, "calls?search=step-b")
+    page.get_by_role("row").filter(has_text=run).filter(has_text="left over").click()
+    page.get_by_role("link", name=run).click()
+    expect(page.get_by_role("row").filter(has_text="charge")).to_have_count(2)
+
+    visit(page, "envelopes")
+    expect(page.get_by_role("link", name=f"Run {run}")).to_be_visible()
+    button(page, "Compensate").last.click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"Run {run}")
+    page.get_by_role("dialog").get_by_role("button", name="Compensate").click()
+    proxy.ledger.wait_for("effect", 2, tool="refund")
+    assert [each["arguments"]["ref"] for each in proxy.ledger.effects("refund")] == ["b", "a"]

@@ -22,8 +22,10 @@ def backup(proxy):
 def test_a_restored_home_has_its_keys_and_sends_nothing_that_was_open(proxy, backup):
     proxy.configure(tools=APPROVAL)
     first, held = keyed(proxy.connect(), "keyed"), hold(proxy)
-    (proxy.home / "tokens").mkdir()
-    (proxy.home / "tokens" / "bank.json").write_text("a login")
+    kept = [proxy.home / "tokens" / "bank.json", proxy.home / "merged" / "cursor.json"]
+    for file in kept:
+        file.parent.mkdir()
+        file.write_text(file.name)
     key, made = proxy.run("receipts", "key").stdout, proxy.cli("backup", backup)
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     approve_and_run(proxy, held)
@@ -36,7 +38,8 @@ def test_a_restored_home_has_its_keys_and_sends_nothing_that_was_open(proxy, bac
     assert proxy.show(held)["state"] == "unknown"
     assert keyed(proxy.connect(), "keyed")["structuredContent"] == first["structuredContent"]
     assert effects(proxy) == ["keyed", "held"]
-    assert (proxy.run("receipts", "key").stdout, (proxy.home / "tokens" / "bank.json").read_text()) == (key, "a login")
+    assert proxy.run("receipts", "key").stdout == key
+    assert [file.read_text() for file in kept] == ["bank.json", "cursor.json"]
     assert not [path for path in (proxy.home, *proxy.home.rglob("*")) if path.stat().st_mode & 0o077]
 
 

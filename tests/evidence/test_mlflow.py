@@ -9,6 +9,7 @@ import pytest
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.evidence.service import check_endpoint
+from mcp_durable.evidence.variables import Variables
 from tests.evidence.kit import BACKGROUND, charge
 from tests.support import tools
 from tests.support.proxy import Proxy, eventually, free_port, http_status
@@ -66,4 +67,4 @@ def test_mlflow_shows_an_approval_across_a_restart_as_one_tree(proxy, mlflow):
     (call,) = (span for span in spans if span["name"].startswith("execute_tool"))
     attributes = {each["key"]: each["value"].get("string_value") for each in call["attributes"]}
     assert (attributes["gen_ai.tool.call.id"], attributes["mcp_durable.terminal_state"]) == (id, "completed")
-    assert asyncio.run(check_endpoint(Settings(telemetry=telemetry), {})) == (True, f"{mlflow} takes traces")
+    assert asyncio.run(check_endpoint(Settings(telemetry=telemetry), Variables({}))) == (True, f"{mlflow} takes traces")

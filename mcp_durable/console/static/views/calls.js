@@ -3,8 +3,8 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import {
-  address, callAddress, capital, duration, empty, heading, inRun, notice, now, seconds, size, stateBadge, table, tool,
-  when, who, words,
+  address, callAddress, capital, duration, empty, heading, notice, now, seconds, size, stateBadge, table, tool, when,
+  who, words,
 } from "../parts.js";
 
 const PAGE = 50;
@@ -22,13 +22,18 @@ const FILTERS = {
 const took = (call) =>
   call.ended_at ? seconds(call.ended_at) - seconds(call.created_at) : Math.max(now() - seconds(call.created_at), 0);
 
+function effect(call) {
+  if (call.left_over) return h("span", { title: `Its effect is ${call.effect}` }, "left over");
+  return call.effect_class === "read" ? "read" : call.effect;
+}
+
 const row = (call) =>
   h("tr", { key: call.id },
     h("td.what", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))),
     h("td.glimpse.mono", call.arguments ?? (call.request_bytes ? size(call.request_bytes) : "not stored")),
     h("td.state", stateBadge(call)),
-    h("td.effect", { "data-effect": call.effect }, call.effect_class === "read" ? "read" : call.effect),
-    h("td.caller", who(call.caller), inRun(call)),
+    h("td.effect", { "data-effect": call.effect }, effect(call)),
+    h("td.caller", call.run ? h("bdi", { title: `Run ${call.run}, of ${call.caller}` }, call.run) : who(call.caller)),
     h("td.took", duration(took(call))),
     h("td.began", when(call.created_at)));
 
