@@ -179,3 +179,12 @@ def test_servers_removes_from_continues_list_and_adds_nothing_to_it(desk):
         desk.run("servers", "add", "bank", "--catalog", path, "--", "bank")
     desk.run("servers", "remove", "notes", "--catalog", path)
     assert list(desk.bodies(path)) == ["wiki"]
+
+
+@pytest.mark.parametrize("options", [[], ["--merge"]])
+def test_an_unquoted_version_reaches_its_server_as_it_was_written(desk, options):
+    entry = "{type: stdio, cmd: uvx, args: [--python, 3.10, --port, 8080], envs: {PIN: 007}}"
+    path = desk.write(f"extensions:\n  notes: {entry}\n", desk.user / ".config/goose/config.yaml")
+    desk.json("install", "goose", *options)
+    served = desk.load(*(desk.home.glob("merged/*") if options else [path])).servers["notes"]
+    assert (list(served.command), served.env) == (["uvx", "--python", "3.10", "--port", "8080"], {"PIN": "007"})

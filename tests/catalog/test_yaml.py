@@ -23,6 +23,8 @@ def parsed(text):
         ("\ufeff---\r\na: |\r\n  x\r\n  \ty\r\n...\r\n", {"a": "x\n\ty\n"}),
         ("a: &a {x: 1}\nb:\n  <<: *a\n  8080: 2\n", {"a": {"x": 1}, "b": {"x": 1, "8080": 2}}),
         ('{\n\t"a": [1]\n}', {"a": [1]}),
+        ("args: [3.10, 007, 0x10, True, 8080]\nt: 0.50", {"args": ["3.10", "007", "0x10", "True", 8080], "t": 0.5}),
+        ("t: &t 1.10\nenv: {V: *t, ID: 1e3, ON: true}", {"t": 1.1, "env": {"V": "1.10", "ID": "1e3", "ON": True}}),
     ],
 )
 def test_what_people_write_reads_as_they_meant(text, data):
@@ -48,6 +50,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] 
         ("a: .nan\n", "not finite"),
         ("a: &a [*a]\n", "nested too deeply"),
         ("- a\n", "is an object"),
+        ("# a: 1\n", "line 1: .* only comments"),
         pytest.param(LAUGHS, "more than 200,000 values", id="aliases"),
         pytest.param("a: 1\n" * 200_000, "too large", id="size"),
     ],

@@ -14,13 +14,16 @@ from typing import Any, Literal
 from ruamel.yaml import YAML, events
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 MOST_VALUES = 200_000  # each alias counts in full, so a few lines can stand for billions
 
 COMMENT = re.compile(r"#.*")
+_HOLD_TEXT = ("command", "args", "env", "envs", "environment", "headers", "http_headers")
+"""The keys of an entry whose values are passed on as text."""
+_TAG = "tag:yaml.org,2002:"
 _INDENTING_TAB = re.compile(r"(?m)^ *\t[ \t]*[^\s#]")
 
 
@@ -73,7 +76,7 @@ class _Constructor(SafeConstructor):
 
 
 for _tag in ("timestamp", "value"):
-    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
+    _Constructor.add_constructor(_TAG + _tag, SafeConstructor.construct_yaml_str)
 
 
 def _reader() -> Any:
@@ -81,6 +84,38 @@ def _reader() -> Any:
     reader.Scanner, reader.Constructor = _Scanner, _Constructor
     reader.composer.warn_double_anchors = False
     return reader
+
+
+def _composed(reader: Any, text: str) -> list[Any]:
+    """Each node once, the root first. Empty for a text with no value."""
+    root = reader.compose(text)
+    nodes = {}
+    waiting = [] if root is None else [root]
+    while waiting:
+        node = waiting.pop()
+        if id(node) in nodes:  # by way of an alias
+            continue
+        nodes[id(node)] = node
+        if isinstance(node, MappingNode):
+            waiting += [each for pair in node.value for each in pair]
+        elif isinstance(node, SequenceNode):
+            waiting += node.value
+    pairs = [pair for node in nodes.values() if isinstance(node, MappingNode) for pair in node.value]
+    for holder in (value for key, value in pairs if key.value in _HOLD_TEXT):
+        if isinstance(holder, MappingNode):
+            holder.value = [(name, _as_written(reader, each)) for name, each in holder.value]
+        elif isinstance(holder, SequenceNode):
+            holder.value = [_as_written(reader, each) for each in holder.value]
+    return list(nodes.values())
+
+
+def _as_written(reader: Any, node: Any) -> Any:
+    """Text, for a number or a boolean that would be passed on in another spelling: `--python 3.10` is not 3.1."""
+    if not isinstance(node, ScalarNode) or node.tag not in (f"{_TAG}int", f"{_TAG}float", f"{_TAG}bool"):
+        return node
+    if json.dumps(reader.constructor.construct_document(node)) == node.value:
+        return node
+    return ScalarNode(f"{_TAG}str", node.value)
 
 
 def _plain(value: Any, budget: Iterator[int]) -> Any:
@@ -104,8 +139,11 @@ def _key(key: object) -> str:
 
 def loads(text: str) -> Any:
     """Raises `Invalid` and `RecursionError`."""
+    reader = _reader()
     try:
-        return _plain(_reader().load(text), iter(range(MOST_VALUES)))
+        if not (nodes := _composed(reader, text)):
+            raise Invalid("it has only comments. Write your servers in it")
+        return _plain(reader.constructor.construct_document(nodes[0]), iter(range(MOST_VALUES)))
     except DuplicateKeyError as error:
         key = str(error.problem).split('"')[1]
         raise Invalid(f'the key "{key}" is a duplicate; keep one', error.problem_mark.index) from None
@@ -122,18 +160,8 @@ def loads(text: str) -> Any:
 
 def anchored_values(text: str) -> dict[int, Any]:
     """The data of each value that has an anchor, by where it starts."""
-    reader, found = _reader(), {}
-    waiting = [reader.compose(text)]
-    while waiting:
-        node = waiting.pop()
-        if node.anchor and node.start_mark.index in found:
-            continue
-        if node.anchor:
-            found[node.start_mark.index] = node
-        if isinstance(node, MappingNode):
-            waiting += [each for pair in node.value for each in pair]
-        elif isinstance(node, SequenceNode):
-            waiting += node.value
+    reader = _reader()
+    found = {node.start_mark.index: node for node in _composed(reader, text) if node.anchor}
     budget = iter(range(MOST_VALUES))
     return {start: _plain(reader.constructor.construct_document(node), budget) for start, node in found.items()}
 
