@@ -275,6 +275,17 @@ def test_so_does_a_switch_in_the_editors_database(desk, client, folder, key, val
     assert list(left(desk, client, write(desk, client, {"bank": BANK, "other": OTHER}), "--merge")) == ["bank"]
 
 
+def test_so_does_a_rule_for_the_name_inside_an_entry(desk):
+    path = write(desk, "goose", {"bank": BANK | {"name": "My Money"}, "other": OTHER})
+    desk.write("user:\n  never_allow: [mymoney__wipe]", path.with_name("permission.yaml"))
+    assert list(left(desk, "goose", path, "--merge")) == ["bank"]
+
+
+def test_so_does_another_entry_of_that_name(desk):
+    path = write(desk, "continue", {"bank": BANK, "test": OTHER | {"name": "bank"}, "other": OTHER})
+    assert list(left(desk, "continue", path, "--merge")) == ["bank", "bank (2)"]
+
+
 def test_so_does_a_switch_for_one_project(desk):
     off = {f"{desk.root}/elsewhere": {"disabledMcpServers": ["bank"]}}
     path = write(desk, "claude-code", {"bank": BANK, "other": OTHER}, projects=off)

@@ -60,6 +60,11 @@ def _server(name: str, body: JsonObject, dialect: Dialect) -> Server:
     return Server(name, url=entry_form.url_of(flat))
 
 
+def _own_name(entry: Listed) -> str:
+    """Goose and Continue know an entry by the `name` in it, which may not be its key."""
+    return str(object_at(entry.body).get("name") or entry.name)
+
+
 def _or_unusable(read: Callable[[], T]) -> T:
     try:
         return read()
@@ -182,5 +187,10 @@ class Surroundings:
                 raise Unusable(f"{gate.source} keeps it off")
         if namesake := next(self._namesakes(entry), None):
             raise Unusable(f"the client relates it by name to an entry in {namesake[0]}")
-        if file := self.rule_about(entry.name, entry.project):
-            raise Unusable(f"a rule in {file} depends on its name or on those of its tools")
+        own_name = _own_name(entry)
+        siblings = (each for each in dialects.listed(self._document) if each.section == entry.section)
+        if any(_own_name(each) == own_name and each.name != entry.name for each in siblings):
+            raise Unusable("another entry has its name, and the client starts only one of the two")
+        for name in (entry.name, own_name, "".join(own_name.split())):  # Goose drops a name's spaces
+            if file := self.rule_about(name, entry.project):
+                raise Unusable(f"a rule in {file} depends on its name or on those of its tools")
