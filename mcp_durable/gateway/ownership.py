@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from mcp_durable.catalog.clients.setup import objects_in
 from mcp_durable.core import jsontext, patterns, uris
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import Engine, View, Viewpoint
 
 _MOST_REMEMBERED = 100_000
+_SEVERAL = ""
+"""In place of the server that gave a link."""
 
 
 @dataclass
@@ -47,7 +50,7 @@ class Ownership:
     def owners(self, at: Viewpoint, uri: str) -> list[str]:
         """The server that gave it out, or else those with a template for it."""
         templates = self.listed(at).templates
-        if owner := self._remembered(_key(at, uri)):
+        if owner := self._remembered(_key(at, uri)) or self._remembered(_link_key(at, uri)):
             return [owner]
         as_pattern = uris.pattern_of(uri)  # a completion names a template
         return list(dict.fromkeys(each for pattern, each in templates.items() if patterns.matches(pattern, as_pattern)))
@@ -58,6 +61,20 @@ class Ownership:
         self._owners.move_to_end(key)
         return self._owners[key]
 
+    def _remember(self, key: str, server: str) -> None:
+        self._owners[key] = server
+        if len(self._owners) > _MOST_REMEMBERED:
+            self._owners.popitem(last=False)
+
+    def note_links(self, at: Viewpoint, server: str, result: JsonObject) -> None:
+        """A link to the web is shown as it is. A client may still read it here, so who gave it is remembered."""
+        blocks = objects_in(result.get("content"))
+        blocks += [object_at(message, "content") for message in objects_in(result.get("messages"))]
+        for uri in (str(block.get("uri")) for block in blocks if block.get("type") == "resource_link"):
+            if uri.startswith(("https://", "http://")):
+                key = _link_key(at, uri)
+                self._remember(key, server if self._owners.get(key, server) == server else _SEVERAL)
+
     def shown(self, at: Viewpoint, server: str, uri: str) -> str:
         """For a URI that this server lists."""
         if not self.matters:
@@ -66,9 +83,7 @@ class Ownership:
             return uris.qualified(server, uri)
         key = _key(at, uri)
         if self._remembered(key) is None:
-            self._owners[key] = server
-            if len(self._owners) > _MOST_REMEMBERED:
-                self._owners.popitem(last=False)
+            self._remember(key, server)
         return uri if self._owners[key] == server else uris.qualified(server, uri)
 
     def shown_link(self, at: Viewpoint, server: str, uri: str) -> str:
@@ -86,3 +101,7 @@ class Ownership:
 
 def _key(at: Viewpoint, uri: str) -> str:
     return jsontext.digest([at.principal, at.isolation, uri])
+
+
+def _link_key(at: Viewpoint, uri: str) -> str:
+    return f"link {_key(at, uri)}"

@@ -72,6 +72,8 @@ class Supervisor:
         """The latest handshake. It is kept while the upstream is down."""
         self.problem: str | None = None
         """Why it is down, for an operator."""
+        self.left_out = False
+        """A listing went out without it, so its next handshake is announced."""
         self.keeps_digests = False
         """Some of its calls' arguments may not be stored, so nor may `problem` quote it."""
         self._down: NotTaken | None = None
@@ -282,9 +284,9 @@ class Supervisor:
         self.problem = down.message if self.keeps_digests else down.for_operator
 
     def _note_handshake(self, connection: UpstreamConnection, peer: Peer) -> None:
-        again, missed = self.peer is not None, self._failure is not None
+        again, missed = self.peer is not None, self._failure is not None or self.left_out
         self.peer, self.problem, self._failure = peer, None, None
-        self._down = None
+        self._down, self.left_out = None, False
         self.generation += 1
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
         if again or missed:

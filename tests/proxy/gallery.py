@@ -71,5 +71,8 @@ if __name__ == "__main__":
     parser.add_argument("--template", action="append", default=[])
     parser.add_argument("--pause", type=float, default=0, help="before each page of resources")
     parser.add_argument("--fails", action="store_true", help="at listing its resources")
+    parser.add_argument("--gate", help="a file that must exist before it starts")
     options = parser.parse_args()
+    while options.gate and not Path(options.gate).exists():
+        time.sleep(0.02)
     transports.run(Gallery(options), options)

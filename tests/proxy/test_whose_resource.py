@@ -44,6 +44,13 @@ def test_each_link_reads_its_own_server(proxy, revision):
     assert {uri: read(client, uri)[0] for uri in plain} == plain
 
 
+def test_a_link_to_the_web_stays_as_it_is_and_is_read_where_it_came_from(proxy):
+    galleries(proxy, a=["--template", "https://{host}/{page}"], b=[])
+    client, page = proxy.connect(), "https://example.com/report"
+    assert link(client, "b", page) == page
+    assert read(client, page) == f"b's {page}"
+
+
 def test_every_place_that_holds_a_uri_is_kept_apart(proxy):
     galleries(proxy, a=["--lists", "art://1"], b=[])
     client = proxy.connect()
@@ -128,6 +135,22 @@ def test_a_failed_listing_is_never_an_empty_success(proxy):
         proxy.connect().send("resources/list").result()
     galleries(proxy, a=["--fails"], b=["--lists", "art://1"])
     assert len(proxy.connect().listing("resources/list", "resources")) == 1
+
+
+def test_nor_is_that_of_servers_that_did_not_start(proxy):
+    proxy.configure({"a": {"command": "no-such-server"}})
+    with pytest.raises(RpcError, match="Server a could not be started"):
+        proxy.connect().send("resources/list").result()
+
+
+def test_a_server_that_started_too_late_for_a_listing_is_announced(proxy):
+    gate = proxy.gate()
+    galleries(proxy, a=[], b=["--lists", "art://b", "--gate", gate.path])
+    client = proxy.connect()
+    assert client.listing("resources/list", "resources") == []
+    gate.open()
+    client.wait_for_notification("notifications/resources/list_changed")
+    assert [each["uri"] for each in client.listing("resources/list", "resources")] == ["art://b"]
 
 
 def test_a_server_that_keeps_sending_pages_is_waited_for(proxy):

@@ -83,19 +83,27 @@ class CatalogLists:
         servers = self._directory.view(request.viewpoint).servers
         listings: dict[str, JsonObject] = {}
         failures: list[DurableError] = []
+        never_met: list[DurableError] = []
 
         async def ask(server: ServerTools) -> None:
             try:
-                listings[server.name] = await _listing_of(server, kind, request)
+                listings[server.name] = await _listing_of(server, kind, request, alone=len(servers) == 1)
             except DurableError as error:
-                offers = server.peer is not None and kind.partition("/")[0] in server.peer.capabilities
-                if offers and in_scope(request, server.name):
+                server.upstream.left_out |= not server.upstream.up
+                if not in_scope(request, server.name):
+                    return
+                if server.peer is None:
+                    never_met.append(error)
+                elif kind.partition("/")[0] in server.peer.capabilities:
                     logger.warning("%s", error.message)
                     failures.append(error)
 
         async with anyio.create_task_group() as asking:
             for server in servers:
                 asking.start_soon(ask, server)
+        # Some clients drop all our tools if a listing fails. A server that may have none must not cost the others that.
+        if not listings:
+            failures += never_met
         return {server.name: listings[server.name] for server in servers if server.name in listings}, failures
 
     async def learn_owners(self, request: Request) -> None:
@@ -113,7 +121,10 @@ class CatalogLists:
     async def with_links_shown(self, request: Request, server: str, result: JsonObject) -> JsonObject:
         """A server's result, with each URI in it as this client can read it."""
         ownership, at = self._ownership, request.viewpoint
-        if not ownership.matters or not uris.found_in(result):
+        if not ownership.matters:
+            return result
+        ownership.note_links(at, server, result)
+        if not uris.found_in(result):
             return result
         if not ownership.listed(at).asked:  # what is listed goes first, as it would on any other worker
             with anyio.move_on_after(_WAIT_BEFORE_LINKS):
@@ -121,11 +132,12 @@ class CatalogLists:
         return uris.in_result(result, partial(ownership.shown_link, at, server))
 
 
-async def _listing_of(server: ServerTools, kind: str, request: Request) -> JsonObject:
+async def _listing_of(server: ServerTools, kind: str, request: Request, *, alone: bool) -> JsonObject:
+    """One that never came up is not waited for twice, unless it is still starting and holds up no other."""
     upstream = server.upstream
-    if not upstream.up and (server.overdue or server.problem):  # one that never came up is not waited for twice
+    if not upstream.up and (server.problem or (server.overdue and not alone)):
         raise upstream.why_down()
-    await upstream.ready(LONGEST_WAIT)
+    await upstream.ready(_LONGEST_LISTING if alone else LONGEST_WAIT)
     with anyio.move_on_after(_LONGEST_LISTING):
         return await upstream.list_all(kind, request.client, page_timeout=LONGEST_WAIT)
     raise DurableError(f"Server {server.name} had not finished its listing after {_LONGEST_LISTING:.0f} s.")
