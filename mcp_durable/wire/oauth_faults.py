@@ -17,7 +17,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.plain import printable, redacted
 
 _ERROR_CODE = re.compile(r"[a-z_]{1,48}")
-_IN_ENTRY = 'under "oauth" in the server\'s entry'
+_IN_ENTRY = 'under "oauth" in the server\'s entry, or with --oauth where it is wrapped'
 _MIX_UP = "The login may have been misdirected, so its code was not used"
 
 
