@@ -32,7 +32,7 @@ class SseConnection(WebConnection):
     async def _listen(self, opened: asyncio.Future[UpstreamError | None]) -> None:
         def on_event(kind: str, data: bytes) -> None:
             if kind == "message":
-                self.receive(data)
+                self.frames.receive(data)
             elif kind == "endpoint":
                 base = self.url if redirects.within_origin(self.url, response.url) else response.url
                 endpoint = base.join(data.decode().strip())
@@ -48,7 +48,7 @@ class SseConnection(WebConnection):
                     raise self.status_error(response, await http_client.read_error_body(response))
                 if not http_client.is_stream(response):
                     raise RefusedByStatus(self.describe('does not speak MCP at its "url"'), 404)
-                events = EventReader(self.limits, on_event, self.oversized)
+                events = EventReader(self.limits, on_event, self.frames.oversized)
                 await http_client.read_events(response.aiter_bytes(), events)
             error: UpstreamError = NotTaken(self.describe("closed its event stream"))
         except Exception as fault:

@@ -52,7 +52,7 @@ class StdioConnection(UpstreamConnection):
         super().__init__(tasks, entry, context.limits)
         self._context = context
         self._log = ServerLog(context.home, entry, self._copy_output)
-        self._lines = lines.LineReader(context.limits, self.receive, self.oversized)
+        self._lines = lines.LineReader(context.limits, self.frames.receive, self.frames.oversized)
         self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
         self._read_size = _READ
@@ -127,7 +127,7 @@ class StdioConnection(UpstreamConnection):
             return
         frame = self.frame_of(message)
         if "id" not in message:
-            self.note_notification()
+            self.frames.note_notification()
         if "id" not in message or self._has_room_for_reply(len(frame)):
             self._write(frame, None)
 

@@ -156,7 +156,7 @@ class StreamableConnection(WebConnection):
                 self._refuse_size(request, f"at least {body.tell()}")
                 return
         if (frame := body.getvalue()) and not frame.isspace():
-            self.receive(frame, request)
+            self.frames.receive(frame, request)
 
     def _refuse_size(self, request: UpstreamRequest, size: str) -> None:
         limit = f"the limit is {self.limits.size} (max_frame_size)"

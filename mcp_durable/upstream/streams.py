@@ -29,9 +29,9 @@ _WAIT_IN_DOUBT = 60.0
 def event_reader(connection: WebConnection, origin: UpstreamRequest | None) -> EventReader:
     def on_event(kind: str, data: bytes) -> None:
         if kind == "message":
-            connection.receive(data, origin)
+            connection.frames.receive(data, origin)
 
-    return EventReader(connection.limits, on_event, partial(connection.oversized, origin=origin))
+    return EventReader(connection.limits, on_event, partial(connection.frames.oversized, origin=origin))
 
 
 def _stream_headers(session: Headers, events: EventReader) -> Headers:

@@ -172,7 +172,7 @@ class WebConnection(UpstreamConnection):
         """For a status that is not a success. Its body may be the request's answer all the same."""
         if statuses.may_carry_answer(response.status_code, request.method) and self.names_request(body, request):
             request.maybe_taken = True
-            self.receive(jsontext.encode(last_message(body)), request)
+            self.frames.receive(jsontext.encode(last_message(body)), request)
         harmless = statuses.is_harmless(request.method)
         self.pending.fail(request, self.status_error(response, body, request, harmless=harmless))
 
@@ -240,7 +240,7 @@ class WebConnection(UpstreamConnection):
         """A cancel does no harm twice, and matters too much to give up at the first fault."""
         is_cancel = message.get("method") == "notifications/cancelled"
         if "id" not in message:
-            self.note_notification()
+            self.frames.note_notification()
         for tries in range(_TRIES_FOR_A_CANCEL if is_cancel else 1):
             if tries:
                 await asyncio.sleep(backoff(tries, 0.2, 1))
