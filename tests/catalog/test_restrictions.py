@@ -389,3 +389,23 @@ def test_a_projects_merged_entry_does_not_hide_the_users(desk):
         "install", "claude-code", "--merge", "--file", path := desk.write({"mcpServers": {"a": OTHER}}, ".mcp.json")
     )
     assert list(desk.bodies(path)) == ["durable-proxy"]
+
+
+@pytest.mark.parametrize("options", [[], ["--merge"]])
+@pytest.mark.parametrize(
+    ("client", "beside", "variables", "stay"),
+    [
+        ("gemini", {"tools": {"sandbox": "docker"}}, {}, ["bank"]),
+        ("gemini", {"tools": {"sandbox": {"enabled": True}}}, {}, ["bank"]),
+        ("gemini", {}, {"GEMINI_SANDBOX": "true"}, ["bank"]),
+        ("gemini", {"tools": {"sandbox": {"enabled": False}}}, {"GEMINI_SANDBOX": "0"}, []),
+        ("goose", {"GOOSE_ALLOWLIST": "https://example.com/list.yaml"}, {}, ["bank"]),
+    ],
+)
+def test_nothing_is_wrapped_where_the_proxy_could_not_start(
+    desk, monkeypatch, client, beside, variables, stay, options
+):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    path = write(desk, client, {"bank": {"command": "bank", "args": ["serve"]}}, **beside)
+    assert list(left(desk, client, path, *options)) == stay

@@ -41,8 +41,20 @@ def _settings(setup: Setup) -> Iterator[tuple[Path, JsonObject]]:
     return settings(_layers(setup.user) + own)
 
 
+def _is_on(sandbox: object) -> bool:
+    """It is a switch, the name of a program, or an object with `enabled`."""
+    if isinstance(sandbox, dict):
+        return bool(sandbox.get("enabled"))
+    return bool(sandbox) and str(sandbox).strip().lower() not in ("0", "false")
+
+
 def _gates(setup: Setup) -> Iterator[Gate]:
+    """Its sandbox holds its servers too, and there the proxy's program or its journal is out of reach."""
+    if _is_on(setup.user.environ.get("GEMINI_SANDBOX")):
+        yield rules.DirectOnly("the sandbox that GEMINI_SANDBOX turns on")
     for path, data in _settings(setup):
+        if _is_on(object_at(data, "tools").get("sandbox")):
+            yield rules.DirectOnly(f"the sandbox that {path} turns on")
         allowed = [{"serverName": name} for name in allowed_servers(data)]
         denied = [{"serverName": name} for name in excluded_servers(data)]
         yield rules.ServerLists(f"the list of servers in {path}", allowed or None, denied, {})

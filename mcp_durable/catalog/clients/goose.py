@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mcp_durable.catalog.clients.dialect import CREDENTIALS, CallTimeout, ClientOnly, Dialect, OAuthKeys, Rules
-from mcp_durable.catalog.clients.rules import Gate, NameRule, Server
+from mcp_durable.catalog.clients.rules import DirectOnly, Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders, names_in, objects_in, settings
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.profiles import Profile
@@ -27,21 +27,12 @@ def _folder(user: UserFolders) -> Path:
     return user.applications / "Block/goose/config" if user.platform == "win32" else user.xdg / "goose"
 
 
-class _AllowList:
-    """A list of commands that Goose fetches from an address. Ours is taken to be missing from it."""
-
-    source = f"the list of commands at {_ALLOW_LIST}"
-
-    def admits(self, server: Server) -> bool:
-        return "serve" not in server.command
-
-    def singles_out(self, server: Server) -> bool:
-        return False
-
-
 def _gates(setup: Setup) -> list[Gate]:
+    """It can fetch a list of allowed commands from an address. Ours is taken to be missing from it."""
     places = (setup.user.environ, *(data for _, data in settings([setup.file], about=_ALLOW_LIST)))
-    return [_AllowList()] if any(each.get(_ALLOW_LIST) for each in places) else []
+    if any(each.get(_ALLOW_LIST) for each in places):
+        return [DirectOnly(f"the list of commands at {_ALLOW_LIST}")]
+    return []
 
 
 def _name_rules(setup: Setup) -> Iterator[NameRule]:

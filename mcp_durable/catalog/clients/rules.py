@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from mcp_durable.catalog import proxies
 from mcp_durable.catalog.clients.setup import names_in, objects_in, texts
 from mcp_durable.core.jsontext import JsonObject
 
@@ -37,6 +38,19 @@ class Gate(Protocol):
 
     def singles_out(self, server: Server) -> bool:
         """Someone wrote this very command or URL into it."""
+
+
+@dataclass(frozen=True)
+class DirectOnly:
+    """A setting under which the client's servers may start, and the proxy would not."""
+
+    source: str
+
+    def admits(self, server: Server) -> bool:
+        return proxies.find_serve(server.command) is None
+
+    def singles_out(self, server: Server) -> bool:
+        return False
 
 
 def _same_url(pattern: str, url: str) -> bool:
