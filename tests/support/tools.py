@@ -38,6 +38,7 @@ def python_env(name):
 
     "oracles" has litellm and google-genai; "servers" mcp-server-git and mcp-server-time; "agents"
     pydantic-ai-slim; "mlflow" MLflow; "peers" FastMCP; and "mcp-proxy" that, which needs an older SDK.
+    The other frameworks are under their own names, and "langgraph-sqlite" adds a checkpointer to LangGraph.
     """
     pins, timed = PINS / f"{name}.txt", name in BENCHMARK_PEERS
 
