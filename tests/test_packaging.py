@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from tests.support import tools
 from tests.support.client import StdioClient
-from tests.support.proxy import call_id
+from tests.support.proxy import call_id, free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("mcp_durable", "receipts")
@@ -48,20 +49,28 @@ def python(tmp_path):
     return tmp_path / "clean" / "bin" / "python"
 
 
-def install(python, requirement):
+def pins_of(file):
+    return dict(line.partition(" ;")[0].split("==") for line in file.read_text().splitlines())
+
+
+def install(python, requirement, sdk=None):
     """The lock only chooses versions here: what is installed is what the package declares."""
-    shutil.copy(ROOT / "requirements.lock", python.parent)
+    lock = (ROOT / "requirements.lock").read_text()
+    (python.parent / "requirements.lock").write_text(re.sub(r"(?m)^mcp==\S+", sdk, lock) if sdk else lock)
     installer = [UV, "pip", "install", "--python", python] if UV else [python, "-m", "pip", "install"]
     run(*installer, "--constraint", "requirements.lock", requirement, cwd=python.parent)
     return python.with_name("mcp-durable")
 
 
 def assert_does_the_main_job(command, proxy):
-    proxy.configure()
-    place = {"cwd": proxy.workspace, "env": proxy.env}
     fresh_user = {name: value for name, value in proxy.env.items() if not name.startswith("MCP_DURABLE_")}
     assert json.loads(run(command, "demo", "--json", cwd=proxy.workspace, env=fresh_user))
+    assert_serves(command, proxy)
 
+
+def assert_serves(command, proxy):
+    proxy.configure()
+    place = {"cwd": proxy.workspace, "env": proxy.env}
     with StdioClient([command, "serve"], **place) as client:
         result = client.call("bank__charge", {"ref": "a", "amount": 5})
     assert result["structuredContent"] == {"ref": "a", "charged": 5}
@@ -100,14 +109,33 @@ def test_an_install_from_git_does_the_main_job(source, python, proxy):
     assert_does_the_main_job(command, proxy)
 
 
+def test_beside_an_older_sdk_all_works_but_oauth_which_says_why(source, python, proxy):
+    older = pins_of(tools.PINS / "langgraph.txt")["mcp"]
+    command = install(python, source, f"mcp=={older}")
+    assert_serves(command, proxy)
+
+    login = [command, "login", "--url", f"http://127.0.0.1:{free_port()}/mcp", "--no-browser"]
+    done = subprocess.run(login, capture_output=True, text=True, cwd=proxy.workspace, env=proxy.env)
+    assert done.returncode == 2
+    assert f"OAuth needs the package mcp 2.4.1 or newer, and this environment has {older}." in done.stderr
+
+
+@pytest.mark.parametrize("framework", ["langgraph-sqlite", "agents", "openai-agents", "strands"])
+def test_what_a_framework_installs_suits_us_too(framework):
+    pinned = pins_of(tools.PINS / f"{framework}.txt")
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    shared = [wanted for wanted in map(Requirement, declared) if wanted.name in pinned]
+    assert "mcp" in [wanted.name for wanted in shared]
+    assert [str(wanted) for wanted in shared if pinned[wanted.name] not in wanted.specifier] == []
+
+
 @pytest.mark.parametrize("lock", ["requirements.lock", "requirements-dev.lock"])
 def test_the_lock_covers_what_the_project_declares(lock):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     groups = [project["project"]["dependencies"]]
     if "dev" in lock:
         groups += [*project["project"]["optional-dependencies"].values(), project["dependency-groups"]["dev"]]
-    lines = (ROOT / lock).read_text().splitlines()
-    pinned = dict(line.partition(" ;")[0].split("==") for line in lines)
+    pinned = pins_of(ROOT / lock)
     for wanted in (Requirement(line) for group in groups for line in group):
         version = pinned.get(canonicalize_name(wanted.name))
         assert version, f"{wanted} is not in {lock}. Run `python3 dev lock`."

@@ -8,11 +8,21 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
-from mcp.client import oauth
+
+from mcp_durable.core.errors import ConfigError
+
+try:
+    from mcp.client import oauth
+except ImportError:  # some agent frameworks hold the SDK back, and nothing else of ours needs it
+    raise ConfigError(
+        f"OAuth needs the package mcp 2.4.1 or newer, and this environment has {version('mcp')}. "
+        "Upgrade it, or if another package holds it back, install mcp-durable in an environment of its own."
+    ) from None
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.jsontext import JsonObject, object_at
