@@ -66,7 +66,9 @@ class _Interceptor:
     async def __call__(self, request: MCPToolCallRequest, _handler: object) -> Any:
         names = self._run_of_thread().meta(*_position(request))
         try:
-            return await self._sender.send(lambda _anew: self._request(request, names), lambda: self._reach(request))
+            return await self._sender.send(
+                request.name, lambda _anew: self._request(request, names), lambda: self._reach(request)
+            )
         except Paused as pause:
             return await task(_pause)(pause.details)
 
@@ -100,7 +102,7 @@ class _Interceptor:
     async def _call_tool(self, session: Any, request: MCPToolCallRequest, names: dict[str, str]) -> Any:
         """SDK 1 waits for ever on a stream that has broken. So listen for the proxy's heartbeat, which is progress."""
         theirs = self._callbacks(request).progress_callback
-        if not self._sender.is_proxy:
+        if not self._sender.is_durable(request.name):
             return await session.call_tool(request.name, request.args, progress_callback=theirs, meta=names)
         silence = asyncio.timeout(_LONGEST_SILENCE)
 

@@ -194,7 +194,7 @@ class _WaitingServer:
             return reply
 
         try:
-            result = await self._sender.send(request, self._reach)
+            result = await self._sender.send(name, request, self._reach)
         except Paused as pause:
             call.pause = pause
             return CallToolResult(content=[])

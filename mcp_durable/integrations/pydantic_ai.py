@@ -129,7 +129,7 @@ async def _call_tool(client: Any, sender: Sender, name: str, arguments: Any = No
         async with client.new() as other:
             await other.list_tools_mcp()
 
-    result = await sender.send(request, reach)
+    result = await sender.send(name, request, reach)
     if raises and result.is_error:
         raise ToolError(Reply.of_sdk(result).text or f"Tool '{name}' returned an error")
     return result

@@ -1,7 +1,7 @@
 """Sends a call until it has ended or needs a person, through hand-offs, timeouts and losses of the proxy.
 
 Every request of a call has the same tool-call id, which makes them one call to the proxy and to nobody else. So
-nothing is sent twice to a server that is not known to be the proxy. How to send, and how to pause, is left to each
+nothing is sent twice to a tool that is not known to be behind it. How to send, and how to pause, is left to each
 framework's module.
 """
 
@@ -69,19 +69,24 @@ class Reply(Generic[Result]):
 
 
 class Sender:
-    """Sends the calls to one server, and remembers whether that is the proxy."""
+    """Sends the calls to one server, and remembers which of its tools are behind the proxy."""
 
     def __init__(self) -> None:
-        self.is_proxy = False
+        self._is_proxy = False
+        self._stamped: set[str] = set()
+        """A gateway may have other tools beside ours, so an answer speaks for its own tool alone."""
+
+    def is_durable(self, tool: str) -> bool:
+        return self._is_proxy or tool in self._stamped
 
     def read_listing(self, tools: Iterable[Any], prefix: str = "") -> None:
-        """A wrapper introduces itself as its upstream. Until it has answered a call, its control tool is the sign."""
+        """A wrapper introduces itself as its upstream. So our control tool is the sign."""
         for tool in tools:
             if tool.name.startswith(f"{prefix}durable_") and (tool.description or "").startswith(_CONTROL_TOOL_WORDS):
-                self.is_proxy = True
+                self._is_proxy = True
 
     async def send(
-        self, request: Callable[[bool], Awaitable[Reply[Result]]], reach: Callable[[], Awaitable[object]]
+        self, tool: str, request: Callable[[bool], Awaitable[Reply[Result]]], reach: Callable[[], Awaitable[object]]
     ) -> Result:
         """The call's last result. Raises `Paused`, or the error that the framework would have seen.
 
@@ -96,7 +101,7 @@ class Sender:
                 reply = await request(anew)
             except Exception as error:
                 words = _words_of(error)
-                if not self.is_proxy or not (_TIMEOUT.search(words) or _LOSS.search(words)):
+                if not self.is_durable(tool) or not (_TIMEOUT.search(words) or _LOSS.search(words)):
                     raise
                 lasted = time.monotonic() - began >= _AT_ONCE
                 if lasted and _TIMEOUT.search(words):
@@ -108,18 +113,18 @@ class Sender:
                 if losses >= MOST_LOSSES or echoes >= _MOST_ECHOES:
                     raise
             else:
-                if not self._goes_on(reply):
+                if not self._goes_on(tool, reply):
                     return reply.result
                 losses = echoes = 0
             await asyncio.sleep(backoff(tries, _SHORTEST_PAUSE, _LONGEST_PAUSE))
             tries += 1
 
-    def _goes_on(self, reply: Reply[Any]) -> bool:
+    def _goes_on(self, tool: str, reply: Reply[Any]) -> bool:
         """Whether the result only says to ask again. Raises `Paused`."""
         stamp = reply.stamp
         if not stamp:
-            return self.is_proxy and reply.is_error and _STOPPING in reply.text
-        self.is_proxy = True
+            return self.is_durable(tool) and reply.is_error and _STOPPING in reply.text
+        self._stamped.add(tool)
         if not reply.is_error:
             return False
         call_id = stamp["id"]

@@ -129,7 +129,7 @@ class _WaitingClient:
             return Reply(result, is_error, result.get("metadata"), _text_of(result))
 
         try:
-            return await self.sender.send(request, lambda: _list_tools(self.client))
+            return await self.sender.send(call["name"], request, lambda: _list_tools(self.client))
         except _Failed as failure:
             return failure.result
         except Paused as pause:

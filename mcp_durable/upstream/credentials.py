@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mcp_durable.catalog.entries import wrapped_identity
 from mcp_durable.catalog.model import ServerEntry
+from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import printable
 from mcp_durable.upstream import wrapped_logins
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
@@ -129,7 +130,10 @@ class Credentials:
         )
 
     def _refresh_stored(self, stale: StoredLogin) -> NotTaken | None:
-        from mcp_durable.wire import sdk
+        try:
+            from mcp_durable.wire import sdk
+        except ConfigError as error:  # the SDK here is too old
+            return NotTaken(f"The login for server {self._name} cannot be refreshed. {error.message}")
         from mcp_durable.wire.oauth_faults import OAuthFault
 
         assert self._file is not None

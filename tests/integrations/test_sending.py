@@ -34,7 +34,7 @@ def pauses(monkeypatch):
     return taken
 
 
-def send(replies, sender=None, reachable=False):
+def send(replies, sender=None, reachable=False, tool="charge"):
     """Takes from `replies` for each request."""
 
     async def request(anew):
@@ -46,7 +46,7 @@ def send(replies, sender=None, reachable=False):
         if not reachable:
             raise LOST
 
-    return asyncio.run((sender or Sender()).send(request, reach))
+    return asyncio.run((sender or Sender()).send(tool, request, reach))
 
 
 def test_it_waits_while_the_proxy_is_finding_out_or_stopping(pauses):
@@ -77,13 +77,15 @@ def test_long_requests_that_a_gateway_cuts_are_not_taken_for_an_upstreams_error(
     assert send([stamped("running"), *[LOST] * 10, ANSWER], reachable=True) == "completed"
 
 
-def test_a_loss_is_raised_at_once_until_the_server_has_shown_itself_to_be_the_proxy(pauses):
+def test_a_loss_is_raised_at_once_until_its_tool_is_known_to_be_behind_the_proxy(pauses):
     sender = Sender()
     sender.read_listing([SimpleNamespace(name="durable_wait", description="Wait for an orchestration.")])
     with pytest.raises(ConnectionError):
         send([LOST, ANSWER], sender)
     send([ANSWER], sender)
     assert send([LOST, ANSWER], sender) == "completed"
+    with pytest.raises(ConnectionError):
+        send([LOST, ANSWER], sender, tool="another_of_a_gateways")
 
 
 @pytest.mark.parametrize("wrapping", [False, True])
@@ -92,9 +94,9 @@ def test_the_proxy_is_known_by_its_listing(proxy, wrapping):
     listed = [SimpleNamespace(**tool) for tool in client.request("tools/list")["result"]["tools"]]
     sender = Sender()
     sender.read_listing(tool for tool in listed if not tool.name.startswith("durable_"))
-    assert not sender.is_proxy
+    assert not sender.is_durable("charge")
     sender.read_listing(listed)
-    assert sender.is_proxy
+    assert sender.is_durable("charge")
 
 
 def test_the_shared_modules_need_only_the_standard_library():
