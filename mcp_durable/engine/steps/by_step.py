@@ -5,9 +5,10 @@ It is a part of `admit`'s transaction. `core.runs` says what that call means for
 
 from mcp_durable.core import runs
 from mcp_durable.core.calls import Call
-from mcp_durable.core.events import CallErrored, CallUndelivered, Event
+from mcp_durable.core.events import CallErrored, Event
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
+from mcp_durable.engine.steps import deliver
 from mcp_durable.engine.steps.application import Admission, Application, recovered, seat
 from mcp_durable.journal import Tx
 
@@ -58,13 +59,10 @@ def _asked_for_a_retry(tx: Tx, call: Call) -> bool:
 
 
 def _supersede(tx: Tx, earlier: list[Call]) -> None:
-    """A step of a run is done again, and is another call this time.
-
-    So what that step did before never reached the agent's checkpoint, and a later equal write is its retry.
-    """
+    """A step of a run is done again, and is another call this time. A later equal write is then the first's retry."""
     for call in earlier:
         if runs.keeps_its_place(call) and not (call.is_read or call.superseded):
-            tx.record(call, CallUndelivered(tx.now, "its step was done again, another way", superseded=True))
+            tx.record(call, deliver.superseded(tx))
 
 
 # By its place in an attempt
@@ -90,7 +88,7 @@ def recorded_write(tx: Tx, asked: Application) -> Call | None:
 def in_place_of(tx: Tx, asked: Application, recorded: Call) -> Admission:
     recorded = tx.changed.get(recorded.id, recorded)
     # Should this response be lost, its retry must not pass for the next equal write.
-    undelivered = [CallUndelivered(tx.now, "its run began again")] if recorded.delivered else []
+    undelivered = [deliver.begun_again(tx)] if recorded.delivered else []
     return _take_over(tx, asked, recorded, "attempt", *undelivered)
 
 

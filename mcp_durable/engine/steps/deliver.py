@@ -72,6 +72,16 @@ def given_up(tx: Tx, span_id: str) -> RequestLeft:
     return RequestLeft(tx.now, span_id, "its client sent the call again")
 
 
+def begun_again(tx: Tx) -> CallUndelivered:
+    """The event for an answer that only an earlier attempt of its run has had."""
+    return CallUndelivered(tx.now, "its run began again")
+
+
+def superseded(tx: Tx) -> CallUndelivered:
+    """The event for an answer that never reached its agent's checkpoint, since its step is now another call."""
+    return CallUndelivered(tx.now, "its step was done again, another way", superseded=True)
+
+
 def handed_off(tx: Tx, request: OpenRequest, at: float) -> None:
     """The promise that the call goes on. It is committed before it is made."""
     call, joined = _call_of(tx, request), request.joining
