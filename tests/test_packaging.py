@@ -21,6 +21,8 @@ from tests.support.proxy import call_id, free_port
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("mcp_durable", "receipts")
 UV = shutil.which("uv")
+PIP = [sys.executable, "-m", "pip"]
+"""Without uv, `dev` has given our own environment a pip."""
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -45,7 +47,7 @@ def source(tmp_path):
 @pytest.fixture
 def python(tmp_path):
     """The interpreter of an empty environment."""
-    run(sys.executable, "-m", "venv", *(["--without-pip"] if UV else []), tmp_path / "clean")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "clean")
     return tmp_path / "clean" / "bin" / "python"
 
 
@@ -57,7 +59,9 @@ def install(python, requirement, sdk=None):
     """The lock only chooses versions here: what is installed is what the package declares."""
     lock = (ROOT / "requirements.lock").read_text()
     (python.parent / "requirements.lock").write_text(re.sub(r"(?m)^mcp==\S+", sdk, lock) if sdk else lock)
-    installer = [UV, "pip", "install", "--python", python] if UV else [python, "-m", "pip", "install"]
+    installer = (
+        [UV, "pip", "install", "--python", python] if UV else [*PIP, "--python", python, "install", "--no-compile"]
+    )
     run(*installer, "--constraint", "requirements.lock", requirement, cwd=python.parent)
     return python.with_name("mcp-durable")
 
@@ -84,7 +88,7 @@ def test_the_wheel_is_whole_and_does_the_main_job(source, python, proxy, tmp_pat
     if UV:
         run(UV, "build", "--wheel", "--python", python, "--out-dir", tmp_path / "dist", source)
     else:
-        run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", source)
+        run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", source)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted

@@ -1,7 +1,9 @@
 """The `mcp-durable` command. Each subcommand is imported only when it is run."""
 
+import gc
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import click
@@ -57,6 +59,16 @@ _HEADINGS = {
 }
 
 
+def _imported(name: str) -> ModuleType:
+    """What imports make lasts as long as the process. Collecting among it would take a fifth of a command's time."""
+    gc.disable()
+    try:
+        return import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         widest = max(map(len, COMMANDS))
@@ -86,7 +98,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(_imported(COMMANDS[cmd_name]), cmd_name)
         return command
 
 
