@@ -63,7 +63,7 @@ CLIENT_NOTES = (
     "Frameworks that use the Python SDK's name cannot be told apart. Give `serve` their limit with `--client-timeout`, "
     "such as `30s` for CrewAI. That closes [the gap](guarantees.md#the-gap) for their timeouts.",
     "Pydantic AI raises at the second error in a row from one tool, and a hand-off is an error to it. Raise the tool's "
-    "retries for a write that needs an approval or outlasts two limits.",
+    "retries for a write that needs an approval or outlasts two limits, or add [our one line](frameworks.md).",
     "In a terminal, Gemini CLI takes Ctrl-C as a key and only ends its servers' input, so the write goes on.",
     "Codex waits 1 s for a server's tools before its first turn, and `claude -p` 2 s. On a busy machine the "
     "proxy's own start can use that up. In Codex, `required = true` on the entry makes it wait.",

@@ -4,16 +4,27 @@ Some servers refuse any `_meta`. So a wrapped one gets ours only where its clien
 delegated envelope or tracing needs it.
 """
 
-from mcp_durable.core import meta
+from mcp_durable.core import jsontext, meta
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 
 
 def trace_meta(call: Call, span_id: str) -> JsonObject:
     if call.checkpoint.wrapping and call.trace.sink is None:
         return {}
     return dict(call.trace.as_meta(span_id))
+
+
+def has_only_trace(params: JsonObject) -> bool:
+    """Then its whole `_meta` is ours, since a client's own always brings the call's id along."""
+    return "traceparent" in (sent := object_at(params, "_meta")) and sent.keys() <= {"traceparent", "tracestate"}
+
+
+def complains_of_meta(answer: JsonObject) -> bool:
+    result = object_at(answer, "result")
+    complaint = result.get("content") if result.get("isError") is True else answer.get("error")
+    return complaint is not None and b"_meta" in jsontext.encode(complaint)
 
 
 def call_meta(call: Call, envelope: Envelope, *, client_sent_one: bool) -> JsonObject:

@@ -7,6 +7,7 @@ request only when the upstream refused an access token that has since been repla
 import asyncio
 from contextlib import suppress
 
+from mcp_durable.core import outgoing
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.units import spoken_duration
@@ -29,6 +30,9 @@ _SAME_UNDER_ANY_ROOTS = ("tools/list", "ping", "logging/setLevel")
 
 
 class Upstream(Supervisor):
+    _refuses_meta = False
+    """Tracing must not cost it every call. The one that showed this is not sent again, since it has its answer."""
+
     def send(
         self,
         method: str,
@@ -47,8 +51,18 @@ class Upstream(Supervisor):
         if connection is None or peer is None:
             return Unsent(self.why_down())
         self.last_used = self._loop.time()
+        only_traced = outgoing.has_only_trace(params)
+        if only_traced and self._refuses_meta:
+            params = {name: value for name, value in params.items() if name != "_meta"}
         params = with_era_meta(params, client, modern=peer.modern)
-        return connection.send(method, params, listener, input_schema, owner)
+        exchange = connection.send(method, params, listener, input_schema, owner)
+        if only_traced and not self._refuses_meta:
+            exchange.answer.add_done_callback(self._note_complaint)
+        return exchange
+
+    def _note_complaint(self, answer: asyncio.Future[JsonObject]) -> None:
+        if not answer.cancelled() and answer.exception() is None:
+            self._refuses_meta |= outgoing.complains_of_meta(answer.result())
 
     def note_job(self, owner: str) -> None:
         """It has work of this owner's under way, with no request open."""

@@ -118,6 +118,15 @@ def test_a_clients_trace_goes_on_as_it_is_unless_our_spans_are_exported(proxy):
         assert sent_meta(proxy).keys() == {"traceparent"}
 
 
+def test_a_server_that_has_refused_our_trace_is_sent_it_no_more(proxy):
+    with Collector() as collector:
+        client = wrap(proxy, "refuses_meta", env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url})
+        with pytest.raises(RpcError, match="_meta"):
+            client.call("charge")
+        collector.wait_for_span("execute_tool", call_id(client.call("charge")))
+    assert len(proxy.ledger.effects("charge")) == 1
+
+
 @pytest.mark.parametrize("wrapping", [True, False])
 def test_what_we_add_names_no_user_folder_or_host(proxy, wrapping):
     url = proxy.bank(transport="http")["url"]
