@@ -94,8 +94,8 @@ def root(envelope_id: str, principal: str, now: float) -> Envelope:
     return Envelope(envelope_id, f"/{envelope_id}/", principal, principal, principal, now)
 
 
-def held(chain: Chain) -> Chain:
-    """Without its runs. A run is no delegation: its calls are made by whoever holds its parent."""
+def without_runs(chain: Chain) -> Chain:
+    """A run is no delegation: its calls are made by whoever holds its parent."""
     return chain if chain[-1].run is None else [each for each in chain if not each.is_run]
 
 
@@ -223,7 +223,7 @@ def limits_under(chain: Chain, budget: Budget, *, for_run: bool = False) -> Json
 
 def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: float) -> Envelope:
     """Raises `Refusal`, naming the part at fault, for a grant that is wider than its parent."""
-    parent, holders = chain[-1], held(chain)
+    parent, holders = chain[-1], without_runs(chain)
     holder = holders[-1]
     if why := death(chain, now):
         raise Refusal(f"Nothing was issued: {why}.", code="dead_envelope")

@@ -118,7 +118,7 @@ def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
 def may_go_unrecorded(call: Call, at: Situation) -> bool:
     """Without the journal, only a plain read that no budget counts can go ahead."""
     plain = call.is_read and not (call.checkpoint.client.detached or at.tool.rule.job or at.tool.rule.delegate)
-    counted = len(envelopes.held(at.chain)) > 1 or any(each.budget for each in at.chain)
+    counted = len(envelopes.without_runs(at.chain)) > 1 or any(each.budget for each in at.chain)
     return plain and not counted and not (_refusal(call, at) or _in_doubt(call, at) or _awaited(call, at))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.runs.kit import CHARGE, charge, charged, marks, of
+from tests.runs.kit import CHARGE, LOST, charge, charged, marks, of
 from tests.support.client import MODERN, RpcError
 from tests.support.proxy import call_id
 
@@ -76,6 +76,14 @@ def test_a_rule_takes_the_key_from_an_argument(proxy):
             client.call("bank__charge", arguments)
     assert charge(client, {**of("b"), "REF": "c"})["state"] == "denied"
     assert len(charged(proxy)) == 2
+
+
+def test_a_new_rule_lets_no_unknown_write_be_sent_again(proxy):
+    client = proxy.connect()
+    lost = charge(client, LOST)
+    proxy.configure(tools=KEY_FROM)
+    assert charge(client, LOST)["id"] == lost["id"]
+    assert charged(proxy) == ["a"]
 
 
 @pytest.mark.parametrize("path", ["ref", "$.output.ref", "$.arguments"])

@@ -1,6 +1,6 @@
 """Is it a new call, or a retry of an earlier one? One transaction decides, so two retries can never both run.
 
-A key decides alone. Otherwise it looks for the call with the request's tool-call id, then at its twins, and then for
+A caller's key decides alone. Otherwise it looks for the call with its tool-call id, then at its twins, and then for
 the write that an earlier attempt of its run made in its place. A new call goes on to `authorize`, still in the same
 transaction.
 """
@@ -32,7 +32,7 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
     decided: Admission | Doubt | None = None
     # A call outside its scope is denied before it can learn anything of other calls.
     if len(chain) == 1 or not envelopes.out_of_scope(chain, draft.call.label, draft.arguments):
-        decided = _by_key(tx, asked) if draft.call.key else _without_key(tx, asked)
+        decided = _earlier_call(tx, asked)
     if isinstance(decided, Doubt):
         return decided
     if decided is None:
@@ -75,6 +75,12 @@ def accept(
         call.owner, call.fence = request.joining.worker, 1
         events.append(deliver.seat(tx, request, call, "new", origin=True))
     return authorize.new_call(tx, draft, chain, events, settings.max_queue)
+
+
+def _earlier_call(tx: Tx, asked: Application) -> Admission | Doubt | None:
+    keyed = _by_key(tx, asked) if asked.draft.call.key else None
+    # Only a caller's own new key says "run it". A rule's may be new because the rule is.
+    return keyed if keyed or asked.key else _without_key(tx, asked)
 
 
 def _by_key(tx: Tx, asked: Application) -> Admission | None:

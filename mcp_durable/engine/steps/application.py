@@ -45,6 +45,7 @@ class Application(Struct):
     draft: Draft
     request: OpenRequest
     key: str | None
+    """The caller's own, unless a rule gives the call one."""
     later: bool
     """It asks for the background or a later time."""
     settings: Settings

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mcp_durable.core import gate, holds, jsontext
 from mcp_durable.core.calls import Call
-from mcp_durable.core.envelopes import Chain, Envelope, held, spend
+from mcp_durable.core.envelopes import Chain, Envelope, spend, without_runs
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.events import CallDenied, CallFailed, CallHeld, CallResent, CallSent, CallUnsent, Event
 from mcp_durable.core.gate import Situation, ToolState
@@ -69,7 +69,7 @@ class _Decision(Struct):
     def permit(self, before: Call, after: Call, request: JsonObject) -> SendPermit | None:
         if not isinstance(self.event, CallSent):
             return None
-        envelope = self.child or held(self.chain)[-1]
+        envelope = self.child or without_runs(self.chain)[-1]
         return SendPermit(after, self.event.span_id, request, envelope, before.effect, self.token)
 
 
@@ -127,7 +127,7 @@ def resend(tx: Tx, known: Call, tool: ToolState) -> SendPermit:
     if why := gate.resend_obstacle(call, Situation(tx.now, chain, request.get("arguments") or {}, tool)):
         raise NotPermitted(f"it was not re-sent: {why}")
     resent = CallResent(tx.now, ids.span_id(), tx.calls.payload_size(call.id, "request") or 0)
-    return SendPermit(change(tx, call, resent), resent.span_id, request, held(chain)[-1])
+    return SendPermit(change(tx, call, resent), resent.span_id, request, without_runs(chain)[-1])
 
 
 def follow_up(tx: Tx, call: Call, tool: ToolState) -> SendPermit:
@@ -146,7 +146,7 @@ def unrecorded(draft: Draft, chain: Chain, now: float) -> SendPermit | None:
     call = replace(draft.call, checkpoint=replace(draft.call.checkpoint, epoch=chain[-1].epoch))
     if not gate.may_go_unrecorded(call, Situation(now, chain, draft.arguments, draft.tool)):
         return None
-    return SendPermit(call, ids.span_id(), draft.request, held(chain)[-1])
+    return SendPermit(call, ids.span_id(), draft.request, without_runs(chain)[-1])
 
 
 def withdraw(tx: Tx, before: Call, worker_id: str, why: str, *, retry: bool) -> None:
