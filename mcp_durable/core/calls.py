@@ -11,6 +11,7 @@ from msgspec import Struct, field
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.rules import NO_RULE, EffectClass, Job, Rule
 from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, Kind, PauseReason, Phase, State
 from mcp_durable.core.tracing import TraceContext
@@ -260,7 +261,7 @@ class Call(Struct, omit_defaults=True, gc=False):
         """The id of the nearest run in its chain, or nothing."""
         if self.run is None:
             return ""
-        return next((each for each in reversed(self.envelope_path.split("/")) if each.startswith(RUN_PREFIX)), "")
+        return next((each for each in reversed(ids_in(self.envelope_path)) if each.startswith(RUN_PREFIX)), "")
 
     @property
     def names_run(self) -> bool:

@@ -17,6 +17,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.grants import Budget, Grant, Permit
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.units import spoken_moment, spoken_number
 
@@ -69,7 +70,7 @@ class Envelope(Struct, frozen=True, gc=False):
 
     @property
     def ids(self) -> list[str]:
-        return self.path.strip("/").split("/")
+        return ids_in(self.path)
 
     @property
     def parent_id(self) -> str | None:

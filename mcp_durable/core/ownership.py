@@ -10,6 +10,11 @@ AT_WORK_FOR = 600.0
 """How long a server is taken to go on with work whose end it never reports, such as a cancelled request."""
 
 
+def ids_in(path: str) -> list[str]:
+    """Root first."""
+    return path.strip("/").split("/")
+
+
 def common_ancestor(paths: Iterable[str]) -> str | None:
     """The deepest envelope that has all of these in its subtree. `None` if there are none."""
     common: str | None = None

@@ -7,7 +7,7 @@ its start. Finding the earlier call that an id or an attempt points to is left t
 from mcp_durable.core import jsontext, twins
 from mcp_durable.core.calls import RUN_PREFIX, Call, Subtrees, Target
 from mcp_durable.core.envelopes import Envelope
-from mcp_durable.core.states import Effect, Kind, Phase
+from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 
 
@@ -43,10 +43,8 @@ def trace_id(parent: Envelope, name: str, secret: bytes) -> str:
 
 def has_outcome(call: Call) -> bool:
     """It has an answer or an effect, or may get one. Otherwise nothing is repeated by making it anew."""
-    if call.open or call.answered or twins.blocks(call):
-        return True
-    written_off = call.verdict is not None and call.verdict.outcome is not Kind.APPLIED
-    return call.effect in (Effect.APPLIED, Effect.COMPENSATED) and not written_off
+    took_effect = call.effect in (Effect.APPLIED, Effect.COMPENSATED)
+    return call.open or call.answered or took_effect or twins.blocks(call)
 
 
 def keeps_its_id(call: Call, caller: str) -> bool:

@@ -12,16 +12,13 @@ from copy import copy
 from functools import partial
 
 import anyio
-from msgspec import Struct
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import delivery, runs
+from mcp_durable.core import delivery
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
-from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.tracing import SpanLink, TraceContext, parent_of_request
 from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake
 from mcp_durable.engine.callers import Caller, death_of, living_chain, token_caller
@@ -31,6 +28,7 @@ from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.options import BadRequest, CallOptions, RunName
 from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
+from mcp_durable.engine.request_spans import RequestInfo, RequestSpans
 from mcp_durable.engine.run import attempt
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
@@ -67,7 +65,6 @@ __all__ = [
     "JournalError",
     "Operations",
     "RequestInfo",
-    "RunName",
     "ServerTools",
     "Signal",
     "Tool",
@@ -87,19 +84,6 @@ logger = logging.getLogger(__name__)
 _BETWEEN_LOOKS = 0.025
 
 
-class RequestInfo(Struct):
-    """What the record of a request says of it."""
-
-    method: str
-    name: str
-    id: str
-    transport: str
-    connection: str | None
-    arrived_at: float
-    trace: TraceContext | None
-    run: str | None
-
-
 class Engine:
     def __init__(
         self,
@@ -113,7 +97,6 @@ class Engine:
         evidence: Evidence,
         ambient: RunName,
     ) -> None:
-        self._ambient = ambient
         self.directory = workspace.directory
         self.replies = Replies(journal, workspace)
         self._workspace = workspace
@@ -123,7 +106,8 @@ class Engine:
         self._sender = sender
         self._runner = runner
         self._scheduler = scheduler
-        self._evidence = evidence
+        self._spans = RequestSpans(presence.worker_id, evidence, journal)
+        self._ambient = ambient
 
     @property
     def catalog(self) -> Catalog:
@@ -159,31 +143,8 @@ class Engine:
         *,
         reports_leaving: bool,
     ) -> Waiter:
-        sent = request.trace
-        parent = caller.envelope.trace
-        if sent:
-            parent = parent_of_request(sent, parent, link=self.settings.telemetry.context == "link")
-        trace_id = parent.trace_id if parent else self._new_trace(caller, request.run)
-        joining = RequestJoined(
-            at=request.arrived_at,
-            worker=self._presence.worker_id,
-            how="",
-            span_id=ids.span_id(),
-            trace_id=trace_id,
-            sampled=self._evidence.sampled(trace_id, parent),
-            started_at=request.arrived_at,
-            method=request.method,
-            name=request.name[:200],
-            request_id=request.id[:200],
-            client=client.name,
-            revision=client.revision,
-            transport=request.transport,
-            connection=request.connection,
-            parent_span_id=parent.span_id if parent else None,
-            tracestate=parent.tracestate if parent else None,
-            link=SpanLink(sent.trace_id, sent.span_id) if sent and sent is not parent else None,
-            sink=self._evidence.sink,
-        )
+        link = self.settings.telemetry.context == "link"
+        joining = self._spans.begin(caller.envelope, client, request, link=link)
         # A client's pipe is no older than its worker. An HTTP request may have been any time on its way.
         sent_after = self._presence.started_at if self._presence.mode == "stdio" else 0
         return Waiter(
@@ -194,9 +155,6 @@ class Engine:
             relayed=relayed,
             reports_leaving=reports_leaving,
         )
-
-    def _new_trace(self, caller: Caller, run: str | None) -> str:
-        return runs.trace_id(caller.envelope, run, self._journal.key) if run else ids.trace_id()
 
     async def submit(
         self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions

@@ -1,4 +1,4 @@
-"""From a client's request to the draft of a call, and to the request's own span.
+"""From a client's request to the draft of a call.
 
 It keeps from the upstream what the request asks of the proxy, and takes the digests that later decide what is a retry.
 It reads nothing from the journal.

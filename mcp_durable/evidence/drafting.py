@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mcp_durable.core import events, jsontext
-from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.units import iso
 from mcp_durable.evidence import call_receipts
 from mcp_durable.evidence.call_receipts import Setting
@@ -36,10 +36,6 @@ class ReceiptDraft(NamedTuple):
     subject: str
     at: float
     fields: JsonObject
-
-
-def _envelope_ids(call: Call) -> list[str]:
-    return call.envelope_path.strip("/").split("/")
 
 
 def _envelope_ack(total: Share, acks: Sequence[str]) -> str:
@@ -78,7 +74,7 @@ class Drafter:
     def _call_moved(self, step: Transition) -> None:
         call = step.call
         before, after = share_of(step.before), share_of(call)
-        tallies = {each: self._tallies.of(each) for each in _envelope_ids(call)}
+        tallies = {each: self._tallies.of(each) for each in ids_in(call.envelope_path)}
         for tally in tallies.values():
             tally.move(before, after)
             if isinstance(step.event, events.CallSent):

@@ -155,7 +155,8 @@ class _SendingModel(Model):
         return ModelResponse(output=[_next_step(call.pause)], usage=Usage(), response_id=None)
 
     def stream_response(self, *_: object, **__: object) -> NoReturn:
-        raise NotImplementedError("The small agent is never streamed.")
+        """`Model` demands this method. An agent that is used as a tool is streamed only with `on_stream`."""
+        raise AssertionError("The small agent has no on_stream, so nothing calls this.")
 
 
 def _next_step(pause: Paused | None) -> Any:

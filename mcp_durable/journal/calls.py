@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp_durable.core.backpressure import Contender
 from mcp_durable.core.calls import Call, Subtrees
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
@@ -212,7 +213,7 @@ class CallQueries(PayloadQueries, TwinQueries):
     def envelope_ids(self) -> set[str]:
         """Of every envelope that has a call beneath it. This reads the whole table."""
         paths = self._sql.rows("SELECT DISTINCT envelope_path FROM calls")
-        return {envelope_id for (path,) in paths for envelope_id in path.strip("/").split("/")}
+        return {envelope_id for (path,) in paths for envelope_id in ids_in(path)}
 
     def delete(self, call_id: str) -> None:
         """Part of `Tx.forget`, which also deletes its history."""

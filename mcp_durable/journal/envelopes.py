@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp_durable.core.calls import RUN_PREFIX
 from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.journal.codec import decode_envelope, encode, marks, storable
 from mcp_durable.journal.store import Sql
 
@@ -26,7 +27,7 @@ class EnvelopeRows:
 
     def chain(self, path: str) -> list[Envelope]:
         """An envelope and its ancestors, root first."""
-        ids = path.strip("/").split("/")
+        ids = ids_in(path)
         if len(ids) == 1:  # as for most calls
             return self._select("id = ?", ids)
         return sorted(self._select(f"id IN ({marks(ids)})", ids), key=attrgetter("path"))

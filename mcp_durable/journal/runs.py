@@ -1,4 +1,4 @@
-"""Queries on runs, their attempts and tool-call ids. None costs more for a long run, or among many."""
+"""Queries on runs, their attempts and tool-call ids. Those that admit a call cost no more in a long run."""
 
 from collections.abc import Iterator
 

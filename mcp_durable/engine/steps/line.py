@@ -7,6 +7,7 @@ from mcp_durable.core.backpressure import Contender, with_room
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.events import CallResumed
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.journal import Tx
 
@@ -40,7 +41,7 @@ def wake(tx: Tx, envelope_path: str) -> None:
 
 def _with_room(tx: Tx, path: str, contenders: list[Contender]) -> set[str]:
     # Not the whole subtree, which has every run that there has been.
-    ids = {envelope_id for each in contenders for envelope_id in each.envelope_path.strip("/").split("/")}
+    ids = {envelope_id for each in contenders for envelope_id in ids_in(each.envelope_path)}
     subtree = [each for each in map(tx.envelopes.get, ids) if each and each.path.startswith(path)]
     limits = {each.id: each.budget["max_outstanding"] for each in subtree if "max_outstanding" in each.budget}
     delegated_by = {each.id: each.tool_call_id for each in subtree if each.tool_call_id}

@@ -52,8 +52,16 @@ def by_verdict(tx: Tx, call: Call, outcome: Kind, *, by: str, evidence: str, set
 
 
 def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> Call:
-    in_its_place = ("key", "written_key", "tool_call_id", "ordinal", "cost", "compensates", "not_before")
-    again = descendant(call, **{name: getattr(call, name) for name in in_its_place})
+    again = descendant(
+        call,
+        key=call.key,
+        written_key=call.written_key,
+        tool_call_id=call.tool_call_id,
+        ordinal=call.ordinal,
+        cost=call.cost,
+        compensates=call.compensates,
+        not_before=call.not_before,
+    )
     settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)
     if settled is None:
         raise Refusal(
