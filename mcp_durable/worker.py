@@ -22,7 +22,7 @@ import uvloop
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog.model import Catalog
-from mcp_durable.core.workers import Mode
+from mcp_durable.core.workers import Mode, owner_id
 from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_kin, token_caller
 from mcp_durable.engine.engine import Engine
@@ -31,7 +31,7 @@ from mcp_durable.engine.options import RunName
 from mcp_durable.engine.replies import token_lives
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
-from mcp_durable.engine.run.scheduler import Scheduler
+from mcp_durable.engine.run.scheduler import Member, Scheduler
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.shutdown import Shutdown
 from mcp_durable.engine.run.waiters import ActiveCalls
@@ -78,7 +78,9 @@ class Worker:
         stderr: Stderr | None,
     ) -> None:
         """`tasks` is the workspace's group."""
-        worker_id, settings, shared = ids.new_id("w"), catalog.settings, mode == "http"
+        process_id, settings, shared = ids.new_id("w"), catalog.settings, mode == "http"
+        worker_id = owner_id(process_id, 1)
+        journal.enter(process_id)
         logs.configure(plan.home, to_stderr=stderr)
 
         def make_pool(listener_for: Callable[[Upstream], ServerListener]) -> Pool:
@@ -100,12 +102,13 @@ class Worker:
         directory = ToolDirectory(logged(tasks, "Listing tools"), catalog, journal, audience, make_pool)
         workspace = Workspace(TaskPool(tasks, "A call"), directory, plan.load, journal.key, any_folder=shared)
 
-        evidence = Evidence(journal, settings, home=plan.home, worker_id=worker_id, environ=os.environ)
-        presence = Presence(worker_id, mode, plan.home, plan.started_at, journal, [workspace])
-        active_calls = ActiveCalls(worker_id, journal)
+        evidence = Evidence(journal, settings, home=plan.home, worker_id=process_id, environ=os.environ)
+        presence = Presence(worker_id, mode, plan.home, plan.started_at, journal, workspace)
+        scheduler = Scheduler(journal, plan.home)
+        active_calls = ActiveCalls(worker_id, scheduler.round_wanted)
         sender = Sender(journal, presence, active_calls)
         runner = Runner(journal, presence, active_calls, sender)
-        scheduler = Scheduler(journal, presence, active_calls, runner)
+        scheduler.add(Member(presence, active_calls, runner))
         engine = Engine(workspace, journal, presence, active_calls, sender, runner, scheduler, evidence, plan.run)
 
         self.caller, self.journal, self.workspace = caller, journal, workspace

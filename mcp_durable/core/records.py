@@ -13,7 +13,7 @@ from mcp_durable.core.events import CallAccepted, Event
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.units import iso
-from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.core.workers import WorkerRecord, worker_of
 
 _MOMENTS = ("at", "until", "not_before")
 _RESUMABLE = (
@@ -78,7 +78,7 @@ def call_record(call: Call, request: JsonObject | None, envelope: Envelope | Non
         "expires_at": moment(call.expires_at),
         "not_before": moment(call.not_before),
         "delivered": call.delivered,
-        "owner": call.owner,
+        "owner": call.owner and worker_of(call.owner),
         "approval": call.approval and _fields(call.approval),
         "job": call.job and _fields(call.job),
         "cancel": call.cancel and _fields(call.cancel),
@@ -153,18 +153,30 @@ def gap_record(gap: Gap) -> JsonObject:
     return {**_fields(gap), "since": moment(gap.since), "message": continuity.words(gap)}
 
 
-def worker_record(worker_id: str, worker: WorkerRecord, tied_calls: list[Call]) -> JsonObject:
-    first = worker.workspaces[0] if worker.workspaces else None
+def _workspace_record(row: WorkerRecord, calls: int) -> JsonObject:
+    return {
+        "cwd": row.workspace and row.workspace.cwd,
+        "catalog": row.workspace and row.workspace.catalog,
+        "draining": row.draining,
+        "servers": [jsontext.to_plain(each) for each in row.servers],
+        "calls": calls,
+    }
+
+
+def worker_record(worker_id: str, rows: list[tuple[WorkerRecord, int]]) -> JsonObject:
+    """`rows` has each of its workspaces, oldest first, with the number of calls that it owns."""
+    worker, workspaces = rows[0][0], [_workspace_record(*row) for row in rows]
     return {
         "id": worker_id,
         "pid": worker.pid,
         "host": worker.host,
         "version": worker.version,
         "mode": worker.mode,
-        "cwd": first and first.cwd,
-        "catalog": first and first.catalog,
-        "draining": worker.draining,
-        "servers": [jsontext.to_plain(each) for each in worker.servers],
+        "cwd": workspaces[0]["cwd"],
+        "catalog": workspaces[0]["catalog"],
+        "draining": all(each["draining"] for each in workspaces),
+        "servers": [server for each in workspaces for server in each["servers"]],
         "started_at": iso(worker.started_at),
-        "calls": sum(call.owner == worker_id for call in tied_calls),
+        "calls": sum(each["calls"] for each in workspaces),
+        "workspaces": workspaces,
     }

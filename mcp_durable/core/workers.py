@@ -1,6 +1,7 @@
 """What a worker says of itself in the journal, and which waiting calls that lets it take.
 
-Any process can read these, and so knows without asking whether a call has a worker that could continue it.
+A worker has a row for each of its workspaces, and each owns its calls under an id of its own, `<worker id>.<number>`.
+Any process can read the rows, and so knows without asking whether a call has a worker that could continue it.
 """
 
 from typing import Literal
@@ -10,6 +11,14 @@ from mcp_durable.core.holds import APPROVAL_LIFE
 
 Mode = Literal["stdio", "http", "background"]
 """`background` is a worker that was started with no client."""
+
+
+def owner_id(worker_id: str, number: int) -> str:
+    return f"{worker_id}.{number}"
+
+
+def worker_of(owner: str) -> str:
+    return owner.partition(".")[0]
 
 
 class ServerHealth(Stored, frozen=True):
@@ -46,17 +55,17 @@ class WorkerRecord(Stored, frozen=True):
     draining: bool
     connections: list[str]
     servers: list[ServerHealth]
-    workspaces: list[WorkspaceRecord] = []
+    workspace: WorkspaceRecord | None = None
     home: str | None = None
     """Where it keeps what shows whether its servers have stopped."""
     retired: bool = False
     """It takes on no more work that waits."""
 
     def reaches(self, call: Call) -> bool:
-        return not self.retired and any(each.reaches(call) for each in self.workspaces)
+        return not self.retired and self.workspace is not None and self.workspace.reaches(call)
 
     def serves(self, call: Call) -> bool:
-        return not self.retired and any(each.serves(call) for each in self.workspaces)
+        return not self.retired and self.workspace is not None and self.workspace.serves(call)
 
 
 def may_reclaim(worker: WorkerRecord, call: Call, now: float) -> bool:

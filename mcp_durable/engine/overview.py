@@ -80,7 +80,7 @@ class Overview(Queries):
 
         def look(tx: Tx) -> JsonObject:
             waiting = {name: len(ids) for name, ids in tx.browse.queues(MOST_COUNTED).items()}
-            workers = sum(each.alive for each in tx.workers.all())
+            workers = len({each.worker for each in tx.workers.all() if each.alive})
             return {"version": tx.latest_event(), "now": tx.now, "waiting": waiting, "workers": workers}
 
         return await self.look(look)

@@ -22,6 +22,7 @@ from mcp_durable.core.fold import fold
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import acknowledgement, call_record, envelope_record, event_record, worker_record
 from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
+from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.steps import deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
@@ -169,8 +170,12 @@ class Queries:
 
     async def workers(self, *, recovering: bool = True) -> list[JsonObject]:
         def look(tx: Tx) -> list[JsonObject]:
-            live = [each for each in tx.workers.all() if each.alive]
-            return [worker_record(each.id, each.record, tx.calls.tied_to(each.id)) for each in live]
+            rows: dict[str, list[tuple[WorkerRecord, int]]] = {}
+            for row in sorted(tx.workers.all(), key=lambda each: each.record.started_at):
+                if row.alive:
+                    owned = sum(call.owner == row.id for call in tx.calls.tied_to(row.id))
+                    rows.setdefault(row.worker, []).append((row.record, owned))
+            return [worker_record(*each) for each in rows.items()]
 
         self.actor.require_operator("list workers")
         return await (self.look(look) if recovering else self.journal.read(look))

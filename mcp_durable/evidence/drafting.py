@@ -11,6 +11,7 @@ from mcp_durable.core import events, jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.units import iso
+from mcp_durable.core.workers import worker_of
 from mcp_durable.evidence import call_receipts
 from mcp_durable.evidence.call_receipts import Setting
 from mcp_durable.evidence.story import Transition
@@ -197,13 +198,13 @@ class Drafter:
         tally.move(Share() if is_new else before, after)
         tally.envelope = tally.envelope or step.call.envelope_id
         include(tally.lineage, *step.connections)
-        include(tally.workers, step.call.owner, *step.call.requests.values())
+        include(tally.workers, *map(worker_of, filter(None, (step.call.owner, *step.call.requests.values()))))
         self._finish_connection(connection, tally)
 
     def _connection_ended(self, connection: str, event: events.ConnectionEnded) -> None:
         tally = self._tallies.of(connection)
         include(tally.lineage, connection)
-        include(tally.workers, event.worker)
+        include(tally.workers, worker_of(event.worker))
         ending = {
             "disconnected_at": iso(self._at),
             "truncated": event.truncated,

@@ -57,7 +57,7 @@ class Outbox:
         """Whether another worker is sending from it."""
         if place.claimant in (None, self._worker) or place.claimed_until < tx.now:
             return False
-        return any(worker.id == place.claimant and worker.alive for worker in tx.workers.all())
+        return any(row.worker == place.claimant and row.alive for row in tx.workers.all())
 
     def claim(self, tx: Tx, after: int | None = None) -> bool:
         """With `after`, only if the outbox still stands there."""

@@ -1,8 +1,8 @@
-"""Queries on workers."""
+"""Queries on workers. A row stands for one workspace of a worker."""
 
 from dataclasses import dataclass
 
-from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.core.workers import WorkerRecord, worker_of
 from mcp_durable.journal.codec import decode_worker, encode
 from mcp_durable.journal.store import LEASE, Sql, Store
 
@@ -16,6 +16,10 @@ class WorkerRow:
     stop: bool
     record: WorkerRecord
 
+    @property
+    def worker(self) -> str:
+        return worker_of(self.id)
+
 
 class WorkerRows:
     def __init__(self, sql: Sql, store: Store) -> None:
@@ -27,7 +31,7 @@ class WorkerRows:
         return [
             WorkerRow(
                 worker_id,
-                self._store.lives(worker_id, lease_until, self._sql.now),
+                self._store.lives(worker_of(worker_id), lease_until, self._sql.now),
                 pings,
                 pongs,
                 bool(stop),
@@ -57,9 +61,11 @@ class WorkerRows:
         return int(rows[0][0]) if rows else 0
 
     def ask_to_stop(self, worker_ids: list[str]) -> None:
-        for worker_id in worker_ids:
-            self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (worker_id,))
+        for (row_id,) in self._sql.rows("SELECT id FROM workers"):
+            if worker_of(row_id) in worker_ids:
+                self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (row_id,))
 
     def remove(self, worker_id: str) -> None:
         self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))
-        self._store.forget(worker_id)
+        if not self._store.lives(worker_of(worker_id), 0, self._sql.now):
+            self._store.forget(worker_of(worker_id))

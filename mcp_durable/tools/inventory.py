@@ -33,7 +33,7 @@ def known_servers(tx: Tx) -> list[KnownServer]:
         for identity, pinned in tx.facts_under("pins").items()
     }
     for worker in (each.record for each in tx.workers.all() if each.alive):
-        identities = [identity for workspace in worker.workspaces for identity in workspace.upstreams]
+        identities = worker.workspace.upstreams if worker.workspace else []
         served = {known[identity].name: known[identity] for identity in identities if identity in known}
         for server in served.values():
             server.served = True

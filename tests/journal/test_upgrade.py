@@ -127,7 +127,7 @@ async def test_every_call_event_and_payload_is_whole(old, journals):
         envelopes = {each.id: each for each in tx.envelopes.subtree()}
         for row in old.rows["envelopes"]:
             assert missing(jsontext.loads(row["record"]), envelopes[row["id"]]) in ([], ["last_twin"])
-        assert [worker.record.workspaces for worker in tx.workers.all()] == [[]]
+        assert [worker.record.workspace for worker in tx.workers.all()] == [None]
         places = [(call.id, slot) for call in calls for slot in SLOTS]
         assert {place: body for place in places if (body := tx.calls.payload(*place))} == old.payloads()
         return {each.event.kind for each in logged}

@@ -1,12 +1,11 @@
-"""This worker as the others see it: its row in the journal, and how far it is on its way out.
+"""A workspace as the other processes see it: its row in the journal, and how far it is on its way out.
 
-No call is tied to a worker that has no row, so recovery finds all that a dead one left.
+No call is tied to a workspace that has no row, so recovery finds all that a dead worker left.
 """
 
 import os
 import socket
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,13 +28,13 @@ class Presence:
         home: Path,
         started_at: float,
         journal: Journal,
-        workspaces: Sequence[Workspace],
+        workspace: Workspace,
     ) -> None:
         self.worker_id = worker_id
         self.mode: Mode = mode
         self.home = home
         self.started_at = started_at
-        self.workspaces = workspaces
+        self.workspace = workspace
         self.connections: set[str] = set()
         self.draining = False
         """Its clients have gone, or are to go elsewhere."""
@@ -46,8 +45,7 @@ class Presence:
         """Its row is known to be there, and no lease can lapse."""
         self._announced: WorkerRecord | None = None
         self._announced_at = 0.0
-        self._matched: list[WorkspaceRecord] = []
-        journal.enter(worker_id)
+        self._matched: WorkspaceRecord | None = None
 
     @property
     def crowded(self) -> bool:
@@ -55,7 +53,7 @@ class Presence:
         return len(self.connections) > _MANY_CONNECTIONS
 
     def record(self) -> WorkerRecord:
-        upstreams = [each for workspace in self.workspaces for each in workspace.directory.pool.all()]
+        upstreams = self.workspace.directory.pool.all()
         return WorkerRecord(
             pid=os.getpid(),
             host=socket.gethostname(),
@@ -65,7 +63,7 @@ class Presence:
             draining=self.draining,
             connections=sorted(self.connections),
             servers=list(dict.fromkeys(ServerHealth(each.entry.name, each.up, each.problem) for each in upstreams)),
-            workspaces=[each.record for each in self.workspaces],
+            workspace=self.workspace.record,
             home=str(self.home),
             retired=self.stopping,
         )
@@ -86,11 +84,11 @@ class Presence:
 
         def announce(tx: Tx) -> None:
             self._announce(tx, record)
-            if record.workspaces != self._matched and not self.stopping:
+            if record.workspace != self._matched and not self.stopping:
                 recover.match_catalog(tx, self.worker_id, record)
 
         await journal.write(announce)
-        self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspaces
+        self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspace
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
         self.connections.discard(connection_id)

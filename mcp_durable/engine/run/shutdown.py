@@ -1,6 +1,6 @@
-"""A worker's way out: draining, stopping, and signing off.
+"""A workspace's way out: draining, stopping, and signing off.
 
-A worker with no client stays only while it has something to do. It withdraws in the same transaction that finds
+One with no client stays only while it has something to do. It withdraws in the same transaction that finds
 nothing, so whoever makes work due after that knows to start another.
 """
 
@@ -55,8 +55,7 @@ class Shutdown:
     async def stop_upstreams(self) -> None:
         """That ends whatever is still in flight, which gets a moment to record it."""
         self._presence.stopping = True
-        for workspace in self._presence.workspaces:
-            await workspace.directory.pool.close()
+        await self._presence.workspace.directory.pool.close()
         with anyio.move_on_after(1):
             await self._runner.idle()
 
@@ -99,7 +98,7 @@ class Shutdown:
 
     def _is_needed(self, tx: Tx, record: WorkerRecord) -> bool:
         worker_id = self._presence.worker_id
-        calls = tx.calls.due(worker_id, record.workspaces, tx.now + HOUR, _MOST_LOOKED_AT)
+        calls = tx.calls.due(worker_id, [self._presence.workspace.record], tx.now + HOUR, _MOST_LOOKED_AT)
         calls += [call for call in tx.calls.tied_to(worker_id) if call.owner == worker_id]
         if record.mode == "background":  # it may have been started for work whose owner is dead or stopping
             theirs = (call for each in tx.workers.all() for call in tx.calls.tied_to(each.id))
@@ -111,8 +110,8 @@ class Shutdown:
         with suppress(JournalError), ExitStack() as holds:
             tied = await self._journal.read(lambda tx: tx.calls.tied_to(self._presence.worker_id))
             needed = {call.server for call in tied if call.job or call.id in self._active_calls.by_id}
-            for workspace in self._presence.workspaces:
-                for upstream in workspace.directory.pool.all():
-                    if upstream.entry.name in needed:
-                        holds.enter_context(upstream.hold())
-                await workspace.directory.pool.stop_idle()
+            pool = self._presence.workspace.directory.pool
+            for upstream in pool.all():
+                if upstream.entry.name in needed:
+                    holds.enter_context(upstream.hold())
+            await pool.stop_idle()

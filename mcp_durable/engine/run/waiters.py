@@ -13,7 +13,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
-from mcp_durable.journal import Commit, Journal
+from mcp_durable.journal import Commit
 from mcp_durable.upstream.contract import ClientIdentity
 
 ROUND = 0.5
@@ -128,18 +128,17 @@ class ActiveCall(Signal):
 
 
 class ActiveCalls:
-    def __init__(self, worker_id: str, journal: Journal) -> None:
+    def __init__(self, worker_id: str, round_wanted: asyncio.Event) -> None:
         self.by_id: dict[str, ActiveCall] = {}
         self.unstored: dict[str, JsonObject] = {}
         """The latest answers that the journal does not have, by call id."""
-        self.round_wanted = asyncio.Event()
+        self.round_wanted = round_wanted
         """Something has happened that should not wait for the scheduler's next round."""
         self.versions_since_look: dict[str, int] = {}
         """Of the calls that this worker has changed since the scheduler began its latest look."""
         self._worker_id = worker_id
-        journal.subscribe(self._committed)
 
-    def _committed(self, commit: Commit) -> None:
+    def committed(self, commit: Commit) -> None:
         self.publish(commit.calls)
         for call in commit.calls:
             self.versions_since_look[call.id] = call.version

@@ -15,7 +15,7 @@ CREATE INDEX envelopes_by_path ON envelopes (path);
 -- Those whose time is up.
 CREATE INDEX envelopes_by_expiry ON envelopes (expires_at) WHERE expires_at IS NOT NULL;
 
--- The workers that are alive, and the dead ones whose calls have not been recovered yet.
+-- The workers that are alive, and the dead ones whose calls have not been recovered yet: a row for each workspace.
 CREATE TABLE workers (
     id          TEXT PRIMARY KEY,            -- new with each start
     lease_until REAL NOT NULL,               -- on PostgreSQL it is dead after this; on SQLite a file lock says
