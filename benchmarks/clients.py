@@ -12,6 +12,10 @@ class Client:
     # Shared, so that no two calls of a run have the same arguments and none is answered as a twin.
     _ids = itertools.count(1)
 
+    def count_from(self, number):
+        """For a client that another process will use: the two would count the same numbers."""
+        self._ids = itertools.count(number)
+
     def open(self):
         about = {"name": "benchmark", "version": "1"}
         self.request("initialize", {"protocolVersion": REVISION, "capabilities": {}, "clientInfo": about})
@@ -36,16 +40,19 @@ class Client:
         params = {"name": self.names[tool], "arguments": {"n": number, **arguments}}
         self.send({"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params})
 
-    def finish(self, size=0):
+    def finish(self, size=0, rows=0):
         response = self.receive()
-        if _result(response)["content"][0]["text"] != str(response["id"]).ljust(size, "x"):
+        result = _result(response)
+        has_its_rows = not rows or len(result["structuredContent"]["rows"]) == rows
+        if result["content"][0]["text"] != str(response["id"]).ljust(size, "x") or not has_its_rows:
             raise RuntimeError(f"A call got the wrong answer: {str(response)[:500]}")
 
-    def round_trip(self, tool, size=0):
-        """The seconds that one call takes."""
+    def round_trip(self, tool, size=0, rows=0):
+        """The seconds that one call takes. Its answer has a text of `size` bytes, and that many `rows`."""
+        wanted = {name: count for name, count in (("bytes", size), ("rows", rows)) if count}
         began = time.perf_counter()
-        self.start(tool, **({"bytes": size} if size else {}))
-        self.finish(size)
+        self.start(tool, **wanted)
+        self.finish(size, rows)
         return time.perf_counter() - began
 
     def throughput(self, tool, calls, in_flight):

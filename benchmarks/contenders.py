@@ -2,20 +2,26 @@
 
 import contextlib
 import json
+import shlex
+import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
+from benchmarks import usage
 from benchmarks.clients import HttpClient, StdioClient
+from benchmarks.usage import UPSTREAM
 from tests.support import tools
 from tests.support.proxy import COMMAND, Proxy, eventually, free_port
 
 OURS, DIRECT, FASTMCP, MCP_PROXY = "mcp-durable", "direct", "FastMCP", "mcp-proxy"
-UPSTREAM = [sys.executable, "-S", str(Path(__file__).with_name("upstream.py"))]
+SUPERGATEWAY, NPM_MCP_PROXY = "supergateway", "npm's mcp-proxy"
 
 # FastMCP looks for a newer release when it prints its banner. Nothing here may leave loopback.
 OFFLINE = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_SHOW_SERVER_BANNER": "false"}
+
+
+def has_only_loopback():
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
 
 
 class Contender:
@@ -66,17 +72,8 @@ class Contender:
             self.process.wait()
         self.process = self.client = None
 
-    def private_memory(self):
-        """The bytes that the proxy's processes share with no other. Upstreams do not count."""
-        return sum(process.memory_full_info().uss for process in self._processes())
-
-    def peak_memory(self):
-        """The sum of those processes' highest resident sizes, as Linux reports them."""
-        reports = (Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
-        return sum(int(report.partition("VmHWM:")[2].split()[0]) * 1024 for report in reports)
-
-    def _processes(self):
-        return [process for process in self.world.processes() if process.cmdline()[:3] != UPSTREAM]
+    def processes(self):
+        return usage.proxy_processes(self.world)
 
     def _listed(self):
         return sum(not name.startswith("durable_") for name in self.client.list_tools())
@@ -96,4 +93,22 @@ class Contender:
             return [*command, *(["--transport", "http", *address] if port else [])]
         if self.name == MCP_PROXY:
             return [tools.python_env("mcp-proxy") / "mcp-proxy", *address, "--", *self._upstream]
+        if self.name == NPM_MCP_PROXY:
+            return [*_npm_peer("mcp-proxy/dist/bin/mcp-proxy.mjs"), *address, "--", *self._upstream]
+        if self.name == SUPERGATEWAY:
+            if not has_only_loopback():
+                raise RuntimeError("supergateway listens on every interface, so it runs only where there is one: lo.")
+            serving = ["--outputTransport", "streamableHttp", "--stateful", "--port", str(port)]
+            return [*_npm_peer("supergateway/dist/index.js"), *serving, "--stdio", shlex.join(self._upstream)]
         return [*self._upstream, *(["--http", str(port)] if port else [])]
+
+
+def install_http_peers():
+    """Ahead of time, since they are run where no registry can be reached."""
+    tools.python_env("peers")
+    tools.python_env("mcp-proxy")
+    tools.node_modules("npm-peers")
+
+
+def _npm_peer(script):
+    return [tools.node(), tools.node_modules("npm-peers") / script]

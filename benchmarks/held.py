@@ -13,7 +13,7 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from benchmarks.contenders import UPSTREAM
+from benchmarks.usage import UPSTREAM
 from tests.support.proxy import Proxy, call_meta
 
 MOST_MEGABYTES = 20

@@ -19,8 +19,8 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from benchmarks.clients import HttpClient
-from benchmarks.contenders import UPSTREAM
 from benchmarks.speed import machine
+from benchmarks.usage import UPSTREAM
 from tests.support.postgres import Postgres, query
 from tests.support.proxy import Proxy
 

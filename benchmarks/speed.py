@@ -1,6 +1,6 @@
-"""Measure mcp-durable beside a direct connection, FastMCP's proxy and mcp-proxy, in one interleaved run.
+"""Measure mcp-durable beside a direct connection and other proxies, in one interleaved run.
 
-Times are medians. Figures depend on the machine and its disk, so the targets are ratios.
+Times are medians. Figures depend on the machine and its disk, so most targets are ratios.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import os
 import platform
 import re
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -21,7 +22,9 @@ import psutil
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from benchmarks.measures import MEASURES, Run
+from benchmarks import contenders
+from benchmarks.measures import MEASURES, Row, Run
+from tests.clients.trial import isolated
 from tests.support import tools
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -32,6 +35,7 @@ def machine(directory):
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     mounts = [mount for mount in psutil.disk_partitions(all=True) if directory.is_relative_to(mount.mountpoint)]
     pins = "".join((tools.PINS / f"{name}.txt").read_text() for name in ("peers", "mcp-proxy"))
+    npm_pins = json.loads((tools.NODE_PINS["npm-peers"] / "package.json").read_text())["dependencies"]
     return {
         "processor": model[1] if model else platform.machine(),
         "cores": os.cpu_count(),
@@ -42,16 +46,30 @@ def machine(directory):
         "python": platform.python_version(),
         "mcp-durable": metadata.version("mcp-durable"),
         **dict(re.findall(r"^(fastmcp|mcp-proxy)==(\S+)", pins, re.MULTILINE)),
+        **{f"npm's {name}": version for name, version in npm_pins.items()},
     }
 
 
 def describe(row):
-    figures = ", ".join(
-        f"{label} {value:,.{0 if value >= 100 else 2}f} {row.unit}" for label, value in row.figures.items()
-    )
+    figures = ", ".join(f"{label} {_rounded(value)} {row.unit}" for label, value in row.figures.items())
+    found = f"{row.value:.2f} times {row.against}" if row.against else f"{_rounded(row.value)} {row.unit}"
     target = f"at most {row.at_most:.2f}" if row.at_least is None else f"at least {row.at_least:.2f}"
     verdict = "met" if row.met else "MISSED"
-    return f"{row.title}\n  {figures}\n  {row.ratio:.2f} times {row.against}; target {target}: {verdict}"
+    return f"{row.title}\n  {figures}\n  {found}; target {target}: {verdict}"
+
+
+def _rounded(value):
+    return f"{value:,.{0 if value >= 100 else 2}f}"
+
+
+def rows_of(name, run):
+    """One of the HTTP peers listens on every interface. So they all run, with their client, where only loopback is."""
+    if name != "http" or contenders.has_only_loopback():
+        return MEASURES[name](run)
+    contenders.install_http_peers()
+    command = isolated(sys.executable, __file__, "--json", "--only", name, *(["--quick"] if run.quick else []))
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    return [Row(**{field.name: row[field.name] for field in dataclasses.fields(Row)}) for row in report["rows"]]
 
 
 def main():
@@ -73,8 +91,8 @@ def main():
         if not options.json:
             print("; ".join(f"{key}: {value}" for key, value in report["machine"].items()), end="\n\n")
         for name in options.only or MEASURES:
-            for row in MEASURES[name](run):
-                verdict = {"ratio": row.ratio, "met": row.met}
+            for row in rows_of(name, run):
+                verdict = {"value": row.value, "met": row.met}
                 report["rows"].append({"measure": name, **dataclasses.asdict(row), **verdict})
                 if not options.json:
                     print(describe(row), flush=True)

@@ -6,8 +6,10 @@ usage: upstream.py [TOOL_COUNT] [--http PORT]
 import json
 import sys
 
-SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}, "bytes": {"type": "integer"}}}
+SCHEMA = {"type": "object", "properties": {name: {"type": "integer"} for name in ("n", "bytes", "rows")}}
 READ = {"annotations": {"readOnlyHint": True}}
+ROW = json.dumps({"id": 1234567, "name": "x" * 24, "price": 12.5, "open": True, "note": "x" * 107}).encode()
+"""With its comma, it is 200 bytes."""
 
 
 def tools(count):
@@ -26,6 +28,8 @@ def answer(frame, listing):
     if method == "tools/call":
         words = str(params["arguments"]["n"]).ljust(params["arguments"].get("bytes", 0), "x")
         body = {"result": {"content": [{"type": "text", "text": words}]}}
+        if rows := params["arguments"].get("rows"):
+            return with_rows({"jsonrpc": "2.0", "id": message["id"], **body}, rows)
     elif method == "tools/list":
         body = {"result": {"tools": listing}}
     elif method == "initialize":
@@ -36,6 +40,11 @@ def answer(frame, listing):
     else:
         body = {"error": {"code": -32601, "message": "Method not found"}}
     return json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}).encode() + b"\n"
+
+
+def with_rows(response, count):
+    opening = json.dumps(response).encode().removesuffix(b"}}")
+    return b'%s,"structuredContent":{"rows":[%s]}}}\n' % (opening, b",".join([ROW] * count))
 
 
 def serve_connection(connection, listing):

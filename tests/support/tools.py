@@ -18,7 +18,9 @@ PINS = Path(__file__).resolve().with_name("pins")
 TOOLS = (PINS.parents[2] / ".tools").resolve()  # checkouts may share it through a link
 
 # The terminal agents are large, so they have a lock file of their own: a new server does not fetch them again.
-NODE_PINS = {"npm": PINS, "terminal-agents": PINS / "terminal-agents"}
+TEST_NODE_PINS = {"npm": PINS, "terminal-agents": PINS / "terminal-agents"}
+# No test uses these peers, so only the benchmark installs them.
+NODE_PINS = {**TEST_NODE_PINS, "npm-peers": PINS / "npm-peers"}
 NODE_SCRIPTS = {
     "everything": "@modelcontextprotocol/server-everything/dist/index.js",
     "filesystem": "@modelcontextprotocol/server-filesystem/dist/index.js",
@@ -147,6 +149,6 @@ def _install(name):
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [*NODE_PINS, *sorted(pins.stem for pins in PINS.glob("*.in"))]
+    names = sys.argv[1:] or [*TEST_NODE_PINS, *sorted(pins.stem for pins in PINS.glob("*.in"))]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(max(pool.map(_install, names)))
