@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 
+import anyio
 import click
 
 from mcp_durable.cli.operating import open_operations
@@ -48,6 +49,14 @@ def calls_table(records: list[JsonObject]) -> str:
 
 
 async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_json: bool) -> None:
+    committed = asyncio.Event()
+    with operations.journal.news.follow(committed.set):
+        await _show_changes(operations, wanted, limit, committed, as_json=as_json)
+
+
+async def _show_changes(
+    operations: Operations, wanted: CallFilter, limit: int, committed: asyncio.Event, *, as_json: bool
+) -> None:
     """A terminal is redrawn. Anything else gets each call again whenever it changes."""
     redraw = sys.stdout.isatty() and not as_json
     seen: dict[str, JsonObject] = {}
@@ -63,8 +72,10 @@ async def _watch(operations: Operations, wanted: CallFilter, limit: int, *, as_j
         for record in [] if redraw else news:
             row = click.unstyle(calls_table([record])).split("\n")[1]
             say(jsontext.dumps(jsontext.strictly_json(record)) if as_json else row)
-        await operations.journal.changed(1.0)
-        await asyncio.sleep(0.1)
+        with anyio.move_on_after(1):  # ages grow, and holds lapse, with no commit
+            await committed.wait()
+        await anyio.sleep(0.05)
+        committed.clear()
 
 
 @click.command()

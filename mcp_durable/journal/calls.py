@@ -166,6 +166,11 @@ class CallQueries(PayloadQueries, TwinQueries):
         """Held calls that are nobody's, and that `holds.lapse` ends or reminds of now."""
         return self._select("lapses_at <= ? AND owner IS NULL ORDER BY lapses_at LIMIT ?", (now, limit))
 
+    def next_lapse(self) -> float | None:
+        """The soonest time at which `lapsing` has a call."""
+        query = "SELECT lapses_at FROM calls WHERE lapses_at IS NOT NULL AND owner IS NULL ORDER BY lapses_at LIMIT 1"
+        return next((float(moment) for (moment,) in self._sql.rows(query)), None)
+
     def anyone_in_line(self) -> bool:
         return bool(self._sql.rows("SELECT 1 FROM calls WHERE pause_reason = 'backpressure' LIMIT 1"))
 

@@ -8,12 +8,14 @@ from mcp_durable.core.calls import RUN_PREFIX
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.ownership import ids_in
 from mcp_durable.journal.codec import decode_envelope, encode, marks, storable
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.store import Sql
 
 
 class EnvelopeRows:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, concern: Concern) -> None:
         self._sql = sql
+        self._concern = concern
 
     def _select(self, rest: str, values: Sequence[Any] = ()) -> list[Envelope]:
         rows = self._sql.rows(f"SELECT record FROM envelopes WHERE {rest}", values)
@@ -46,6 +48,10 @@ class EnvelopeRows:
         """Those whose time is up, and that have not been ended yet."""
         return self._select("expires_at <= ?", (now,))
 
+    def next_expiry(self) -> float | None:
+        [(moment,)] = self._sql.rows("SELECT min(expires_at) FROM envelopes WHERE expires_at IS NOT NULL")
+        return None if moment is None else float(moment)
+
     def ended_by(self, moment: float, id_below: str) -> list[str]:
         """Their ids. Those begin with their time, so `id_below` keeps this off the newer part of the table."""
         found = self._select("id < ? AND token_digest IS NOT NULL AND expires_at IS NULL", (id_below,))
@@ -63,6 +69,8 @@ class EnvelopeRows:
         record = encode(envelope)
         values = (envelope.id, envelope.path, envelope.token_digest, envelope.expires_at, record)
         self._sql.run("INSERT INTO envelopes VALUES (?, ?, ?, ?, ?)", values)
+        if envelope.expires_at is not None:  # any worker may have to end it then
+            self._concern.everyone = True
 
     def update(self, envelope: Envelope) -> None:
         expires_at = None if envelope.ended_at else envelope.expires_at

@@ -78,7 +78,7 @@ class Journal:
         queue.listeners.append(self._timekeeper.committed)
         self.key = b""
         self.leases, self.description = store.leases, store.description
-        self.enter, self.changed = store.enter, store.changed
+        self.enter, self.news = store.enter, store.news
         self.pruning, self.spare_room = store.pruning, store.spare_room
 
     @classmethod
@@ -109,7 +109,7 @@ class Journal:
             if not is_embedded(settings):
                 raise
         queue = WriteQueue()
-        journal = cls(UnopenedStore(str(home), queue, partial(_open_embedded, home, queue)), queue)
+        journal = cls(UnopenedStore(home, queue, partial(_open_embedded, home, queue)), queue)
         journal.key = secrets.token_bytes(32)
         return journal
 
@@ -145,6 +145,10 @@ class Journal:
     def subscribe(self, listener: Callable[[Commit], None]) -> None:
         """It is told of each of this process's commits, on the event loop, before any later batch runs."""
         self._queue.listeners.append(listener)
+
+    def subscribe_to_faults(self, listener: Callable[[], None]) -> None:
+        """It is told whenever a write fails and leaves the journal with a `fault`, or so that it `owes`."""
+        self._queue.fault_listeners.append(listener)
 
     def write(
         self,

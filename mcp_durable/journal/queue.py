@@ -15,10 +15,13 @@ from msgspec import Struct
 
 from mcp_durable.core.calls import Call
 from mcp_durable.journal.debts import Debt, Repayment, Work, repay
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.store import JournalError, Sql
 from mcp_durable.journal.transaction import Tx
 
 logger = logging.getLogger(__name__)
+
+_NOBODY = Concern()
 
 
 class Commit(Struct, frozen=True, gc=False):
@@ -29,6 +32,7 @@ class Commit(Struct, frozen=True, gc=False):
     seconds: float
     """How long it took, from being queued."""
     synced: bool
+    concern: Concern
 
 
 class Write(Struct, eq=False):
@@ -51,18 +55,20 @@ class Write(Struct, eq=False):
     """Set by the store: why the work, or its commit, failed."""
     result: object = None
     changed: Collection[Call] = ()
+    concern: Concern = _NOBODY
 
     def run(self, sql: Sql) -> None:
         """It may run on another thread, and again if it was not committed."""
         tx = self.begin(sql, self.queued_at)
         self.result = self.work(tx)
-        self.changed = tx.changed.values()
+        self.changed, self.concern = tx.changed.values(), tx.concern
 
 
 class WriteQueue:
     def __init__(self) -> None:
         self.waiting: list[Write] = []
         self.listeners: list[Callable[[Commit], None]] = []
+        self.fault_listeners: list[Callable[[], None]] = []
         self.debts: list[Debt] = []
         self.fault: JournalError | None = None
         self.verified = False
@@ -117,10 +123,13 @@ class WriteQueue:
             self.fault = error
         if write.debt and (isinstance(error, JournalError) or write.debt.otherwise):
             self.debts.append(write.debt)
+        if self.fault or self.debts:
+            for listener in self.fault_listeners:
+                listener()
         _reject(outcome, error)
 
     def _tell_listeners(self, write: Write) -> None:
-        commit = Commit(write.changed, time.monotonic() - write.queued_at, write.sync)
+        commit = Commit(write.changed, time.monotonic() - write.queued_at, write.sync, write.concern)
         for listener in self.listeners:
             try:
                 listener(commit)

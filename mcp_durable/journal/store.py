@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from mcp_durable.core.continuity import Sighting, Testimony
 from mcp_durable.core.errors import DurableError
+from mcp_durable.journal.news import News
 from mcp_durable.platform.lock_holders import LockHolder
 
 T = TypeVar("T")
@@ -88,16 +89,15 @@ class Store(Protocol):
     @property
     def witness(self) -> Witness: ...
 
+    @property
+    def news(self) -> News: ...
+
     def flush_soon(self) -> None:
         """The queue has a new write. Its work runs in order, alone among all processes, and may share a commit."""
         ...
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         """Run `work` on one snapshot, off the event loop."""
-        ...
-
-    async def changed(self, timeout: float) -> bool:
-        """Wait until another process may have committed since the last call; false at the timeout."""
         ...
 
     def size(self, sql: Sql) -> int: ...

@@ -23,6 +23,7 @@ from mcp_durable.journal.codec import storable
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
 from mcp_durable.journal.history import LoggedEvent
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
 from mcp_durable.journal.store import Sql, Store
@@ -40,6 +41,7 @@ class Tx:
         """The journal's secret, for keyed digests."""
         self.changed: dict[str, Call] = {}
         """The calls that this work has recorded, as they now stand."""
+        self.concern = Concern()
         self.calls = CallQueries(sql, self.changed)
         self._store = store
 
@@ -56,7 +58,7 @@ class Tx:
 
     @property
     def envelopes(self) -> EnvelopeRows:
-        return EnvelopeRows(self.sql)
+        return EnvelopeRows(self.sql, self.concern)
 
     @property
     def runs(self) -> RunQueries:
@@ -64,7 +66,7 @@ class Tx:
 
     @property
     def workers(self) -> WorkerRows:
-        return WorkerRows(self.sql, self._store)
+        return WorkerRows(self.sql, self._store, self.concern)
 
     @property
     def receipts(self) -> ReceiptRows:
@@ -107,6 +109,8 @@ class Tx:
         if not call.is_read and any(isinstance(each, Sending) for each in events):
             history.note_write(self.sql, call)
         self.changed[call.id] = call
+        self.concern.note_call(before)
+        self.concern.note_call(call)
         return call
 
     def forget(self, call_id: str) -> None:
@@ -118,6 +122,7 @@ class Tx:
     def append(self, subject: str, happened: Event) -> None:
         """For an envelope, a connection or an upstream."""
         history.add_event(self.sql, storable(subject), happened)
+        self.concern.note_event(happened)
 
     def events_of(self, subject: str) -> list[LoggedEvent]:
         return history.of(self.sql, storable(subject))

@@ -6,8 +6,10 @@ Each use tries to open it again, and fails as a full journal does. Once it is op
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
 from mcp_durable.journal.queue import WriteQueue
+from mcp_durable.journal.sqlite.bells import Bells
 from mcp_durable.journal.store import JournalError, Sql, Store, T, Witness
 from mcp_durable.platform.lock_holders import LockHolder
 
@@ -15,8 +17,9 @@ from mcp_durable.platform.lock_holders import LockHolder
 class UnopenedStore:
     leases = False
 
-    def __init__(self, description: str, queue: WriteQueue, open_store: Callable[[], Store]) -> None:
-        self.description = description
+    def __init__(self, home: Path, queue: WriteQueue, open_store: Callable[[], Store]) -> None:
+        self.description = str(home)
+        self.news = Bells(home)
         self._queue = queue
         self._open_store = open_store
         self._opened: Store | None = None
@@ -33,6 +36,7 @@ class UnopenedStore:
 
     def enter(self, worker_id: str) -> None:
         self._worker_id = worker_id
+        self.news.enter(worker_id)
 
     def flush_soon(self) -> None:
         asyncio.get_running_loop().call_soon(self._flush)
@@ -45,12 +49,6 @@ class UnopenedStore:
             for write in writes:
                 write.error = JournalError(error.message, code=error.code)
             self._queue.finish(writes)
-
-    async def changed(self, timeout: float) -> bool:
-        if self._opened:
-            return await self._opened.changed(timeout)
-        await asyncio.sleep(min(timeout, 1))
-        return False
 
     async def close(self) -> None:
         if self._opened:

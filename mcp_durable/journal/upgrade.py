@@ -14,6 +14,7 @@ from mcp_durable.core import jsontext, twins
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import call_rows, codec, history, schema
 from mcp_durable.journal.envelopes import EnvelopeRows
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.store import Row, Sql
 
 logger = logging.getLogger(__name__)
@@ -142,7 +143,7 @@ def _copy_events(sql: BulkSql, key: bytes) -> None:
 def _copy_calls(sql: BulkSql, key: bytes) -> dict[str, str]:
     """Returns the name of each upstream's server."""
     insert = f"INSERT INTO calls (seq, {', '.join(call_rows.COLUMNS)}) VALUES (?, {codec.marks(call_rows.COLUMNS)})"
-    envelopes = EnvelopeRows(sql)
+    envelopes = EnvelopeRows(sql, Concern())
     counting = [envelope for envelope in envelopes.subtree() if envelope.last_twin and not envelope.ended_at]
     new_twins = {envelope.last_twin: envelope.last_twin for envelope in counting}
     server_names = {}

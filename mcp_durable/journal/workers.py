@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mcp_durable.core.workers import WorkerRecord, worker_of
 from mcp_durable.journal.codec import decode_worker, encode
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.store import LEASE, Sql, Store
 
 
@@ -22,9 +23,10 @@ class WorkerRow:
 
 
 class WorkerRows:
-    def __init__(self, sql: Sql, store: Store) -> None:
+    def __init__(self, sql: Sql, store: Store, concern: Concern) -> None:
         self._sql = sql
         self._store = store
+        self._concern = concern
 
     def all(self) -> list[WorkerRow]:
         rows = self._sql.rows("SELECT id, lease_until, pings, pongs, stop, record FROM workers ORDER BY id")
@@ -57,6 +59,7 @@ class WorkerRows:
     def ping(self, worker_id: str) -> int:
         """Ask a worker to show life. It has once its `pongs` reach the number returned."""
         self._sql.run("UPDATE workers SET pings = pings + 1 WHERE id = ?", (worker_id,))
+        self._concern.asked.add(worker_id)
         rows = self._sql.rows("SELECT pings FROM workers WHERE id = ?", (worker_id,))
         return int(rows[0][0]) if rows else 0
 
@@ -64,6 +67,7 @@ class WorkerRows:
         for (row_id,) in self._sql.rows("SELECT id FROM workers"):
             if worker_of(row_id) in worker_ids:
                 self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (row_id,))
+                self._concern.asked.add(row_id)
 
     def remove(self, worker_id: str) -> None:
         self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))

@@ -53,8 +53,9 @@ def is_held(path: Path) -> bool:
 class OpenLock:
     """A lock whose file stays open, so that a turn is one system call. Any thread may release it."""
 
-    def __init__(self, path: Path) -> None:
-        self._descriptor = open_private(path, os.O_RDONLY)
+    def __init__(self, path: Path, *, for_writing: bool = False) -> None:
+        """`for_writing` lets a watch tell this lock's end from the look that `is_held` takes."""
+        self._descriptor = open_private(path, os.O_WRONLY if for_writing else os.O_RDONLY)
 
     def acquire(self, wait: float = 0) -> None:
         """Raises `BlockingIOError` if another still has it after `wait` seconds."""

@@ -89,11 +89,29 @@ async def soon(check):
             await asyncio.sleep(0.05)
 
 
-async def quiet(journal):
-    """Use up the change notices so far."""
-    assert await journal.changed(TIMEOUT)
-    while await journal.changed(0.3):
-        pass
+class Ear:
+    """For `news.listen` or `news.follow`."""
+
+    def __init__(self):
+        self._heard = asyncio.Event()
+
+    def __call__(self):
+        self._heard.set()
+
+    async def hears(self, within=TIMEOUT):
+        """Whether there is news since the last that it heard."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                await self._heard.wait()
+        heard = self._heard.is_set()
+        self._heard.clear()
+        return heard
+
+    async def settle(self, journal):
+        """Use up the news so far. On PostgreSQL, beginning to listen is the first."""
+        assert not journal.leases or await self.hears()
+        while await self.hears(0.2):
+            pass
 
 
 def run_on(proxy, on_file, on_server=None):

@@ -11,7 +11,7 @@ from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.fold import fold
 from mcp_durable.journal import CallFilter, JournalError
-from tests.journal.kit import answer_call, count_up, facts, printed, quiet, send_call, soon, worker_record
+from tests.journal.kit import Ear, answer_call, count_up, facts, printed, send_call, soon, worker_record
 from tests.support.waiting import TIMEOUT, eventually
 
 pytestmark = pytest.mark.anyio
@@ -95,7 +95,8 @@ async def test_a_long_read_holds_up_no_other(journal):
 async def test_closing_ends_every_thread(store, journals):
     before = set(threading.enumerate())
     journal = await journals.open()
-    await asyncio.gather(journal.changed(0.1), *(facts(journal) for _ in range(20)))
+    with journal.news.listen(Ear()):
+        await asyncio.gather(*(facts(journal) for _ in range(20)))
     await asyncio.gather(*(journal.write(count_up, sync=True) for _ in range(20)))
     await journals.close()
     assert [each.name for each in set(threading.enumerate()) - before if not each.name.startswith("asyncio")] == []
@@ -122,20 +123,6 @@ async def test_a_read_cannot_write(journal):
     with pytest.raises(JournalError):
         await journal.read(count_up)
     assert await facts(journal) == {}
-
-
-async def test_others_commits_are_noticed_and_ones_own_are_not(journal, journals):
-    other = await journals.open()
-    await quiet(journal)
-    await journal.write(count_up)
-    await other.write(lambda tx: tx.fact("only looks"))
-    assert not await journal.changed(0.3)
-    await other.write(count_up)  # while nobody waits
-    assert await journal.changed(TIMEOUT)
-    waiting = asyncio.create_task(journal.changed(TIMEOUT))
-    journals.spawn("await journal.write(lambda tx: tx.set_fact('test/far', True))")
-    assert await waiting
-    assert (await facts(journal))["far"]
 
 
 async def test_many_processes_create_a_journal_and_write_to_it_at_once(store, journals):

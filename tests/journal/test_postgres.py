@@ -12,7 +12,7 @@ import pytest
 from mcp_durable.core.errors import DurableError
 from mcp_durable.journal import JournalError
 from mcp_durable.journal.postgres import leases as postgres_leases
-from tests.journal.kit import CUT_ALL, TAKE_LOCK, count_up, facts, put, quiet, soon, worker_record
+from tests.journal.kit import CUT_ALL, TAKE_LOCK, Ear, count_up, facts, put, soon, worker_record
 from tests.journal.relay import Relay
 from tests.support.postgres import query
 from tests.support.proxy import free_port
@@ -86,14 +86,15 @@ async def test_a_crash_takes_back_no_commit_whatever_the_servers_default(journal
 
 async def test_connections_that_died_while_idle_are_replaced_unnoticed(journals, database):
     journal, other = await journals.open(database), await journals.open(database)
-    await quiet(journal)
-    query(database, CUT_ALL)
-    assert await journal.changed(TIMEOUT)
-    assert (await journal.write(count_up), await facts(journal)) == (1, {"count": 1})
-    while await journal.changed(1):
-        pass
-    await other.write(count_up)
-    assert await journal.changed(TIMEOUT)
+    with journal.news.listen(ear := Ear()):
+        await ear.settle(journal)
+        query(database, CUT_ALL)
+        assert await ear.hears()
+        assert (await journal.write(count_up), await facts(journal)) == (1, {"count": 1})
+        while await ear.hears(1):
+            pass
+        await other.write(count_up)
+        assert await ear.hears()
 
 
 async def test_with_the_database_down_writes_fail_and_what_is_owed_is_kept(journals, postgres, database):
@@ -162,12 +163,13 @@ async def test_journals_in_two_schemas_share_nothing(journals, database):
     query(database, 'CREATE SCHEMA "Team B"')
     first = await journals.open(database)
     second = await journals.open(f"{database}?options=-csearch_path%3D%22Team%5C%20B%22,public")
-    await quiet(second)
-    await first.write(put("first"))
-    with psycopg.connect(database, autocommit=True) as holder:
-        holder.execute(TAKE_LOCK)
-        await second.write(put("second"))
-    assert not await second.changed(0.3)
+    with second.news.follow(ear := Ear()):
+        await ear.settle(second)
+        await first.write(put("first"))
+        with psycopg.connect(database, autocommit=True) as holder:
+            holder.execute(TAKE_LOCK)
+            await second.write(put("second"))
+        assert not await ear.hears(0.3)
     assert (await facts(first), await facts(second)) == ({"first": True}, {"second": True})
     assert first.key != second.key
 

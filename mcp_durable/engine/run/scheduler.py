@@ -95,9 +95,8 @@ class Scheduler:
                     await self._wake.wait()
 
     async def _listen(self) -> None:
-        while True:
-            if await self._journal.changed(MINUTE):
-                self._wake.set()
+        with self._journal.news.listen(self._wake.set):
+            await anyio.sleep_forever()
 
     async def _prune(self) -> None:
         await anyio.sleep(20)

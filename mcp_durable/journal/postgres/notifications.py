@@ -1,30 +1,81 @@
-"""Hearing of other processes' commits, on a thread and a connection of its own."""
+"""Hearing of other processes' commits, on a thread and a connection of its own.
 
+A commit's notice is its writer's id, and then the ids of the workers that it concerns.
+"""
+
+import asyncio
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 import psycopg
 
+from mcp_durable.core.workers import worker_of
+from mcp_durable.journal.news import Concern
 from mcp_durable.journal.postgres.address import Address
 from mcp_durable.journal.postgres.pipeline import Link
-from mcp_durable.journal.postgres.writer import channel
 from mcp_durable.journal.store import JournalError
 
+_EVERYONE = "*"
+_MOST_NAMED = 100  # a notice holds 8,000 bytes
 _LOOK_UP = 0.2
 _CHECK_AFTER = 5.0
 _SPACING = 0.01  # busy neighbours commit far more often than it is worth looking
 
+_Hearers = list[Callable[[], None]]
+
+
+def channel(link: Link) -> str:
+    return f"mcp_durable_{link.schema & 0xFFFFFFFF}"
+
+
+def notice_of(writer_id: str, concerns: Iterable[Concern], *, by_worker: bool) -> str:
+    """A command's commit concerns everyone, since it leaves its events for others to seal."""
+    concerns = list(concerns)
+    named = {worker_of(row) for each in concerns for row in each.tied | each.asked}
+    if not by_worker or len(named) > _MOST_NAMED or any(each.everyone for each in concerns):
+        named = {_EVERYONE}
+    return " ".join([writer_id, *named])
+
 
 class CommitListener:
-    def __init__(self, address: Address, own_id: str, tell: Callable[[], object]) -> None:
+    """It connects when someone first listens."""
+
+    def __init__(self, address: Address, writer_id: str) -> None:
+        self.worker_id: str | None = None
         self._address = address
-        self._own_id = own_id
-        self._tell = tell
+        self._writer_id = writer_id
+        self._loop = asyncio.get_running_loop()
+        self._listeners: _Hearers = []
+        self._followers: _Hearers = []
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="journal-listen", daemon=True)
-        self._thread.start()
+
+    def listen(self, heard: Callable[[], None]) -> AbstractContextManager[object]:
+        return self._among(self._listeners, heard)
+
+    def follow(self, heard: Callable[[], None]) -> AbstractContextManager[object]:
+        return self._among(self._followers, heard)
+
+    @contextmanager
+    def _among(self, hearers: _Hearers, heard: Callable[[], None]) -> Iterator[None]:
+        hearers.append(heard)
+        if self._thread.ident is None:
+            self._thread.start()
+        try:
+            yield
+        finally:
+            hearers.remove(heard)
+
+    def _tell(self, *groups: _Hearers) -> None:
+        def tell() -> None:
+            for heard in [each for group in groups for each in group]:
+                heard()
+
+        if any(groups):
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(tell)
 
     def _run(self) -> None:
         while not self._stopped.is_set():
@@ -34,15 +85,14 @@ class CommitListener:
             ):
                 self._listen(link)
             if not self._stopped.wait(_LOOK_UP):
-                self._tell()  # until it can listen again, it polls
+                self._tell(self._listeners, self._followers)  # until it can listen again, it polls
 
     def _listen(self, link: Link) -> None:
         link.ask(f"LISTEN {channel(link)}")
-        self._tell()  # anything may have happened before
+        self._tell(self._listeners, self._followers)  # anything may have happened before
         heard_at = time.monotonic()
         while not self._stopped.is_set():
-            if any(sender != self._own_id for sender in link.notices()):
-                self._tell()
+            if self._pass_on(link.notices()):
                 time.sleep(_SPACING)
             if link.receive(_LOOK_UP):
                 heard_at = time.monotonic()
@@ -50,6 +100,16 @@ class CommitListener:
                 link.ask("SELECT 1")
                 heard_at = time.monotonic()
 
+    def _pass_on(self, notices: list[str]) -> bool:
+        """Whether any came from another process."""
+        others = [named for writer_id, *named in (each.split(" ") for each in notices) if writer_id != self._writer_id]
+        if any(_EVERYONE in named or self.worker_id in named for named in others):
+            self._tell(self._listeners, self._followers)
+        elif others:
+            self._tell(self._followers)
+        return bool(others)
+
     def close(self) -> None:
         self._stopped.set()
-        self._thread.join()
+        if self._thread.ident is not None:
+            self._thread.join()

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 import psycopg
 from psycopg.errors import LockNotAvailable
@@ -45,8 +45,7 @@ class PostgresStore:
         self._busy = False  # a flush is scheduled or under way
         self._down_since: float | None = None
         self._reconnections = 0
-        self._listener: CommitListener | None = None
-        self._news = asyncio.Event()
+        self.news = CommitListener(address, self._writer.id)
 
     @classmethod
     async def open(cls, url: str, queue: WriteQueue) -> "PostgresStore":
@@ -150,22 +149,9 @@ class PostgresStore:
         """Its own vacuum does that."""
         return nullcontext()
 
-    def _tell(self) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._news.set)
-
-    async def changed(self, timeout: float) -> bool:
-        self._listener = self._listener or CommitListener(self._address, self._writer.id, self._tell)
-        try:
-            async with asyncio.timeout(timeout):
-                await self._news.wait()
-        except TimeoutError:
-            return False
-        self._news.clear()
-        return True
-
     def enter(self, worker_id: str) -> None:
         self._leases.renews = True
+        self.news.worker_id = worker_id
 
     def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
         return self._leases.lives(lease_until, now)
@@ -176,6 +162,6 @@ class PostgresStore:
     async def close(self) -> None:
         while self._queue.waiting:
             await asyncio.sleep(0.005)
-        parts = [part for part in (self._listener, self._readers, self._writer) if part]
+        parts = (self.news, self._readers, self._writer)
         await asyncio.gather(*(asyncio.to_thread(part.close) for part in parts))
         self._writing.shutdown()

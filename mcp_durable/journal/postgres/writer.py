@@ -11,6 +11,7 @@ from psycopg.errors import LockNotAvailable
 from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.postgres.address import APPLICATION, Address, is_outage
 from mcp_durable.journal.postgres.leases import Leases
+from mcp_durable.journal.postgres.notifications import channel, notice_of
 from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.postgres.schema import ALWAYS_SYNC, LOCK_CLASS
 from mcp_durable.journal.queue import Write
@@ -37,10 +38,6 @@ _MARK = """
 """
 _FORGET = "DELETE FROM journal_writers WHERE at < now() - interval '30 days'"
 _CHANGES_NOTHING = ("SELECT", "WITH", "SAVEPOINT", "RELEASE", "ROLLBACK")
-
-
-def channel(link: Link) -> str:
-    return f"mcp_durable_{link.schema & 0xFFFFFFFF}"
 
 
 def _one_writes_fault(error: psycopg.Error) -> bool:
@@ -146,7 +143,8 @@ class Writer:
             link.queue(_FORGET)
         link.queue(_MARK, (self.id, self._number))
         if sql.wrote:
-            link.queue("SELECT pg_notify(?, ?)", (channel(link), self.id))
+            notice = notice_of(self.id, (write.concern for write in batch), by_worker=self._leases.renews)
+            link.queue("SELECT pg_notify(?, ?)", (channel(link), notice))
         if link.unconfirmed:  # the server would commit, since finding no row is no error to it
             link.ask("SELECT 1")
         try:

@@ -24,13 +24,13 @@ from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.queue import Write, WriteQueue
 from mcp_durable.journal.sqlite import blockers, room
 from mcp_durable.journal.sqlite import file as sqlite_file
+from mcp_durable.journal.sqlite.bells import Bells
 from mcp_durable.journal.sqlite.readers import SqliteReaders
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, T
 from mcp_durable.platform import locks
 from mcp_durable.platform.lock_holders import LockHolder
 
-_POLL = 0.05
 _MOST_IN_A_BATCH = 256
 _QUICK_SYNC = 0.002
 _FEW = 4
@@ -51,6 +51,7 @@ class SqliteStore:
         self._workers = home / "workers"
         self.description = str(self._path)
         self.witness = FileWitness(home)
+        self.news = Bells(home)
         try:
             self._workers.mkdir(mode=0o700, exist_ok=True)
             self._lock = locks.OpenLock(home / blockers.LOCK_NAME)
@@ -68,11 +69,9 @@ class SqliteStore:
         self._readers = SqliteReaders(self._path, self._files)
         self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
-        self._committing = False
         self._sync_time = 0.0  # a running average
         self._synchronous: bool | None = None
         self._data_version = -1  # it moves with each commit of another connection
-        self._others_wrote = False
         self._format_unchecked = False  # a newer release may have upgraded the journal
         self._changes = 0  # of rows, as of the latest commit
         self._wanted_pragmas = self._pragmas = _AS_USUAL
@@ -116,7 +115,7 @@ class SqliteStore:
     def _notice_others(self) -> None:
         [(version,)] = self._sql.run("PRAGMA data_version")
         if version != self._data_version:
-            self._data_version, self._others_wrote, self._format_unchecked = version, True, True
+            self._data_version, self._format_unchecked = version, True
             self._queue.verified = False
 
     def _end(self) -> None:
@@ -135,10 +134,9 @@ class SqliteStore:
             calls = [call for write in batch if write.error is None for call in write.changed if not call.is_read]
             seq = history.latest(self._sql) if sync or calls else 0
             if sync and (self._sync_time > _QUICK_SYNC or len(batch) > _FEW):
-                self._committing = True
                 self._syncing.submit(self._commit_on_thread, batch, calls, seq)
                 return
-            self._commit(calls, seq, sync=sync)
+            self._commit(batch, calls, seq, sync=sync)
         except (sqlite3.Error, OSError, JournalError) as error:
             self._end()
             self._failed(batch, error)
@@ -162,13 +160,15 @@ class SqliteStore:
         self._sql.now = time.time()
         return self._sql
 
-    def _commit(self, calls: list[Call], seq: int, *, sync: bool) -> None:
+    def _commit(self, batch: list[Write], calls: list[Call], seq: int, *, sync: bool) -> None:
         """`calls` are the writes that the batch has changed, and `seq` is the highest that it leaves."""
         began = time.monotonic()
         try:
-            self._sql.run("COMMIT")
-            changes, self._changes = self._changes, self._writer.total_changes
-            self._tell_witness(calls, seq, synced=sync and changes != self._changes)  # or there was nothing to sync
+            wrote = self._writer.total_changes != self._changes
+            with self.news.ringing([write.concern for write in batch], wrote=wrote):
+                self._sql.run("COMMIT")
+            self._changes = self._writer.total_changes
+            self._tell_witness(calls, seq, synced=sync and wrote)  # or there was nothing to sync
         finally:
             self._end()
         if sync:
@@ -182,7 +182,7 @@ class SqliteStore:
 
     def _commit_on_thread(self, batch: list[Write], calls: list[Call], seq: int) -> None:
         try:
-            self._commit(calls, seq, sync=True)
+            self._commit(batch, calls, seq, sync=True)
         except sqlite3.Error as error:
             self._loop.call_soon_threadsafe(self._failed, batch, error)
         else:
@@ -206,7 +206,6 @@ class SqliteStore:
         self._done(batch, pause)
 
     def _done(self, writes: list[Write], pause: float = 0) -> None:
-        self._committing = False
         for write in writes:
             if isinstance(write.error, sqlite3.Error | OSError):
                 write.error = sqlite_file.explained(write.error, self._path)
@@ -256,32 +255,14 @@ class SqliteStore:
         finally:
             room.keep_reserve(self._home, given_up)
 
-    async def changed(self, timeout: float) -> bool:
-        give_up = time.monotonic() + timeout
-        outcome: asyncio.Future[bool] = self._loop.create_future()
-
-        def look() -> None:  # a callback, since this is most of what an idle worker does
-            if outcome.done():
-                return
-            if not self._committing:  # the connection is then on the other thread, and has just looked
-                with suppress(sqlite3.Error):
-                    self._notice_others()
-            if self._others_wrote or time.monotonic() >= give_up:
-                outcome.set_result(self._others_wrote)
-                self._others_wrote = False
-            else:
-                self._loop.call_later(_POLL, look)
-
-        self._loop.call_later(_POLL, look)
-        return await outcome
-
     def enter(self, worker_id: str) -> None:
         try:
-            lock = locks.OpenLock(self._workers / worker_id)
+            lock = locks.OpenLock(self._workers / worker_id, for_writing=True)
             lock.acquire(LOCK_WAIT)  # whoever asks whether it lives holds it for a moment
         except OSError as error:
             raise sqlite_file.explained(error, self._path) from None
         self._presence = worker_id, lock
+        self.news.enter(worker_id)
 
     def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
         """The lock alone decides, so death is noticed at once and sleep is not mistaken for it."""
