@@ -6,30 +6,27 @@ other. Whatever is decided here is decided by a step, in a transaction.
 
 import logging
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from copy import copy
 from functools import partial
 
 import anyio
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import delivery
 from mcp_durable.core.calls import Call
-from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake
-from mcp_durable.engine.callers import Caller, death_of, living_chain, token_caller
+from mcp_durable.engine.callers import Caller, living_chain
 from mcp_durable.engine.crash_points import CrashPoint, reach
+from mcp_durable.engine.deliveries import Deliveries
 from mcp_durable.engine.intake import forwarded_meta
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.options import BadRequest, CallOptions, RunName
 from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
 from mcp_durable.engine.request_spans import RequestInfo, RequestSpans
-from mcp_durable.engine.run import attempt
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Scheduler
@@ -39,6 +36,7 @@ from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, Cli
 from mcp_durable.engine.steps import admit, authorize, deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt
 from mcp_durable.engine.steps.run_envelopes import DeadRun
+from mcp_durable.engine.token_checks import TokenChecks
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import Journal, JournalError, Tx
@@ -99,6 +97,8 @@ class Engine:
     ) -> None:
         self.directory = workspace.directory
         self.replies = Replies(journal, workspace)
+        self.deliveries = Deliveries(presence.worker_id, journal, active_calls)
+        self.tokens = TokenChecks(journal)
         self._workspace = workspace
         self._journal = journal
         self._presence = presence
@@ -190,7 +190,7 @@ class Engine:
                 if waiter.call_id:
                     undo = partial(authorize.withdraw, before=draft.call, worker_id=self._presence.worker_id)
                     self._journal.write(partial(undo, why=error.message, retry=False), owed=True)
-                    self._unseat(waiter, error.code)
+                    self.deliveries.unseat(waiter, error.code)
                 raise
             if isinstance(decided, Admission):
                 return decided
@@ -268,7 +268,7 @@ class Engine:
         try:
             return self._attach(waiter, channel, await self._journal.write(join))
         except JournalError as error:
-            self._unseat(waiter, error.code)
+            self.deliveries.unseat(waiter, error.code)
             raise
 
     def _attach(self, waiter: Waiter, channel: Channel, call: Call) -> ActiveCall:
@@ -282,112 +282,12 @@ class Engine:
             del active.channels[waiter]
             self._active_calls.release(active)
 
-    # Delivering
-
-    async def answer_of(self, call: Call, active: ActiveCall | None = None) -> JsonObject | None:
-        """The upstream's answer, if it gave one and that is still to be had."""
-        if not call.answered:
-            return None
-        if active and active.answer and active.answer.digest == call.answer_digest:
-            return active.answer.message
-        stored = await self._journal.read(lambda tx: tx.calls.read_payload(call.id, "answer"))
-        return stored or self._active_calls.unstored.get(call.id)
-
-    def will_tell(self, waiter: Waiter, call: Call, *, as_our_error: bool) -> None:
-        """The waiter's response says how this ended call came out. That counts only once it is written."""
-        waiter.call_id = call.id  # a task's poll is never seated
-        waiter.tells_outcome = delivery.tells(call, as_our_error=as_our_error)
-
-    async def hand_off(self, waiter: Waiter) -> None:
-        """Commit the promise that a call goes on, before it is made. A slow journal does not hold it up for long."""
-        if waiter.report is None:
-            with anyio.move_on_after(1), suppress(JournalError):
-                await self._journal.write(partial(deliver.handed_off, request=waiter, at=time.time()), owed=True)
-
-    def deliver(self, waiter: Waiter, report: Report) -> None:
-        """How a request ended, by its transport's word. It is queued at once, so before any retry's admission."""
-        if waiter.report:
-            return
-        if report.ending is Ending.WRITTEN:
-            reach(CrashPoint.AFTER_RESPONSE)
-            waiter.report = report
-            self._note_written(waiter, report)
-        else:
-            reach(CrashPoint.BEFORE_DEPARTURE)
-            waiter.report = report
-            unanswered = partial(deliver.unanswered, request=waiter)
-            recorded = self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
-            if active := waiter.active:
-                active.wake()
-                if delivery.cancels(report, active.call) and not active.is_awaited(self._presence.worker_id):
-                    active.cancel_unless(recorded, report.reason)
-
-    def step_away(self, waiter: Waiter, report: Report) -> None:
-        """Its caller has left, but it stays beside its call, since that caller may `come_back`."""
-        if waiter.report is None:
-            waiter.report = report
-            self._journal.write(partial(deliver.unanswered, request=copy(waiter)), owed=True)
-
-    def come_back(self, waiter: Waiter) -> None:
-        waiter.report = None
-        self._journal.write(partial(deliver.came_back, request=waiter, span_id=ids.span_id()), owed=True)
-
-    async def note_poll(self, call: Call) -> None:
-        """A client that polls a running call still wants it. Its worker is told so now and then."""
-        every = attempt.UNATTENDED_DEADLINE / 6
-        if call.running_since and not call.requests and time.time() - call.running_since > every:
-            with suppress(JournalError):
-                if await self._journal.read(partial(deliver.is_quiet, call_id=call.id, seconds=every)):
-                    await self._journal.write(partial(deliver.polled, call_id=call.id))
-
-    def take_back(self, call_id: str, why: str) -> None:
-        """An answer that was written has turned out not to be read."""
-        self._journal.write(partial(deliver.taken_back, call_id=call_id, why=why), owed=True)
-
-    def interrupt(self, connection_id: str, caller: Caller, report: Report) -> None:
-        """After Ctrl-C: cancel what a connection had left under way before."""
-        step = partial(deliver.interrupted, worker_id=self._presence.worker_id, connection_id=connection_id)
-        recorded = self._journal.write(partial(step, caller=caller, report=report), sync=True, owed=True)
-        for active in self._active_calls.by_id.values():
-            left = active.call.departure
-            if left and left.connection == connection_id and delivery.yields_to_interrupt(active.call):
-                active.cancel_unless(recorded, report.reason)
-
     def look_again(self, waiter: Waiter) -> None:
         """The twin that it waited for is not its answer after all. Its request will come anew, with a new waiter."""
-        self._unseat(waiter, None)
+        self.deliveries.unseat(waiter, None)
         self.detach(waiter)
 
-    def _unseat(self, waiter: Waiter, error_type: str | None) -> None:
-        waiter.tells_outcome = False
-        self._note_written(waiter, Report(Ending.WRITTEN, time.time(), error_type=error_type))
-
-    def _note_written(self, waiter: Waiter, report: Report) -> None:
-        if waiter.call_id:
-            known = waiter.active.call if waiter.active else None
-            told = waiter.tells_outcome and not (report.late or waiter.given_up)
-            step = partial(deliver.written, request=waiter, report=report, known=known, told=told)
-            self._journal.write(step, owed=True, patient=True)
-
-    # Callers, connections and the worker's health
-
-    async def caller_for(self, token: str) -> Caller:
-        """Raises `BadToken`."""
-        return await self._journal.read(partial(token_caller, token=token))
-
-    async def require_living(self, caller: Caller) -> None:
-        """Raises `BadToken` once its envelope is dead."""
-        await self._journal.read(partial(living_chain, envelope=caller.envelope))
-
-    async def deaths(self, callers: Collection[Caller]) -> dict[str, str]:
-        """Why each of these callers' envelopes is dead, by its id. The living are left out."""
-
-        def look(tx: Tx) -> dict[str, str]:
-            own = (each.envelope for each in callers)
-            found = {each.id: death_of(each, tx.envelopes.chain(each.path), tx.now) for each in own}
-            return {envelope_id: why for envelope_id, why in found.items() if why}
-
-        return await self._journal.read(look)
+    # Connections and the worker's health
 
     def connection_opened(self) -> str:
         """Returns its id."""

@@ -40,10 +40,10 @@ async def of_ended(
     """`as_twin` and `by_key`: the request did not begin this call, and was taken for its retry."""
     active, tool = waiter.active, request.tool
     replayed = (as_twin or by_key) and not call.uncertain
-    answer = await engine.answer_of(call, active)
+    answer = await engine.deliveries.answer_of(call, active)
     if answer is None:
         return _in_our_words(engine, request, waiter, call, as_twin=as_twin, replayed=replayed)
-    engine.will_tell(waiter, call, as_our_error=False)
+    engine.deliveries.will_tell(waiter, call, as_our_error=False)
     request.answered_by = call.server
     reply = Reply(results.passed_on(call, answer, tool, replayed=replayed))
     said = [active.notice] if active and active.notice else []
@@ -60,7 +60,7 @@ def _in_our_words(
     engine: Engine, request: Request, waiter: Waiter, call: Call, *, as_twin: bool, replayed: bool
 ) -> Reply:
     is_error = call.effect is not Effect.APPLIED or _promises_structure(request.tool)
-    engine.will_tell(waiter, call, as_our_error=is_error)
+    engine.deliveries.will_tell(waiter, call, as_our_error=is_error)
     means = means_of(engine, request, call)
     words = notices.ended(call, means)
     if call.effect is Effect.APPLIED and not (call.delivered or delivery.tells(call, as_our_error=is_error)):

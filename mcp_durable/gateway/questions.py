@@ -46,7 +46,7 @@ async def ask_each(request: Request, requests: JsonObject) -> JsonObject:
 
 async def _require_living(request: Request) -> None:
     if request.caller.delegated:
-        await request.connection.engine.require_living(request.caller)
+        await request.connection.engine.tokens.require_living(request.caller)
 
 
 def withdraw_stale(connection: Connection, call: Call) -> None:

@@ -149,7 +149,7 @@ class Request(Struct, eq=False):
             return
         waited, is_fault = self.waited(), not (reply.handed_off or reply.turned_away)
         report = delivery.of_response(reply.answer, time.time(), waited, is_fault=is_fault)
-        connection.engine.deliver(waiter, report)
+        connection.engine.deliveries.report(waiter, report)
         if report.late:
             self.leave_uncollected()
         elif connection.id and waiter.tells_outcome and waiter.call_id:
@@ -175,7 +175,7 @@ class Request(Struct, eq=False):
         if self.waiter:
             if self.waiter.report is self.away:  # leaving was not its last word
                 self.waiter.report = None
-            self.connection.engine.deliver(self.waiter, report)
+            self.connection.engine.deliveries.report(self.waiter, report)
         elif self.scope:
             self.scope.cancel()
 
@@ -185,7 +185,7 @@ class Request(Struct, eq=False):
             self.gone = report
             if self.waiter:
                 self.waiter.report = None
-                self.connection.engine.deliver(self.waiter, report)
+                self.connection.engine.deliveries.report(self.waiter, report)
 
     def stream_closed(self) -> None:
         """Its HTTP response was closed before it was complete."""
@@ -197,13 +197,13 @@ class Request(Struct, eq=False):
             return
         self.away = delivery.of_closed_stream(time.time(), self.waited(), modern=False, stopping=False)
         if self.waiter:
-            self.connection.engine.step_away(self.waiter, self.away)
+            self.connection.engine.deliveries.step_away(self.waiter, self.away)
             self.leave_uncollected()
 
     def come_back(self) -> None:
         if self.away and not self.gone:
             if self.waiter and self.waiter.report is self.away:
-                self.connection.engine.come_back(self.waiter)
+                self.connection.engine.deliveries.come_back(self.waiter)
             self.away = None
 
     def notified(self, method: str, params: JsonObject) -> None:

@@ -96,7 +96,7 @@ class Gateway:
         """The holder of an envelope token, or a principal that an OAuth issuer vouched for. Raises `BadToken`."""
         if principal is not None:
             return root_caller(principal)
-        return await self._engine.caller_for(token)
+        return await self._engine.tokens.caller_for(token)
 
     @property
     def draining(self) -> bool:
@@ -218,11 +218,11 @@ class Gateway:
         if token is None:
             if own.delegated:
                 async with request.connection.recognising:
-                    await self._engine.require_living(own)
+                    await self._engine.tokens.require_living(own)
             return
         try:
             async with request.connection.recognising:
-                caller = await self._engine.caller_for(str(token))
+                caller = await self._engine.tokens.caller_for(str(token))
         except UnknownToken:
             if not outer:
                 raise

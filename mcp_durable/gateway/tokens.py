@@ -60,6 +60,6 @@ class TokenWatch:
 
     async def _deaths(self, callers: list[Caller]) -> Mapping[str, str | None]:
         try:
-            return await self._engine.deaths(callers)
+            return await self._engine.tokens.deaths(callers)
         except JournalError:  # an expiry is known without the journal
             return {each.envelope.id: envelopes.death(each.chain, time.time()) for each in callers}

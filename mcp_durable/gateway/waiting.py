@@ -118,7 +118,7 @@ class Wait(Struct):
             means = outcomes.means_of(self.engine, self.request, call)
             words = notices.handed_off(call, means, repeat_joins=self._repeat_joins(call))
             answer = results.notice(f"{words} {active.fault}" if active.fault else words, call)
-        await self.engine.hand_off(self.waiter)
+        await self.engine.deliveries.hand_off(self.waiter)
         return Reply(answer, handed_off=True)
 
     def _takes_task(self, call: Call) -> bool:

@@ -98,7 +98,7 @@ async def _submit(
         wait.seconds = 0 if options.background else None
         reply = await wait.reply()
         if reply and admission.given_up and _passes_for_a_new_effect(request, reply, active.call):
-            engine.will_tell(waiter, active.call, as_our_error=True)
+            engine.deliveries.will_tell(waiter, active.call, as_our_error=True)
             return await _turned_away(engine, request, active.call)
         return reply
     reply = await wait.reply()
@@ -130,7 +130,7 @@ async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
     means = outcomes.means_of(engine, request, twin)
     if twin.effect is Effect.APPLIED:
         request.answered_by = twin.server
-        return Reply(results.already_done(twin, await engine.answer_of(twin), means), turned_away=True)
+        return Reply(results.already_done(twin, await engine.deliveries.answer_of(twin), means), turned_away=True)
     return Reply(results.notice(notices.blocked(twin, means, visible=True), twin), turned_away=True)
 
 
@@ -155,7 +155,7 @@ async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: 
     if not (admission.by_key or admission.by_step) and not _can_be_its_task(admission):
         return await _instead_of_task(engine, request, waiter, call)
     task = {**task_view.describe(call, engine.settings, modern=False), "status": "working"}
-    await engine.hand_off(waiter)
+    await engine.deliveries.hand_off(waiter)
     replayed = admission.action in (Action.JOIN, Action.REPLAY)
     return Reply({"result": results.stamped({"task": task}, call, replayed=replayed)}, handed_off=True)
 

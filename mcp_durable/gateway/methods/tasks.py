@@ -47,7 +47,7 @@ def _key_prefix(call: Call) -> str:
 
 async def get(engine: Engine, request: Request) -> JsonObject:
     call = await _call_of(engine, request)
-    await engine.note_poll(call)
+    await engine.deliveries.note_poll(call)
     task = task_view.describe(call, engine.settings, modern=request.client.modern)
     if request.wants_announcement:
         task = results.stamped(task, call)
@@ -74,7 +74,7 @@ async def _why_it_failed(engine: Engine, request: Request, call: Call) -> str:
     """Some 2025 clients never ask for the result of a task that failed, and take this for an error."""
     words = results.as_text(await _outcome(engine, request, call))
     assert request.waiter
-    engine.will_tell(request.waiter, call, as_our_error=True)
+    engine.deliveries.will_tell(request.waiter, call, as_our_error=True)
     return words
 
 
