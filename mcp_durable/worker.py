@@ -105,7 +105,7 @@ class Worker:
         evidence = Evidence(journal, settings, home=plan.home, worker_id=process_id, environ=os.environ)
         presence = Presence(worker_id, mode, plan.home, plan.started_at, journal, workspace)
         scheduler = Scheduler(journal, plan.home)
-        active_calls = ActiveCalls(worker_id, scheduler.round_wanted)
+        active_calls = ActiveCalls(worker_id, scheduler.holders)
         sender = Sender(journal, presence, active_calls)
         runner = Runner(journal, presence, active_calls, sender)
         scheduler.add(Member(presence, active_calls, runner))

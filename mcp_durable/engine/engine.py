@@ -98,7 +98,7 @@ class Engine:
         self.directory = workspace.directory
         self.replies = Replies(journal, workspace)
         self.deliveries = Deliveries(presence.worker_id, journal, active_calls)
-        self.tokens = TokenChecks(journal)
+        self.tokens = TokenChecks(journal, active_calls.looked)
         self._workspace = workspace
         self._journal = journal
         self._presence = presence
@@ -291,9 +291,7 @@ class Engine:
 
     def connection_opened(self) -> str:
         """Returns its id."""
-        self._presence.connections.add(connection_id := ids.new_id("n"))
-        if not self._presence.crowded:
-            self._active_calls.round_wanted.set()
+        self._presence.connection_opened(connection_id := ids.new_id("n"))
         return connection_id
 
     def connection_ended(self, connection_id: str, caller: Caller, client: str, reason: str) -> None:

@@ -7,11 +7,14 @@ from collections.abc import Collection
 from functools import partial
 
 from mcp_durable.engine.callers import Caller, death_of, living_chain, token_caller
+from mcp_durable.engine.run.waiters import Signal
 from mcp_durable.journal import Journal, Tx
 
 
 class TokenChecks:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, may_have_died: Signal) -> None:
+        self.may_have_died = may_have_died
+        """Woken whenever an envelope ends or expires, whichever process says so."""
         self._journal = journal
 
     async def caller_for(self, token: str) -> Caller:

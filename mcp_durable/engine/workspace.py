@@ -25,6 +25,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
 from mcp_durable.core.workers import WorkspaceRecord
+from mcp_durable.platform.path_watch import PathWatch
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
 from mcp_durable.tools.server_tools import ServerTools
@@ -98,6 +99,7 @@ class Workspace:
         self._stamps = self.catalog.stamps
         self._reloading = asyncio.Lock()
         self._waiting_for_reload = 0
+        self._watch: PathWatch | None = None
         self.record = self._take_stock()
 
     @property
@@ -146,6 +148,22 @@ class Workspace:
         route.tool.effect_class = effect_class(route.definition, route.tool.rule, trust_annotations=trusted)
         return route
 
+    def watch_catalog(self) -> None:
+        """From now on an edit is noticed without a call."""
+        earlier, self._watch = self._watch, PathWatch(self._stamps, self._refresh_soon)
+        if earlier:
+            earlier.close()
+        self._refresh_soon()
+
+    def stop_watching(self) -> None:
+        if self._watch:
+            self._watch.close()
+            self._watch = None
+
+    def _refresh_soon(self) -> None:
+        if self._edited():
+            self.tasks.start(self.refresh)
+
     async def refresh(self) -> None:
         """Reload the catalog if one of its files has changed. Those who wait for that go on in the order they came."""
         if not self._waiting_for_reload and not self._edited():
@@ -167,6 +185,8 @@ class Workspace:
             await anyio.sleep(_TIME_TO_SAVE)
             catalog = await anyio.to_thread.run_sync(self._read_catalog)
         self._stamps = catalog.stamps
+        if self._watch and self._watch.paths != self._stamps.keys():
+            self.watch_catalog()
         # Editors keep their own state in the same file.
         if catalog != self.catalog or _rules_digest(catalog) != _rules_digest(self.catalog):
             self.directory.reload(catalog)

@@ -3,9 +3,8 @@
 A chore knows when to run again, and nothing of what its work is. It runs once at a time, and raises no error.
 """
 
+import asyncio
 import logging
-import math
-import time
 from collections.abc import Awaitable, Callable
 
 from mcp_durable.core.backoff import backoff
@@ -19,24 +18,37 @@ Work = Callable[[], Awaitable[float | None]]
 
 
 class Chore:
-    def __init__(self, name: str, work: Work, *, longest_pause: float = 5) -> None:
+    def __init__(self, name: str, work: Work, on_due: Callable[[], None], *, longest_pause: float = 5) -> None:
+        """`on_due` is called when it should be offered a run again: after each, and when its pause is over."""
         self._name = name
         self._work = work
+        self._on_due = on_due
         self._longest_pause = longest_pause
         self._task: Task | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._failures = 0
-        self._again = 0.0
+        self._due = True
         self.seen = -1
         """The latest event as of its last start."""
 
-    def offer(self, tasks: Subtasks, latest: int, now: float) -> None:
-        """Start it, if it is idle and has reason to run."""
+    def awaits(self, latest: int) -> bool:
+        """Whether it is idle, and has reason to run."""
         has_news = latest != self.seen and not self._failures
-        if self._task is None and (has_news or now >= self._again):
+        return self._task is None and (has_news or self._due)
+
+    def offer(self, tasks: Subtasks, latest: int) -> None:
+        if self.awaits(latest):
             self.seen = latest
             self._task = tasks.start(self._run)
 
+    def _end_pause(self) -> None:
+        self._due = True
+        self._on_due()
+
     async def _run(self) -> None:
+        self._due = False
+        if self._timer:
+            self._timer.cancel()
         try:
             pause = await self._work()
         except Exception as error:
@@ -49,7 +61,9 @@ class Chore:
             self._failures = 0
         finally:
             self._task = None
-        self._again = math.inf if pause is None else time.monotonic() + pause
+        if pause is not None:
+            self._timer = asyncio.get_running_loop().call_later(pause, self._end_pause)
+        self._on_due()
 
     def _report(self, error: Exception) -> None:
         """Once for each outage."""

@@ -8,7 +8,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,8 +30,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _TICK = 0.25
-_LOOK_EVERY = 1.0
-"""For the events of other processes, whose commits are not heard of here."""
+"""How long commits gather before a look, where something is to be sent."""
 _QUIET = 1.0
 _MOST_UNSEALED = 30.0
 """Sealing waits for a quiet second, so as not to compete with calls, but never for longer than this."""
@@ -49,7 +47,10 @@ class Evidence:
         self._sampler = Sampler(variables if destination else Variables({}))
         self._notes = variables.notes
         self._sealer = Sealer(journal, settings, home)
-        self._sealing = Chore("Receipts", self._sealer.seal, longest_pause=30)
+        self._wake = asyncio.Event()
+        self._has_news = True
+        """There may be events that no look has seen."""
+        self._sealing = Chore("Receipts", self._sealer.seal, self._wake.set, longest_pause=30)
         self._senders: list[Chore] = []
         self._closers: list[Callable[[], Awaitable[None]]] = []
         self._exporter: Exporter | None = None
@@ -63,14 +64,14 @@ class Evidence:
 
             self._exporter = exporting.Exporter(journal, destination, worker_id)
             if destination.endpoint.reachable:  # or else the spans wait for a worker that has the extra
-                self._senders.append(Chore("Spans", self._exporter.send_spans))
-            self._senders.append(Chore("Metrics", self._exporter.send_metrics))
+                self._senders.append(Chore("Spans", self._exporter.send_spans, self._wake.set))
+            self._senders.append(Chore("Metrics", self._exporter.send_metrics, self._wake.set))
             self._closers.append(self._exporter.close)
         if settings.webhooks:
             from mcp_durable.evidence.webhooks import receivers
 
             for receiver in receivers(journal, settings.webhooks, worker_id):
-                self._senders.append(Chore("Webhooks", receiver.send))
+                self._senders.append(Chore("Webhooks", receiver.send, self._wake.set))
                 self._closers.append(receiver.close)
         journal.subscribe(self._committed)
 
@@ -79,48 +80,68 @@ class Evidence:
 
     def _committed(self, commit: Commit) -> None:
         self._commits.append((commit.seconds, commit.synced))
+        # Were sealing's own commit news, a worker that sealed once would go on to seal all its neighbours' events.
+        if commit.calls or commit.concern.other_events:
+            self._has_news = True
+        self._wake.set()
 
-    def _count_commits(self) -> bool:
-        """Whether there were any."""
+    def _heard(self) -> None:
+        self._has_news = True
+        self._wake.set()
+
+    def _count_commits(self) -> None:
         commits, self._commits = self._commits, []
         for seconds, synced in commits:
             self._sealer.latency.add(seconds)
             if self._exporter:
                 self._exporter.note_latency(seconds, synced)
-        return bool(commits)
 
     async def run(self) -> None:
         """Until `stop`."""
         for note in self._notes:
             logger.warning("Telemetry: %s", note)
+        # Another worker seals its own events. But it may not know where those of our calls are to be sent.
+        hear = self._journal.news.follow if self._senders else self._journal.news.listen
         try:
-            async with owned_tasks() as group:
-                tasks = Subtasks(group, _log_failure)
-                tasks.start(self._offer_chores, tasks)
-                await self._flushed.wait()
+            with hear(self._heard):
+                async with owned_tasks() as group:
+                    tasks = Subtasks(group, _log_failure)
+                    tasks.start(self._offer_chores, tasks)
+                    await self._flushed.wait()
         finally:
             with anyio.move_on_after(0.1, shield=True):
                 await _run_all(self._closers)
 
     async def _offer_chores(self, tasks: Subtasks) -> None:
-        latest, looked_at = 0, 0.0
-        changed_at = sealed_at = time.monotonic()
+        latest = 0
+        changed_at = unsealed_since = time.monotonic()
         while True:
-            await asyncio.sleep(_TICK if self._senders else _LOOK_EVERY)
+            await asyncio.sleep(_TICK if self._senders else _QUIET)
+            self._wake.clear()
             now = time.monotonic()
-            if self._count_commits() or now - looked_at >= _LOOK_EVERY:
-                looked_at = now
-                with suppress(JournalError):  # the engine reports it
-                    newest = await self._journal.read(lambda tx: tx.latest_event())
-                    if newest != latest:
-                        latest, changed_at = newest, now
+            self._count_commits()
+            newest = await self._latest_event() if self._has_news else None
+            if newest is not None and newest != latest:
+                if latest == self._sealing.seen:
+                    unsealed_since = now
+                latest, changed_at = newest, now
             if self._stopping:
                 return
             for sender in self._senders:
-                sender.offer(tasks, latest, now)
-            if latest == self._sealing.seen or now - changed_at >= _QUIET or now - sealed_at >= _MOST_UNSEALED:
-                self._sealing.offer(tasks, latest, now)
-                sealed_at = now
+                sender.offer(tasks, latest)
+            if now - changed_at >= _QUIET or now - unsealed_since >= _MOST_UNSEALED:
+                self._sealing.offer(tasks, latest)
+                unsealed_since = now
+            if not (self._has_news or self._sealing.awaits(latest)):
+                await self._wake.wait()
+
+    async def _latest_event(self) -> int | None:
+        self._has_news = False
+        try:
+            return await self._journal.read(lambda tx: tx.latest_event())
+        except JournalError:  # the engine reports it
+            self._has_news = True
+            return None
 
     async def stop(self, timeout: float) -> None:
         """A last flush, after which `run` returns. What is left stays in the journal for the next worker."""

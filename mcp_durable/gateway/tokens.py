@@ -1,9 +1,10 @@
 """Noticing that an envelope token has died, while something that it opened is still open.
 
 A token is checked when a request arrives. A stream or a session lasts longer than that, so its envelope is read again
-and again, whichever process may cancel it. What then ends is left to whoever watches.
+whenever one may have died. What then ends is left to whoever watches.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
 
@@ -28,11 +29,14 @@ class TokenWatch:
         self._tasks = logged(owner, "Watching tokens")
         self._watchers: dict[OnDeath, Caller] = {}
         self._looking = False
+        self._look_wanted = asyncio.Event()
+        self._news: asyncio.Future[None] | None = None
 
     def add(self, caller: Caller, on_death: OnDeath) -> None:
         """A root envelope has no token, and never dies."""
         if caller.delegated:
             self._watchers[on_death] = caller
+            self._look_wanted.set()  # it may have died since it was checked
             if not self._looking:
                 self._looking = True
                 self._tasks.start(self._look_while_watched)
@@ -41,13 +45,18 @@ class TokenWatch:
         self._watchers.pop(on_death, None)
 
     async def _look_while_watched(self) -> None:
-        took = 0.0
         try:
+            await anyio.sleep(_BETWEEN_LOOKS)  # most requests are over by then
             while self._watchers:
-                await anyio.sleep(max(_BETWEEN_LOOKS, _REST_PER_LOOK * took))
+                if self._news is None or self._news.done():
+                    self._news = self._engine.tokens.may_have_died.wait()
+                    self._news.add_done_callback(lambda _: self._look_wanted.set())
+                self._look_wanted.clear()
                 began = time.process_time()
                 await self._look()
                 took = min(time.process_time() - began, 1.0)
+                await anyio.sleep(max(_BETWEEN_LOOKS, _REST_PER_LOOK * took))
+                await self._look_wanted.wait()
         finally:
             self._looking = False
 

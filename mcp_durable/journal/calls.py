@@ -104,6 +104,11 @@ def _served_by(workspaces: Sequence[WorkspaceRecord]) -> tuple[str, list[Any]]:
     return " OR ".join(tests), values
 
 
+def _work_of(owners: Sequence[str], workspaces: Sequence[WorkspaceRecord]) -> tuple[str, list[Any]]:
+    served, values = _served_by(workspaces)
+    return f"(owner IN ({marks(owners)}) OR (owner IS NULL AND ({served})))", [*owners, *values]
+
+
 class CallQueries(PayloadQueries, TwinQueries):
     def __init__(self, sql: Sql, changed: Mapping[str, Call]) -> None:
         self._sql = sql
@@ -153,11 +158,16 @@ class CallQueries(PayloadQueries, TwinQueries):
         found = self._select("tied_to IN (?, ?) ORDER BY seq", (worker_id, SEVERAL))
         return [call for call in found if worker_id == call.owner or worker_id in call.requests.values()]
 
-    def due(self, worker_id: str, workspaces: Sequence[WorkspaceRecord], until: float, limit: int) -> list[Call]:
-        """Due calls that are this worker's, or that are nobody's and one of these workspaces serves. Soonest first."""
-        served, values = _served_by(workspaces)
-        rest = f"due_at <= ? AND (owner = ? OR (owner IS NULL AND ({served}))) ORDER BY due_at LIMIT ?"
-        return self._select(rest, (until, worker_id, *values, limit))
+    def due(self, owners: Sequence[str], workspaces: Sequence[WorkspaceRecord], until: float, limit: int) -> list[Call]:
+        """Due calls of these owners, and those that are nobody's and one of these workspaces serves. Soonest first."""
+        theirs, values = _work_of(owners, workspaces)
+        return self._select(f"due_at <= ? AND {theirs} ORDER BY due_at LIMIT ?", (until, *values, limit))
+
+    def next_due(self, owners: Sequence[str], workspaces: Sequence[WorkspaceRecord], after: float) -> float | None:
+        """When `due` next has another call."""
+        theirs, values = _work_of(owners, workspaces)
+        query = f"SELECT due_at FROM calls WHERE due_at > ? AND {theirs} ORDER BY due_at LIMIT 1"
+        return next((float(moment) for (moment,) in self._sql.rows(query, (after, *values))), None)
 
     def due_after(self, moment: float) -> list[Call]:
         return self._select("due_at > ?", (moment,))

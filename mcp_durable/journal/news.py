@@ -21,6 +21,8 @@ class Concern:
     asked: set[str] = field(default_factory=set)
     """Those that it pinged, or asked to stop."""
     everyone: bool = False
+    other_events: bool = False
+    """It added events that are no call's, which concerns whoever seals them."""
 
     def note_call(self, call: Call) -> None:
         self.tied.update(call.requests.values())
@@ -31,6 +33,7 @@ class Concern:
 
     def note_event(self, happened: Event) -> None:
         """Any worker may serve an envelope's token. A new envelope has no holder yet, and counters have no event."""
+        self.other_events = True
         if isinstance(happened, EnvelopeEvent) and not isinstance(happened, EnvelopeIssued):
             self.everyone = True
 

@@ -1,6 +1,7 @@
 """Queries on workers. A row stands for one workspace of a worker."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from mcp_durable.core.workers import WorkerRecord, worker_of
 from mcp_durable.journal.codec import decode_worker, encode
@@ -12,6 +13,7 @@ from mcp_durable.journal.store import LEASE, Sql, Store
 class WorkerRow:
     id: str
     alive: bool
+    lease_until: float
     pings: int
     pongs: int
     stop: bool
@@ -30,10 +32,12 @@ class WorkerRows:
 
     def all(self) -> list[WorkerRow]:
         rows = self._sql.rows("SELECT id, lease_until, pings, pongs, stop, record FROM workers ORDER BY id")
+        lives = cache(self._store.lives)  # on SQLite it opens a file, which a worker's rows share
         return [
             WorkerRow(
                 worker_id,
-                self._store.lives(worker_of(worker_id), lease_until, self._sql.now),
+                lives(worker_of(worker_id), lease_until if self._store.leases else 0, self._sql.now),
+                lease_until,
                 pings,
                 pongs,
                 bool(stop),
@@ -71,5 +75,6 @@ class WorkerRows:
 
     def remove(self, worker_id: str) -> None:
         self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))
+        self._concern.everyone = True  # it may leave events to seal, or be alive after all
         if not self._store.lives(worker_of(worker_id), 0, self._sql.now):
             self._store.forget(worker_of(worker_id))

@@ -109,6 +109,9 @@ class _UpstreamListener:
     def forget(self) -> None:
         self.directory.forget(self.upstream)
 
+    def changed(self) -> None:
+        self.directory.tell_listeners()
+
 
 class ToolDirectory:
     def __init__(
@@ -132,6 +135,15 @@ class ToolDirectory:
         """By principal and isolation, and then by viewpoint."""
         self._warned_of: set[str] = set()
         self._surfaces: dict[tuple[str, str], JsonObject] = {}
+        self._listeners: list[Callable[[], None]] = []
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """It is told when the catalog changes, when an upstream comes or goes, and when a pinned tool is withheld."""
+        self._listeners.append(listener)
+
+    def tell_listeners(self) -> None:
+        for listener in self._listeners:
+            listener()
 
     def upstream(self, entry: ServerEntry, at: Viewpoint) -> Upstream:
         upstream = self.pool.get(entry, principal=at.principal, client=at.client, isolation=at.isolation)
@@ -270,6 +282,8 @@ class ToolDirectory:
 
     def _changed(self, upstream: Upstream) -> None:
         self._drop_views(upstream)
+        if (server := self._servers.get(upstream)) and server.pending:
+            self.tell_listeners()
         if not self.catalog.wrapping:  # a wrapped server announces its own changes, or does not
             self._clients.tools_changed(upstream)
 
@@ -332,6 +346,7 @@ class ToolDirectory:
         self._wrapped.clear()
         self.pool.retire(list(catalog.servers.values()))
         self._clients.tools_changed(None)
+        self.tell_listeners()
 
     def isolations(self) -> set[str]:
         return self.pool.isolations()

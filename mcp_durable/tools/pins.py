@@ -42,7 +42,7 @@ def review(
     """Record what changed among `tools` (definition and digest, by name). Returns those to withhold."""
     subject = _subject_of(tx, entry)
     pins = tx.fact(f"pins/{subject}") or {"server": entry.name, "accepted": {}, "pending": {}}
-    withheld, dirty = set(), subject != entry.identity
+    withheld, dirty, was_pending = set(), subject != entry.identity, set(pins["pending"])
     for name, (definition, digest) in tools.items():
         known = pins["accepted"].get(name)
         if known and digest in known["digests"]:
@@ -60,6 +60,8 @@ def review(
             dirty = True
     if dirty:
         tx.set_fact(f"pins/{entry.identity}", pins)
+    if was_pending - pins["pending"].keys():  # another workspace may be withholding them
+        tx.concern.everyone = True
     if subject != entry.identity:
         tx.drop_fact(f"pins/{subject}")
     return withheld
@@ -78,6 +80,7 @@ def accept(tx: Tx, pattern: str, by: str) -> list[str]:
                 _accept(pins, name, pending["definition"], pending["digest"])
                 tx.append(identity, ToolAccepted(tx.now, pins["server"], name, by))
                 tx.set_fact(f"pins/{identity}", pins)
+                tx.concern.everyone = True
                 accepted.append(label)
     return accepted
 

@@ -206,6 +206,10 @@ class ServerListener(Listener, Protocol):
         """The pool has let go of this upstream for good."""
         ...
 
+    def changed(self) -> None:
+        """It was started or stopped, has come up, or has gone down."""
+        ...
+
 
 class Exchange(Protocol):
     """One request on its way."""

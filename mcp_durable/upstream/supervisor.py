@@ -189,12 +189,13 @@ class Supervisor:
 
     # Supervision
 
-    def start(self) -> None:
+    def start(self: Self) -> None:
         if not self.supervised and not self._closed:
             self.supervised = True
             self._task = self._tasks.start(self._supervise, self._task)
+            self._listener_for(self).changed()
 
-    def stop(self, *, for_good: bool = False) -> Task | None:
+    def stop(self: Self, *, for_good: bool = False) -> Task | None:
         """It takes no request from now on. The task is done when its processes are gone."""
         self._closed |= for_good
         self.supervised = False
@@ -202,6 +203,7 @@ class Supervisor:
         if self._task is not None:
             self._task.cancel()
         self._wake_callers()
+        self._listener_for(self).changed()
         return self._task
 
     def _supervision_failed(self, error: Exception) -> None:
@@ -276,18 +278,20 @@ class Supervisor:
         self._report(connection.why_ended())
         return self._loop.time() - up_since
 
-    def _report(self, down: NotTaken) -> None:
+    def _report(self: Self, down: NotTaken) -> None:
         """A warning is copied to the client's stderr, and `problem` to the journal."""
         if self._down is None or down.for_operator != self._down.for_operator:
             logger.warning("%s", down.message if is_delegate(self._stderr_reader) else down.for_operator)
         self._down = down
         self.problem = down.message if self.keeps_digests else down.for_operator
+        self._listener_for(self).changed()
 
-    def _note_handshake(self, connection: UpstreamConnection, peer: Peer) -> None:
+    def _note_handshake(self: Self, connection: UpstreamConnection, peer: Peer) -> None:
         again, missed = self.peer is not None, self._failure is not None or self.left_out
         self.peer, self.problem, self._failure = peer, None, None
         self._down, self.left_out = None, False
         self.generation += 1
+        self._listener_for(self).changed()
         self._restarted |= again and (self.entry.transport == "stdio" or not peer.modern)
         if again or missed:
             for notice in LIST_CHANGES:

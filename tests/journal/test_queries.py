@@ -145,8 +145,8 @@ async def test_what_is_due_is_what_the_workspaces_serve(journal):
         own, _ = (hold_call(tx, due_at(100.0), owner=owner, upstream="u_a") for owner in ("w_1", "w_2"))
         for some in [(), *zip(workspaces), *zip(workspaces, workspaces[::-1], strict=True)]:
             served = [call for call in calls if any(each.serves(call) for each in some)]
-            assert tx.calls.due("w_1", some, 100, 99) == [*served, own]
-        assert tx.calls.due("w_1", workspaces, 2.5, 99) == calls[:2]
+            assert tx.calls.due(["w_1"], some, 100, 99) == [*served, own]
+        assert tx.calls.due(["w_1"], workspaces, 2.5, 99) == calls[:2]
 
     await journal.write(check)
 
@@ -156,7 +156,7 @@ async def test_due_calls_that_no_worker_serves_starve_nothing(journal, elsewhere
     await journal.write(lambda tx: [hold_call(tx, due_at(1.0), **elsewhere) for _ in range(400)])
     approved = await journal.write(lambda tx: hold_call(tx, due_at(2.0)))
     here = [WorkspaceRecord("/work", [], ["u_bank"], [])]
-    assert await journal.read(lambda tx: tx.calls.due("w_1", here, tx.now, 10)) == [approved]
+    assert await journal.read(lambda tx: tx.calls.due(["w_1"], here, tx.now, 10)) == [approved]
 
 
 async def test_the_calls_that_lapse_are_those_that_time_alone_ends(journal):
@@ -192,7 +192,9 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         calls.get("c"), calls.keyed("k"), calls.twins("twin"), calls.recent_twin("t", 0), calls.tied_to("w")
         calls.find(CallFilter(states=["unknown"]), 50), calls.count(CallFilter(states=["unknown"]))
         calls.last_write("bank"), calls.last_write("bank", "ada"), calls.anyone_in_line(), calls.open_within("/")
-        calls.due("w", [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
+        calls.due(["w"], [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
+        calls.next_due(["w"], [WorkspaceRecord("/", [], ["u"], ["d"])], 1), calls.next_lapse()
+        tx.envelopes.next_expiry()
         calls.payload("c", "answer"), calls.put_payload("c", "input", b""), tx.events_of("c"), tx.events_after(0, 1)
         calls.with_old_payloads(reads=True, closed_before=1, limit=1), calls.closed_before("c", 1, 1, 1, 1)
         runs = tx.runs

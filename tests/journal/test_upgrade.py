@@ -177,7 +177,7 @@ async def test_calls_go_on_and_no_event_number_is_given_again(old, journals):
         sendings = [each.seq for each in tx.events_of(resent.id) if isinstance(each.event, events.Sending)]
         assert (len(sendings), tx.calls.last_write("keyed")) == (2, (resent.id, sendings[0]))
         [held] = tx.calls.find(CallFilter(pause_reason="approval"))
-        assert held in tx.calls.due(held.owner or "w_new", [here(held)], held.due_at, 9)
+        assert held in tx.calls.due([held.owner or "w_new"], [here(held)], held.due_at, 9)
         return answer_call(tx, running), send_call(tx)
 
     journal = await journals.open()

@@ -81,6 +81,9 @@ class Ear:
     def forget(self):
         pass
 
+    def changed(self):
+        pass
+
     def heard(self, name):
         return [params for method, params in self.notices if method == name]
 

@@ -3,9 +3,11 @@
 No call is tied to a workspace that has no row, so recovery finds all that a dead worker left.
 """
 
+import asyncio
 import os
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,7 +19,9 @@ from mcp_durable.engine.steps import recover
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.journal import LEASE, Journal, Tx, WorkerRow
 
+RENEW_EVERY = LEASE / 5
 _MANY_CONNECTIONS = 100
+_CROWDED_PAUSE = 0.5
 
 
 class Presence:
@@ -36,20 +40,44 @@ class Presence:
         self.started_at = started_at
         self.workspace = workspace
         self.connections: set[str] = set()
-        self.draining = False
-        """Its clients have gone, or are to go elsewhere."""
         self.stopping = False
         """It finishes what is in flight, and takes on nothing that waits."""
+        self._draining = False
         self._journal = journal
         self.enrolled = False
         """Its row is known to be there, and no lease can lapse."""
         self._announced: WorkerRecord | None = None
         self._announced_at = 0.0
         self._matched: WorkspaceRecord | None = None
+        self._listeners: list[Callable[[], None]] = []
+        self._pause: asyncio.TimerHandle | None = None
+        workspace.directory.subscribe(self._changed)
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """It is told whenever the row may be out of date, or the workspace has other upstreams or tools."""
+        self._listeners.append(listener)
+
+    def _changed(self) -> None:
+        for listener in self._listeners:
+            listener()
 
     @property
-    def crowded(self) -> bool:
-        """Its row lists every connection. With many, it is written once a round and not for each."""
+    def draining(self) -> bool:
+        """Its clients have gone, or are to go elsewhere."""
+        return self._draining
+
+    @draining.setter
+    def draining(self, draining: bool) -> None:
+        self._draining = draining
+        self._changed()
+
+    def stop(self) -> None:
+        self.stopping = True
+        self._changed()
+
+    @property
+    def _crowded(self) -> bool:
+        """Its row lists every connection. With many, it is written after a pause and not for each."""
         return len(self.connections) > _MANY_CONNECTIONS
 
     def record(self) -> WorkerRecord:
@@ -73,26 +101,46 @@ class Presence:
         if not tx.workers.exists(self.worker_id):
             self._announce(tx, self.record())
 
-    async def show_life(self, own: WorkerRow | None) -> None:
+    def show_life(self, own: WorkerRow | None) -> asyncio.Future[None]:
         """Being a write, this comes after all that the worker knew when it was pinged, and repays what is owed."""
         journal, record = self._journal, self.record()
         self.enrolled = own is not None and not journal.leases
         asked = own is None or own.pings > own.pongs
-        lease_due = journal.leases and time.monotonic() - self._announced_at > LEASE / 5
+        lease_due = journal.leases and time.monotonic() - self._announced_at > RENEW_EVERY / 2
         if not (asked or lease_due or record != self._announced or journal.owes or journal.fault):
-            return
+            needless = asyncio.get_running_loop().create_future()
+            needless.set_result(None)
+            return needless
 
         def announce(tx: Tx) -> None:
             self._announce(tx, record)
             if record.workspace != self._matched and not self.stopping:
                 recover.match_catalog(tx, self.worker_id, record)
 
-        await journal.write(announce)
-        self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspace
+        def announced(_: None) -> None:
+            self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspace
+            self.enrolled = not journal.leases
+
+        return journal.write(announce, then=announced)
+
+    def connection_opened(self, connection_id: str) -> None:
+        self.connections.add(connection_id)
+        self._connections_changed()
+
+    def _connections_changed(self) -> None:
+        if not self._crowded:
+            self._changed()
+        elif self._pause is None:
+            self._pause = asyncio.get_running_loop().call_later(_CROWDED_PAUSE, self._end_pause)
+
+    def _end_pause(self) -> None:
+        self._pause = None
+        self._changed()
 
     def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
         self.connections.discard(connection_id)
-        record = None if self.crowded else self.record()
+        self._connections_changed()
+        record = None if self._crowded else self.record()
 
         def note(tx: Tx) -> None:
             tx.append(connection_id, ConnectionEnded(tx.now, self.worker_id, reason, client))

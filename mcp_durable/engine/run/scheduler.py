@@ -1,54 +1,33 @@
-"""A worker's rounds: hear of other processes' commits, show life, recover the dead, and start what is due.
+"""When a worker looks at the journal, and for which of its workspaces. What it then does is in `rounds`.
 
-A timer is a row with a due time, so none is lost with a worker. What a due call then does is left to `Runner`.
+It looks when another process rings, when one of its own commits or workspaces calls for it, and when the soonest due
+time comes. With none of those it sleeps. A timer is a row with a due time, so none is lost with a worker.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from mcp_durable.core import envelopes
-from mcp_durable.core.calls import Call
-from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.units import MINUTE
-from mcp_durable.engine import ids
-from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.run.presence import Presence
-from mcp_durable.engine.run.runner import Runner
-from mcp_durable.engine.run.waiters import ROUND, ActiveCalls
-from mcp_durable.engine.steps import prune, recover
-from mcp_durable.journal import Commit, Journal, JournalError, Tx, WorkerRow
+from mcp_durable.engine.run.alarm import Alarm
+from mcp_durable.engine.run.presence import RENEW_EVERY
+from mcp_durable.engine.run.rounds import RETRY, Member, Round
+from mcp_durable.engine.run.waiters import Holders
+from mcp_durable.engine.steps import prune
+from mcp_durable.journal import Commit, Journal, JournalError
+
+__all__ = ["Member", "Scheduler"]
 
 logger = logging.getLogger(__name__)
 
-_MOST_DUE = 256
 _PRUNE_EVERY = 10 * MINUTE
-
-
-@dataclass(frozen=True)
-class Member:
-    """One workspace's parts, as far as the rounds need them."""
-
-    presence: Presence
-    active_calls: ActiveCalls
-    runner: Runner
-
-
-@dataclass
-class _Findings:
-    """What a round found for one member."""
-
-    now: float
-    own: WorkerRow | None
-    newer: list[Call]
-    due: list[Call]
-    envelopes: dict[str, Envelope]
+_LONGEST_REST = 0.05
 
 
 class Scheduler:
@@ -56,54 +35,153 @@ class Scheduler:
         self.stop_asked = asyncio.Event()
         self.trouble: str | None = None
         """The code of the journal fault that spoilt the latest round."""
+        self.holders: Holders = {}
+        """For the `ActiveCalls` of all its members to share."""
         self._journal = journal
         self._home = home
         self._members: dict[str, Member] = {}
-        self.round_wanted = self._wake = asyncio.Event()
+        self._wanted: set[str] = set()
+        """The members that the next round is for."""
+        self._onlookers: set[str] = set()
+        """The members that hold a call whose changes nobody would ring them for."""
+        self._following: ExitStack | None = None
+        self._wake = asyncio.Event()
+        self._alarm = Alarm(self._wake.set)
+        self._round: Round | None = None
+        self._rung_at = 0.0
+        self._warned_of: str | None = None
         journal.subscribe(self._committed)
+        journal.subscribe_to_faults(self._faulted)
 
     def add(self, member: Member) -> None:
-        self._members[member.presence.worker_id] = member
-        self._wake.set()
+        row = member.presence.worker_id
+        self._members[row] = member
+        member.presence.subscribe(partial(self._want, row))
+        member.presence.workspace.watch_catalog()
+        self._want(row)
 
     def remove(self, member: Member) -> None:
         """Before it signs off. From then on no round gives it work, or writes its row again."""
         del self._members[member.presence.worker_id]
+        member.presence.workspace.stop_watching()
+        member.active_calls.let_go()
+        self._note_onlooker(member.presence.worker_id, looks_on=False)
+
+    # What calls for a round
+
+    def _want(self, *rows: str) -> None:
+        self._wanted.update(rows)
+        self._wake.set()
+
+    def _rung(self) -> None:
+        self._rung_at = time.monotonic()
+        self._want(*self._members)
+
+    def _faulted(self) -> None:
+        """One member's row is written until the journal takes it, and that repays what is owed."""
+        if self.trouble is None:  # or else that is under way
+            self._want(*list(self._members)[:1])
 
     def _committed(self, commit: Commit) -> None:
-        for member in self._members.values():
-            member.active_calls.committed(commit)
+        concern = commit.concern
+        rows = set(concern.tied)
+        for call in commit.calls:
+            rows.update(self.holders.get(call.id, ()))
+            if self._round:
+                self._round.changed_meanwhile[call.id] = call.version
+        # A look that came between a commit and this word of it did not know of the calls that are held from now on.
+        overtaken = time.monotonic() - commit.seconds < self._rung_at
+        for row in rows:
+            if member := self._members.get(row):
+                member.active_calls.publish(commit.calls)
+                if overtaken or _needs_round(member, commit):
+                    self._want(row)
+        if concern.everyone:
+            self._want(*self._members)
+        elif asked := [row for row in concern.asked if row in self._members]:
+            self._want(*asked)
+
+    def _note_onlooker(self, row: str, *, looks_on: bool) -> None:
+        """While there is one, every commit of another process calls for a round."""
+        if looks_on:
+            self._onlookers.add(row)
+        else:
+            self._onlookers.discard(row)
+        if self._onlookers and not self._following:
+            self._following = ExitStack()
+            self._following.enter_context(self._journal.news.follow(lambda: self._want(*self._onlookers)))
+            self._want(row)
+        elif self._following and not self._onlookers:
+            self._following.close()
+            self._following = None
+
+    # Running
 
     async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._listen)
-            tasks.start_soon(self._prune)
-            warned_of = None
-            while True:
-                self._wake.clear()
-                pause = ROUND
-                try:
-                    pause = await self._round()
-                    warned_of = self.trouble = None
-                except JournalError as error:
-                    if error.message != warned_of:
-                        logger.warning("%s", error.message)
-                    warned_of, self.trouble = error.message, error.code
-                except Exception:
-                    logger.exception("A round of the scheduler failed unexpectedly")
-                with anyio.move_on_after(pause):
-                    await self._wake.wait()
+        try:
+            with self._journal.news.listen(self._rung):
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._prune)
+                    if self._journal.leases:
+                        tasks.start_soon(self._renew_leases)
+                    await self._make_rounds()
+        finally:
+            self._alarm.clear()
+            for row, member in self._members.items():
+                member.presence.workspace.stop_watching()
+                self._note_onlooker(row, looks_on=False)
 
-    async def _listen(self) -> None:
-        with self._journal.news.listen(self._wake.set):
-            await anyio.sleep_forever()
+    async def _make_rounds(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            since, began = time.time(), time.monotonic()
+            self._alarm.set(await self._try_round(), since)
+            await anyio.sleep(min(time.monotonic() - began, _LONGEST_REST))  # so rounds take at most half the time
+
+    async def _try_round(self) -> float:
+        """Returns how long after its beginning the next one is due."""
+        wanted = [self._members[row] for row in self._wanted if row in self._members]
+        self._wanted.clear()
+        began = time.monotonic()
+        try:
+            self._round = Round(self._journal, self._members, wanted, self.stop_asked)
+            pause = await self._round.run()
+        except JournalError as error:
+            if error.message != self._warned_of:
+                logger.warning("%s", error.message)
+            self._warned_of, self.trouble = error.message, error.code
+        except Exception:
+            logger.exception("A round of the scheduler failed unexpectedly")
+        else:
+            self._warned_of = self.trouble = None
+            self._after_round(wanted)
+            return pause
+        finally:
+            self._round = None
+        self._wanted.update(member.presence.worker_id for member in wanted)
+        for member in self._members.values():
+            member.active_calls.looked.wake()
+        return time.monotonic() - began + RETRY
+
+    def _after_round(self, wanted: list[Member]) -> None:
+        for member in wanted:
+            if (row := member.presence.worker_id) in self._members:
+                self._note_onlooker(row, looks_on=member.active_calls.looks_on())
+        if self._members and (self._journal.fault or self._journal.owes):
+            self._faulted()
+
+    async def _renew_leases(self) -> None:
+        while True:
+            await anyio.sleep(RENEW_EVERY)
+            self._want(*self._members)
 
     async def _prune(self) -> None:
         await anyio.sleep(20)
         while True:
             try:
-                has_turn = await self._journal.write(partial(prune.take_turn, every=_PRUNE_EVERY))
-                if has_turn and (oldest := next(iter(self._members.values()), None)):
+                is_our_turn = await self._journal.write(partial(prune.take_turn, every=_PRUNE_EVERY))
+                if is_our_turn and (oldest := next(iter(self._members.values()), None)):
                     await prune.prune(self._journal, oldest.presence.workspace.settings, self._home)
             except DurableError as error:
                 logger.info("Pruning waits for its next turn: %s", error.message)
@@ -111,69 +189,9 @@ class Scheduler:
                 logger.exception("Pruning failed unexpectedly")
             await anyio.sleep(_PRUNE_EVERY)
 
-    async def _round(self) -> float:
-        """Returns how long to wait for the next one."""
-        members = list(self._members.values())
-        looks = [_look_for(member) for member in members]
 
-        def look(tx: Tx) -> tuple[list[_Findings], bool]:
-            rows = {each.id: each for each in tx.workers.all()}
-            return [each(tx, rows) for each in looks], recover.is_untidy(tx)
-
-        findings, untidy = await self._journal.read(look)
-        pauses = [await self._attend(member, seen) for member, seen in zip(members, findings, strict=True)]
-        if untidy:
-            await self._journal.write(recover.tidy_now)
-            reach(CrashPoint.AFTER_RECOVERY)
-        for member in members:
-            await member.presence.workspace.directory.recheck_pins()
-        return min(pauses, default=ROUND)
-
-    async def _attend(self, member: Member, seen: _Findings) -> float:
-        workspace = member.presence.workspace
-        member.active_calls.publish(seen.newer)
-        if seen.own and seen.own.stop:
-            self.stop_asked.set()
-        workspace.roots = {each.id: each for each in seen.envelopes.values() if each.parent_id is None}
-        for isolation in workspace.directory.isolations() & seen.envelopes.keys():
-            if envelopes.death([seen.envelopes[isolation]], seen.now):
-                workspace.directory.release(isolation)
-        await workspace.refresh()  # after the look, so an edit made before an approval is seen before its release
-        if member.presence.worker_id not in self._members:  # it has left meanwhile
-            return ROUND
-        pause = _start_due(member, seen)
-        await member.presence.show_life(seen.own)
-        return pause
-
-
-def _look_for(member: Member) -> Callable[[Tx, dict[str, WorkerRow]], _Findings]:
-    worker_id, workspace = member.presence.worker_id, member.presence.workspace
-    member.active_calls.versions_since_look.clear()
-    versions = {call_id: active.call.version for call_id, active in member.active_calls.by_id.items()}
-    watched = {ids.root_id(principal) for principal in workspace.directory.pool.principals()}
-    watched.update(workspace.directory.isolations())
-    record, most = workspace.record, _MOST_DUE + member.runner.busy
-
-    def look(tx: Tx, rows: dict[str, WorkerRow]) -> _Findings:
-        return _Findings(
-            now=tx.now,
-            own=rows.get(worker_id),
-            newer=tx.calls.newer_than(versions),
-            due=tx.calls.due(worker_id, [record], tx.now + 2 * ROUND, most),
-            envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
-        )
-
-    return look
-
-
-def _start_due(member: Member, seen: _Findings) -> float:
-    """Returns how soon the next call is due, if that is within a round."""
-    pause, workspace = ROUND, member.presence.workspace
-    for call in seen.due:
-        if member.active_calls.versions_since_look.get(call.id, 0) > call.version:
-            continue  # the step that was due may have been taken, and the next must wait its delay
-        if (wait := (call.due_at or 0) - seen.now) > 0:
-            pause = min(pause, wait + 0.001)
-        elif workspace.record.serves(call) or call.owner:  # its owner must, even if its server has left the catalog
-            member.runner.start(workspace, member.active_calls.hold(call))
-    return pause
+def _needs_round(member: Member, commit: Commit) -> bool:
+    """For a commit that concerns it. No ordinary call does."""
+    if member.presence.draining:  # it may now be free to go
+        return True
+    return any(call.due_at or member.active_calls.looks_on_at(call) for call in commit.calls)

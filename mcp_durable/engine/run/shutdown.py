@@ -4,6 +4,7 @@ One with no client stays only while it has something to do. It withdraws in the 
 nothing, so whoever makes work due after that knows to start another.
 """
 
+import asyncio
 import logging
 import time
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from contextlib import ExitStack, suppress
 import anyio
 from msgspec.structs import replace
 
+from mcp_durable.core.calls import Call
 from mcp_durable.core.holds import needs_worker
 from mcp_durable.core.units import HOUR
 from mcp_durable.core.workers import WorkerRecord
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _MOST_LOOKED_AT = 2560
 _STOP_IDLE_EVERY = 30.0
+_LOOK_AGAIN = 0.5
 
 
 class Shutdown:
@@ -39,22 +42,28 @@ class Shutdown:
         self._presence.draining = True
         self._wake_all()
         next_stop = 0.0
-        while self._runner.busy or not await self._try_to_retire():
-            if time.monotonic() > next_stop:
+        while True:
+            news = [self._active_calls.looked.wait(), self._runner.finished.wait()]
+            pause = _STOP_IDLE_EVERY if self._runner.busy else await self._try_to_retire()
+            if pause is None:
+                break
+            if time.monotonic() >= next_stop:
                 await self._stop_idle_upstreams()
                 next_stop = time.monotonic() + _STOP_IDLE_EVERY
-            await self._runner.finished.wait(0.5)
+            pause = min(pause, next_stop - time.monotonic())
+            await asyncio.wait(news, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
         await self.finish_in_flight()
 
     async def finish_in_flight(self) -> None:
         """Take on nothing more, and return when the steps under way are over."""
-        self._presence.draining = self._presence.stopping = True
+        self._presence.draining = True
+        self._presence.stop()
         self._wake_all()
         await self._runner.idle()
 
     async def stop_upstreams(self) -> None:
         """That ends whatever is still in flight, which gets a moment to record it."""
-        self._presence.stopping = True
+        self._presence.stop()
         await self._presence.workspace.directory.pool.close()
         with anyio.move_on_after(1):
             await self._runner.idle()
@@ -79,31 +88,30 @@ class Shutdown:
         for active in list(self._active_calls.by_id.values()):
             active.wake()
 
-    async def _try_to_retire(self) -> bool:
+    async def _try_to_retire(self) -> float | None:
+        """`None` once it has. Otherwise how soon to try again, should there be no news."""
         record = self._presence.record()
 
-        def retire(tx: Tx) -> bool:
-            if self._is_needed(tx, record):
-                return False
+        def retire(tx: Tx) -> float | None:
+            if _any_needs(record, self._own_work(tx), tx.now):
+                return _STOP_IDLE_EVERY
+            if record.mode == "background" and _any_needs(record, _others_work(tx), tx.now):
+                return _LOOK_AGAIN
             tx.workers.announce(self._presence.worker_id, replace(record, retired=True))
-            return True
+            return None
 
-        def stop(retired: bool) -> None:
-            self._presence.stopping |= retired
+        def stop(pause: float | None) -> None:
+            self._presence.stopping |= pause is None
 
         try:
             return await self._journal.write(retire, then=stop)
         except JournalError as error:
-            return error.code == REPLACED or not self._journal.owes
+            return _LOOK_AGAIN if self._journal.owes and error.code != REPLACED else None
 
-    def _is_needed(self, tx: Tx, record: WorkerRecord) -> bool:
+    def _own_work(self, tx: Tx) -> list[Call]:
         worker_id = self._presence.worker_id
-        calls = tx.calls.due(worker_id, [self._presence.workspace.record], tx.now + HOUR, _MOST_LOOKED_AT)
-        calls += [call for call in tx.calls.tied_to(worker_id) if call.owner == worker_id]
-        if record.mode == "background":  # it may have been started for work whose owner is dead or stopping
-            theirs = (call for each in tx.workers.all() for call in tx.calls.tied_to(each.id))
-            calls += [call for call in theirs if call.due_at and call.due_at <= tx.now]
-        return any(needs_worker(call, tx.now) and record.serves(call) for call in calls)
+        calls = tx.calls.due([worker_id], [self._presence.workspace.record], tx.now + HOUR, _MOST_LOOKED_AT)
+        return calls + [call for call in tx.calls.tied_to(worker_id) if call.owner == worker_id]
 
     async def _stop_idle_upstreams(self) -> None:
         """A server may keep a job or a task in its memory, so one with a call open is not idle."""
@@ -115,3 +123,13 @@ class Shutdown:
                 if upstream.entry.name in needed:
                     holds.enter_context(upstream.hold())
             await pool.stop_idle()
+
+
+def _others_work(tx: Tx) -> list[Call]:
+    """A background worker may have been started for work whose owner is dead or stopping."""
+    theirs = (call for each in tx.workers.all() for call in tx.calls.tied_to(each.id))
+    return [call for call in theirs if call.due_at and call.due_at <= tx.now]
+
+
+def _any_needs(worker: WorkerRecord, calls: list[Call], now: float) -> bool:
+    return any(needs_worker(call, now) and worker.serves(call) for call in calls)

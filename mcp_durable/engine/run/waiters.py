@@ -5,7 +5,6 @@ seats a request, so no change can slip by before that request begins to wait.
 """
 
 import asyncio
-import time
 from collections.abc import Collection, Iterable
 from typing import Any, Protocol
 
@@ -13,11 +12,8 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
-from mcp_durable.journal import Commit
 from mcp_durable.upstream.contract import ClientIdentity
 
-ROUND = 0.5
-"""The longest time between two rounds of the scheduler."""
 _UNSTORED_ANSWERS = 128
 _CANCEL_WAIT = 1.0
 
@@ -127,28 +123,25 @@ class ActiveCall(Signal):
             channel.notified(method, params)
 
 
+Holders = dict[str, set[str]]
+"""By a call's id: the workspaces of this worker that hold it, by the ids of their rows."""
+
+
 class ActiveCalls:
-    def __init__(self, worker_id: str, round_wanted: asyncio.Event) -> None:
+    def __init__(self, worker_id: str, holders: Holders) -> None:
         self.by_id: dict[str, ActiveCall] = {}
         self.unstored: dict[str, JsonObject] = {}
         """The latest answers that the journal does not have, by call id."""
-        self.round_wanted = round_wanted
-        """Something has happened that should not wait for the scheduler's next round."""
-        self.versions_since_look: dict[str, int] = {}
-        """Of the calls that this worker has changed since the scheduler began its latest look."""
+        self.looked = Signal()
+        """The scheduler has looked at the journal for this workspace, or tried to. It does when an envelope dies."""
         self._worker_id = worker_id
-
-    def committed(self, commit: Commit) -> None:
-        self.publish(commit.calls)
-        for call in commit.calls:
-            self.versions_since_look[call.id] = call.version
-            if call.due_at and call.due_at < time.time() + 2 * ROUND:
-                self.round_wanted.set()
+        self._holders = holders
 
     def hold(self, call: Call) -> ActiveCall:
         active = self.by_id.get(call.id)
         if active is None:
             active = self.by_id[call.id] = ActiveCall(call)
+            self._holders.setdefault(call.id, set()).add(self._worker_id)
         elif call.version > active.call.version:
             active.update(call)
         return active
@@ -156,6 +149,18 @@ class ActiveCalls:
     def release(self, active: ActiveCall) -> None:
         if not (active.channels or active.running or self._worker_id in active.call.requests.values()):
             self.by_id.pop(active.call.id, None)
+            self._stop_hearing_of(active.call.id)
+
+    def let_go(self) -> None:
+        """Its workspace is ending."""
+        for call_id in self.by_id:
+            self._stop_hearing_of(call_id)
+
+    def _stop_hearing_of(self, call_id: str) -> None:
+        if holders := self._holders.get(call_id):
+            holders.discard(self._worker_id)
+            if not holders:
+                del self._holders[call_id]
 
     def publish(self, calls: Iterable[Call]) -> None:
         for call in calls:
@@ -164,6 +169,18 @@ class ActiveCalls:
                 self.release(active)
             elif self._worker_id in call.requests.values():
                 self.hold(call)
+
+    def versions(self) -> dict[str, int]:
+        return {call_id: active.call.version for call_id, active in self.by_id.items()}
+
+    def looks_on_at(self, call: Call) -> bool:
+        """It holds a call that may yet change, and is not tied to it: its caller has left, and may come back."""
+        if self._worker_id == call.owner or self._worker_id in call.requests.values():
+            return False
+        return call.id in self.by_id and (call.open or call.uncertain)
+
+    def looks_on(self) -> bool:
+        return any(self.looks_on_at(active.call) for active in self.by_id.values())
 
     def keep_unstored(self, call_id: str, answer: JsonObject) -> None:
         self.unstored[call_id] = answer

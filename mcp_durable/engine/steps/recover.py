@@ -68,8 +68,10 @@ def _orphaned(tx: Tx, call: Call, worker_id: str, *, stopped: bool) -> list[Even
 
 
 def is_untidy(tx: Tx) -> bool:
-    if any(not worker.alive for worker in tx.workers.all()):
-        return True
+    return any(not worker.alive for worker in tx.workers.all()) or has_lapsed(tx)
+
+
+def has_lapsed(tx: Tx) -> bool:
     return bool(tx.envelopes.expired(tx.now) or _lapsed(tx))
 
 

@@ -1,14 +1,17 @@
 """Listening for HTTP, with uvicorn. Signals, and what is served, are left to the caller."""
 
 import socket
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
+from email.utils import formatdate
+from functools import lru_cache, partial
 from typing import Any
 
 import anyio
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.server import ServerState
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.gateway.http.crowd import Crowd
@@ -22,7 +25,31 @@ _BACKLOG = 2048
 _ACCEPTED_AT_ONCE = 4
 
 
+@lru_cache(1)
+def _dated(second: int) -> list[tuple[bytes, bytes]]:
+    return [(b"date", formatdate(second, usegmt=True).encode())]
+
+
+class _State(ServerState):
+    @property
+    def default_headers(self) -> list[tuple[bytes, bytes]]:
+        return _dated(int(time.time()))
+
+    @default_headers.setter
+    def default_headers(self, _: list[tuple[bytes, bytes]]) -> None:
+        """uvicorn's constructor sets them."""
+
+
 class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.server_state = _State()
+        self.exit_asked = anyio.Event()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, to see whether it should exit and to renew the date header."""
+        await self.exit_asked.wait()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the worker drains first, and keeps listening meanwhile
@@ -84,4 +111,4 @@ async def serving(app: ASGIApp, listening: socket.socket) -> AsyncIterator[None]
         try:
             yield
         finally:
-            server.should_exit = True
+            server.exit_asked.set()

@@ -1,0 +1,155 @@
+"""One round: a look at the journal, and what follows from it. `scheduler` says when there is one, and for whom.
+
+Every round starts what is due, recovers the dead and ends what time has ended. It brings up to date only the
+workspaces that it was wanted for. What a due call then does is left to `Runner`.
+"""
+
+import asyncio
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from mcp_durable.core import envelopes
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
+from mcp_durable.engine import ids
+from mcp_durable.engine.crash_points import CrashPoint, reach
+from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.runner import Runner
+from mcp_durable.engine.run.waiters import ActiveCalls
+from mcp_durable.engine.steps import recover
+from mcp_durable.journal import Journal, Tx, WorkerRow
+
+RETRY = 0.5
+"""The time between rounds while something is overdue, or the journal has a fault."""
+_MOST_DUE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One workspace's parts, as far as the rounds need them."""
+
+    presence: Presence
+    active_calls: ActiveCalls
+    runner: Runner
+
+
+@dataclass
+class _Findings:
+    now: float
+    rows: dict[str, WorkerRow]
+    newer: dict[Member, list[Call]]
+    envelopes: dict[str, Envelope]
+    due: list[Call]
+    untidy: bool
+    pause: float
+
+
+class Round:
+    def __init__(
+        self, journal: Journal, members: Mapping[str, Member], wanted_for: Collection[Member], stop_asked: asyncio.Event
+    ) -> None:
+        """`members` is kept current. One that leaves it gets no more work, and its row is not written again."""
+        self.changed_meanwhile: dict[str, int] = {}
+        """The versions of the calls that this worker has changed since the round began."""
+        self._stop_asked = stop_asked
+        self._journal = journal
+        self._members = members
+        self._versions = {member: member.active_calls.versions() for member in wanted_for}
+        self._watched = {member: _watched_envelopes(member) for member in wanted_for}
+        self._taking_work = {row: each.presence.workspace.record for row, each in _taking_work(members).items()}
+        self._most_due = _MOST_DUE + sum(member.runner.busy for member in members.values())
+
+    async def run(self) -> float:
+        """Returns how long after its beginning time alone calls for the next one."""
+        seen = await self._journal.read(self._look)
+        for member in self._still_here(self._versions):
+            self._bring_up_to_date(member, seen)
+        if seen.untidy:  # an envelope may have expired, which need not wait for the write that says so
+            for member in self._members.values():
+                member.active_calls.looked.wake()
+        await self._start_due(seen)
+        await self._show_life(seen)
+        if seen.untidy:
+            await self._journal.write(recover.tidy_now)
+            reach(CrashPoint.AFTER_RECOVERY)
+        for member in self._still_here(self._versions):
+            await member.presence.workspace.directory.recheck_pins()
+        return seen.pause
+
+    def _still_here(self, members: Iterable[Member]) -> list[Member]:
+        return [each for each in members if each.presence.worker_id in self._members]
+
+    # The look, on a thread
+
+    def _look(self, tx: Tx) -> _Findings:
+        rows = tx.workers.all()
+        owners, workspaces = list(self._taking_work), list(self._taking_work.values())
+        due = tx.calls.due(owners, workspaces, tx.now, self._most_due)
+        moments = [tx.calls.next_due(owners, workspaces, tx.now), tx.calls.next_lapse(), tx.envelopes.next_expiry()]
+        if tx.leases:
+            moments += [row.lease_until for row in rows]
+        # A worker of an older release is not heard to end.
+        if due or any(row.record.workspace is None for row in rows):
+            moments.append(tx.now)
+        pauses = (moment - tx.now for moment in moments if moment is not None)
+        watched = set().union(*self._watched.values())
+        return _Findings(
+            now=tx.now,
+            rows={row.id: row for row in rows},
+            newer={member: tx.calls.newer_than(versions) for member, versions in self._versions.items()},
+            envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
+            due=due,
+            untidy=not all(row.alive for row in rows) or recover.has_lapsed(tx),
+            pause=min((pause if pause > 0 else RETRY for pause in pauses), default=math.inf),
+        )
+
+    # What follows
+
+    def _bring_up_to_date(self, member: Member, seen: _Findings) -> None:
+        workspace, own = member.presence.workspace, seen.rows.get(member.presence.worker_id)
+        member.active_calls.publish(seen.newer[member])
+        if own and own.stop:
+            self._stop_asked.set()
+        watched = [seen.envelopes[each] for each in self._watched[member] if each in seen.envelopes]
+        workspace.roots = {each.id: each for each in watched if each.parent_id is None}
+        isolations = workspace.directory.isolations()
+        for envelope in watched:
+            if envelope.id in isolations and envelopes.death([envelope], seen.now):
+                workspace.directory.release(envelope.id)
+        member.active_calls.looked.wake()
+
+    async def _start_due(self, seen: _Findings) -> None:
+        for member in {self._taker_of(call) for call in seen.due}:
+            if member:  # after the look, so that an edit made before an approval is seen before its release
+                await member.presence.workspace.refresh()
+        for call in seen.due:
+            if self.changed_meanwhile.get(call.id, 0) > call.version:
+                continue  # the step that was due may have been taken, and the next must wait its delay
+            if member := self._taker_of(call):
+                member.runner.start(member.presence.workspace, member.active_calls.hold(call))
+
+    def _taker_of(self, call: Call) -> Member | None:
+        """Its owner must deal with it, even if its server has left the catalog."""
+        if call.owner:
+            return self._members.get(call.owner)
+
+        def fitness(member: Member) -> tuple[bool, bool]:
+            return member.presence.workspace.record.reaches(call), not member.presence.draining
+
+        able = [each for each in _taking_work(self._members).values() if each.presence.workspace.record.serves(call)]
+        return max(able, key=fitness, default=None)
+
+    async def _show_life(self, seen: _Findings) -> None:
+        """The writes are queued together, so that they share a commit."""
+        presences = [member.presence for member in self._still_here(self._versions)]
+        await asyncio.gather(*[each.show_life(seen.rows.get(each.worker_id)) for each in presences])
+
+
+def _taking_work(members: Mapping[str, Member]) -> dict[str, Member]:
+    return {row: member for row, member in members.items() if not member.presence.stopping}
+
+
+def _watched_envelopes(member: Member) -> set[str]:
+    directory = member.presence.workspace.directory
+    return {ids.root_id(principal) for principal in directory.pool.principals()} | directory.isolations()
