@@ -21,6 +21,7 @@ from mcp_durable.core.hosts import is_loopback
 from mcp_durable.evidence.outbox import origin
 from mcp_durable.evidence.posting import Poster, Unreachable
 from mcp_durable.evidence.telemetry import PROTOBUF, Endpoint
+from mcp_durable.wire import proxies
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Transport(Protocol):
 
 class _Http(Poster):
     def __init__(self, endpoint: Endpoint, signal: Signal) -> None:
-        super().__init__(endpoint.url, endpoint.timeout, self._context)
+        super().__init__(endpoint.url, endpoint.timeout, endpoint.environ, self._context)
         self._endpoint = endpoint
         self._signal = signal
 
@@ -109,6 +110,22 @@ class _Http(Poster):
         raise Unreachable(said)
 
 
+def _proxy_options(endpoint: Endpoint) -> list[tuple[str, object]]:
+    """By the variables that gRPC reads. It would take them from this process, which may have none of them."""
+    parts = urlsplit(endpoint.url)
+    host = parts.hostname or ""
+
+    def first_of(*names: str) -> str:
+        return next(filter(None, map(endpoint.environ.get, names)), "")
+
+    named = {"all_proxy": first_of("grpc_proxy", "https_proxy", "http_proxy")}
+    named["no_proxy"] = first_of("no_grpc_proxy", "no_proxy")
+    proxy = proxies.proxy_for(parts.scheme, host, parts.port or 443, named)
+    if proxy is None or is_loopback(host):
+        return [("grpc.enable_http_proxy", False)]
+    return [("grpc.http_proxy", proxy.value)]
+
+
 class _Grpc:
     def __init__(self, endpoint: Endpoint, signal: Signal) -> None:
         self._endpoint = endpoint
@@ -122,7 +139,7 @@ class _Grpc:
             options = {
                 "options": [
                     ("grpc.max_reconnect_backoff_ms", 5000),
-                    ("grpc.enable_http_proxy", not is_loopback(parts.hostname or "")),
+                    *_proxy_options(endpoint),
                 ],
                 "compression": {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}.get(
                     endpoint.compression
@@ -131,7 +148,8 @@ class _Grpc:
             if parts.scheme == "http":
                 self._channel = grpc.aio.insecure_channel(parts.netloc, **options)
             else:
-                paths = (endpoint.certificate, endpoint.client_key, endpoint.client_certificate)
+                roots = endpoint.certificate or endpoint.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")
+                paths = (roots, endpoint.client_key, endpoint.client_certificate)
                 credentials = grpc.ssl_channel_credentials(*(Path(p).read_bytes() if p else None for p in paths))
                 self._channel = grpc.aio.secure_channel(parts.netloc, credentials, **options)
         return grpc

@@ -8,12 +8,12 @@ import asyncio
 import ssl
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
-from urllib.parse import urlsplit
 
 from mcp_durable import __version__
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.hosts import is_loopback
 from mcp_durable.evidence.outbox import origin
+from mcp_durable.wire import proxies
 
 if TYPE_CHECKING:
     import httpx2
@@ -32,26 +32,46 @@ class PostReply(NamedTuple):
 
 
 class Poster:
-    def __init__(self, url: str, timeout: float, tls: Callable[[], ssl.SSLContext | None] = lambda: None) -> None:
+    def __init__(
+        self,
+        url: str,
+        timeout: float,
+        environ: Mapping[str, str],
+        tls: Callable[[], ssl.SSLContext | None] = lambda: None,
+    ) -> None:
+        """`environ` names the proxies and the trusted roots. What `tls` gives takes the place of those roots."""
         self._url = url
         self._timeout = timeout
+        self._environ = environ
         self._tls = tls
         self._client: httpx2.AsyncClient | None = None
         self._opening = asyncio.Lock()
 
-    def _trust(self, scheme: str) -> ssl.SSLContext | bool:
-        if scheme == "http":
-            # Loading the trusted roots is slow, and plain HTTP has no use for them. An empty context trusts nobody.
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return self._tls() or True
+    def _transport(self) -> "httpx2.AsyncBaseTransport":
+        import httpx2
+
+        from mcp_durable.wire.network import Network
+
+        url, environ = httpx2.URL(self._url), self._environ
+        if is_loopback(url.host):
+            environ = {**environ, "no_proxy": "*"}
+        if url.scheme == "https" and (context := self._tls()):
+            proxy = proxies.proxy_for(url.scheme, url.host, url.port or 443, environ)
+            return httpx2.AsyncHTTPTransport(context, proxy=proxy and proxy.value)
+        network = Network(environ)
+        network.prepare(url)
+        return network
 
     def _new_client(self) -> "httpx2.AsyncClient":
         import httpx2
 
-        parts = urlsplit(self._url)
+        try:
+            transport = self._transport()
+        except httpx2.InvalidURL:  # its words may quote a proxy's password
+            raise ValueError from None
         return httpx2.AsyncClient(
-            verify=self._trust(parts.scheme),
-            trust_env=not is_loopback(parts.hostname or ""),
+            transport=transport,
+            trust_env=False,
             timeout=None,
             follow_redirects=False,
             headers={"user-agent": f"mcp-durable/{__version__}", "accept-encoding": "identity"},

@@ -70,7 +70,7 @@ class Evidence:
         if settings.webhooks:
             from mcp_durable.evidence.webhooks import receivers
 
-            for receiver in receivers(journal, settings.webhooks, worker_id):
+            for receiver in receivers(journal, settings.webhooks, worker_id, environ):
                 self._senders.append(Chore("Webhooks", receiver.send, self._wake.set))
                 self._closers.append(receiver.close)
         journal.subscribe(self._committed)

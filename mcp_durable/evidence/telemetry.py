@@ -6,6 +6,7 @@ what and why. Speaking to a backend is left to `otlp`.
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from urllib.parse import urlsplit, urlunsplit
@@ -36,6 +37,8 @@ class Endpoint:
     certificate: str | None
     client_certificate: str | None
     client_key: str | None
+    environ: Mapping[str, str] = field(repr=False, compare=False)
+    """For the proxies and the trusted roots that it names."""
 
     @property
     def reachable(self) -> bool:
@@ -162,6 +165,7 @@ def _endpoint(signal: str, settings: Telemetry, variables: Variables) -> Endpoin
         certificate=variables.text(name("CERTIFICATE")) or None,
         client_certificate=variables.text(name("CLIENT_CERTIFICATE")) or None,
         client_key=variables.text(name("CLIENT_KEY")) or None,
+        environ=variables.environ,
     )
     if not endpoint.reachable:
         variables.note(f"Nothing is exported to {origin(url)}, and its spans wait in the journal. {_GET_THE_EXTRA}.")

@@ -11,13 +11,13 @@ from urllib.parse import unquote
 
 class Variables:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._environ = environ
+        self.environ = environ
         self.notes: list[str] = []
         """What was not used, each said once. No note quotes a URL or a header's value."""
 
     def without(self, prefix: str) -> "Variables":
         """The others, with the same notes."""
-        others = Variables({name: value for name, value in self._environ.items() if not name.startswith(prefix)})
+        others = Variables({name: value for name, value in self.environ.items() if not name.startswith(prefix)})
         others.notes = self.notes
         return others
 
@@ -26,7 +26,7 @@ class Variables:
             self.notes.append(words)
 
     def text(self, name: str) -> str:
-        return self._environ.get(name, "").strip()
+        return self.environ.get(name, "").strip()
 
     def is_true(self, name: str) -> bool:
         return self.text(name).lower() == "true"

@@ -5,7 +5,7 @@ Each notice is a row with its own schedule, so one that the receiver chokes on h
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -54,13 +54,15 @@ class _Round:
 class Receiver:
     """The configured entries that share a URL and a role."""
 
-    def __init__(self, journal: Journal, hooks: Sequence[tuple[Webhook, bytes]], worker_id: str) -> None:
+    def __init__(
+        self, journal: Journal, hooks: Sequence[tuple[Webhook, bytes]], worker_id: str, environ: Mapping[str, str]
+    ) -> None:
         first = hooks[0][0]
         self._journal = journal
         self._hooks = hooks
         self._mark = jsontext.digest(first.url, journal.key)
         self._outbox = outbox.Outbox(self._mark + "-escalation" * first.escalation, "webhook", first.url, worker_id)
-        self._poster = Poster(first.url, _TIMEOUT)
+        self._poster = Poster(first.url, _TIMEOUT, environ)
         self._refusing = False
         journal.write(self._outbox.open, owed=True)  # queued now, so ahead of this worker's first call
 
@@ -194,11 +196,13 @@ class Receiver:
         await self._poster.close()
 
 
-def receivers(journal: Journal, hooks: Sequence[Webhook], worker_id: str) -> Iterator[Receiver]:
+def receivers(
+    journal: Journal, hooks: Sequence[Webhook], worker_id: str, environ: Mapping[str, str]
+) -> Iterator[Receiver]:
     """Raises `ConfigError` for a URL or a secret that cannot be used."""
     grouped: dict[tuple[str, bool], list[tuple[Webhook, bytes]]] = {}
     for index, hook in enumerate(hooks):
         check_url(hook.url, f"durable.webhooks[{index}].url")
         secret = notices.secret_of(hook, f"durable.webhooks[{index}].secret")
         grouped.setdefault((hook.url, hook.escalation), []).append((hook, secret))
-    return (Receiver(journal, each, worker_id) for each in grouped.values())
+    return (Receiver(journal, each, worker_id, environ) for each in grouped.values())

@@ -252,3 +252,12 @@ print(json.dumps(sorted({name.partition(".")[0] for name in sys.modules})))
     process, output = proxy.spawn([sys.executable, "-c", code])
     assert process.wait(60) == 0
     assert not {"opentelemetry", "httpx2", "cryptography", "grpc"} & set(json.loads(output.read_text()))
+
+
+def test_the_proxy_is_the_one_that_the_workspaces_environment_names(backend):
+    environ = {ENDPOINT: "http://collector.invalid", "http_proxy": backend.url}
+    assert asyncio.run(check_endpoint(Settings(), Variables(environ))) == (
+        True,
+        "http://collector.invalid takes traces",
+    )
+    assert [post.path for post in backend.posts] == ["http://collector.invalid/v1/traces"]
