@@ -100,6 +100,8 @@ class CallSent(Sending, frozen=True, tag="sent"):
     effect_class: EffectClass | None = None
     """This and `credential` are given where they differ from the record's."""
     credential: str | None = None
+    after_seq: int | None = None
+    """For a read that was sent before this was recorded: the journal's latest event at that time."""
 
 
 class CallResent(Sending, frozen=True, tag="resent"):

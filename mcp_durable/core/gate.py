@@ -117,9 +117,19 @@ def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
 
 def may_go_unrecorded(call: Call, at: Situation) -> bool:
     """Without the journal, only a plain read that no budget counts can go ahead."""
+    return _is_plain_read(call, at) and not (_refusal(call, at) or _in_doubt(call, at) or _awaited(call, at))
+
+
+def may_be_recorded_later(call: Call, at: Situation) -> bool:
+    """For a new call with no obstacle: whether it may be sent ahead of its checkpoint, since nothing rests on that."""
+    rule = at.tool.rule
+    return _is_plain_read(call, at) and not (call.key or rule.approval or rule.dedupe == "always")
+
+
+def _is_plain_read(call: Call, at: Situation) -> bool:
     plain = call.is_read and not (call.checkpoint.client.detached or at.tool.rule.job or at.tool.rule.delegate)
     counted = len(envelopes.without_runs(at.chain)) > 1 or any(each.budget for each in at.chain)
-    return plain and not counted and not (_refusal(call, at) or _in_doubt(call, at) or _awaited(call, at))
+    return plain and not counted
 
 
 def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:

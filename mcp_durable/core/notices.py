@@ -227,6 +227,10 @@ def unrecorded(cause: str) -> str:
 # Notes inside an answer
 
 
+def unrecorded_read(cause: str) -> str:
+    return f"{MARK} Warning: this read was not recorded. {cause}"
+
+
 def replayed(call: Call) -> str:
     whose = f"{MARK} This is the answer to the identical call {call.id}, made at {_when(call.created_at)}."
     return f"{whose} It was not run a second time.{_next_repeat(call)}"

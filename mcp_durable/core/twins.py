@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call, Subtrees, Target
-from mcp_durable.core.events import Event, Sending
+from mcp_durable.core.events import CallSent, Event, Sending
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import NOTES, UNCERTAIN, Effect, Kind, Phase
 from mcp_durable.core.units import HOUR
@@ -60,8 +60,15 @@ class Milestones(NamedTuple):
 
 def milestones(history: Iterable[tuple[int, Event]]) -> Milestones:
     moves = [(seq, event) for seq, event in history if event.kind not in NOTES]
-    sent = next((seq for seq, event in moves if isinstance(event, Sending)), None)
+    sent = next((_place_of(event, seq) for seq, event in moves if isinstance(event, Sending)), None)
     return Milestones(moves[0][0], sent, moves[-1][0])
+
+
+def _place_of(sending: Sending, seq: int) -> int:
+    """A read that went ahead may have been sent before writes that were recorded first."""
+    if isinstance(sending, CallSent) and sending.after_seq is not None:
+        return sending.after_seq + 1
+    return seq
 
 
 class Arrival(Struct):

@@ -4,10 +4,13 @@ The gateway reports what it saw. This queues the step that records it, at once, 
 What a report means is for `steps.deliver` to say.
 """
 
+import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from typing import TypeVar
 
 import anyio
 
@@ -15,13 +18,15 @@ from mcp_durable.core import delivery
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.engine import ids
+from mcp_durable.engine import ids, topics
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run import attempt
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Waiter
 from mcp_durable.engine.steps import deliver
-from mcp_durable.journal import Journal, JournalError
+from mcp_durable.journal import Journal, JournalError, Tx
+
+T = TypeVar("T")
 
 
 class Deliveries:
@@ -48,7 +53,7 @@ class Deliveries:
         """Commit the promise that a call goes on, before it is made. A slow journal does not hold it up for long."""
         if waiter.report is None:
             with anyio.move_on_after(1), suppress(JournalError):
-                await self._journal.write(partial(deliver.handed_off, request=waiter, at=time.time()), owed=True)
+                await self._note_departure(waiter, partial(deliver.handed_off, request=waiter, at=time.time()))
 
     def report(self, waiter: Waiter, report: Report) -> None:
         """How a request ended, by its transport's word."""
@@ -62,7 +67,7 @@ class Deliveries:
             reach(CrashPoint.BEFORE_DEPARTURE)
             waiter.report = report
             unanswered = partial(deliver.unanswered, request=waiter)
-            recorded = self._journal.write(unanswered, sync=report.ending is Ending.CANCELLED, owed=True)
+            recorded = self._note_departure(waiter, unanswered, sync=report.ending is Ending.CANCELLED)
             if active := waiter.active:
                 active.wake()
                 if delivery.cancels(report, active.call) and not active.is_awaited(self._worker_id):
@@ -72,7 +77,7 @@ class Deliveries:
         """Its caller has left, but it stays beside its call, since that caller may `come_back`."""
         if waiter.report is None:
             waiter.report = report
-            self._journal.write(partial(deliver.unanswered, request=copy(waiter)), owed=True)
+            self._note_departure(waiter, partial(deliver.unanswered, request=copy(waiter)))
 
     def come_back(self, waiter: Waiter) -> None:
         waiter.report = None
@@ -88,7 +93,7 @@ class Deliveries:
 
     def take_back(self, call_id: str, why: str) -> None:
         """An answer that was written has turned out not to be read."""
-        self._journal.write(partial(deliver.taken_back, call_id=call_id, why=why), owed=True)
+        self._journal.write(partial(deliver.taken_back, call_id=call_id, why=why), owed=True, topic=topics.TAKEN_BACK)
 
     def interrupt(self, connection_id: str, caller: Caller, report: Report) -> None:
         """After Ctrl-C: cancel what a connection had left under way before."""
@@ -109,4 +114,9 @@ class Deliveries:
             known = waiter.active.call if waiter.active else None
             told = waiter.tells_outcome and not (report.late or waiter.given_up)
             step = partial(deliver.written, request=waiter, report=report, known=known, told=told)
-            self._journal.write(step, owed=True, patient=True)
+            topic = topics.departures(known) if known and not told else None
+            self._journal.write(step, owed=True, patient=True, topic=topic)
+
+    def _note_departure(self, waiter: Waiter, step: Callable[[Tx], T], *, sync: bool = False) -> asyncio.Future[T]:
+        topic = topics.departures(waiter.active.call) if waiter.active else None
+        return self._journal.write(step, sync=sync, owed=True, topic=topic)

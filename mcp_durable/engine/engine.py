@@ -17,7 +17,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.twins import Action
-from mcp_durable.engine import ids, intake
+from mcp_durable.engine import ids, intake, topics
 from mcp_durable.engine.callers import Caller, living_chain
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.deliveries import Deliveries
@@ -28,6 +28,7 @@ from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
 from mcp_durable.engine.request_spans import RequestInfo, RequestSpans
 from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.reads_ahead import ReadAhead, Unrecorded
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Scheduler
 from mcp_durable.engine.run.sender import Sender
@@ -108,6 +109,9 @@ class Engine:
         self._scheduler = scheduler
         self._spans = RequestSpans(presence.worker_id, evidence, journal)
         self._ambient = ambient
+        self._unrecorded = Unrecorded()
+        if presence.mode == "http":  # any request may be a stranger's, with no session
+            journal.count_connections(2)
 
     @property
     def catalog(self) -> Catalog:
@@ -166,6 +170,9 @@ class Engine:
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
         key = None if tool.key_from else options.key
         asked = Application(draft, waiter, key, options.later, self.settings, options.attempt)
+        reach(CrashPoint.BEFORE_CHECKPOINT)
+        if draft.call.is_read and (admission := self._send_ahead(asked, waiter, channel, tool)):
+            return admission
 
         def step(tx: Tx) -> Admission | Doubt:
             if not self._presence.enrolled:
@@ -181,10 +188,10 @@ class Engine:
                 if decided.action is Action.RUN:
                     self._start(active, decided, tool, draft.request, waiter.relayed)
 
-        reach(CrashPoint.BEFORE_CHECKPOINT)
+        topic = topics.admissions(waiter.joining.connection)
         while True:
             try:
-                decided = await self._journal.write(step, sync=not draft.call.is_read, then=admitted)
+                decided = await self._journal.write(step, sync=not draft.call.is_read, then=admitted, topic=topic)
             except JournalError as error:
                 logger.warning("%s", error.message)
                 if waiter.call_id:
@@ -200,13 +207,35 @@ class Engine:
                 await anyio.sleep(_BETWEEN_LOOKS)
                 asked.waited += _BETWEEN_LOOKS
 
-    def _start(self, active: ActiveCall, new: Admission, tool: Tool, request: JsonObject, relayed: JsonObject) -> None:
+    def _send_ahead(self, asked: Application, waiter: Waiter, channel: Channel, tool: Tool) -> Admission | None:
+        """A read that nothing guards does not wait for its checkpoint. `None` for any other."""
+        if waiter.report or waiter.caller.delegated:
+            return None
+        depends_on = topics.of_read(asked.draft.call, self._presence.worker_id, waiter.joining.connection)
+        if (found := self._journal.glance(partial(admit.read_ahead, asked=asked), depends_on)) is None:
+            waiter.call_id = None
+            return None
+        read, permit = found
+        admission, active = Admission(Action.RUN, read.call, permit), self._attach(waiter, channel, read.call)
+        ahead = ReadAhead(read, active, topics.step(read.call), self._journal, self._presence, self._unrecorded)
+        self._start(active, admission, tool, asked.draft.request, waiter.relayed, ahead)
+        return admission
+
+    def _start(
+        self,
+        active: ActiveCall,
+        new: Admission,
+        tool: Tool,
+        request: JsonObject,
+        relayed: JsonObject,
+        ahead: ReadAhead | None = None,
+    ) -> None:
         reach(CrashPoint.AFTER_CHECKPOINT)
         active.relayed = relayed
         if tool.rule.record == "digests":
             active.request = request
         if new.permit:
-            send = partial(self._sender.send, active, new.permit, tool.upstream, tool.definition)
+            send = partial(self._sender.send, active, new.permit, tool.upstream, tool.definition, ahead)
             self._runner.start(self._workspace, active, send)
         elif new.call.due_at and new.call.due_at <= new.call.updated_at:
             self._runner.start(self._workspace, active)
@@ -292,10 +321,12 @@ class Engine:
     def connection_opened(self) -> str:
         """Returns its id."""
         self._presence.connection_opened(connection_id := ids.new_id("n"))
+        self._journal.count_connections(1)
         return connection_id
 
     def connection_ended(self, connection_id: str, caller: Caller, client: str, reason: str) -> None:
         self.directory.pool.connection_ended(caller.principal, caller.envelope.isolation, connection_id)
+        self._journal.count_connections(-1)
         self._presence.connection_ended(connection_id, client, reason)
 
     @property

@@ -12,7 +12,7 @@ from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
 from mcp_durable.journal.store import LEASE, REPLACED, DiskFull, JournalError
-from mcp_durable.journal.transaction import Tx
+from mcp_durable.journal.transaction import NewCall, Tx
 from mcp_durable.journal.workers import WorkerRow
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "Journal",
     "JournalError",
     "LoggedEvent",
+    "NewCall",
     "NoticeRow",
     "NoticeRows",
     "Payload",

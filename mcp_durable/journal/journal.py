@@ -8,7 +8,7 @@ import errno
 import secrets
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -80,6 +80,10 @@ class Journal:
         self.leases, self.description = store.leases, store.description
         self.enter, self.news = store.enter, store.news
         self.pruning, self.spare_room = store.pruning, store.spare_room
+        self.hurry = store.flush_soon
+        """Patient writes wait no longer."""
+        self.stall_listeners = queue.stall_listeners
+        """Each is told when the journal is found to be `stalled`."""
 
     @classmethod
     async def open(cls, home: Path, settings: Settings, *, restored: bool = False) -> "Journal":
@@ -142,6 +146,15 @@ class Journal:
         """Owed work has failed, and waits for the next write."""
         return bool(self._queue.debts)
 
+    @property
+    def stalled(self) -> bool:
+        """Its writes are behind, because this process waits for a slow disk."""
+        return self._queue.stalled
+
+    def count_connections(self, change: int) -> None:
+        """With more than one in this process, no sync may hold up the event loop."""
+        self._queue.connections += change
+
     def subscribe(self, listener: Callable[[Commit], None]) -> None:
         """It is told of each of this process's commits, on the event loop, before any later batch runs."""
         self._queue.listeners.append(listener)
@@ -159,6 +172,7 @@ class Journal:
         otherwise: Work | None = None,
         patient: bool = False,
         then: Callable[[T], None] | None = None,
+        topic: Hashable = None,
     ) -> asyncio.Future[T]:
         """Queue `work` now, in order. The future need not be awaited, and cancelling it stops nothing.
 
@@ -171,10 +185,11 @@ class Journal:
           takes other writes. If there is none, or it fails too, the work is dropped with a logged error.
         - `patient`: nobody waits for it, so it may wait a moment to share the commit of the next write.
         - `then`: gets the result as soon as it is committed, ahead of whoever awaits it.
+        - `topic`: until it is committed, nobody may `glance` at the journal for anything that depends on this.
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
         debt = Debt(work, otherwise) if owed else None
-        self._queue.waiting.append(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then))
+        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic))
         if not patient:
             self._store.flush_soon()
         elif self._patience is None:
@@ -182,8 +197,12 @@ class Journal:
         return outcome
 
     def _lose_patience(self) -> None:
-        self._patience = None
-        self._store.flush_soon()
+        """The write that set the timer has most often been committed since, and a later one has its own moment."""
+        self._patience, waiting = None, self._queue.waiting
+        if waiting and time.monotonic() - waiting[0].queued_at < _MOMENT / 2:
+            self._patience = self._loop.call_later(_MOMENT, self._lose_patience)
+        else:
+            self._store.flush_soon()
 
     def _begin(self, sql: Sql, queued_at: float) -> Tx:
         tx = Tx(sql, self._store, self.key)
@@ -195,6 +214,17 @@ class Journal:
     async def read(self, work: Callable[[Tx], T]) -> T:
         """On one snapshot, off the event loop. Reads run side by side, and may end in any order."""
         return await self._store.read(lambda sql: work(Tx(sql, self._store, self.key)))
+
+    def glance(self, work: Callable[[Tx], T], depends_on: Iterable[Hashable]) -> T | None:
+        """Run a few quick queries at once, on all that any process has committed, whoever holds the write lock.
+
+        `None` if it cannot be done so: a write on one of those topics is queued, the journal is failing, or the work
+        turns out to need a write.
+        """
+        queue = self._queue
+        if queue.fault or queue.debts or not queue.topics.keys().isdisjoint(depends_on):
+            return None
+        return self._store.glance(lambda sql: work(Tx(sql, self._store, self.key)))
 
     async def gap(self) -> Gap | None:
         """The latest time that it was found to have missed something, or that it may have, while that matters."""

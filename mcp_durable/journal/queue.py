@@ -7,7 +7,7 @@ in the order in which they were queued, and no batch of them begins while earlie
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -49,6 +49,7 @@ class Write(Struct, eq=False):
     debt: Debt | None = None
     """What is owed if it fails."""
     then: Callable[[Any], None] | None = None
+    topic: Hashable = None
     alone: bool = False
     """It shares its commit with no other."""
     error: Exception | None = None
@@ -73,7 +74,24 @@ class WriteQueue:
         self.fault: JournalError | None = None
         self.verified = False
         """The journal was held against its witness in a write that was committed, and cannot have changed since."""
+        self.topics: dict[Hashable, Write] = {}
+        """The last of the waiting writes on each topic."""
+        self.connections = 0
+        """How many clients share the event loop."""
+        self.stalled = False
+        """A slow disk has held the queue up, and it has not been empty since."""
+        self.stall_listeners: set[Callable[[], None]] = set()
         self._repayment: Repayment | None = None
+
+    def add(self, write: Write) -> None:
+        self.waiting.append(write)
+        if write.topic is not None:
+            self.topics[write.topic] = write
+
+    def stall(self) -> None:
+        self.stalled = True
+        for listener in self.stall_listeners:
+            listener()
 
     def next_batch(self, most: int) -> list[Write]:
         """The front of the queue, which must not be empty. The writes stay there until they are finished."""
@@ -100,6 +118,8 @@ class WriteQueue:
         """Take these from the front of the queue: each was committed, or has its `error`."""
         del self.waiting[: len(writes)]
         for write in writes:
+            if self.topics.get(write.topic) is write:
+                del self.topics[write.topic]
             if write.outcome is None:
                 self._finish_step(write, writes)
             elif write.error is None:

@@ -6,7 +6,7 @@ record is for the caller to decide.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -30,6 +30,25 @@ from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
 
 CLOCK = "clock"
+
+
+class Step(NamedTuple):
+    before: Call
+    events: Sequence[Event]
+    payload: Payload | None
+
+
+class NewCall:
+    """A call that goes on in memory before it is stored. It too changes only by events."""
+
+    def __init__(self, draft: Call) -> None:
+        self.call = draft
+        self.steps: list[Step] = []
+
+    def add(self, *events: Event, payload: Payload | None = None) -> Call:
+        self.steps.append(Step(self.call, events, payload))
+        self.call = reduce(apply, events, self.call)
+        return self.call
 
 
 class Tx:
@@ -88,10 +107,20 @@ class Tx:
         if call.version:
             self.sql.run(*call_rows.update(call, after))
         else:
-            call_rows.insert(self.sql, after)
-            if after.tool_call_id:
-                self.runs.add_id(after.tool_call_id, after.envelope_id, after)
+            self._insert(after)
         return self._add_step(call, after, events, payload)
+
+    def record_new(self, new: NewCall) -> Call:
+        """Its row is written once, however many steps it has taken."""
+        self._insert(new.call)
+        for before, events, payload in new.steps:
+            self._add_step(before, new.call, events, payload)
+        return new.call
+
+    def _insert(self, call: Call) -> None:
+        call_rows.insert(self.sql, call)
+        if call.tool_call_id:
+            self.runs.add_id(call.tool_call_id, call.envelope_id, call)
 
     def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
         """`record` for a copy from an earlier commit. None, with nothing written, if it has moved on or is gone."""

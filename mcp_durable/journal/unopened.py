@@ -62,6 +62,9 @@ class UnopenedStore:
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._store.read(work)
 
+    def glance(self, work: Callable[[Sql], T]) -> T | None:
+        return self._opened.glance(work) if self._opened else None
+
     def size(self, sql: Sql) -> int:
         return self._store.size(sql)
 

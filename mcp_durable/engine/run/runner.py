@@ -15,6 +15,7 @@ from mcp_durable.core import holds
 from mcp_durable.core.calls import Call
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import PauseReason, Phase
+from mcp_durable.engine import topics
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.jobs import Jobs
 from mcp_durable.engine.run.presence import Presence
@@ -131,7 +132,8 @@ class Runner:
         still_a_read = call.is_read and route.tool.effect_class is EffectClass.READ
         reach(CrashPoint.BEFORE_RELEASE)
         try:
-            permit = await self._journal.write(release, sync=not still_a_read)
+            topic = topics.releases(self._presence.worker_id, call)
+            permit = await self._journal.write(release, sync=not still_a_read, topic=topic)
         except JournalError as error:
             undo = partial(authorize.withdraw, before=call, worker_id=self._presence.worker_id, why=error.message)
             self._journal.write(partial(undo, retry=True), owed=True)

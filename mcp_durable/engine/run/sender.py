@@ -22,6 +22,7 @@ from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.attempt import TASK_TIMEOUT, Attempt, Overdue
 from mcp_durable.engine.run.presence import Presence
+from mcp_durable.engine.run.reads_ahead import ReadAhead
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel
 from mcp_durable.engine.steps import record_outcome
 from mcp_durable.engine.steps.authorize import SendPermit
@@ -66,7 +67,14 @@ class Sender:
     def attempt(self, active: ActiveCall, permit: SendPermit) -> Attempt:
         return Attempt(permit, active, self._journal, self._presence, self._cancelling)
 
-    async def send(self, active: ActiveCall, permit: SendPermit, upstream: Upstream, definition: JsonObject) -> None:
+    async def send(
+        self,
+        active: ActiveCall,
+        permit: SendPermit,
+        upstream: Upstream,
+        definition: JsonObject,
+        ahead: ReadAhead | None = None,
+    ) -> None:
         attempt, exchange = self.attempt(active, permit), None
         try:
             level = object_at(permit.request, "_meta").get(revisions.LOG_LEVEL)
@@ -103,7 +111,7 @@ class Sender:
                 self._linger(active, permit, exchange)
             elif exchange:
                 exchange.close()
-        await self.commit(active, recording)
+        await self.commit(active, recording, ahead)
         if active.call.job:
             upstream.note_job(permit.call.caller_path)
 
@@ -157,11 +165,14 @@ class Sender:
             return Recording(unstored)
         return Recording(partial(unstored, store=True), unstored)
 
-    async def commit(self, active: ActiveCall, recording: Recording) -> None:
+    async def commit(self, active: ActiveCall, recording: Recording, ahead: ReadAhead | None = None) -> None:
         reach(CrashPoint.BEFORE_OUTCOME)
         try:
-            sync = not active.call.is_read
-            await self._journal.write(recording.step, sync=sync, owed=True, otherwise=recording.smaller)
+            if ahead:
+                await ahead.record(recording.step, recording.smaller)
+            else:
+                sync = not active.call.is_read
+                await self._journal.write(recording.step, sync=sync, owed=True, otherwise=recording.smaller)
         except JournalError as error:
             active.fault = error.message
             if active.answer and active.call.phase in (Phase.RUNNING, Phase.PARKED):

@@ -21,7 +21,7 @@ from mcp_durable.engine.steps.application import Admission, Application, Doubt, 
 from mcp_durable.engine.steps.authorize import Draft, SendPermit
 from mcp_durable.engine.steps.changes import change
 from mcp_durable.engine.steps.deliver import OpenRequest
-from mcp_durable.journal import Tx
+from mcp_durable.journal import NewCall, Tx
 
 
 def admit(tx: Tx, asked: Application) -> Admission | Doubt:
@@ -46,6 +46,17 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
     return decided
 
 
+def read_ahead(tx: Tx, asked: Application) -> tuple[NewCall, SendPermit] | None:
+    """The same from a glance, for a read that repeats no call and that nothing guards. Any other is left to `admit`."""
+    chain = _chain(tx, asked)
+    run_must_begin = chain[-1].path != asked.draft.call.envelope_path
+    if run_must_begin or _earlier_call(tx, asked):
+        return None
+    if asked.draft.call.names_run:
+        by_step.take_place(tx, asked)
+    return authorize.read_ahead(tx, asked.draft, chain, _acceptance(tx, asked.draft, chain, asked.request))
+
+
 def _chain(tx: Tx, asked: Application) -> list[Envelope]:
     """The caller's, and the run that it names if that has begun."""
     chain = current_chain(tx, asked.request.caller)
@@ -66,6 +77,11 @@ def accept(
     tx: Tx, draft: Draft, chain: Chain, settings: Settings, request: OpenRequest | None = None
 ) -> tuple[Call, SendPermit | None]:
     """Record a new call. With no request, it waits for any worker."""
+    return authorize.new_call(tx, draft, chain, _acceptance(tx, draft, chain, request), settings.max_queue)
+
+
+def _acceptance(tx: Tx, draft: Draft, chain: Chain, request: OpenRequest | None) -> list[Event]:
+    """Complete the draft's call, and return its first events."""
     call = draft.call = replace(draft.call, created_at=tx.now)
     if call.checkpoint.epoch != chain[-1].epoch:
         call.checkpoint = replace(call.checkpoint, epoch=chain[-1].epoch)
@@ -74,7 +90,7 @@ def accept(
     if request:
         call.owner, call.fence = request.joining.worker, 1
         events.append(deliver.seat(tx, request, call, "new", origin=True))
-    return authorize.new_call(tx, draft, chain, events, settings.max_queue)
+    return events
 
 
 def _earlier_call(tx: Tx, asked: Application) -> Admission | Doubt | None:

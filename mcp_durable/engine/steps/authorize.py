@@ -2,7 +2,7 @@
 
 Each function asks `core.gate`, with the tool, the rule, the envelope and its epoch as they are now. A permit to send
 the call itself is made in the transaction that records the sending, so the journal knows before the upstream does.
-An undo and a `run_again` are new calls, and pass here like any other.
+Only a read that nothing guards may go first. An undo and a `run_again` are new calls, and pass here like any other.
 """
 
 from msgspec import Struct
@@ -19,7 +19,7 @@ from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.engine import ids
 from mcp_durable.engine.steps import delegate, line
 from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
-from mcp_durable.journal import Payload, Tx
+from mcp_durable.journal import NewCall, Payload, Tx
 
 
 class SendPermit(Struct, frozen=True):
@@ -84,9 +84,21 @@ def new_call(
     if isinstance(decision.event, CallSent | CallHeld):
         for each in decision.chain:
             tx.envelopes.update(each)
-    payload = Payload("request", draft.body) if _keeps_request(call, decision.event) else None
-    recorded = change(tx, call, *first_events, decision.event, payload=payload)
+    recorded = change(tx, call, *first_events, decision.event, payload=_request_payload(draft, decision.event))
     return recorded, decision.permit(call, recorded, draft.request)
+
+
+def read_ahead(tx: Tx, draft: Draft, chain: Chain, first_events: list[Event]) -> tuple[NewCall, SendPermit] | None:
+    """For a new call that may be sent now and recorded afterwards. Nothing is written."""
+    call, at = draft.call, Situation(tx.now, chain, draft.arguments, draft.tool)
+    if not gate.may_be_recorded_later(call, at):
+        return None
+    decision = _decide(tx, call, at, len(draft.body))
+    if not isinstance(decision.event, CallSent):
+        return None
+    read, sent = NewCall(call), replace(decision.event, after_seq=tx.latest_event())
+    permit = decision.permit(call, read.add(*first_events, sent, payload=_request_payload(draft, sent)), draft.request)
+    return (read, permit) if permit else None
 
 
 def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None) -> SendPermit | None:
@@ -187,6 +199,10 @@ def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
 def _calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
     may_have_to_wait = call.after or len(chain) > 1 or chain[0].budget
     return line.calls_ahead(tx, call, chain) if may_have_to_wait else None
+
+
+def _request_payload(draft: Draft, first_step: Event) -> Payload | None:
+    return Payload("request", draft.body) if _keeps_request(draft.call, first_step) else None
 
 
 def _keeps_request(call: Call, first_step: Event) -> bool:

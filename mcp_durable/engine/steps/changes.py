@@ -27,13 +27,13 @@ from mcp_durable.journal import CallFilter, Payload, Tx
 
 def change(tx: Tx, before: Call, *events: Event, payload: Payload | None = None) -> Call:
     """`before` was read in this transaction."""
-    return _follow(tx, before, tx.record(before, *events, payload=payload))
+    return follow_change(tx, before, tx.record(before, *events, payload=payload))
 
 
 def change_if_current(tx: Tx, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
     """`known` is from an earlier commit, which saves reading it. `None`, and no change, if it has moved on."""
     call = tx.record_if_current(known, *events, payload=payload)
-    return _follow(tx, known, call) if call else None
+    return follow_change(tx, known, call) if call else None
 
 
 def owned(tx: Tx, known: Call) -> Call | None:
@@ -51,7 +51,8 @@ def written_since(tx: Tx, call: Call) -> bool:
     return last[0] != call.id and twins.written_since(call, tx.milestones(call).sent, last)
 
 
-def _follow(tx: Tx, before: Call, call: Call) -> Call:
+def follow_change(tx: Tx, before: Call, call: Call) -> Call:
+    """All else that follows, once the call is recorded."""
     if call.phase is before.phase and call.effect is before.effect and call.pause_reason is before.pause_reason:
         return call
     if call.compensates and call.effect is Effect.APPLIED:

@@ -196,7 +196,7 @@ async def _without_journal(
         return Reply(answer)
     request.answered_by = tool.entry.name
     reply = Reply({"result": tool.sanitized.adapt_result(result)})
-    outcomes.add_note(request, reply, f"{notices.MARK} Warning: this read was not recorded. {error.message}")
+    outcomes.add_note(request, reply, notices.unrecorded_read(error.message))
     return reply
 
 

@@ -133,6 +133,9 @@ class PostgresStore:
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._readers.read(work)
 
+    def glance(self, work: Callable[[Sql], T]) -> T | None:
+        return None  # every statement waits for the network
+
     def size(self, sql: Sql) -> int:
         return int(sql.rows("SELECT pg_database_size(current_database())")[0][0])
 

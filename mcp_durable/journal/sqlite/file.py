@@ -18,7 +18,7 @@ from mcp_durable.platform import locks
 from mcp_durable.platform.files import open_private, sync_folder
 
 FILE_NAME = "journal.db"
-_APPLICATION_ID = 0x4D435044
+APPLICATION_ID = 0x4D435044
 
 _LOCKED = (
     "journal_locked",
@@ -121,7 +121,7 @@ def format_of(database: sqlite3.Connection, path: Path) -> int:
     query = "SELECT * FROM pragma_user_version, pragma_application_id, (SELECT count(*) FROM sqlite_master)"
     version, application, tables = database.execute(query).fetchone()
     schema.refuse_newer(version, str(path))
-    if application != _APPLICATION_ID and (tables or version):
+    if application != APPLICATION_ID and (tables or version):
         raise JournalError(f"The journal {path} {_CORRUPT[1]}.", code=_CORRUPT[0])
     return int(version)
 
@@ -180,7 +180,7 @@ def _upgrade(path: Path) -> None:
             database.execute("VACUUM")
         database.execute("BEGIN IMMEDIATE")
         upgrade(SqliteSql(database), "sqlite", found)
-        database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         database.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
         database.execute("COMMIT")
     sync_folder(path.parent)

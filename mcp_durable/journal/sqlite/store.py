@@ -1,8 +1,9 @@
 """The embedded store.
 
 Statements run on the event loop: they take microseconds, and on a thread each would queue for the interpreter
-lock. So does a lone commit on a quick disk. Other synced commits go to a thread, and whatever arrives meanwhile shares
-the next one.
+lock. Whatever may sync goes to a thread: a synced commit, and a WAL checkpoint. The writes that arrive meanwhile share
+the next commit, and the journal can still be glanced at. The way there and back adds a fifth to a write, so a lone
+commit on a quick disk stays on the loop while the process has no second connection.
 
 One file lock surrounds every write, and so every WAL checkpoint. Many SQLite versions can lose a commit that
 races another connection's checkpoint.
@@ -13,8 +14,8 @@ import math
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -22,21 +23,22 @@ from mcp_durable.core.calls import Call
 from mcp_durable.journal import history, schema
 from mcp_durable.journal.batch import run_each
 from mcp_durable.journal.queue import Write, WriteQueue
-from mcp_durable.journal.sqlite import blockers, room
+from mcp_durable.journal.sqlite import blockers, room, wal
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.bells import Bells
+from mcp_durable.journal.sqlite.glances import Glances
 from mcp_durable.journal.sqlite.readers import SqliteReaders
+from mcp_durable.journal.sqlite.syncing import Failure, SyncingThread
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, T
 from mcp_durable.platform import locks
 from mcp_durable.platform.lock_holders import LockHolder
 
 _MOST_IN_A_BATCH = 256
-_QUICK_SYNC = 0.002
 _FEW = 4
 _LONGEST_PAUSE = 0.005
 _IS_SYNCED = attrgetter("sync")
-_AS_USUAL = "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 2000"
+_AS_USUAL = "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0"
 # Zeroing a payload takes its size again in the log. Pruning cuts those pages off the file instead.
 _SHORT_OF_ROOM = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1"
 
@@ -61,15 +63,17 @@ class SqliteStore:
                 self._lock.close()
                 raise
             self._files = sqlite_file.OpenFiles(self._path)
+            self._log = wal.WriteAheadLog(self._path)
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         room.keep_reserve(home)
         self._loop = asyncio.get_running_loop()
-        self._syncing = ThreadPoolExecutor(1, "journal-sync")
+        self._syncing = SyncingThread(on_slow=queue.stall)
+        self._glances = Glances(self._path, self._writer)
         self._readers = SqliteReaders(self._path, self._files)
         self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
-        self._sync_time = 0.0  # a running average
+        self._shrinking = False
         self._synchronous: bool | None = None
         self._data_version = -1  # it moves with each commit of another connection
         self._format_unchecked = False  # a newer release may have upgraded the journal
@@ -84,7 +88,7 @@ class SqliteStore:
                 sqlite_file.prepare(self._path, self._lock)
                 writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
                 writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
-                writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {16 * 2**20}")
+                writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {wal.USUAL_SIZE}")
             except (sqlite3.Error, OSError) as error:
                 if not (isinstance(sqlite_file.explained(error, self._path), DiskFull) and self.spare_room()):
                     raise
@@ -106,6 +110,7 @@ class SqliteStore:
         if sync is not self._synchronous:
             self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._synchronous = sync
+        self._log.measure()
         self._sql.run("BEGIN IMMEDIATE")
         self._notice_others()
         if self._format_unchecked:
@@ -133,10 +138,14 @@ class SqliteStore:
             self._run(batch)
             calls = [call for write in batch if write.error is None for call in write.changed if not call.is_read]
             seq = history.latest(self._sql) if sync or calls else 0
-            if sync and (self._sync_time > _QUICK_SYNC or len(batch) > _FEW):
-                self._syncing.submit(self._commit_on_thread, batch, calls, seq)
+            commit = partial(self._commit, batch, calls, seq, sync=sync)
+            if not (sync or self._log.is_empty or self._pragmas is _SHORT_OF_ROOM):
+                commit()
+            elif self._queue.connections <= 1 and len(batch) <= _FEW and self._syncing.is_quick:
+                self._syncing.run_here(commit)
+            else:
+                self._syncing.run(commit, partial(self._committed, batch))
                 return
-            self._commit(batch, calls, seq, sync=sync)
         except (sqlite3.Error, OSError, JournalError) as error:
             self._end()
             self._failed(batch, error)
@@ -162,7 +171,6 @@ class SqliteStore:
 
     def _commit(self, batch: list[Write], calls: list[Call], seq: int, *, sync: bool) -> None:
         """`calls` are the writes that the batch has changed, and `seq` is the highest that it leaves."""
-        began = time.monotonic()
         try:
             wrote = self._writer.total_changes != self._changes
             with self.news.ringing([write.concern for write in batch], wrote=wrote):
@@ -171,8 +179,6 @@ class SqliteStore:
             self._tell_witness(calls, seq, synced=sync and wrote)  # or there was nothing to sync
         finally:
             self._end()
-        if sync:
-            self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
     def _tell_witness(self, calls: list[Call], seq: int, *, synced: bool) -> None:
         try:
@@ -180,19 +186,19 @@ class SqliteStore:
         except OSError:  # the batch is committed all the same, and the next write finds out why
             self._data_version = -1
 
-    def _commit_on_thread(self, batch: list[Write], calls: list[Call], seq: int) -> None:
-        try:
-            self._commit(batch, calls, seq, sync=True)
-        except sqlite3.Error as error:
-            self._loop.call_soon_threadsafe(self._failed, batch, error)
+    def _committed(self, batch: list[Write], error: Failure | None) -> None:
+        if error:
+            self._failed(batch, error)
         else:
-            self._loop.call_soon_threadsafe(self._done, batch)
+            self._done(batch)
 
-    def _failed(self, batch: list[Write], error: sqlite3.Error | OSError | JournalError) -> None:
+    def _failed(self, batch: list[Write], error: Failure) -> None:
         pause = 0.0
         if sqlite_file.is_busy(error):
             waited = time.monotonic() - batch[0].queued_at
             pause = min(waited / 10, _LONGEST_PAUSE)
+            if self._shrinking:  # it is we who hold the lock, and wait for the disk
+                self._queue.stall()
             batch = self._queue.overdue(LOCK_WAIT)
             if min(waited, time.monotonic() - self._stall_seen_at) > blockers.STALL:
                 self._stall_seen_at = time.monotonic()
@@ -210,11 +216,30 @@ class SqliteStore:
             if isinstance(write.error, sqlite3.Error | OSError):
                 write.error = sqlite_file.explained(write.error, self._path)
         self._queue.finish(writes)
+        if self._log.is_long and not (pause or self._queue.fault):
+            self._syncing.run(self._checkpoint, lambda _: self._go_on())
+        else:
+            self._go_on(pause)
+
+    def _checkpoint(self) -> None:
+        """If it fails, nothing is lost: the log grows until the next."""
+        self._files.check()
+        with self._lock.held(wait=0):
+            self._log.checkpoint(self._writer)
+
+    def _go_on(self, pause: float = 0) -> None:
         self._busy = bool(self._queue.waiting)
-        if self._busy and pause:
+        if not self._busy:
+            self._queue.stalled = False
+        elif pause:
             self._loop.call_later(pause, self._flush)
-        elif self._busy:
+        else:
             self._loop.call_soon(self._flush)
+
+    def glance(self, work: Callable[[Sql], T]) -> T | None:
+        if self._files.replaced:
+            return None
+        return self._glances.take(work, writer_is_free=not self._syncing.busy)
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._readers.read(work)
@@ -246,13 +271,14 @@ class SqliteStore:
     async def _shrink(self, given_up: int) -> None:
         try:
             self._files.check()
-            before = math.inf
+            before, self._shrinking = math.inf, True
             while 0 < (left := await asyncio.to_thread(room.shrink, self._path)) < before:
                 before = left
                 await asyncio.sleep(2 * _LONGEST_PAUSE)  # so that whoever waits for the lock gets it
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         finally:
+            self._shrinking = False
             room.keep_reserve(self._home, given_up)
 
     def enter(self, worker_id: str) -> None:
@@ -275,17 +301,19 @@ class SqliteStore:
     async def close(self) -> None:
         while self._busy:
             await asyncio.sleep(0.001)
-        self._syncing.shutdown()
+        self._syncing.close()
         with suppress(JournalError, OSError):
             self._files.check()
         if self._files.replaced:  # while a reader is open it cannot checkpoint, over what may now be another journal
             self._writer.close()
         self._readers.close()
+        self._glances.close()
         # The last connection to close checkpoints. If the lock is busy, ours is not the last.
         with suppress(BlockingIOError), self._lock.held(wait=0.2):
             self._writer.close()
         self._writer.close()
         self._lock.close()
+        self._log.close()
         self.witness.close()
         if self._presence:
             self.forget(self._presence[0])
