@@ -42,6 +42,7 @@ from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.gateway.stdio import StdioServer
 from mcp_durable.journal import DiskFull, Journal
+from mcp_durable.platform import allocator
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.upstream.contract import ServerListener
@@ -185,6 +186,7 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
+    allocator.map_large_blocks()
     uvloop.run(serving)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.slices import SLICE, Steps, at_once
 
 MOST_MEMORY = 300_000_000
 """The largest footprint that is parsed, by default."""
@@ -19,7 +20,7 @@ ALWAYS_FITS = MOST_MEMORY // 80
 DECIMAL = 80
 """What a number adds if no float can hold it. Only parsing tells which those are."""
 
-_PIECE = 256 * 1024
+_PIECE = 4 * SLICE
 _COPIES = 3  # the text is held as it came, in its parsed strings, and as it is sent on
 
 # In bytes. Each value counts as a number does, and the others come on top of that.
@@ -55,9 +56,14 @@ class _Piece(NamedTuple):
 
 def footprint(text: bytes | bytearray, most: int = MOST_MEMORY) -> Footprint:
     """The count stops once it is past `most`."""
+    return at_once(footprint_in_steps(text, most))
+
+
+def footprint_in_steps(text: bytes | bytearray, most: int) -> Steps[Footprint]:
     values, memory = 1, _COPIES * len(text)
     length = width = 0  # of the string that is open between two pieces
     for marks, strings, keys, ends_in_string in _pieces(text):
+        yield
         arrays, objects = marks.count(b"["), marks.count(b"{")
         values += marks.count(b",") + arrays + objects
         memory += _ARRAY * arrays + _OBJECT * objects + (_MEMBER + _OWN_KEY) * marks.count(b":")

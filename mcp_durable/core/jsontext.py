@@ -6,16 +6,15 @@ read them, so they are passed on. msgspec does the work; what it refuses goes to
 """
 
 import hashlib
-import itertools
 import json
-import math
 import secrets
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, TypeGuard
 
 import msgspec
+
+from mcp_durable.core import slices
 
 JsonObject = dict[str, Any]
 OBJECT_OR_NULL = (dict, type(None))
@@ -82,7 +81,6 @@ _fast_lines = msgspec.json.Encoder(decimal_format="number").encode_lines
 _fast_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _compact = _encoder(separators=(",", ":"), ensure_ascii=False).encode
 _sorted = _encoder(separators=(",", ":"), sort_keys=True).encode
-_quoted = json.encoder.encode_basestring_ascii
 
 
 def _unmark(text: str) -> str:
@@ -109,22 +107,31 @@ class TooManyDecimals(Exception):
     pass
 
 
-def loads_within(data: bytes | bytearray, most_decimals: int, *, strict: bool = False) -> Any:
-    """Like `loads`, for a large text. A `Decimal` takes four times the memory of a float, so they are counted."""
+class CountingLoader:
+    """`loads` for the parts of a large text. A `Decimal` takes four times a float's memory, so they are counted."""
 
-    def parse_counted(text: str) -> float | Decimal:
+    def __init__(self, most_decimals: int, *, strict: bool = False) -> None:
+        self._decimals_left = most_decimals
+        self._strict = strict
+
+    def loads(self, data: bytes) -> Any:
+        """Raises `TooManyDecimals`."""
+        left = self._decimals_left
+        try:
+            return msgspec.json.Decoder(float_hook=self._parse_float).decode(data)
+        except (msgspec.MsgspecError, ValueError):
+            self._decimals_left = left
+        constant = _refuse_constant if self._strict else _NOT_FINITE.get
+        text = _text_of(data, strict=self._strict)
+        return json.loads(text, parse_float=self._parse_float, parse_int=_parse_int, parse_constant=constant)
+
+    def _parse_float(self, text: str) -> float | Decimal:
         number = parse_float(text)
-        if type(number) is Decimal and next(decimals) > most_decimals:
-            raise TooManyDecimals
+        if type(number) is Decimal:
+            self._decimals_left -= 1
+            if self._decimals_left < 0:
+                raise TooManyDecimals
         return number
-
-    decimals = itertools.count(1)
-    with suppress(msgspec.MsgspecError, ValueError):
-        return msgspec.json.Decoder(float_hook=parse_counted).decode(data)
-    decimals = itertools.count(1)
-    constant = _refuse_constant if strict else _NOT_FINITE.get
-    text = _text_of(data, strict=strict)
-    return json.loads(text, parse_float=parse_counted, parse_int=_parse_int, parse_constant=constant)
 
 
 def encode(value: Any) -> bytes:
@@ -199,46 +206,22 @@ def canonical(value: Any) -> bytes:
     return _canonical(value, _sorted_text(value))
 
 
-def _write_canonical(value: Any, write: Callable[[bytes], None]) -> None:
-    """The same bytes, a few at a time. Made at once, they would cost a large value several copies of itself."""
-    if isinstance(value, str):
-        write(b'"')
-        for start in range(0, len(value), _AT_ONCE):
-            write(_quoted(value[start : start + _AT_ONCE])[1:-1].encode())
-        write(b'"')
-    elif isinstance(value, float) and math.isfinite(value):
-        write(b"%r" % (int(value) if value.is_integer() else value))
-    elif type(value) is int or isinstance(value, Decimal):
-        write(str(value).encode())
-    elif isinstance(value, list):
-        write(b"[")
-        for number, item in enumerate(value):
-            if number:
-                write(b",")
-            _write_canonical(item, write)
-        write(b"]")
-    elif isinstance(value, dict):
-        write(b"{")
-        for number, key in enumerate(sorted(value)):
-            if number:
-                write(b",")
-            _write_canonical(key, write)
-            write(b":")
-            _write_canonical(value[key], write)
-        write(b"}")
-    else:
-        write(canonical(value))
-
-
 def digest(value: Any, key: bytes = b"") -> str:
     """A fingerprint of a JSON value. With a secret key, nobody can test guesses against it."""
     data = _sorted_text(value)
     if data and len(data) <= _AT_ONCE:
         return bytes_digest(_canonical(value, data), key)
     del data
-    hashed = hashlib.blake2b(key=key, digest_size=16)
-    _write_canonical(value, hashed.update)
+    hashed = hasher(key)
+    # Made at once, the canonical form would cost a large value several copies of itself.
+    for piece in slices.pieces(value, canonical, sort_keys=True):
+        hashed.update(piece)
     return hashed.hexdigest()
+
+
+def hasher(key: bytes) -> "hashlib.blake2b":
+    """For `bytes_digest`, a piece at a time."""
+    return hashlib.blake2b(key=key, digest_size=16)
 
 
 def bytes_digest(body: bytes, key: bytes) -> str:

@@ -1,7 +1,7 @@
 """Text from users or upstreams, made safe to show."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 # What a terminal obeys, what breaks or reorders a line, what has no glyph (Unicode's default ignorable code points and
@@ -27,6 +27,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f]")
 SHORT_SECRET = 6
 TOKEN_PREFIX = "mcpd_"
 _TOKEN = TOKEN_PREFIX + "[0-9a-f]{64}"
+_TOKEN_LENGTH = len(TOKEN_PREFIX) + 64
 _PREFIX_BYTES, _TOKEN_BYTES = TOKEN_PREFIX.encode(), re.compile(_TOKEN.encode())
 
 
@@ -66,6 +67,16 @@ def redacted(text: str, secrets: Iterable[str]) -> str:
 def without_tokens(data: bytes) -> bytes:
     """An agent may well echo the envelope token that it was handed."""
     return _TOKEN_BYTES.sub(b"***", data) if _PREFIX_BYTES in data else data
+
+
+def pieces_without_tokens(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The same for a text that comes in pieces. The end of each is held back, since a token may begin there."""
+    held = b""
+    for piece in pieces:
+        text = without_tokens(held + piece)
+        held = text[-_TOKEN_LENGTH:]
+        yield text[:-_TOKEN_LENGTH]
+    yield held
 
 
 def counted(count: int, noun: str) -> str:

@@ -29,6 +29,8 @@ class Frame(Struct):
     """A later frame on the same topic may stand in for this one. With none, it must be written."""
     written: asyncio.Future[bool] | None = None
     """For an answer: whether its last byte left this process."""
+    head: bytes = b""
+    """What goes ahead of large `data`, since joining the two would copy it."""
 
     @property
     def weight(self) -> int:

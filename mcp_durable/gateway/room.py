@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcp_durable.core.footprint import Footprint
+from mcp_durable.core.slices import Steps
 from mcp_durable.engine.engine import ActiveCall, Signal
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.request import Outlet, Request
 from mcp_durable.gateway.server import Gateway
-from mcp_durable.wire.messages import INTERNAL_ERROR, Limits, RpcError
+from mcp_durable.wire.messages import INTERNAL_ERROR, Limits, RpcError, parse_in_steps
 
 SMALL = 64 * 1024
 """A message of up to this many bytes takes no room, so it never waits."""
@@ -40,6 +42,7 @@ async def wait_until(has_room: Callable[[], bool], freed: Signal) -> bool:
 class Room:
     def __init__(self, gateway: Gateway, limits: Limits) -> None:
         self._gateway = gateway
+        self._limits = limits
         self._size = limits.memory * 4 // 5  # the rest is for the messages that are still arriving
         self._taken = 0
         self._freed = Signal()
@@ -53,6 +56,14 @@ class Room:
         if not await wait_until(lambda: self.fits(memory), self._freed):
             why = f"The message would take {memory} bytes of memory, and those under way take {self._taken}"
             raise NoRoom(f"{why}; the limit is {self._size}.")
+
+    def parse(self, frame: bytes | bytearray, measured: Footprint) -> Steps[Any]:
+        """A message that `fits`. Its room is held meanwhile, and is there afterwards until the next `await`."""
+        self._taken += measured.memory
+        try:
+            return (yield from parse_in_steps(frame, self._limits, strict=True, measured=measured))
+        finally:
+            self.give_back(measured.memory)
 
     def give_back(self, memory: int) -> None:
         self._taken -= memory

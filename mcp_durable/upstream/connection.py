@@ -16,6 +16,7 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
+from mcp_durable.core.slices import Steps
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream.contract import (
     AnswerLost,
@@ -30,15 +31,22 @@ from mcp_durable.upstream.frames import FrameReader
 from mcp_durable.upstream.pending import PendingRequests, UpstreamRequest, task_id_of
 from mcp_durable.upstream.routing import MessageRouter
 from mcp_durable.wire import messages, revisions
+from mcp_durable.wire.large import writing
+from mcp_durable.wire.large.turns import InOrder
+from mcp_durable.wire.large.values import is_large
 from mcp_durable.wire.messages import Limits
 
 logger = logging.getLogger(__name__)
 
+_NOT_JSON = (TypeError, ValueError, RecursionError)
 _WAIT_FOR_BETTER = 3.0
 """How long the real answer has to come, after something that may have stood for it."""
 
 
 class UpstreamConnection(ABC):
+    frame_end = b""
+    """What `frame_of` puts after the JSON."""
+
     def __init__(self, tasks: TaskGroup, entry: ServerEntry, limits: Limits) -> None:
         self.entry = entry
         self.limits = limits
@@ -47,6 +55,8 @@ class UpstreamConnection(ABC):
         self.pending = PendingRequests(self._finished)
         self.router = MessageRouter(self.pending, self.tasks, self.post, limits)
         self.frames = FrameReader(self)
+        self.outgoing = InOrder()
+        """A large request that is being encoded, and what must not overtake it."""
         self.peer: Peer | None = None
         self.client_grace = 0.0
         """The seconds that its client would give a process of its own before each signal, where that is known."""
@@ -118,13 +128,33 @@ class UpstreamConnection(ABC):
             return request
         if owner:
             self.router.owners.add(owner)
+        message = messages.request(request.id, method, params)
+        if owner and (self.outgoing.is_behind or is_large(params)):  # our own are small, and keep no order
+            if not self.outgoing.is_behind:
+                self.tasks.start(self.outgoing.catch_up)
+            self.outgoing.add(self._send_in_steps(request, message, input_schema))
+            return request
         try:
-            frame = self.frame_of(messages.request(request.id, method, params))
-        except (TypeError, ValueError, RecursionError) as error:
-            self.give_up(request, f"was not sent the request, which cannot be written as JSON: {error}")
+            frame = self.frame_of(message)
+        except _NOT_JSON as error:
+            self._give_up_unwritable(request, error)
         else:
             self.transmit(request, frame, params, input_schema)
         return request
+
+    def _send_in_steps(self, request: UpstreamRequest, message: JsonObject, schema: JsonObject | None) -> Steps[None]:
+        try:
+            frame = yield from writing.encode(message, after=self.frame_end)
+        except _NOT_JSON as error:
+            self._give_up_unwritable(request, error)
+            return
+        if not self.usable:
+            self.pending.fail(request, self.why_ended())
+        elif request.open:
+            self.transmit(request, frame, message["params"], schema)
+
+    def _give_up_unwritable(self, request: UpstreamRequest, error: Exception) -> None:
+        self.give_up(request, f"was not sent the request, which cannot be written as JSON: {error}")
 
     def next_id(self) -> int:
         self.last_id += 1

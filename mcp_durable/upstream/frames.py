@@ -6,15 +6,17 @@ response that the upstream wrote for a request is taken as its answer.
 
 import logging
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.footprint import footprint
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import redacted
+from mcp_durable.core.slices import LARGE, Steps
 from mcp_durable.upstream.contract import AnswerUnusable
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.wire import lines, messages, revisions
+from mcp_durable.wire.large.turns import InOrder
 from mcp_durable.wire.messages import RequestId, RpcError
 
 if TYPE_CHECKING:
@@ -44,7 +46,25 @@ class FrameReader:
             value = messages.parse(frame, self._limits)
         except RpcError as error:
             self._receive_unreadable(error, lines.salvage(frame), frame, origin)
-            return
+        else:
+            self._receive_parsed(value, frame, origin)
+
+    def receive_in_order(self, in_order: InOrder, frame: bytes, origin: UpstreamRequest | None = None) -> None:
+        """A large frame, and any that comes behind one, is left for its stream to catch up on."""
+        if in_order.is_behind or len(frame) > LARGE:
+            in_order.add(self.receive_in_steps(frame, origin))
+        else:
+            self.receive(frame, origin)
+
+    def receive_in_steps(self, frame: bytes, origin: UpstreamRequest | None) -> Steps[None]:
+        try:
+            value = yield from messages.parse_in_steps(frame, self._limits)
+        except RpcError as error:
+            self._receive_unreadable(error, lines.salvage(frame), frame, origin)
+        else:
+            self._receive_parsed(value, frame, origin)
+
+    def _receive_parsed(self, value: Any, frame: bytes, origin: UpstreamRequest | None) -> None:
         batch = value if isinstance(value, list) else (value,)
         if len(batch) > _MOST_IN_A_BATCH:
             self._connection.noise(frame)
@@ -67,10 +87,12 @@ class FrameReader:
         if noisy:
             self._connection.noise(frame)
 
-    def oversized(self, size: int, head: bytes, tail: bytes, origin: UpstreamRequest | None = None) -> None:
+    def oversized(
+        self, in_order: InOrder, size: int, head: bytes, tail: bytes, origin: UpstreamRequest | None = None
+    ) -> None:
         error = messages.too_large(size, self._limits)
         logger.warning("%s", self._connection.describe(f"sent a message that was dropped. {error}".rstrip(".")))
-        self._receive_unreadable(error, lines.salvage(head, tail), b"", origin)
+        in_order.call(self._receive_unreadable, error, lines.salvage(head, tail), b"", origin)
 
     def _receive_answer(self, message: JsonObject, origin: UpstreamRequest | None) -> bool:
         """False if it is noise, which a user may want to see."""

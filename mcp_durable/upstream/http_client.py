@@ -103,6 +103,7 @@ async def read_events(chunks: AsyncIterator[bytes], events: EventReader) -> None
             events.feed(data)
             if pause := pacer.pause():
                 await anyio.sleep(pause)
+            await events.in_order.catch_up()
 
 
 async def enable_keep_alive(event: str, info: Mapping[str, Any]) -> None:

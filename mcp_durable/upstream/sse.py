@@ -5,6 +5,7 @@ The stream is the session. When it ends the connection does, and starting anew i
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import anyio
 import httpx2
@@ -18,6 +19,7 @@ from mcp_durable.upstream.session import PROBE_TIMEOUT
 from mcp_durable.upstream.web import WebConnection
 from mcp_durable.wire import messages, redirects
 from mcp_durable.wire.events import EventReader, last_message
+from mcp_durable.wire.large.turns import InOrder
 
 
 class SseConnection(WebConnection):
@@ -32,7 +34,7 @@ class SseConnection(WebConnection):
     async def _listen(self, opened: asyncio.Future[UpstreamError | None]) -> None:
         def on_event(kind: str, data: bytes) -> None:
             if kind == "message":
-                self.frames.receive(data)
+                self.frames.receive_in_order(in_order, data)
             elif kind == "endpoint":
                 base = self.url if redirects.within_origin(self.url, response.url) else response.url
                 endpoint = base.join(data.decode().strip())
@@ -42,13 +44,14 @@ class SseConnection(WebConnection):
                 if not opened.done():
                     opened.set_result(None)
 
+        in_order = InOrder()
         try:
             async with self.fetch("GET", self.url, {"accept": "text/event-stream"}) as response:
                 if not response.is_success:
                     raise self.status_error(response, await http_client.read_error_body(response))
                 if not http_client.is_stream(response):
                     raise RefusedByStatus(self.describe('does not speak MCP at its "url"'), 404)
-                events = EventReader(self.limits, on_event, self.frames.oversized)
+                events = EventReader(self.limits, on_event, partial(self.frames.oversized, in_order), in_order)
                 await http_client.read_events(response.aiter_bytes(), events)
             error: UpstreamError = NotTaken(self.describe("closed its event stream"))
         except Exception as fault:

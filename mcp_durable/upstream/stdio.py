@@ -9,6 +9,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -35,6 +36,7 @@ from mcp_durable.upstream.process import (
     departures_of,
 )
 from mcp_durable.wire import lines, messages
+from mcp_durable.wire.large.turns import InOrder
 
 _READ, _READ_OF_A_FLOOD = 64 * 1024, 4096
 _ON_PURPOSE = "was stopped"
@@ -48,11 +50,15 @@ class StdioConnection(UpstreamConnection):
     One that cannot be spawned is a connection that has ended.
     """
 
+    frame_end = b"\n"
+
     def __init__(self, tasks: TaskGroup, entry: ServerEntry, context: PoolContext) -> None:
         super().__init__(tasks, entry, context.limits)
         self._context = context
         self._log = ServerLog(context.home, entry, self._copy_output)
-        self._lines = lines.LineReader(context.limits, self.frames.receive, self.frames.oversized)
+        self._incoming = InOrder()
+        on_line = partial(self.frames.receive_in_order, self._incoming)
+        self._lines = lines.LineReader(context.limits, on_line, partial(self.frames.oversized, self._incoming))
         self._queue: deque[tuple[memoryview, UpstreamRequest | None]] = deque()
         self._written = 0
         self._read_size = _READ
@@ -129,11 +135,15 @@ class StdioConnection(UpstreamConnection):
         if "id" not in message:
             self.frames.note_notification()
         if "id" not in message or self._has_room_for_reply(len(frame)):
+            self.outgoing.call(self._post_frame, frame)
+
+    def _post_frame(self, frame: bytes) -> None:
+        if self.usable:
             self._write(frame, None)
 
     def _has_room_for_reply(self, size: int) -> bool:
         """A server that asks without end, and reads nothing, must not fill our memory with replies."""
-        if not self._queue:
+        if not self._queue and not self.outgoing.is_behind:
             self._unread_replies = self._unread_reply_bytes = 0
         if self._unread_replies >= _MOST_UNREAD_REPLIES or self._unread_reply_bytes > self.limits.size:
             return False
@@ -187,12 +197,23 @@ class StdioConnection(UpstreamConnection):
 
     def _take_turn(self, descriptor: int, read: Callable[[], bytes | None]) -> None:
         began = time.monotonic()
-        if (data := read()) and (pause := pacing.pause_after(data, began)):
+        was_behind = self._incoming.is_behind
+        data = read()
+        if self._incoming.is_behind and not was_behind:
+            self.loop.remove_reader(descriptor)
+            self.tasks.start(self._catch_up, descriptor)
+        elif data and (pause := pacing.pause_after(data, began)):
             self.loop.remove_reader(descriptor)
             self.loop.call_later(pause, self._watch_pipe, descriptor, read)
             self._read_size = _READ_OF_A_FLOOD
         elif self._read_size < _READ:
             self._read_size *= 2
+
+    async def _catch_up(self, stdout: int) -> None:
+        """The server's pipe fills meanwhile."""
+        await self._incoming.catch_up()
+        self._log.flush()
+        self._watch_pipe(stdout, self._read_stdout)
 
     def _read_stdout(self) -> bytes | None:
         data = self._read(self._stdout.fileno())
@@ -251,9 +272,12 @@ class StdioConnection(UpstreamConnection):
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             why = await self._stop_process()
             self._read_what_is_left()
+            await self._incoming.catch_up()
             if self._has_unanswered_requests():
                 stopped = await self._process.is_gone()
         finally:
+            self._incoming.catch_up_now()
+            self._log.flush()
             self._process.close(may_be_working=self._has_unanswered_requests() and not stopped)
             quote = None if why == _ON_PURPOSE else self.last_output()
             self.end(self.describe(why), quote, stopped=stopped)

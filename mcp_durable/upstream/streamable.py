@@ -22,6 +22,7 @@ from mcp_durable.upstream.session import ACCEPT, Session
 from mcp_durable.upstream.web import SESSION, Headers, WebConnection
 from mcp_durable.wire import headers, messages, revisions
 from mcp_durable.wire.events import EventReader, last_message
+from mcp_durable.wire.large.turns import in_turns
 from mcp_durable.wire.messages import Limits
 
 
@@ -142,6 +143,7 @@ class StreamableConnection(WebConnection):
             if not events.last_id:  # or else the rest can be asked for
                 request.may_be_cut_short = True
                 events.finish()
+                await events.in_order.catch_up()
         elif declared.isdecimal() and int(declared) > self.limits.size:
             self._refuse_size(request, declared)
         else:
@@ -156,7 +158,7 @@ class StreamableConnection(WebConnection):
                 self._refuse_size(request, f"at least {body.tell()}")
                 return
         if (frame := body.getvalue()) and not frame.isspace():
-            self.frames.receive(frame, request)
+            await in_turns(self.frames.receive_in_steps(frame, request))
 
     def _refuse_size(self, request: UpstreamRequest, size: str) -> None:
         limit = f"the limit is {self.limits.size} (max_frame_size)"

@@ -17,6 +17,7 @@ from mcp_durable.upstream import http_client
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.web import Headers, WebConnection
 from mcp_durable.wire.events import EventReader
+from mcp_durable.wire.large.turns import InOrder
 
 _RESUME_TRIES = 5
 """With their pauses they take 3 s, which outlasts the official clients' two."""
@@ -29,9 +30,10 @@ _WAIT_IN_DOUBT = 60.0
 def event_reader(connection: WebConnection, origin: UpstreamRequest | None) -> EventReader:
     def on_event(kind: str, data: bytes) -> None:
         if kind == "message":
-            connection.frames.receive(data, origin)
+            frames.receive_in_order(in_order, data, origin)
 
-    return EventReader(connection.limits, on_event, partial(connection.frames.oversized, origin=origin))
+    frames, in_order = connection.frames, InOrder()
+    return EventReader(connection.limits, on_event, partial(frames.oversized, in_order, origin=origin), in_order)
 
 
 def _stream_headers(session: Headers, events: EventReader) -> Headers:

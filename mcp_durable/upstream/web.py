@@ -20,6 +20,7 @@ from mcp_durable.core.backoff import backoff
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import redacted
+from mcp_durable.core.slices import LARGE
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream import statuses
 from mcp_durable.upstream.connection import UpstreamConnection
@@ -142,7 +143,8 @@ class WebConnection(UpstreamConnection):
             if request.cancelled or not request.open:
                 raise NotTaken(self.describe("was not sent the request, which was cancelled first"))
             request.maybe_taken = True
-        yield body
+        for start in range(0, len(body), LARGE):  # each is copied on its way
+            yield body[start : start + LARGE]
 
     # Outcomes
 

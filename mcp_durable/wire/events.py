@@ -5,6 +5,8 @@ from collections.abc import Callable
 from io import BytesIO
 
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.slices import LARGE
+from mcp_durable.wire.large.turns import InOrder
 from mcp_durable.wire.lines import EDGE, LineReader
 from mcp_durable.wire.messages import Limits, object_in
 
@@ -44,7 +46,10 @@ class EventReader:
         limits: Limits,
         on_event: Callable[[str, bytes], None],
         on_oversized: Callable[[int, bytes, bytes], None],
+        in_order: InOrder | None = None,
     ) -> None:
+        self.in_order = in_order or InOrder()
+        """Where `on_event` leaves its work on a large event. Whoever feeds this reader has that catch up."""
         self.last_id = b""
         self.retry: float | None = None
         """Seconds that the server asks us to wait before we reconnect."""
@@ -59,6 +64,8 @@ class EventReader:
         self._lines = LineReader(longest, self._line, self._long_line, keep_blank=True)
         self._after_return = False
         self._first_line = True
+        self._in_data = False
+        """The line under way is a long one of data, whose beginning has been added."""
         self._id = self.last_id
         self._clear()
 
@@ -75,6 +82,10 @@ class EventReader:
             data = data.removeprefix(b"\n")
         self._after_return = data.endswith(b"\r")
         self._lines.feed(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        # A long line is added as it comes. At its end, taking the field's name off would copy all of it.
+        if part := self._lines.take_unfinished(b"" if self._in_data else b"data:", LARGE):
+            self._line(part)
+            self._in_data = True
 
     def finish(self) -> None:
         """The body has ended: deliver a last event that no blank line follows."""
@@ -82,6 +93,9 @@ class EventReader:
         self._dispatch()
 
     def _line(self, line: bytes) -> None:
+        if self._in_data:
+            self._add(len(line), line, line)
+            return
         if self._first_line:
             self._first_line, line = False, line.removeprefix(_BOM)
         if not line:
@@ -99,6 +113,9 @@ class EventReader:
             self.retry = int(value) / 1000
 
     def _long_line(self, size: int, head: bytes, tail: bytes) -> None:
+        if self._in_data:
+            self._add(size, head, tail)
+            return
         if self._first_line:
             self._first_line = False
             if head.startswith(_BOM):
@@ -108,13 +125,15 @@ class EventReader:
             self._add(size - len(head) + len(value), value, tail)
 
     def _add(self, size: int, value: bytes, tail: bytes) -> None:
-        self._size += size + 1
+        joins = self._size >= 0 and not self._in_data
+        self._size += size if self._in_data else size + 1
+        self._in_data = False
         self._head = (self._head + value[:EDGE])[:EDGE]
         self._tail = (self._tail + tail[-EDGE:])[-EDGE:]
         if self._size > self._limit:
             self._data = BytesIO()
             return
-        if self._size > size:
+        if joins:
             self._data.write(b"\n")
         self._data.write(value)
 

@@ -44,7 +44,7 @@ class LineReader:
                 self._keep(line)
                 self._flush()
             else:
-                self._emit(line)
+                self._emit(line.removesuffix(b"\r"))
         if rest:
             self._keep(rest)
 
@@ -52,6 +52,13 @@ class LineReader:
         """The input has ended: deliver a last line that has no newline."""
         if self._size:
             self._flush()
+
+    def take_unfinished(self, prefix: bytes, least: int) -> bytes:
+        """What has come of a line, if that has this prefix and size. The rest will pass for a line of its own."""
+        if self._size < least or self._head is not None or not (part := self._buffer.getvalue()).startswith(prefix):
+            return b""
+        self._size, self._tail, self._buffer = 0, b"", BytesIO()
+        return part
 
     def _keep(self, part: bytes) -> None:
         self._size += len(part)
@@ -64,16 +71,18 @@ class LineReader:
         self._buffer = BytesIO()
 
     def _flush(self) -> None:
-        size, head, tail, line = self._size, self._head, self._tail, self._buffer.getvalue()
+        size, head, tail, buffer = self._size, self._head, self._tail, self._buffer
         self._size, self._head, self._tail, self._buffer = 0, None, b"", BytesIO()
+        size -= tail.endswith(b"\r")
         if head is None:
-            self._emit(line)
+            buffer.truncate(size)  # which copies nothing
+            self._emit(buffer.getvalue())
         else:
-            self._on_oversized(size - tail.endswith(b"\r"), head, tail.removesuffix(b"\r"))
+            self._on_oversized(size, head, tail.removesuffix(b"\r"))
 
     def _emit(self, line: bytes) -> None:
         if self._keep_blank or (line and not line.isspace()):
-            self._on_line(line.removesuffix(b"\r"))
+            self._on_line(line)
 
 
 _STRING = rb'"(?:[^"\\]|\\.)*+"'

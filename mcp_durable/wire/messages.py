@@ -7,8 +7,10 @@ from typing import Any
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
-from mcp_durable.core.footprint import ALWAYS_FITS, DECIMAL, MOST_MEMORY, Footprint, footprint
+from mcp_durable.core.footprint import ALWAYS_FITS, DECIMAL, MOST_MEMORY, Footprint, footprint_in_steps
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.slices import LARGE, Steps, at_once
+from mcp_durable.wire.large.reading import Reader
 
 RequestId = str | int
 
@@ -127,23 +129,16 @@ def _too_costly(size: int, cost: str, limits: Limits) -> RpcError:
 
 
 def measure(frame: bytes | bytearray, limits: Limits) -> Footprint:
+    return at_once(measure_in_steps(frame, limits))
+
+
+def measure_in_steps(frame: bytes | bytearray, limits: Limits) -> Steps[Footprint]:
     """Raises `RpcError` if the frame would take too much memory."""
-    found = footprint(frame, limits.memory)
+    found = yield from footprint_in_steps(frame, limits.memory)
     if found.memory > limits.memory:
         cost = f"its first {found.values} or so values would take {found.memory} bytes of memory"
         raise _too_costly(len(frame), cost, limits)
     return found
-
-
-def _load(frame: bytes | bytearray, limits: Limits, measured: Footprint | None, *, strict: bool) -> Any:
-    if len(frame) <= ALWAYS_FITS:
-        return jsontext.loads(frame, strict=strict)
-    values, memory = measured or measure(frame, limits)
-    try:
-        return jsontext.loads_within(frame, (limits.memory - memory) // DECIMAL, strict=strict)
-    except jsontext.TooManyDecimals:
-        cost = f"its {values} or so values would take more than {limits.memory} bytes of memory"
-        raise _too_costly(len(frame), cost, limits) from None
 
 
 def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False, measured: Footprint | None = None) -> Any:
@@ -154,17 +149,47 @@ def parse(frame: bytes | bytearray, limits: Limits, *, strict: bool = False, mea
     """
     if len(frame) > limits.size:
         raise too_large(len(frame), limits)
+    if len(frame) > LARGE:
+        return at_once(parse_in_steps(frame, limits, strict=strict, measured=measured))
     try:
-        value = _load(frame[len(_BOM) :] if frame.startswith(_BOM) else frame, limits, measured, strict=strict)
-        few_brackets = len(frame) < _COUNTED and frame.count(b"{") + frame.count(b"[") <= limits.depth
-        if few_brackets or (levels := jsontext.depth(value)) <= limits.depth:
-            return value
-        found = str(levels)
-    except RecursionError:
-        found = f"more than {limits.depth}"
-    except ValueError as error:
-        raise RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}") from None
-    raise RpcError(
-        INVALID_REQUEST,
-        f"The message is nested {found} levels deep; the limit is {limits.depth} (max_frame_depth).",
-    )
+        value = jsontext.loads(frame[len(_BOM) :] if frame.startswith(_BOM) else frame, strict=strict)
+    except (RecursionError, ValueError) as error:
+        raise _unreadable(error, limits) from None
+    few_brackets = len(frame) < _COUNTED and frame.count(b"{") + frame.count(b"[") <= limits.depth
+    if not few_brackets and (levels := jsontext.depth(value)) > limits.depth:
+        raise _too_deep(str(levels), limits)
+    return value
+
+
+def parse_in_steps(
+    frame: bytes | bytearray, limits: Limits, *, strict: bool = False, measured: Footprint | None = None
+) -> Steps[Any]:
+    """Like `parse`, for a frame of any size."""
+    if not LARGE < len(frame) <= limits.size:
+        return parse(frame, limits, strict=strict)
+    if measured is None and len(frame) > ALWAYS_FITS:
+        measured = yield from measure_in_steps(frame, limits)
+    values, memory = measured or (0, 0)
+    loader = jsontext.CountingLoader((limits.memory - memory) // DECIMAL, strict=strict)
+    reader = Reader(frame, loader.loads, limits.depth, start=len(_BOM) if frame.startswith(_BOM) else 0)
+    try:
+        value = yield from reader.read()
+    except (RecursionError, ValueError) as error:
+        raise _unreadable(error, limits) from None
+    except jsontext.TooManyDecimals:
+        cost = f"its {values} or so values would take more than {limits.memory} bytes of memory"
+        raise _too_costly(len(frame), cost, limits) from None
+    if reader.depth > limits.depth:
+        raise _too_deep(str(reader.depth), limits)
+    return value
+
+
+def _unreadable(error: RecursionError | ValueError, limits: Limits) -> RpcError:
+    if isinstance(error, RecursionError):
+        return _too_deep(f"more than {limits.depth}", limits)
+    return RpcError(PARSE_ERROR, f"The message is not valid JSON: {error}")
+
+
+def _too_deep(levels: str, limits: Limits) -> RpcError:
+    why = f"The message is nested {levels} levels deep; the limit is {limits.depth} (max_frame_depth)."
+    return RpcError(INVALID_REQUEST, why)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcp_durable.core import footprint as module
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, slices
 from mcp_durable.core.footprint import ALWAYS_FITS, DECIMAL, MOST_MEMORY, footprint, is_affordable
 from mcp_durable.wire.messages import Limits, RpcError, parse
 from tests.support.shapes import SHAPES, repeated
@@ -59,15 +59,17 @@ def test_a_wide_character_is_noticed_wherever_the_text_is_cut(text, piece, ensur
 @given(VALUES | st.text() | st.decimals(allow_nan=False) | st.just(["\ud800", 1e22, -0.0]), st.integers(1, 5))
 def test_a_digest_made_in_parts_is_that_of_the_canonical_form(value, at_once):
     value = jsontext.loads(jsontext.encode({"b": value, "a": [value]}))
-    with mock.patch.object(jsontext, "_AT_ONCE", at_once):
+    with mock.patch.object(jsontext, "_AT_ONCE", at_once), mock.patch.object(slices, "SLICE", at_once):
         assert jsontext.digest(value, b"key") == jsontext.bytes_digest(jsontext.canonical(value), b"key")
 
 
 @pytest.mark.parametrize("last", [b"0", b"NaN"])
 def test_numbers_that_no_float_holds_count_for_more(last):
-    assert len(jsontext.loads_within(b"[1e999,1e999,0.5,%s]" % last, 2)) == 4
+    assert len(jsontext.CountingLoader(2).loads(b"[1e999,1e999,0.5,%s]" % last)) == 4
+    loader = jsontext.CountingLoader(2)
+    loader.loads(b"[%s,1e999]" % last)
     with pytest.raises(jsontext.TooManyDecimals):
-        jsontext.loads_within(b"[%s,1e999,1e999,1e999]" % last, 2)
+        loader.loads(b"[%s,1e999,1e999]" % last)
 
 
 def test_brackets_inside_a_string_are_not_values():

@@ -42,6 +42,8 @@ from mcp_durable.upstream.contract import (
 from mcp_durable.upstream.race import Race
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire import revisions
+from mcp_durable.wire.large.turns import in_turns
+from mcp_durable.wire.large.values import is_large
 
 _LINGER = 10 * MINUTE
 _BETWEEN_ATTEMPTS = 30.0
@@ -88,7 +90,7 @@ class Sender:
             reach(CrashPoint.AFTER_SEND)
             message = await attempt.answer_of(exchange)
             active.notice = upstream.take_restart_notice() if active.channels else None
-            recording = self.interpret(active, permit, message, attempt.progress)
+            recording = self.interpret(active, permit, await self.prepare(message, attempt.progress))
         except Overdue:
             assert exchange
             self._keep_for_next_attempt(permit.call.id, exchange)
@@ -135,16 +137,21 @@ class Sender:
             "tools/call", params, client=client, listener=channel, input_schema=schema, owner=permit.call.caller_path
         )
 
-    def interpret(
-        self, active: ActiveCall, permit: SendPermit, message: JsonObject, progress: float | None
-    ) -> Recording:
+    async def prepare(self, message: JsonObject, progress: float | None = None) -> Answer:
+        if is_large(message):
+            with anyio.CancelScope(shield=True):  # an answer that has come is recorded, whoever stops meanwhile
+                answer = await in_turns(Answer.in_steps(message, self._journal.key, progress))
+        else:
+            answer = Answer.of(message, self._journal.key, progress)
+        return answer
+
+    def interpret(self, active: ActiveCall, permit: SendPermit, answer: Answer) -> Recording:
         """An upstream's answer may be only the start of the work."""
-        call, result = permit.call, object_at(message, "result")
+        call, result = permit.call, object_at(answer.message, "result")
         if result.get("resultType") == "input_required":
             return _or_lost(call, partial(record_outcome.asked, permit=permit, result=result))
         if task_id := _task_id(result):
             return _job_started(call, OpenJob("task", task_id, time.time() + TASK_TIMEOUT), 0.05)
-        answer = Answer.of(message, self._journal.key, progress)
         if (job := call.rule.job) and not answer.is_error:
             try:
                 ref = paths.lookup(job.ref, {**call.facts(permit.request), "output": paths.output_of(result)})
@@ -155,7 +162,7 @@ class Sender:
 
     async def finish(self, active: ActiveCall, message: JsonObject) -> None:
         """With the answer that a job or a task ended in."""
-        await self.commit(active, self._answered(active, Answer.of(message, self._journal.key)))
+        await self.commit(active, self._answered(active, await self.prepare(message)))
 
     def _answered(self, active: ActiveCall, answer: Answer) -> Recording:
         call, active.answer = active.call, answer
@@ -188,7 +195,7 @@ class Sender:
             timer.cancel()
             exchange.close()
             if not answer.cancelled() and answer.exception() is None:
-                late = self.interpret(active, permit, answer.result(), None)
+                late = self.interpret(active, permit, Answer.of(answer.result(), self._journal.key))
                 self._journal.write(late.step, sync=True, owed=True, otherwise=late.smaller)
 
         timer = asyncio.get_running_loop().call_later(_LINGER, exchange.close)

@@ -72,7 +72,8 @@ class Settler:
         # An error may be this attempt's alone, such as a rate limit, and says nothing of the first.
         if "error" in message or object_at(message, "result").get("isError"):
             return "the re-send was answered with an error"
-        await self._sender.commit(active, self._sender.interpret(active, permit, message, attempt.progress))
+        answer = await self._sender.prepare(message, attempt.progress)
+        await self._sender.commit(active, self._sender.interpret(active, permit, answer))
         return "the re-send was answered with a question"
 
     async def _probe(self, workspace: Workspace, active: ActiveCall, probe: Reconcile, began: float) -> str:

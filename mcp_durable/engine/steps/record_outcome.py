@@ -8,7 +8,7 @@ import re
 
 from msgspec import Struct
 
-from mcp_durable.core import holds, jsontext, losses
+from mcp_durable.core import holds, jsontext, losses, slices
 from mcp_durable.core.calls import Call, OpenJob
 from mcp_durable.core.events import (
     CallAcknowledged,
@@ -22,11 +22,13 @@ from mcp_durable.core.events import (
 from mcp_durable.core.gate import Outage
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.losses import Loss
-from mcp_durable.core.plain import without_tokens
+from mcp_durable.core.plain import pieces_without_tokens, without_tokens
+from mcp_durable.core.slices import Steps
 from mcp_durable.core.states import TRANSITIONS, Effect, Kind, Phase
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.steps.changes import change, change_if_current, written_since
 from mcp_durable.journal import Payload, Tx
+from mcp_durable.wire.large import writing
 
 _SAYS_CANCELLED = re.compile(r"cancel|abort", re.IGNORECASE)
 
@@ -37,14 +39,23 @@ class Answer(Struct):
     message: JsonObject
     body: bytes
     digest: str
-    is_error: bool
     progress: float | None
 
     @classmethod
     def of(cls, message: JsonObject, key: bytes, progress: float | None = None) -> "Answer":
         body = without_tokens(jsontext.encode(message))
-        is_error = "error" in message or object_at(message, "result").get("isError") is True
-        return cls(message, body, jsontext.bytes_digest(body, key), is_error, progress)
+        return cls(message, body, jsontext.bytes_digest(body, key), progress)
+
+    @classmethod
+    def in_steps(cls, message: JsonObject, key: bytes, progress: float | None = None) -> Steps["Answer"]:
+        """Like `of`, for a large one."""
+        body = yield from writing.joined(pieces_without_tokens(slices.pieces(message, jsontext.encode)))
+        digest = yield from writing.bytes_digest(body, key)
+        return cls(message, body, digest, progress)
+
+    @property
+    def is_error(self) -> bool:
+        return "error" in self.message or object_at(self.message, "result").get("isError") is True
 
     def event(self, now: float) -> Event:
         if self.message.get("error") is None:

@@ -15,6 +15,7 @@ from mcp_durable.engine.engine import Signal
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.room import SMALL, NoRoom, Room, wait_until
 from mcp_durable.wire import messages
+from mcp_durable.wire.large.turns import in_turns
 from mcp_durable.wire.lines import salvage_request_id
 from mcp_durable.wire.messages import Limits, RpcError
 
@@ -111,9 +112,9 @@ class Bodies:
 
     async def _parse_large(self, reader: object, body: bytearray) -> Body:
         self._count(reader, len(body))
-        measured = messages.measure(body, self._limits)
+        measured = await in_turns(messages.measure_in_steps(body, self._limits))
         await self._room.wait_for(measured.memory)
-        return Body(messages.parse(body, self._limits, strict=True, measured=measured), measured.memory)
+        return Body(await in_turns(self._room.parse(body, measured)), measured.memory)
 
     async def _may_grow(self, reader: object, headers: Mapping[str, str], body: bytearray) -> None:
         def may_go_on() -> bool:

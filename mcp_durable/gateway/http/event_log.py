@@ -109,7 +109,8 @@ class EventLog:
     def add(self, frame: Frame) -> Frame:
         """The frame, with its id."""
         self.latest += 1
-        numbered = replace(frame, data=f"id: {self.name}-{self.latest}\n".encode() + frame.data)
+        field = f"id: {self.name}-{self.latest}\n".encode()
+        numbered = replace(frame, head=field + frame.head) if frame.head else replace(frame, data=field + frame.data)
         while self._size > _MOST_BEFORE_THE_LATEST:
             self._size -= self._events.popleft().size
         self._events.append(event := _Event(self.latest, numbered, time.monotonic()))

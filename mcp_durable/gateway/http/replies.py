@@ -6,20 +6,25 @@ Whether that makes it delivered is left to the gateway.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from starlette.types import Send
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.slices import LARGE
 from mcp_durable.gateway.backlog import Backlog, Frame, Unwritten, frame_of
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.wire import messages
+from mcp_durable.wire.large import writing
+from mcp_durable.wire.large.turns import in_turns
+from mcp_durable.wire.large.values import is_large
 
 _KEEP_ALIVE = Frame(b":\n\n", "keep-alive")
 _KEEP_ALIVE_UNPRIMED = Frame(b":\n", "keep-alive")  # after an id, `httpx-sse` takes any blank line for an event
 _KEEP_ALIVE_EVERY = 10.0
+_EVENT_HEAD, _EVENT_END = b"event: message\ndata: ", b"\n\n"
 _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 _MALFORMED_STATUS = {messages.PARSE_ERROR: 400, messages.INVALID_REQUEST: 400}
 _MODERN_STATUS = _MALFORMED_STATUS | {
@@ -32,7 +37,16 @@ _MODERN_STATUS = _MALFORMED_STATUS | {
 
 
 def event(message: Any) -> bytes:
-    return b"event: message\ndata: " + jsontext.encode(message) + b"\n\n"
+    return _EVENT_HEAD + jsontext.encode(message) + _EVENT_END
+
+
+async def encoded_if_large(response: Any) -> bytes | None:
+    """It serves as a body or as an event's data, since which is wanted may change meanwhile."""
+    return await in_turns(writing.encode(response, after=_EVENT_END)) if is_large(response) else None
+
+
+def response_event(response: Any, encoded: bytes | None) -> Frame:
+    return Frame(encoded, head=_EVENT_HEAD) if encoded else Frame(event(response))
 
 
 def _status_of(response: Any, *, modern: bool) -> int:
@@ -45,6 +59,12 @@ def _status_of(response: Any, *, modern: bool) -> int:
     if response.get("id") is None:
         return _MALFORMED_STATUS.get(code, 200)
     return 200
+
+
+def _parts_of(frame: Frame) -> Iterator[bytes]:
+    yield frame.head + frame.data[:LARGE]
+    for start in range(LARGE, len(frame.data), LARGE):
+        yield frame.data[start : start + LARGE]
 
 
 class HttpReply:
@@ -113,24 +133,28 @@ class HttpReply:
 
     async def answer(self, response: Any) -> bool:
         """Send a response on a stream that stays open, and say whether it was written."""
-        written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        return self.push(Frame(event(response), written=written)) and await written
+        frame = response_event(response, await encoded_if_large(response))
+        frame.written = asyncio.get_running_loop().create_future()
+        return self.push(frame) and await frame.written
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
+        encoded = await encoded_if_large(response)
         if self._ended or response is None:
             self.end()
             return False
-        return await self.end_with(response, status)
+        return await self.end_with(response, status, encoded)
 
-    def end_with(self, response: Any, status: int | None = None) -> asyncio.Future[bool]:
+    def end_with(self, response: Any, status: int | None = None, encoded: bytes | None = None) -> asyncio.Future[bool]:
         if self._is_stream:
-            data = event(response)
+            frame = response_event(response, encoded)
         else:
-            data = jsontext.encode(response)
-            self._begin_json(len(data), status or _status_of(response, modern=self._modern))
+            frame = Frame(encoded or jsontext.encode(response))
+            self._begin_json(len(frame.data), status or _status_of(response, modern=self._modern))
+        frame.written = asyncio.get_running_loop().create_future()
+        self._backlog.add(frame)
         self._ended = True
         self._socket.wake()
-        return self._backlog.add_answer(data)
+        return frame.written
 
     def end(self) -> None:
         """End it with no response, after the events that wait."""
@@ -192,9 +216,12 @@ class HttpReply:
     async def _write_frame(self, frame: Frame, send: Send) -> None:
         self._unwritten.weight += frame.weight
         try:
-            await send({"type": "http.response.body", "body": frame.data, "more_body": True})
-            if not await self._socket.flush():
-                return
+            for part in _parts_of(frame) if frame.head or len(frame.data) > LARGE else (frame.data,):
+                await send({"type": "http.response.body", "body": part, "more_body": True})
+                if not await self._socket.flush():
+                    return
+                if part is not frame.data:
+                    await asyncio.sleep(0)  # a client that reads as fast as we write would never make us wait
             frame.report(True)
             self.cut_short = bool(self._backlog) or not self._ended
         finally:

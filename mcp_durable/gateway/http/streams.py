@@ -14,7 +14,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.gateway.backlog import Frame, frame_of
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.http.event_log import KEPT_FOR, EventLog, EventStore
-from mcp_durable.gateway.http.replies import HttpReply, event
+from mcp_durable.gateway.http.replies import HttpReply, encoded_if_large, event, response_event
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import RequestId
@@ -83,24 +83,26 @@ class RequestStream:
         return self._reply.push(frame) if self._reply else not self._closed
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
+        encoded = await encoded_if_large(response)
         if self.ended:
             return False
         if response is not None:
-            return await self.end_with(response, status) and not self._may_be_refused()
+            return await self.end_with(response, status, encoded) and not self._may_be_refused()
         self.ended = True
         self.close()
         if self._reply:
             self._reply.end()
         return False
 
-    def end_with(self, response: Any, status: int | None = None) -> asyncio.Future[bool]:
+    def end_with(self, response: Any, status: int | None = None, encoded: bytes | None = None) -> asyncio.Future[bool]:
         self.ended = True
         if self._reply and not self._reply.is_stream:
             self.close()
-            return self._reply.end_with(response, status)
+            return self._reply.end_with(response, status, encoded)
         written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._answer = _Answer(b"", written=written)  # keeping it may close the stream
-        self._answer.data = self._numbered(Frame(event(response))).data
+        numbered = self._numbered(response_event(response, encoded))
+        self._answer.head, self._answer.data = numbered.head, numbered.data
         if self._reply:
             self._reply.end_after(self._answer)
         elif self._closed:
