@@ -58,6 +58,16 @@ async def test_a_process_that_is_killed_between_its_commit_and_its_ring_is_heard
     assert killed.wait() == -signal.SIGKILL
 
 
+async def test_a_lock_file_that_someone_removes_does_not_leave_a_worker_deaf(proxy, journals):
+    hearing = await worker(journals, "w_hearing")
+    with hearing.news.listen(ear := Ear()):
+        (proxy.home / "journal.lock").unlink()
+        command = await journals.open()
+        await ear.settle(hearing)
+        await command.write(count_up)
+        assert await ear.hears()
+
+
 async def test_with_no_inotify_to_be_had_it_looks_from_time_to_time(journals, monkeypatch):
     def refuse():
         raise OSError(errno.EMFILE, "too many instances")

@@ -270,7 +270,7 @@ async def test_close_leaves_no_process_or_descriptor(world, monkeypatch):
 
 
 WORKER = """
-import asyncio, pathlib, sys
+import asyncio, pathlib, sys, types
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.wire.messages import Limits
@@ -279,7 +279,8 @@ async def main():
     async with owned_tasks() as tasks:
         await serve(tasks)
 async def serve(tasks):
-    pool = Pool(tasks, home=pathlib.Path("h"), workspace=pathlib.Path(), limits=Limits(), listener_for=lambda _: None)
+    deaf = types.SimpleNamespace(changed=lambda: None)
+    pool = Pool(tasks, home=pathlib.Path("h"), workspace=pathlib.Path(), limits=Limits(), listener_for=lambda _: deaf)
     for name in "ab":
         upstream = pool.get(ServerEntry(name, name, "stdio", tuple(sys.argv[1:])), principal="p")
         print(*(await upstream.ask("pids", {}))["result"]["pids"])

@@ -4,6 +4,8 @@ A commit's notice is its writer's id, and then the ids of the workers that it co
 """
 
 import asyncio
+import os
+import select
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -50,6 +52,7 @@ class CommitListener:
         self._listeners: _Hearers = []
         self._followers: _Hearers = []
         self._stopped = threading.Event()
+        self._stop_heard, self._stop_told = os.pipe()
         self._thread = threading.Thread(target=self._run, name="journal-listen", daemon=True)
 
     def listen(self, heard: Callable[[], None]) -> AbstractContextManager[object]:
@@ -90,15 +93,16 @@ class CommitListener:
     def _listen(self, link: Link) -> None:
         link.ask(f"LISTEN {channel(link)}")
         self._tell(self._listeners, self._followers)  # anything may have happened before
-        heard_at = time.monotonic()
+        poller = select.poll()
+        poller.register(link, select.POLLIN)
+        poller.register(self._stop_heard, select.POLLIN)
         while not self._stopped.is_set():
             if self._pass_on(link.notices()):
                 time.sleep(_SPACING)
-            if link.receive(_LOOK_UP):
-                heard_at = time.monotonic()
-            elif time.monotonic() - heard_at > _CHECK_AFTER:  # silence may be a dead connection
+            if poller.poll(_CHECK_AFTER * 1000):
+                link.receive(0)
+            else:  # silence may be a dead connection
                 link.ask("SELECT 1")
-                heard_at = time.monotonic()
 
     def _pass_on(self, notices: list[str]) -> bool:
         """Whether any came from another process."""
@@ -110,6 +114,10 @@ class CommitListener:
         return bool(others)
 
     def close(self) -> None:
+        if self._stopped.is_set():
+            return
         self._stopped.set()
+        os.close(self._stop_told)
         if self._thread.ident is not None:
             self._thread.join()
+        os.close(self._stop_heard)

@@ -164,6 +164,9 @@ class Link:
         self._wire.consume_input()
         return True
 
+    def fileno(self) -> int:
+        return self._wire.socket
+
     def _rows(self, result: PGresult) -> list[Row]:
         self._loader.set_pgresult(result)
         rows: list[Row] = self._loader.load_rows(0, result.ntuples, tuple)

@@ -75,10 +75,11 @@ def _touch(bell: Path) -> None:
         os.utime(bell)
 
 
-def _touched_at(path: Path) -> int | None:
-    with suppress(OSError):
-        return path.stat().st_mtime_ns
-    return None
+def _status_of(paths: Iterable[Path]) -> Iterator[os.stat_result]:
+    """Of those that are there."""
+    for path in paths:
+        with suppress(OSError):
+            yield path.stat()
 
 
 class _Listener:
@@ -90,10 +91,13 @@ class _Listener:
         self._bells = [home / LOCK_NAME, *([home / "workers" / worker_id] if worker_id else [])]
         self._loop = asyncio.get_running_loop()
         self._watches = ExitStack()
+        self._watched: list[int] = []
         self._closed = False
         self._start()
 
     def _start(self) -> None:
+        self._watches.close()
+        self._watched = self._inodes()
         try:
             for bell in self._bells:
                 self._watch(bell, Change.TOUCHED | Change.CLOSED_BY_WRITER, self._rung)
@@ -106,7 +110,12 @@ class _Listener:
     def _watch(self, path: Path, changes: Change, on_change: Callable[[str], None]) -> None:
         self._watches.callback(Watch(os.path.realpath(path), changes, on_change).close)
 
+    def _inodes(self) -> list[int]:
+        return [each.st_ino for each in _status_of(self._bells)]
+
     def _rung(self, _: str) -> None:
+        if self._inodes() != self._watched:  # someone has taken it for a stale lock, and removed it
+            self._start()
         self._heard()
 
     def _ended(self, worker_id: str, pause: float = 0.001) -> None:
@@ -118,10 +127,10 @@ class _Listener:
         else:
             self._heard()
 
-    def _rung_at(self) -> list[int | None]:
-        return [_touched_at(bell) for bell in self._bells]
+    def _rung_at(self) -> list[int]:
+        return [each.st_mtime_ns for each in _status_of(self._bells)]
 
-    def _glance(self, before: list[int | None], left: int) -> None:
+    def _glance(self, before: list[int], left: int) -> None:
         if self._closed:
             return
         now = self._rung_at()
