@@ -39,7 +39,8 @@ VARIABLES = {
     "MCP_DURABLE_URL": "Written by `install`, likewise, for a URL that may hold a secret",
     "MCP_DURABLE_OAUTH_*": "Written by `install`, likewise, for an OAuth client's secret",
     "MCP_DURABLE_WITHHELD": "Written by `install --merge`: the variables that only a server which names them gets",
-    "MCP_DURABLE_CRASH_AT": "For tests: the process kills itself at this named point",
+    "MCP_DURABLE_CRASH_AT": "For tests: the process kills itself at this named point, and its launcher ends too",
+    "MCP_DURABLE_CRASH_WORKER_AT": "For tests: the same for one worker alone, whose launcher goes on with another",
     "OTEL_*": "The standard OpenTelemetry settings; see [tracing](tracing.md)",
 }
 ROUTES = {

@@ -12,9 +12,28 @@ from mcp_durable.platform import ambient
 
 def main() -> None:
     ambient.disregard()
+    if "serve" in sys.argv:
+        _stand_in_if_plain()
+    ambient.disregard_plugins()
     from mcp_durable import cli
 
     cli.main()
+
+
+def _stand_in_if_plain() -> None:
+    """An editor's `serve` never loads the full command."""
+    from mcp_durable.core.errors import DurableError
+    from mcp_durable.launcher import arguments, finding, standing_in
+
+    if finding.obstacle_to_detaching() or (launch := arguments.read(sys.argv[1:], os.environ)) is None:
+        return
+    try:
+        standing_in.stand_in(launch)
+    except (DurableError, OSError) as error:
+        from mcp_durable.cli.output import fail_with
+
+        fail_with(error, as_json=False)
+    os._exit(0)  # its client may be waiting, and there is nothing to tidy
 
 
 if __name__ == "__main__":

@@ -172,6 +172,7 @@ def load_catalog(
         skipped=(*(each for each in found.values() if isinstance(each, Skipped)), *reading.skipped),
         trust=reading.trust,
         ancestry=",".join(dict.fromkeys([*ancestors, *marks])),
+        environ=reading.environ,
     )
 
 
@@ -219,6 +220,7 @@ def wrap(
         wrapping=True,
         trust="command_line",
         ancestry=reading.environ.get(proxies.ANCESTORS, ""),
+        environ=reading.environ,
     )
 
 

@@ -68,6 +68,11 @@ class ServerEntry:
     folder: str = field(default_factory=os.getcwd)
     """Where its process starts: the real path of `cwd`, or else of the workspace."""
 
+    @property
+    def network(self) -> dict[str, str]:
+        """The variables by which a remote server is reached."""
+        return forwarded.network_in(self.environ, self.folder)
+
     @cached_property
     def blanked(self) -> tuple[str, ...]:
         """What to blank out of its server's own words: its secrets, and the short ones too."""
@@ -162,3 +167,5 @@ class Catalog:
     trust: Literal["named", "user", "trusted_workspace", "command_line"] = "named"
     ancestry: str = ""
     """What every child process gets as `MCP_DURABLE_ANCESTORS`: the catalogs served here and above."""
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """What it was loaded with. A worker's own environment is not its launchers'."""

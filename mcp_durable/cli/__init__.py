@@ -10,8 +10,8 @@ import click
 
 from mcp_durable import __version__
 from mcp_durable.cli.options import shared_options
-from mcp_durable.cli.output import fail
-from mcp_durable.core.errors import DurableError, Refusal
+from mcp_durable.cli.output import fail, fail_with
+from mcp_durable.core.errors import DurableError
 
 # The module of each subcommand, in the order that `--help` lists them.
 COMMANDS = {
@@ -114,8 +114,8 @@ def main() -> None:
     as_json = "--json" in own_arguments
     try:
         sys.exit(cli.main(prog_name="mcp-durable", standalone_mode=False))
-    except DurableError as error:
-        fail(error.code, error.message, 1 if isinstance(error, Refusal) else 2, as_json=as_json)
+    except (DurableError, OSError) as error:
+        fail_with(error, as_json=as_json)
     except click.ClickException as error:
         if as_json:
             fail("usage", error.format_message(), 2, as_json=True)
@@ -123,5 +123,3 @@ def main() -> None:
         sys.exit(2)
     except click.Abort:
         sys.exit(130)
-    except OSError as error:
-        fail("io_error", str(error), 2, as_json=as_json)

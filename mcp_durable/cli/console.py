@@ -57,7 +57,7 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
                     settings = await asyncio.to_thread(
                         load_settings, options.configs, home=options.home, workspace=Path.cwd()
                     )
-            return Operations(operations.journal, settings, options.home, actor)
+            return Operations(operations.journal, settings, options.home, os.environ, actor)
 
         door, stopped = TokenDoor(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -1,5 +1,6 @@
 """What the commands that look at the journal or act on it have in common."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -22,7 +23,7 @@ async def open_operations(options: Options) -> AsyncIterator[Operations]:
         actor = Actor.local_operator()
         if (token := options.token) is not None:
             actor = Actor.agent(await journal.read(lambda tx: token_caller(tx, token)))
-        yield Operations(journal, settings, options.home, actor)
+        yield Operations(journal, settings, options.home, os.environ, actor)
     finally:
         await journal.close()
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mcp_durable.platform import homes
+
 if TYPE_CHECKING:
     from mcp_durable.catalog.model import Catalog
     from mcp_durable.catalog.settings import Settings
@@ -77,22 +79,11 @@ def shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _absolute(path: str) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def _default_home() -> str:
-    import platformdirs
-
-    return platformdirs.user_state_dir("mcp-durable", appauthor=False)
-
-
 def given_options(context: click.Context) -> Options:
     given = context.meta
-    configs = given.get("config") or os.environ.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
     return Options(
-        home=_absolute(given.get("home") or os.environ.get("MCP_DURABLE_HOME") or _default_home()),
-        configs=tuple(_absolute(path) for path in configs if path),
+        home=Path(homes.home(given.get("home"), os.environ)),
+        configs=tuple(map(Path, homes.configs(given.get("config", ()), os.environ))),
         json=bool(given.get("json")),
         token=os.environ.get("MCP_DURABLE_ENVELOPE"),
     )

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import click
 
+from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.plain import printable
 
 _COLOURS = {
@@ -44,6 +45,12 @@ def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:
     else:
         warn(f"mcp-durable: {printable(message)}")  # on one line, whatever name or reason it quotes
     sys.exit(status)
+
+
+def fail_with(error: DurableError | OSError, *, as_json: bool) -> NoReturn:
+    if isinstance(error, DurableError):
+        fail(error.code, error.message, 1 if isinstance(error, Refusal) else 2, as_json=as_json)
+    fail("io_error", str(error), 2, as_json=as_json)
 
 
 def _width(text: str) -> int:

@@ -1,17 +1,14 @@
-"""`serve`. Nothing heavy is imported here before the launcher has forked."""
+"""`serve`. A plain one on stdio does not get this far: `launcher.arguments` reads it."""
 
 import gc
 import os
 import time
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 
 import click
 
-from mcp_durable import launcher
 from mcp_durable.cli.options import DURATION, Options, with_options
-from mcp_durable.core.errors import DurableError, Refusal
+from mcp_durable.launcher import arguments, finding, standing_in
+from mcp_durable.launcher.protocol import Launch
 
 
 def address(text: str) -> tuple[str, int]:
@@ -58,43 +55,35 @@ def serve(
     command: tuple[str, ...],
 ) -> None:
     """Run the proxy, for a catalog's servers or for the one after `--` or at --url."""
-    if url and command:
-        raise click.UsageError("Give --url or a command, not both.")
-    if (name and not (url or command)) or ((headers or sse or oauth or no_oauth) and not url):
-        raise click.UsageError("--name goes with --url or a command; --header, --oauth and --sse go with --url.")
-    if oauth and no_oauth:
-        raise click.UsageError("Give --oauth or --no-oauth, not both.")
+    launch = Launch(
+        home=str(options.home),
+        configs=[str(path) for path in options.configs],
+        folder=os.getcwd(),
+        environ=dict(os.environ),
+        started_at=time.time(),
+        token=options.token if envelope is None else envelope,
+        name=name,
+        command=list(command),
+        url=url,
+        headers=list(headers),
+        sse=sse,
+        oauth=list(oauth),
+        no_oauth=no_oauth,
+        client_timeout=client_timeout,
+        background=background,
+    )
+    if mistake := arguments.mistake_in(launch):
+        raise click.UsageError(mistake)
     if client_timeout == 0:
         raise click.BadParameter("it must be more than 0.", param_hint="--client-timeout")
     where = address(http) if http else None
-    started_at = time.time()
-    tether = None if where else launcher.detach()
+    if not (where or finding.obstacle_to_detaching()):
+        standing_in.stand_in(launch)
+        return
 
-    gc.disable()  # imports leave no garbage to speak of; `worker.run` turns it on again
-    from mcp_durable import worker
-    from mcp_durable.catalog import forwarded, loading, proxies
-    from mcp_durable.catalog.reloading import Reloader
-    from mcp_durable.engine.options import RunName
+    gc.disable()  # imports leave no garbage to speak of; `process.run` turns it on again
+    from mcp_durable.worker import in_place, process
+    from mcp_durable.worker.plan import plan_of
 
-    forwarded.drop_unset(os.environ)
-    load = partial(loading.load_catalog, options.configs)
-    if url or command:
-        wrapped = partial(loading.wrap, options.configs, name=name, command=command, url=url, headers=headers)
-        load = partial(wrapped, transport="sse" if sse else "http", login=None if no_oauth else oauth)
-    reloader = Reloader(partial(load, home=options.home, workspace=Path.cwd(), serving=True), http=bool(where))
-    token = options.token if envelope is None else envelope
-    if token is not None:
-        proxies.allow_calling_back(os.environ)
-    try:
-        run = RunName() if background else RunName.of(os.environ)
-        plan = worker.WorkerPlan(options.home, reloader, token, started_at, client_timeout, run)
-        if where:
-            worker.run(worker.serve_http(plan, *where))
-        else:
-            worker.run((worker.serve_background if background else worker.serve_stdio)(plan, tether))
-    except DurableError as error:
-        if tether:
-            with suppress(OSError):
-                tether.send(b"\1" if isinstance(error, Refusal) else b"\2")
-                tether.detach()  # it stays open until the message is printed and this process is gone
-        raise
+    plan = plan_of(launch, http=bool(where))
+    process.run(in_place.serve_http(plan, *where) if where else in_place.serve_stdio(plan))

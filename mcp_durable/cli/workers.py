@@ -10,18 +10,43 @@ from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, say, table
 from mcp_durable.core.errors import NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.plain import counted
+from mcp_durable.core.plain import counted, printable
 from mcp_durable.core.records import gap_record
 from mcp_durable.core.states import State
 from mcp_durable.journal import CallFilter
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.platform.lock_holders import LockHolder
 
+_MOST_NAMED = 3
+_NO_WORKER = "No worker is running. One starts by itself when an editor needs it."
+
 
 def _holder_record(holder: LockHolder, workers: list[JsonObject]) -> JsonObject:
     worker_id = next((each["id"] for each in workers if each["pid"] == holder.pid), None)
     who = f"worker {worker_id}, {blockers.words(holder)}" if worker_id else blockers.words(holder)
     return {**holder._asdict(), "worker": worker_id, "message": f"The journal is locked by {who}."}
+
+
+def _worker_in_words(worker: JsonObject) -> str:
+    workspaces = worker["workspaces"]
+    clients = sum(not each["draining"] for each in workspaces)
+    if worker["mode"] == "http":
+        does = "serves HTTP" if clients else "is finishing its calls"
+    else:
+        does = (
+            f"serves {counted(clients, 'connection')}" if clients else "has no client, and exits when its work is done"
+        )
+    rows = [
+        (_serves(each), "draining" if each["draining"] else "connected", each["calls"], each["cwd"])
+        for each in workspaces
+    ]
+    heading = printable(f"Worker {worker['id']} (pid {worker['pid']}, version {worker['version']}) {does}.")
+    return f"{heading}\n{table(['SERVERS', 'CLIENT', 'CALLS', 'WORKSPACE'], rows, whole=True)}"
+
+
+def _serves(workspace: JsonObject) -> str:
+    names = list(dict.fromkeys(each["name"] for each in workspace["servers"]))
+    return ", ".join(names) if 0 < len(names) <= _MOST_NAMED else f"{len(names)} running"
 
 
 @click.command()
@@ -45,11 +70,7 @@ async def status(options: Options) -> None:
     say(f"Calls:   {', '.join(f'{count} {state}' for state, count in counts.items())}\n")
     for warning in filter(None, warnings.values()):
         say(f"{warning['message']}\n")
-    rows = [
-        (each["id"], each["pid"], "draining" if each["draining"] else each["mode"], each["calls"], each["cwd"])
-        for each in workers
-    ]
-    click.echo(table(["WORKER", "PID", "MODE", "CALLS", "WORKSPACE"], rows) if rows else "No worker is running.")
+    click.echo("\n\n".join(map(_worker_in_words, workers)) if workers else _NO_WORKER)
     for problem in dict.fromkeys(
         server["problem"] for each in workers for server in each["servers"] if server["problem"]
     ):
@@ -61,9 +82,12 @@ async def status(options: Options) -> None:
 @click.option("--wait", type=DURATION, default="60s", show_default=True, help="How long to wait for them to exit.")
 @with_options
 async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> None:
-    """Stop workers, by default all. Each first finishes its calls in flight."""
+    """Stop workers, by default all. Each first finishes its calls in flight.
+
+    Editors stay connected, and their next call starts a new worker.
+    """
     async with open_operations(options) as operations:
-        live = [each["id"] for each in await operations.queries.workers()]
+        live = {each["id"]: each for each in await operations.queries.workers()}
         if missing := [each for each in worker_ids if each not in live]:
             raise NotFound(f"No worker {missing[0]!r} is running. `mcp-durable status` lists them.")
         await operations.stop_workers(asked := list(worker_ids or live))
@@ -74,5 +98,7 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
                     f"Still finishing their calls: {', '.join(left)}. They will exit when done.", code="still_running"
                 )
             await asyncio.sleep(0.05)
-    did = "Stopped" if wait else "Told to stop:"
-    report(options, {"stopped": asked}, f"{did} {counted(len(asked), 'worker')}." if asked else "No worker is running.")
+    words = f"{'Stopped' if wait else 'Told to stop:'} {counted(len(asked), 'worker')}."
+    if any(live[each]["mode"] != "http" and not live[each]["draining"] for each in asked):
+        words += " Editors stay connected, and their next call starts a new one."
+    report(options, {"stopped": asked}, words if asked else "No worker is running.")

@@ -3,6 +3,7 @@
 It knows what a status or a broken connection says of a request, and leaves trying again to the caller.
 """
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
@@ -44,7 +45,7 @@ class HttpLink:
             raise ValueError("The url must look like http://127.0.0.1:8765/mcp. For a catalog, use config=.")
         self._bearer = Bearer(token)
         self._url = url
-        self._http = http_client.new_client(url)
+        self._http = http_client.new_client(url, os.environ)
         self._http.headers["User-Agent"] = f"mcp-durable-python/{__version__}"  # or it would pass for a proxy
         self._http.timeout = httpx2.Timeout(_SILENCE, connect=self._http.timeout.connect)
         self._schemas: dict[object, JsonObject] = {}

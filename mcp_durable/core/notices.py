@@ -224,6 +224,15 @@ def unrecorded(cause: str) -> str:
     return f"This call was not sent, because it could not be recorded first. {cause} It is safe to try again later."
 
 
+def worker_ended(call_id: str, *, was_retry: bool) -> str:
+    """For a request that the next worker cannot seat beside its call again."""
+    sent = "This request was taken for its retry, and was not sent" if was_retry else "It may have been sent"
+    return (
+        f"The proxy's worker ended while this request waited for call {call_id}. {sent}. "
+        f"`mcp-durable show {call_id}` says what became of that call."
+    )
+
+
 # Notes inside an answer
 
 

@@ -146,9 +146,13 @@ class Stage:
                 with suppress(Refusal):  # it has ended meanwhile
                     await self.operations.cancel(record["id"], "the demo was interrupted")
 
-    def _detached(self) -> set[int]:
-        """Each bank enters its pid in the ledger, and that of its worker."""
-        return {pid for each in self.ledger("started") for pid in (each["pid"], each["parent"])} - {1, os.getpid()}
+    async def _detached(self) -> set[int]:
+        """Each bank enters its pid in the ledger, and that of its worker. A worker that editors share is not ours."""
+        pids = {pid for each in self.ledger("started") for pid in (each["pid"], each["parent"])} - {1, os.getpid()}
+        return pids - {each["pid"] for each in await self.operations.queries.workers() if not self._has_alone(each)}
+
+    def _has_alone(self, worker: JsonObject) -> bool:
+        return all(each["cwd"] == str(self.folder) for each in worker["workspaces"])
 
     async def clear(self) -> None:
         if self._connecting:
@@ -162,12 +166,12 @@ class Stage:
                     assert process.stdin
                     process.stdin.close()
                     await (process.communicate() if process.stderr else process.wait())
-                while any(map(is_running, self._detached())):
+                while any(map(is_running, await self._detached())):
                     await self._cancel_what_is_held()
                     await asyncio.sleep(_POLL)
                 await self._cancel_what_is_held()
                 return
-        workers = [each["pid"] for each in await self.operations.queries.workers() if each["cwd"] == str(self.folder)]
+        workers = [each["pid"] for each in await self.operations.queries.workers() if self._has_alone(each)]
         for pid in (*workers, *(process.pid for process in processes if process.returncode is None)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -183,6 +187,6 @@ async def staged(home: Path | None) -> AsyncIterator[Stage]:
         (home / "demo").mkdir(exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=home / "demo")).resolve()
         tasks = await stack.enter_async_context(owned_tasks())
-        stage = Stage(tasks, Operations(journal, Settings(), home, Actor.local_operator()), folder)
+        stage = Stage(tasks, Operations(journal, Settings(), home, os.environ, Actor.local_operator()), folder)
         stack.push_async_callback(stage.clear)
         yield stage

@@ -50,6 +50,7 @@ async def examine(
                 journal = await Journal.open(Path(stack.enter_context(tempfile.TemporaryDirectory())), Settings())
                 stack.push_async_callback(journal.close)
             checks += await servers.check_servers(catalog, journal, home, patience=patience, on_each=advance)
+    checks.append(system.check_sharing())
     checks += await asyncio.gather(system.check_detaching(), system.check_telemetry(settings))
     advance()
     return sorted(checks, key=lambda check: _AREAS.index(check.area))

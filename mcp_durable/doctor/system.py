@@ -7,45 +7,69 @@ import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
-from mcp_durable import launcher
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.doctor.checks import Check
 from mcp_durable.evidence.service import check_endpoint
 from mcp_durable.evidence.variables import Variables
+from mcp_durable.launcher import finding
+from mcp_durable.platform import detaching
 
 _PATIENCE = 20.0
-_STAND_IN = """
-from mcp_durable import launcher
-if tether := launcher.detach():
-    print("detached", flush=True)
-    tether.recv(1)
-    print("outlived", flush=True)
+_LAUNCHER = """
+import os, socket, sys, time
+from mcp_durable.platform import detaching
+ours, theirs = socket.socketpair()
+detaching.start_detached([sys.executable, "-S", "-c", sys.argv[1]], os.environ, theirs.fileno())
+time.sleep(60)
+"""
+_WORKER = f"""
+import os
+os.write(2, b"detached\\n")
+os.read({detaching.GIVEN}, 1)
+os.write(2, b"outlived\\n")
 """
 
 
 async def _outlives_its_launcher() -> bool:
     """Start a stand-in for a worker, and kill its launcher's process group as an editor would."""
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-c", _STAND_IN, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+        sys.executable,
+        "-P",
+        "-c",
+        _LAUNCHER,
+        _WORKER,
+        stdin=DEVNULL,
+        stdout=DEVNULL,
+        stderr=PIPE,
+        start_new_session=True,
     )
-    assert process.stdout
+    assert process.stderr
     try:
-        await process.stdout.readline()
+        await process.stderr.readuntil(b"detached\n")
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    return (await process.communicate())[0].strip() == b"outlived"
+    return (await process.communicate())[1].strip() == b"outlived"
 
 
 async def check_detaching() -> Check:
     cost = "Calls in flight become unknown when the editor kills the proxy. `serve --http` does not depend on it."
-    if why := launcher.obstacle():
+    if why := finding.obstacle_to_detaching():
         return Check("system", "detaching", "warning", f"Workers run in place, because {why}.", cost)
-    with suppress(OSError):  # a timeout too
+    with suppress(OSError, EOFError):  # a timeout too
         if await asyncio.wait_for(_outlives_its_launcher(), _PATIENCE):
             return Check("system", "detaching", "ok", "a worker outlived the kill of its launcher's process group")
     return Check("system", "detaching", "failed", "A worker did not outlive the kill of its launcher.", cost)
+
+
+def check_sharing() -> Check:
+    if finding.obstacle_to_detaching():
+        return Check("system", "sharing", "skipped", "workers run in place")
+    if why := finding.obstacle_to_sharing():
+        cost = "That takes about 35 MB for each server in each window. `install --merge` makes it one for each window."
+        return Check("system", "sharing", "warning", f"Each launcher gets a worker of its own, because {why}.", cost)
+    return Check("system", "sharing", "ok", "all windows share one worker, which starts and exits by itself")
 
 
 async def check_telemetry(settings: Settings) -> Check:

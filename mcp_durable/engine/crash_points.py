@@ -1,4 +1,7 @@
-"""Named points around every commit and send. `MCP_DURABLE_CRASH_AT=name` has the process SIGKILL itself there."""
+"""Named points around every commit and send, at which a process can be made to SIGKILL itself.
+
+With `MCP_DURABLE_CRASH_AT=name` a worker's launcher ends too. With `MCP_DURABLE_CRASH_WORKER_AT` it finds another.
+"""
 
 import os
 import signal
@@ -30,7 +33,7 @@ class CrashPoint(StrEnum):
     AFTER_RECOVERY = auto()
 
 
-_ARMED = os.environ.get("MCP_DURABLE_CRASH_AT")
+_ARMED = os.environ.get("MCP_DURABLE_CRASH_AT") or os.environ.get("MCP_DURABLE_CRASH_WORKER_AT")
 
 
 def reach(point: CrashPoint) -> None:

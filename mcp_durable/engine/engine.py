@@ -127,7 +127,8 @@ class Engine:
 
     def operations(self, caller: Caller) -> Operations:
         """What this caller may see and do: cancel, resolve, delegate."""
-        return Operations(self._journal, self.settings, self._presence.home, Actor.agent(caller), self._active_calls)
+        home, environ = self._presence.home, self.catalog.environ
+        return Operations(self._journal, self.settings, home, environ, Actor.agent(caller), self._active_calls)
 
     # Submitting and waiting
 
@@ -149,7 +150,7 @@ class Engine:
     ) -> Waiter:
         link = self.settings.telemetry.context == "link"
         joining = self._spans.begin(caller.envelope, client, request, link=link)
-        # A client's pipe is no older than its worker. An HTTP request may have been any time on its way.
+        # A client's pipe is no older than its launcher. An HTTP request may have been any time on its way.
         sent_after = self._presence.started_at if self._presence.mode == "stdio" else 0
         return Waiter(
             caller=caller,
@@ -188,6 +189,8 @@ class Engine:
                 if decided.action is Action.RUN:
                     self._start(active, decided, tool, draft.request, waiter.relayed)
 
+        if not draft.call.is_read:  # a read can simply be made again
+            channel.stands_for(draft.call.id)
         topic = topics.admissions(waiter.joining.connection)
         while True:
             try:
@@ -279,6 +282,11 @@ class Engine:
             return call
 
         return await self._join(waiter, channel, find, "wait")
+
+    async def rejoin(self, waiter: Waiter, channel: Channel, call_id: str) -> ActiveCall:
+        """For a request that an earlier worker had. Raises `NotFound` if that did not get as far as to admit it."""
+        find = partial(self.operations(waiter.caller).queries.call_in, call_id=call_id)
+        return await self._join(waiter, channel, find, "resume")
 
     async def continue_call(
         self, waiter: Waiter, channel: Channel, tool: Tool | None, params: JsonObject

@@ -6,7 +6,7 @@ work due, it sees that a worker is there for that.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -44,9 +44,19 @@ def _is_envelope(subject: str) -> bool:
 
 class Operations:
     def __init__(
-        self, journal: Journal, settings: Settings, home: Path, actor: Actor, active_calls: ActiveCalls | None = None
+        self,
+        journal: Journal,
+        settings: Settings,
+        home: Path,
+        environ: Mapping[str, str],
+        actor: Actor,
+        active_calls: ActiveCalls | None = None,
     ) -> None:
-        """`active_calls` are given inside a worker, which can then stop them even when the journal is down."""
+        """`environ` is for any server that must be started.
+
+        `active_calls` are given inside a worker, which can then stop them even when the journal is down.
+        """
+        self._environ = environ
         self._active_calls = active_calls
         self.journal = journal
         self.settings = settings
@@ -67,7 +77,7 @@ class Operations:
         reach(CrashPoint.BEFORE_DECISION)
         record, due = await self.journal.write(act, sync=True)
         reach(CrashPoint.AFTER_DECISION)
-        waiting = await find_workers(self.journal, self.home, due)
+        waiting = await find_workers(self.journal, self.home, self._environ, due)
         return {**record, "notes": waiting} if waiting else record
 
     async def _on_call(self, call_id: str, work: Callable[[Tx, Call], Call]) -> JsonObject:
@@ -187,7 +197,9 @@ class Operations:
 
         if dry_run:
             return await self.journal.read(begin)
-        await find_workers(self.journal, self.home, [call.compensation for call in calls if call.compensation])
+        await find_workers(
+            self.journal, self.home, self._environ, [call.compensation for call in calls if call.compensation]
+        )
         return await self._see_through(await self._act(begin), partial(assess, retry=False), patience)
 
     def _to_compensate(self, tx: Tx, subject: str, left_over: bool) -> list[Call]:
@@ -202,7 +214,7 @@ class Operations:
         catalogs = {}
         for upstream, call in {call.upstream: call for call in calls}.items():
             with suppress(ConfigError):
-                catalogs[upstream] = catalog_of(call, self.home)
+                catalogs[upstream] = catalog_of(call, self.home, self._environ)
         return catalogs
 
     async def _see_through(
@@ -215,7 +227,7 @@ class Operations:
             undos = [each.call.compensation or "" for each in items if each.status == "under_way"]
             if undos and undos[0] != turn and "notes" not in report:
                 turn = undos[0]
-                if notes := await find_workers(self.journal, self.home, [turn]):
+                if notes := await find_workers(self.journal, self.home, self._environ, [turn]):
                     report["notes"] = notes
             if not undos or "notes" in report or time.monotonic() >= give_up:
                 return {**report, "calls": [each.record() for each in items]}

@@ -1,8 +1,8 @@
-"""The worker's log: JSON lines in the home, with warnings copied to the client's stderr."""
+"""The worker's log: JSON lines in the home, with warnings copied to the stderr of the clients that they concern."""
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -14,10 +14,16 @@ from mcp_durable.core.units import iso
 from mcp_durable.platform import locks
 from mcp_durable.platform.files import private_directory
 
+Stderr = Callable[[bytes], None]
+
 LOG_SIZE = 4 * 2**20
 """A log past this size becomes `worker.log.1`, replacing the one before."""
 
 current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)
+current_stderr: ContextVar[Stderr | None] = ContextVar("current_stderr", default=None)
+"""That of the workspace whose task is running."""
+
+_CONCERN_EVERYONE = ("mcp_durable.journal", "mcp_durable.evidence", "mcp_durable.engine.run.scheduler")
 
 
 def _append(path: Path, data: bytes) -> None:
@@ -35,10 +41,10 @@ def _append(path: Path, data: bytes) -> None:
 
 
 class _Handler(logging.Handler):
-    def __init__(self, path: Path, to_stderr: Callable[[bytes], None] | None) -> None:
+    def __init__(self, path: Path, everyone: Collection[Stderr]) -> None:
         super().__init__()
         self._path = path
-        self._to_stderr = to_stderr
+        self._everyone = everyone
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -61,12 +67,14 @@ class _Handler(logging.Handler):
         line = jsontext.dumps({name: value for name, value in entry.items() if value is not None})
         with suppress(OSError):
             _append(self._path, printable(line).encode() + b"\n")
-        if self._to_stderr and record.levelno >= logging.WARNING:
-            with suppress(OSError, ValueError):
-                self._to_stderr(f"mcp-durable: {printable(message)}\n".encode())
+        if record.levelno >= logging.WARNING:
+            concerned = list(self._everyone) if record.name.startswith(_CONCERN_EVERYONE) else [current_stderr.get()]
+            for stderr in filter(None, concerned):
+                with suppress(OSError, ValueError):
+                    stderr(f"mcp-durable: {printable(message)}\n".encode())
 
 
-def configure(home: Path, *, to_stderr: Callable[[bytes], None] | None) -> None:
+def configure(home: Path, everyone: Collection[Stderr]) -> None:
     """Libraries are heard only from warnings up: their chatter has URLs in it, and those may hold secrets."""
-    logging.basicConfig(handlers=[_Handler(home / "logs" / "worker.log", to_stderr)], level=logging.WARNING, force=True)
+    logging.basicConfig(handlers=[_Handler(home / "logs" / "worker.log", everyone)], level=logging.WARNING, force=True)
     logging.getLogger("mcp_durable").setLevel(logging.INFO)

@@ -61,6 +61,7 @@ class Connection:
         tokens: TokenWatch,
         *,
         stateless: bool,
+        asked: int,
     ) -> None:
         """`send` carries what belongs to no request. A stateless HTTP request is a connection with no id."""
         self.engine = engine
@@ -89,7 +90,7 @@ class Connection:
         self._questions: dict[RequestId, asyncio.Future[JsonObject]] = {}
         self._early: list[JsonObject] = []
         self._early_bytes = 0
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(asked + 1)
         self._answered: OrderedDict[RequestId, Answered] = OrderedDict()
         self._cut_off: dict[RequestId, Request] = {}
         """The requests that were open when it closed. Their client may yet turn out to have cancelled them."""

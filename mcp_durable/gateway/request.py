@@ -17,8 +17,10 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.meta import ANNOUNCE, CALL
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import ClientIdentity, RequestInfo, Tool, Viewpoint, Waiter
+from mcp_durable.gateway.resuming import OpenLine
 from mcp_durable.wire import messages, revisions
 from mcp_durable.wire.messages import RequestId
+from mcp_durable.wire.transcript import Seat
 
 if TYPE_CHECKING:
     from mcp_durable.gateway.connection import Connection
@@ -84,6 +86,8 @@ class Request(Struct, eq=False):
     """The server whose own answer its response carries."""
     arrived: float = field(default_factory=time.monotonic)
     arrived_at: float = field(default_factory=time.time)
+    line: OpenLine | None = None
+    """On stdio, where it can outlive this worker."""
     waiter: Waiter | None = None
     gone: Report | None = None
     away: Report | None = None
@@ -127,6 +131,18 @@ class Request(Struct, eq=False):
     def waited(self) -> Waited:
         facts, active = self.connection.facts, self.waiter.active if self.waiter else None
         return Waited(time.monotonic() - self.clock_began, facts.limit(active.call if active else None), facts)
+
+    def came_in(self, line: OpenLine) -> None:
+        """Its client has waited since that line arrived, perhaps for an earlier worker.
+
+        `arrived_at` stays, since it orders the request among the cancels that came with it.
+        """
+        self.line = line
+        self.arrived = line.line.arrived
+
+    def stands_for(self, call_id: str, *, is_own: bool = True) -> None:
+        if self.line:
+            self.line.note_seat(self.id, Seat(call_id, is_own))
 
     def begin_waiting(self, name: str, run: str | None = None) -> Waiter:
         """From here on the request stands for a call. `name` is the tool's or the task's, for its span."""

@@ -73,9 +73,18 @@ class Gateway:
         self._requests = TaskPool(owner, "Responding")
 
     def connect(
-        self, caller: Caller, send: Callable[[JsonObject], bool], transport: str, *, stateless: bool = False
+        self,
+        caller: Caller,
+        send: Callable[[JsonObject], bool],
+        transport: str,
+        *,
+        stateless: bool = False,
+        asked: int = 0,
     ) -> Connection:
-        """A stateless connection carries one request and ends with it: `disconnect` is not called for it."""
+        """A stateless connection carries one request and ends with it: `disconnect` is not called for it.
+
+        `asked` is the id of the last question that an earlier worker put to this client.
+        """
         return Connection(
             self._owner,
             self._engine,
@@ -86,6 +95,7 @@ class Gateway:
             self._uncollected,
             self.tokens,
             stateless=stateless,
+            asked=asked,
         )
 
     def disconnect(self, connection: Connection, reason: str) -> None:

@@ -18,6 +18,10 @@ def disregard() -> None:
         _search_last(os.environ["PYTHONPATH"])
     if os.environ.get("PYTHONWARNINGS"):  # it can make a library's warning an error
         warnings.simplefilter("ignore")
+
+
+def disregard_plugins() -> None:
+    """For all but a launcher, which loads no library."""
     if any(name in os.environ for name in _OTEL_PLUGINS):
         _load_opentelemetry_without_plugins()
 

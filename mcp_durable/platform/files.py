@@ -14,6 +14,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def memory_file(name: str) -> int:
+    """The descriptor of a file that has no path, and is gone once nobody holds it."""
+    if sys.platform == "linux":
+        return os.memfd_create(name)
+    import tempfile
+
+    with tempfile.TemporaryFile(prefix=name) as file:
+        return os.dup(file.fileno())
+
+
 def user_name() -> str:
     """The OS user. `$USER` is only the last resort, because editors strip it."""
     try:

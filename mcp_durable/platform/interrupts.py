@@ -4,20 +4,23 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from typing import Literal, NoReturn
-
-Sender = Literal["parent", "other"]
-"""A terminal's Ctrl-C comes from no process at all."""
 
 
-def wait_unless_done(work: Callable[[], None]) -> Sender | None:
-    """Run `work` until it returns, which gives `None`, or until SIGINT comes. Of the two at once, SIGINT counts."""
+def wait_unless_done(work: Callable[[], None]) -> str | None:
+    """Run `work` until it returns, which gives `None`, or until SIGINT comes. Of the two at once, SIGINT counts.
+
+    Its sender is "parent" or "other". A terminal's Ctrl-C comes from no process at all.
+    """
     awaited = {signal.SIGINT, signal.SIGUSR1}
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     done, parent = threading.Event(), os.getppid()
+    failures: list[Exception] = []
 
     def run() -> None:
-        work()
+        try:
+            work()
+        except Exception as error:
+            failures.append(error)
         done.set()
         os.kill(os.getpid(), signal.SIGUSR1)
 
@@ -26,11 +29,13 @@ def wait_unless_done(work: Callable[[], None]) -> Sender | None:
         caught = signal.sigwaitinfo(awaited)  # the lower number first
         if caught.si_signo == signal.SIGINT:
             return "parent" if caught.si_pid == parent else "other"
+        if failures:
+            raise failures[0]
         if done.is_set():
             return None
 
 
-def die_of_interrupt() -> NoReturn:
+def die_of_interrupt() -> None:
     """As a process that had not caught SIGINT would, which is what its shell looks for."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})

@@ -27,6 +27,15 @@ def bytes_never_read(descriptor: int) -> int:
     return _count(descriptor, termios.FIONREAD)
 
 
+def wait_for_input(descriptor: int) -> bool:
+    """Blocks until there is something to read, and reads none of it. False if the input has ended instead."""
+    select.select([descriptor], [], [])
+    try:
+        return _count(descriptor, termios.FIONREAD) > 0
+    except OSError:
+        return False
+
+
 def _count(descriptor: int, request: int) -> int:
     return int.from_bytes(fcntl.ioctl(descriptor, request, bytes(4)), sys.byteorder)
 

@@ -1,10 +1,12 @@
 """Who owns a task.
 
 Every task belongs to an anyio task group, and the group to a block of code. No task outlives that block, and no
-error of a task is dropped. What the tasks do is left to their owner.
+error of a task is dropped. A task has the context variables of its owner, whoever starts it. What the tasks do is
+left to their owner.
 """
 
 import asyncio
+import contextvars
 import logging
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -47,6 +49,7 @@ class Subtasks:
 
     def __init__(self, group: TaskGroup, on_error: Callable[[Exception], None]) -> None:
         self._group = group
+        self._context = contextvars.copy_context()
         self._on_error = on_error
         self._running: set[Task] = set()
         self._cancelled = False
@@ -62,7 +65,7 @@ class Subtasks:
             finally:
                 self._running.discard(task)
 
-        task = self._group.create_task(run())
+        task = self._group.create_task(run(), context=self._context.copy())
         self._running.add(task)
         if self._cancelled:
             task.cancel()
@@ -89,6 +92,7 @@ class TaskPool:
     def __init__(self, group: TaskGroup, doing: str) -> None:
         self.busy = 0
         self._group = group
+        self._context = contextvars.copy_context()
         self._doing = doing
         self._loop = asyncio.get_running_loop()
         self._spare: list[asyncio.Future[_Work | None]] = []
@@ -99,7 +103,7 @@ class TaskPool:
         if self._spare and not (spare := self._spare.pop()).cancelled():
             spare.set_result((work, arguments))
         else:
-            self._group.start_soon(self._serve, (work, arguments))
+            self._group.create_task(self._serve((work, arguments)), context=self._context.copy())
         self.busy += 1
 
     async def wait(self) -> None:

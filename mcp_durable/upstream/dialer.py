@@ -199,7 +199,7 @@ class Dialer:
     async def _open_web(self, transport: str) -> UpstreamConnection:
         # The import and the trust store take long enough to stall every other upstream.
         http_client = await asyncio.to_thread(import_module, "mcp_durable.upstream.http_client")
-        client = await asyncio.to_thread(http_client.new_client, self._entry.url)
+        client = await asyncio.to_thread(http_client.new_client, self._entry.url, self._entry.network)
         from mcp_durable.upstream.sse import SseConnection
         from mcp_durable.upstream.streamable import StreamableConnection
 

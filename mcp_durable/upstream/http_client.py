@@ -4,7 +4,6 @@ It knows `httpx2`, which importing this module imports, and nothing of sessions 
 retries a request or follows a redirect by itself.
 """
 
-import os
 import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
@@ -29,9 +28,9 @@ _LONGEST_ERROR = 2**20
 _SLICE = 64 * 1024
 
 
-def new_client(url: str) -> httpx2.AsyncClient:
+def new_client(url: str, variables: Mapping[str, str]) -> httpx2.AsyncClient:
     """Blocks while it loads the trust store."""
-    network = Network(os.environ)
+    network = Network(variables)
     network.prepare(httpx2.URL(url))
     return httpx2.AsyncClient(
         headers={"User-Agent": f"mcp-durable/{__version__}"},

@@ -1,4 +1,4 @@
-"""All the upstreams of one worker: which one serves whom, and when one is stopped.
+"""All the upstreams of one workspace: which one serves whom, and when one is stopped.
 
 It knows principals, isolation and the limit on processes. It leaves which clients may share one to `sharing`, and
 keeping one alive to that upstream. All its tasks run in the task group that it is given, and none is left after
@@ -18,6 +18,7 @@ from anyio.abc import TaskGroup
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
+from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream import handshake, sharing
@@ -57,6 +58,7 @@ class Pool:
         idle_after: float | None = None,
         most: int | None = None,
         worker_id: str | None = None,
+        watchdog: Watchdog | None = None,
     ) -> None:
         """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes.
         Four times as many remote ones stay connected, and more only while they are in use.
@@ -69,7 +71,9 @@ class Pool:
         self._worker_id = worker_id
         self._records_name = worker_id or uuid.uuid4().hex
         records = ServerRecords(home, self._records_name)
-        self._context = PoolContext(home, workspace, limits, records, ancestry, copy_stderr, stderr_reader)
+        self._context = PoolContext(
+            home, workspace, limits, records, ancestry, copy_stderr, stderr_reader, watchdog or Watchdog()
+        )
         self._listener_for = listener_for
         self._idle_after = idle_after
         self._most = most

@@ -23,10 +23,7 @@ def _path(home: Path, entry: ServerEntry) -> Path:
 
 def remember(home: Path, entry: ServerEntry) -> str:
     """Returns the id by which it can be recalled. Raises `OSError`."""
-    from mcp_durable.wire import network
-
-    variables = network.variables_in(entry.environ)
-    content = jsontext.encode({"name": entry.name, "url": entry.url, "oauth": entry.oauth, "network": variables})
+    content = jsontext.encode({"name": entry.name, "url": entry.url, "oauth": entry.oauth, "network": entry.network})
     path = _path(home, entry)
     if not path.exists() or path.read_bytes() != content:
         files.write_atomically(path, content)

@@ -33,11 +33,6 @@ _PORTS = {"http": 80, "https": 443}
 _POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=1.0)
 
 
-def variables_in(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those that matter here."""
-    return {name: environ[name] for name in (*proxies.VARIABLES, *_OWN_ROOTS, *_EXTRA_ROOTS) if environ.get(name)}
-
-
 class _Trust(NamedTuple):
     context: ssl.SSLContext
     faults: list[str]
@@ -82,10 +77,10 @@ def _system_proxies() -> dict[str, str]:
 class Network(httpx2.AsyncBaseTransport):
     """Chooses the way for each request, since a redirect may lead to a host that has another."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        variables = variables_in(environ)
-        self._roots = tuple((name, path) for name, path in variables.items() if name not in proxies.VARIABLES)
-        self._proxies = {name: variables[name] for name in proxies.VARIABLES if name in variables} or _system_proxies()
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._roots = tuple((name, variables[name]) for name in (*_OWN_ROOTS, *_EXTRA_ROOTS) if variables.get(name))
+        self._proxies = {name: variables[name] for name in proxies.VARIABLES if variables.get(name)}
+        self._proxies = self._proxies or _system_proxies()
         self._routes: dict[tuple[bool, proxies.Setting | None], httpx2.AsyncHTTPTransport] = {}
 
     def prepare(self, url: httpx2.URL) -> None:

@@ -22,7 +22,7 @@ class OAuthTransport(httpx2.AsyncBaseTransport):
     """Also notes the resource that the server publishes, which the SDK does not tell when it refuses that."""
 
     def __init__(self, entry: ServerEntry, findings: Findings) -> None:
-        self._network = Network(entry.environ)
+        self._network = Network(entry.network)
         self._findings = findings
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -42,7 +42,7 @@ class OAuthTransport(httpx2.AsyncBaseTransport):
 async def fetch(entry: ServerEntry, url: str, *, follow: bool) -> httpx2.Response | None:
     """A GET that the login can do without, so `None` stands for any fault."""
     with suppress(httpx2.HTTPError, httpx2.InvalidURL, OSError), anyio.move_on_after(_FETCH_TIMEOUT):
-        async with aclosing(Network(entry.environ)) as network:
+        async with aclosing(Network(entry.network)) as network:
             request = httpx2.Request("GET", url)
             send = _following(network, request) if follow else network.handle_async_request(request)
             return await _whole(await send)

@@ -5,25 +5,31 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from mcp_durable.platform.pipes import ReadMark, events
 
 _LAST_READ_WAIT = 1.0
-_CHUNK = 64 * 1024  # what a pipe holds; a larger buffer would be mapped anew for each read
+
+
+def take_standard_streams() -> list[int]:
+    """New descriptors for 0 to 2, which from now on lead nowhere. So a stray `print` cannot corrupt a stream."""
+    taken = [os.dup(number) for number in range(3)]
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for number in range(3):
+        os.dup2(nowhere, number)
+    os.close(nowhere)
+    return taken
 
 
 class ClientPipes:
-    def __init__(self) -> None:
-        """Takes descriptors 0 to 2 for its own, so that a stray `print` cannot corrupt the stream."""
-        self._input, self._output, self._errors = (os.dup(number) for number in range(3))
-        nowhere = os.open(os.devnull, os.O_RDWR)
-        for number in range(3):
-            os.dup2(nowhere, number)
-        os.close(nowhere)
+    def __init__(self, descriptors: Sequence[int]) -> None:
+        """It owns them from now on."""
+        self._input, self._output, self._errors = descriptors
         self._was_blocking = {number: os.get_blocking(number) for number in (self._input, self._output)}
-        os.set_blocking(self._output, False)
+        for number in self._was_blocking:
+            os.set_blocking(number, False)
         self._loop = asyncio.get_running_loop()
         self._backlog: deque[tuple[memoryview, asyncio.Future[bool]]] = deque()
         self._on_end: Callable[[str], None] = lambda reason: None
@@ -33,10 +39,14 @@ class ClientPipes:
         self._mark = ReadMark(self._output)
         self._output_is_kept = self._paused = False
 
-    def listen(self, on_data: Callable[[bytes], None], on_end: Callable[[str], None]) -> None:
+    def listen(
+        self, take: Callable[[int], bytes], on_data: Callable[[bytes], None], on_end: Callable[[str], None]
+    ) -> None:
+        """`take` reads from a descriptor."""
+
         def read() -> bool:
             try:
-                data = os.read(self._input, _CHUNK) if self.open else b""
+                data = take(self._input) if self.open else b""
             except BlockingIOError:
                 return True
             except OSError:
@@ -139,6 +149,12 @@ class ClientPipes:
                 written.set_result(False)
         self._backlog.clear()
 
+    def close(self) -> None:
+        self.let_go()
+        if self._output_is_kept:
+            self._output_is_kept = False
+            os.close(self._output)
+
     async def last_read(self) -> int:
         """After `let_go`: how many bytes the client has read. One that has only ended its input gets a moment more."""
         mark = self._mark
@@ -147,6 +163,6 @@ class ClientPipes:
         give_up = time.monotonic() + _LAST_READ_WAIT
         while mark.has_reader and mark.taken() < mark.written and time.monotonic() < give_up:
             await asyncio.sleep(0.005)
-        taken, self._output_is_kept = mark.taken(), False
-        os.close(self._output)
+        taken = mark.taken()
+        self.close()
         return taken

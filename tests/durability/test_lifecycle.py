@@ -17,10 +17,11 @@ def test_no_process_is_left_behind(proxy, how):
         client.close()
     elif how == "worker":
         proxy.workers()[0].kill()
+        client.close()
     else:
         client.kill("pid", signal.SIGINT) if how == "interrupt" else client.kill("tree")
     eventually(lambda: not proxy.processes(), 15, proxy.processes)
-    assert client.process.wait(5) == {"close": 0, "worker": 1, "interrupt": -2, "tree": -9}[how]
+    assert client.process.wait(5) == {"close": 0, "worker": 0, "interrupt": -2, "tree": -9}[how]
     assert "Traceback" not in client.stderr
     assert proxy.home.stat().st_mode & 0o777 == 0o700
 
@@ -50,12 +51,14 @@ def test_stop_finishes_what_it_can_and_marks_the_rest_unknown(proxy):
     proxy.configure(drain_timeout="3s")
     gate, client = proxy.gate(), proxy.connect()
     quick = client.start("bank__charge", {"ref": "quick", "gate": gate.path})
-    client.start("bank__charge", {"ref": "stuck", "gate": proxy.gate().path})
+    stuck = client.start("bank__charge", {"ref": "stuck", "gate": proxy.gate().path})
     proxy.ledger.wait_for("effect", 2)
     assert proxy.cli("status")["calls"]["running"] == 2
     proxy.cli("stop", "--wait", "0")
     gate.open()
     assert call_meta(quick.result())["state"] == "completed"
+    assert call_meta(stuck.result())["state"] == "unknown"
+    client.close()
     eventually(lambda: not proxy.processes())
     assert {each["arguments"]["ref"]: each["state"] for each in proxy.calls()} == {
         "quick": "completed",

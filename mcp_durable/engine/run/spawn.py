@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +27,9 @@ LIFE_SIGN_WAIT = 2.0
 _NOT_INHERITED = ("MCP_DURABLE_CONFIG", "MCP_DURABLE_ENVELOPE")
 
 
-async def find_workers(journal: Journal, home: Path, call_ids: Collection[str]) -> list[str]:
+async def find_workers(
+    journal: Journal, home: Path, environ: Mapping[str, str], call_ids: Collection[str]
+) -> list[str]:
     """Returns a sentence for each call that must wait for its next worker instead."""
     stranded: list[Call] = []
     if call_ids:
@@ -38,7 +40,7 @@ async def find_workers(journal: Journal, home: Path, call_ids: Collection[str]) 
         place = (call.checkpoint.cwd, *call.checkpoint.catalog)
         try:
             if place not in started:
-                await spawn_worker(call, home)
+                await spawn_worker(call, home, environ)
                 started.add(place)
         except (DurableError, OSError, subprocess.SubprocessError) as error:
             waiting.append(f"Call {call.id} waits for its next worker: {str(error).rstrip('.')}.")
@@ -62,23 +64,23 @@ async def _stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
     return found
 
 
-async def spawn_worker(call: Call, home: Path) -> None:
-    """Returns once the worker is in the journal."""
-    catalog_of(call, home)
+async def spawn_worker(call: Call, home: Path, environ: Mapping[str, str]) -> None:
+    """Returns once the call's workspace is in the journal. The shared worker takes it, if there is one."""
+    catalog_of(call, home, environ)
     # -P keeps the workspace's own files off the import path.
     command = [sys.executable, "-P", "-m", "mcp_durable", "serve", "--background", f"--home={home}"]
     command += [f"--config={path}" for path in call.checkpoint.catalog]
-    env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+    env = {name: value for name, value in environ.items() if name not in _NOT_INHERITED}
     nothing = subprocess.DEVNULL
     await anyio.run_process(command, cwd=call.checkpoint.cwd, env=env, stdin=nothing, stdout=nothing, stderr=nothing)
 
 
-def catalog_of(call: Call, home: Path) -> Catalog:
+def catalog_of(call: Call, home: Path, environ: Mapping[str, str]) -> Catalog:
     """The catalog that the call was made under, as it is now. Raises `ConfigError`."""
     if call.checkpoint.trust == "command_line":
         raise ConfigError(f"{call.server} is a wrapped server, which has no catalog")
     files = [Path(path) for path in call.checkpoint.catalog]
-    catalog = load_catalog(files, home=home, workspace=Path(call.checkpoint.cwd))
+    catalog = load_catalog(files, home=home, workspace=Path(call.checkpoint.cwd), environ=environ)
     entry = catalog.servers.get(call.server)
     if entry is None or call.upstream not in (entry.identity, entry.resolved_identity):
         # A whole file that is not in use, such as an untrusted one, is listed under its own name.

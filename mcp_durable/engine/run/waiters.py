@@ -25,6 +25,10 @@ class ClientGone(Exception):
 class Channel(Protocol):
     """The way back to the client that made one request."""
 
+    def stands_for(self, call_id: str) -> None:
+        """This is the id that the request's call will have, if it is admitted as a new one."""
+        ...
+
     def notified(self, method: str, params: JsonObject) -> None: ...
 
     def can_ask(self, method: str) -> bool:

@@ -3,9 +3,11 @@
 Whether it is a retry, and whether it may be sent, is for the engine to say. A call that was not sent is always told so.
 """
 
+from contextlib import suppress
+
 from mcp_durable.core import meta, notices, twins, uris
 from mcp_durable.core.calls import Call
-from mcp_durable.core.errors import DurableError
+from mcp_durable.core.errors import DurableError, NotFound
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
@@ -15,6 +17,7 @@ from mcp_durable.gateway.request import Reply, Request
 from mcp_durable.gateway.waiting import Role, Wait
 from mcp_durable.wire import headers, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
+from mcp_durable.wire.transcript import Seat
 
 
 def _listed_name(engine: Engine, request: Request, name: str) -> str:
@@ -58,6 +61,9 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     """`params` are the request's own, or those that `durable_start` gave."""
     options = engine.options(request.caller, params, request.headers)
     options.task = request.client.revision == revisions.LEGACY[0] and isinstance(params.get("task"), dict)
+    if request.line and request.line.line.was_begun and (seat := request.line.earlier_seat(request.id)):
+        with suppress(NotFound):
+            return await _rejoin(engine, request, seat, params, options)
     await engine.refresh_catalog()
     tool = request.tool = await find_tool(engine, request, params["name"])
     if request.client.modern and request.headers is not None and params is request.params:
@@ -75,6 +81,31 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     return await _submit(engine, request, tool, _with_own_uris(engine, tool, params), options)
 
 
+async def _rejoin(
+    engine: Engine, request: Request, seat: Seat, params: JsonObject, options: CallOptions
+) -> Reply | None:
+    """An earlier worker had this request. Raises `NotFound` if nothing came of that."""
+    waiter = request.begin_waiting(request.params["name"], options.run)
+    if not seat.is_own:
+        return _instead_of_call(options, notices.worker_ended(seat.call_id, was_retry=True))
+    try:
+        active = await engine.rejoin(waiter, request, seat.call_id)
+    except JournalError as error:
+        return _instead_of_call(options, f"{notices.worker_ended(seat.call_id, was_retry=False)} {error.message}")
+    with suppress(RpcError, DurableError):  # what became of the call is told even if its server does not come back
+        request.tool = await find_tool(engine, request, params["name"])
+    if options.task:
+        return await _as_task(engine, request, waiter, Admission(Action.RUN, active.call))
+    return await Wait(engine, request, waiter, "own", 0 if options.background else None, later=options.later).reply()
+
+
+def _instead_of_call(options: CallOptions, words: str, call: Call | None = None) -> Reply:
+    """A request for a task is answered with a task or with an error."""
+    if options.task:
+        raise RpcError(INVALID_PARAMS, words)
+    return Reply(results.notice(words, call))
+
+
 async def _submit(
     engine: Engine, request: Request, tool: Tool, params: JsonObject, options: CallOptions
 ) -> Reply | None:
@@ -87,6 +118,8 @@ async def _submit(
         return await _without_journal(engine, request, tool, params, options, error)
     if (active := waiter.active) is None:
         return _not_sent(engine, request, tool, admission, options)
+    if admission.action is not Action.RUN and not (admission.by_key or admission.by_step or admission.call.is_read):
+        request.stands_for(admission.call.id, is_own=False)  # once that is delivered, this would pass for a repeat
     if options.task:
         return await _as_task(engine, request, waiter, admission)
     if admission.action is Action.TELL:
@@ -144,9 +177,7 @@ def _not_sent(engine: Engine, request: Request, tool: Tool, admission: Admission
         words = notices.blocked(earlier, means, visible=visible)
     else:
         words = notices.other_target(earlier, means)
-    if options.task:
-        raise RpcError(INVALID_PARAMS, words)
-    return Reply(results.notice(words, earlier if visible else None))
+    return _instead_of_call(options, words, earlier if visible else None)
 
 
 async def _as_task(engine: Engine, request: Request, waiter: Waiter, admission: Admission) -> Reply:

@@ -17,7 +17,7 @@ from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.methods.lists import CatalogLists
 from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Request
-from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
+from mcp_durable.wire.messages import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, RpcError
 
 _LONGEST_SUBSCRIBED = 8192
 _MOST_SUBSCRIBED = 5000
@@ -163,4 +163,8 @@ class Resources:
         upstreams = self._upstreams(request) if self._directory.catalog.wrapping else {}
         if request.caller.delegated or not upstreams:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:200]}")
+        if request.line and request.line.line.was_begun:  # it may have an effect, and has no record
+            raise RpcError(
+                INTERNAL_ERROR, "The proxy's worker ended. This request may have been sent, and was not again."
+            )
         return await self._forwarder.forward(request, next(iter(upstreams.values())), request.params)

@@ -41,7 +41,7 @@ const worker = (each) =>
   h("tr", { key: each.id },
     h("td", `${each.pid} on `, h("bdi", each.host)),
     h("td", each.draining ? "draining" : each.mode),
-    h("td.mono.muted", each.cwd),
+    h("td.mono.muted", [...new Set(each.workspaces.map(({ cwd }) => cwd))].map((cwd) => h("div", cwd))),
     h("td", String(each.calls)),
     h("td", when(each.started_at)));
 
@@ -59,7 +59,7 @@ export default function servers() {
             h("code", "mcp-durable tools"), "."),
       found.workers.length > 0 &&
         h("section", h("h2", "Workers"),
-          h("div.card.flush", table("workers", ["Process", "Mode", "Workspace", "Calls", "Started"], found.workers.map(worker)))),
+          h("div.card.flush", table("workers", ["Process", "Mode", "Workspaces", "Calls", "Started"], found.workers.map(worker)))),
     ],
   };
 }

@@ -1,0 +1,131 @@
+"""A launcher's life: hand the client's pipes to a worker, and to the next one if that stops or dies.
+
+Editors end their servers by pid, by process group and by process tree, and none of those reaches the worker. It learns
+of the launcher's end from the tether. No message passes through the launcher, which sleeps while a worker serves.
+"""
+
+import json
+import os
+import select
+import socket
+import time
+from contextlib import suppress
+
+from mcp_durable.core.errors import DurableError, Refusal
+from mcp_durable.launcher import finding, protocol
+from mcp_durable.launcher.protocol import Launch, Word
+from mcp_durable.platform import confinement, interrupts, local_sockets, pipes
+
+_MOST_FAILURES = 10
+_SHORT_LIFE = 2.0
+"""A worker that is lost sooner than this counts as a failure to start one."""
+_PATIENCE = 20.0
+_BETWEEN_LOOKS = 0.25
+
+
+class _WorkerLost(Exception):
+    pass
+
+
+def stand_in(launch: Launch) -> None:
+    """Returns when the client has left. At SIGINT it tells the worker who sent that, and dies of it."""
+    launcher = _Launcher(launch)
+    if sender := interrupts.wait_unless_done(launcher.run):
+        launcher.say_last_word(sender)
+        interrupts.die_of_interrupt()
+
+
+class _Launcher:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._tether: socket.socket | None = None
+        self._heard = b""
+        self._transcript: list[int] = []
+        """The latest that a worker has sent. Only workers read it."""
+        self._was_blocking = {number: os.get_blocking(number) for number in (0, 1)}
+
+    def say_last_word(self, sender: str) -> None:
+        if tether := self._tether:
+            with suppress(OSError):
+                protocol.send(tether, sender)
+
+    def run(self) -> None:
+        failures = 0
+        while failures < _MOST_FAILURES:
+            began = time.monotonic()
+            try:
+                if not self._be_served():
+                    return
+                failures = 0
+            except _WorkerLost:
+                failures = failures + 1 if time.monotonic() - began < _SHORT_LIFE else 0
+                if finding.CRASH_AT in self._launch.environ:
+                    os._exit(1)
+                self._launch.environ.pop(finding.CRASH_WORKER_AT, None)
+            finally:
+                for number, blocking in self._was_blocking.items():  # a shell may share them
+                    os.set_blocking(number, blocking)
+        log = os.path.join(self._launch.home, "logs", "worker.log")
+        raise DurableError(f"A worker ended {failures} times in a row, as soon as it had started. See {log}.")
+
+    def _be_served(self) -> bool:
+        """By one worker. Whether the client needs another afterwards."""
+        with self._find_worker() as tether:
+            self._send(tether, "pipes", descriptors=[0, 1, 2, *self._transcript])
+            self._tether = tether
+            word, *details = self._hear(tether)
+        # Whoever stopped the worker may need the journal to themselves, so the next one starts only when it is needed.
+        return word == Word.STOPPED and (bool(details[0]) or pipes.wait_for_input(0))
+
+    def _find_worker(self) -> socket.socket:
+        for tether in finding.shared_workers(self._launch):
+            word = self._introduce(tether, is_shared=True)
+            if word == Word.WELCOME:
+                return tether
+            tether.close()
+            if word == Word.STRANGER:
+                break
+        tether = finding.own_worker(self._launch)
+        if self._introduce(tether, is_shared=False) != Word.WELCOME:
+            raise _WorkerLost
+        return tether
+
+    def _introduce(self, tether: socket.socket, *, is_shared: bool) -> object:
+        """Returns the worker's word. It gets no pipe before that, so one that is stuck can be passed over."""
+        self._heard = b""
+        self._send(tether, protocol.PROTOCOL, finding.kind_of(self._launch), vars(self._launch))
+        give_up = time.monotonic() + _PATIENCE
+        while is_shared and not select.select([tether], [], [], _BETWEEN_LOOKS)[0]:
+            if time.monotonic() > give_up or confinement.is_suspended(local_sockets.peer_of(tether)[0]):
+                return Word.ANOTHER
+        return self._hear(tether)[0]
+
+    def _send(self, tether: socket.socket, *line: object, descriptors: list[int] | None = None) -> None:
+        with suppress(OSError):  # what the worker said before it closed the tether is still to be heard
+            protocol.send(tether, *line, descriptors=descriptors)
+
+    def _hear(self, tether: socket.socket) -> list[object]:
+        """The worker's next line. A transcript is kept, and a failure is raised."""
+        while True:
+            while b"\n" not in self._heard:
+                self._receive(tether)
+            line, _, self._heard = self._heard.partition(b"\n")
+            said: list[object] = json.loads(line)
+            if said[0] == Word.FAILED:
+                _, message, code, is_refusal = said
+                raise (Refusal if is_refusal else DurableError)(str(message), code=str(code))
+            if said[0] != Word.TRANSCRIPT:
+                return said
+
+    def _receive(self, tether: socket.socket) -> None:
+        try:
+            data, descriptors, _, _ = socket.recv_fds(tether, 4096, 1)
+        except OSError:
+            raise _WorkerLost from None
+        if not data:
+            raise _WorkerLost
+        self._heard += data
+        if descriptors:
+            for earlier in self._transcript:
+                os.close(earlier)
+            self._transcript = descriptors
