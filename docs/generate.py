@@ -32,6 +32,7 @@ VARIABLES = {
     "MCP_DURABLE_ENVELOPE": "An envelope token. `serve`, and the commands on calls and envelopes, act under it",
     "MCP_DURABLE_RUN": "The [run](runs.md) of the calls that name none, for `serve` and the Python client",
     "MCP_DURABLE_ATTEMPT": "That run's attempt. A new one says that the run began again from its start",
+    "MCP_DURABLE_NO_SHARING": "When set, this `serve` gets a worker of its own, and not the shared one",
     "MCP_DURABLE_NO_DETACH": "When set, a stdio worker runs in place, and so dies with its editor's kill",
     "MCP_DURABLE_PROCESS": "Set for local upstreams by the proxy, so that it can find a process that outlives one",
     "MCP_DURABLE_ANCESTORS": "Set for upstreams by the proxy, so that a catalog that lists the proxy does not recurse",

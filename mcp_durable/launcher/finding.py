@@ -15,6 +15,7 @@ from mcp_durable.launcher.protocol import Launch
 from mcp_durable.platform import confinement, detaching, local_sockets
 
 NO_DETACH = "MCP_DURABLE_NO_DETACH"
+NO_SHARING = "MCP_DURABLE_NO_SHARING"
 CRASH_AT, CRASH_WORKER_AT = "MCP_DURABLE_CRASH_AT", "MCP_DURABLE_CRASH_WORKER_AT"
 
 _MOST_SHARED = 16
@@ -34,6 +35,8 @@ def obstacle_to_detaching() -> str | None:
 
 def obstacle_to_sharing() -> str | None:
     """Why each launcher here would need a worker of its own, if it would."""
+    if os.environ.get(NO_SHARING):
+        return f"{NO_SHARING} is set"
     if confinement.of() is None:
         return "this process may be in a sandbox whose rules cannot be compared with another's"
     try:

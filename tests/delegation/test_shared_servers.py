@@ -348,7 +348,7 @@ def test_a_delegates_stderr_stops_showing_a_server_that_has_taken_over_anothers_
     root.close()
     ann = proxy.connect(env=issued.env)
     ann.call("bank__echo")
-    eventually(lambda: len(proxy.workers()) == 1)
+    eventually(lambda: len(proxy.workspaces()) == 1)
     proxy.cli("approve", held)
     eventually(lambda: files_with(proxy.home / "logs", "working on secret-4711"))
     assert len(proxy.ledger.entries("started")) == 2  # so it ran on the delegate's own process

@@ -66,7 +66,7 @@ def test_a_client_that_never_gives_up_is_answered_by_its_own_server_after_a_rest
     wait_for_events(proxy, "left", 1)
     assert number(proxy.connect().call("bank__look", DROPPED)) == 2
     assert len({each["pid"] for each in proxy.ledger.entries("looked")}) == 2
-    eventually(lambda: len(proxy.workers()) == 1)
+    eventually(lambda: len(proxy.workspaces()) == 1)
 
 
 def test_a_slow_read_that_was_sent_again_still_gives_its_first_answer(proxy):

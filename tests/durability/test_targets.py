@@ -113,7 +113,7 @@ def test_of_several_live_workers_the_one_with_the_calls_own_environment_sends_it
     held = [begin(first, "charge", ref=str(number), amount=1) for number in range(4)]
     proxy.kill_all()
     *_, staging = (wrapped(proxy, DB=name) for name in ("production", "test", "staging"))
-    eventually(lambda: len(proxy.workers()) == 3)
+    eventually(lambda: len(proxy.workspaces()) == 3)
     for each in held:
         proxy.cli("approve", each)
         comes_to(staging, each, "completed")

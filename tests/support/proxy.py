@@ -145,8 +145,10 @@ class Proxy:
     def gate(self):
         return Gate(self.root / f"gate-{next(self._numbers)}")
 
-    def connect(self, revision="2025-11-25", *, args=(), env=None, cwd=None, **options):
+    def connect(self, revision="2025-11-25", *, args=(), env=None, cwd=None, own_worker=False, **options):
         """Start `serve` on stdio and return a `StdioClient`. `options` are those of `Client`."""
+        if own_worker:
+            env = {**(env or {}), "MCP_DURABLE_NO_SHARING": "1"}
         handshake = options.pop("handshake", True)
         place = self._place(args, env, cwd)
         client = StdioClient([COMMAND, "serve", *args], revision=revision, handshake=False, **place, **options)
@@ -220,6 +222,10 @@ class Proxy:
         """The live workers as `psutil.Process`es, by what `status` reports."""
         pids = {worker["pid"] for worker in self.cli("status")["workers"]}
         return [process for process in self.processes() if process.pid in pids]
+
+    def workspaces(self):
+        """What `status` reports of each: there is one for each `serve`, until its calls are done."""
+        return [each for worker in self.cli("status")["workers"] for each in worker["workspaces"]]
 
     def kill_all(self, spare=()):
         """End all `processes()` but the pids in `spare`, as a power cut would: none sees another die."""
