@@ -4,6 +4,7 @@ ONCE = "1 effect, and its answer"
 SEES_THE_WRITE = "The read sees the write"
 MISSES_THE_WRITE = "The read misses the write"
 UNASKED = "Runs unasked"
+TOLD_OF_DOUBT = ", and the model is told that one is uncertain"
 APPROVED = f"Held until approved; {ONCE}"
 
 

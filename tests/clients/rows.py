@@ -1,6 +1,6 @@
 """The parts of a row of the table that clients share. A cell is `(direct, proxied)`, in the words of `outcomes.py`."""
 
-from tests.clients.outcomes import APPROVED, ONCE, SEES_THE_WRITE, UNASKED, effects, stopped, went_on
+from tests.clients.outcomes import APPROVED, ONCE, SEES_THE_WRITE, TOLD_OF_DOUBT, UNASKED, effects, stopped, went_on
 
 USUAL = {
     "kill": (effects(2), ONCE),
@@ -8,6 +8,7 @@ USUAL = {
     "slow_write": (SEES_THE_WRITE, SEES_THE_WRITE),
     "approval": (UNASKED, APPROVED),
 }
+WORKER_ENDS = {"worker_ends": (effects(3), effects(3) + TOLD_OF_DOUBT)}
 TIMEOUTS = {"timeout_while_running": (effects(2), ONCE), "timeout_after_the_end": (effects(2), ONCE)}
 
 CANCELLED = (stopped(2), stopped(1, answered=False))

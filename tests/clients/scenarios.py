@@ -76,6 +76,25 @@ def approval(client, charge, interactive=False):
     return f"Held until approved; {_outcome(charge)}"
 
 
+def worker_ends(client, charge):
+    """Three writes. The worker is stopped after the first, and killed during the second."""
+    client.use()
+    charge.call()
+    if client.proxied:
+        client.world.cli("stop")
+    charge.arguments["gate"] = (gate := client.world.gate()).path
+    charge.send()
+    eventually(lambda: charge.effects() == 2, PATIENCE, "the second effect")
+    for worker in client.world.workers() if client.proxied else ():
+        worker.kill()
+        eventually(lambda: client.world.calls("--state", "unknown"), PATIENCE, "the write to be lost")
+    gate.open()
+    told = "its outcome is unknown" in charge.read()
+    del charge.arguments["gate"]
+    charge.call()
+    return outcomes.effects(charge.effects()) + outcomes.TOLD_OF_DOUBT * told
+
+
 def kill(client, charge):
     """The client is killed during the write. It is started again, and its model makes the same call."""
     client.use()
@@ -146,6 +165,7 @@ SCENARIOS = {
         repeats,
         slow_write,
         approval,
+        worker_ends,
         kill,
         ctrl_c,
         slow_write_interactive,

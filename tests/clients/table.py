@@ -18,6 +18,11 @@ SECTIONS = {
         "A kill, and a retry",
         "The client is killed during a write and started again, and its model makes the same call.",
     ),
+    "worker_ends": (
+        "The worker is stopped, and killed",
+        "The model makes three writes. `mcp-durable stop` is run after the first, and the next worker is killed during "
+        "the second. A direct connection has no worker, and only makes the writes.",
+    ),
     "repeats": (
         "Deliberate repeats",
         "The model makes the same write four times, each after it has the answer to the last.",

@@ -86,7 +86,7 @@ def freeze_inside_a_write(proxy, client, worker):
 def test_status_names_a_worker_that_froze_inside_a_write_and_the_others_go_on(proxy):
     frozen = proxy.connect()
     frozen.call("bank__echo", {"text": "hi"})
-    [worker], other = proxy.workers(), proxy.connect()
+    [worker], other = proxy.workers(), proxy.connect(own_worker=True)
     other.call("bank__echo", {"text": "hi"})
     [others] = set(proxy.workers()) - {worker}
     with locked_by_a_frozen_worker(proxy):  # so that it is stopped outside any write, and continues nobody too soon

@@ -161,7 +161,7 @@ def test_a_frozen_workers_request_does_not_count_as_waiting(proxy):
     client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path})
     proxy.ledger.wait_for("effect")
     (worker,) = proxy.workers()
-    other = proxy.connect()
+    other = proxy.connect(own_worker=True)
     worker.suspend()
     retry = other.start("bank__charge", arguments)
     wait_for_events(proxy, "joined", 2)

@@ -32,9 +32,7 @@ def lose_a_charge(proxy, dies, **servers):
     if dies == "worker":
         (worker,) = proxy.workers()
         worker.kill()
-        eventually(lambda: not proxy.workers())
-    else:
-        pending.wait()
+    pending.wait()
     return arguments, gate
 
 

@@ -49,7 +49,7 @@ def entry_of(command):
 
 
 class TerminalAgent(Driver):
-    expected = rows.USUAL | rows.TIMEOUTS | {"stop": rows.CANCELLED, "ctrl_c": rows.CANCELLED}
+    expected = rows.USUAL | rows.TIMEOUTS | rows.WORKER_ENDS | {"stop": rows.CANCELLED, "ctrl_c": rows.CANCELLED}
 
     install_name = None
     """Its name for `mcp-durable install`."""
