@@ -131,10 +131,11 @@ class HttpClient(Client):
             name, _, value = line.partition(b":")
             headers[name.lower()] = value.strip()
         if headers.get(b"transfer-encoding") == b"chunked":
-            body = b""
+            chunks = []
             while size := int(self._stream.readline(), 16):
-                body += self._stream.read(size + 2)[:-2]
+                chunks.append(self._stream.read(size + 2)[:-2])
             self._stream.readline()
+            body = b"".join(chunks)
         else:
             body = self._stream.read(int(headers.get(b"content-length", 0)))
         if status[9:10] != b"2":

@@ -11,7 +11,7 @@ from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable
-from mcp_durable.journal.payloads import PayloadQueries
+from mcp_durable.journal.payloads import SLOTS, PayloadQueries
 from mcp_durable.journal.store import Sql
 from mcp_durable.journal.twins import TwinQueries
 
@@ -232,6 +232,6 @@ class CallQueries(PayloadQueries, TwinQueries):
 
     def delete(self, call_id: str) -> None:
         """Part of `Tx.forget`, which also deletes its history."""
-        self._sql.run("DELETE FROM payloads WHERE call_id = ?", (call_id,))
+        self._drop_pieces(call_id, SLOTS)
         self._sql.run("DELETE FROM tool_call_ids WHERE call_id = ?", (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))

@@ -52,7 +52,7 @@ def has_room_for(payload: Payload, before: Call) -> bool:
 
 
 def add_step(sql: Sql, call_id: str, first_number: int, events: Sequence[Event], payload: Payload | None) -> None:
-    slot, body = payload or (None, None)
+    slot, body, _ = payload or (None, None, None)
     sql.run(_ADD_STEP, (len(events), call_id, first_number, codec.encode(events), slot, body))
 
 

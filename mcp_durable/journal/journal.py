@@ -80,6 +80,7 @@ class Journal:
         self.leases, self.description = store.leases, store.description
         self.enter, self.news = store.enter, store.news
         self.pruning, self.spare_room = store.pruning, store.spare_room
+        self.has_room_for = store.has_room_for
         self.hurry = store.flush_soon
         """Patient writes wait no longer."""
         self.stall_listeners = queue.stall_listeners
@@ -173,6 +174,7 @@ class Journal:
         patient: bool = False,
         then: Callable[[T], None] | None = None,
         topic: Hashable = None,
+        bulky: bool = False,
     ) -> asyncio.Future[T]:
         """Queue `work` now, in order. The future need not be awaited, and cancelling it stops nothing.
 
@@ -186,10 +188,11 @@ class Journal:
         - `patient`: nobody waits for it, so it may wait a moment to share the commit of the next write.
         - `then`: gets the result as soon as it is committed, ahead of whoever awaits it.
         - `topic`: until it is committed, nobody may `glance` at the journal for anything that depends on this.
+        - `bulky`: it is one of many large writes. The store tidies up between them, so that this never takes long.
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
         debt = Debt(work, otherwise) if owed else None
-        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic))
+        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic, bulky))
         if not patient:
             self._store.flush_soon()
         elif self._patience is None:

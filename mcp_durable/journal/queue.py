@@ -50,6 +50,7 @@ class Write(Struct, eq=False):
     """What is owed if it fails."""
     then: Callable[[Any], None] | None = None
     topic: Hashable = None
+    bulky: bool = False
     alone: bool = False
     """It shares its commit with no other."""
     error: Exception | None = None

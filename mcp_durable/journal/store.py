@@ -112,6 +112,10 @@ class Store(Protocol):
         """The process that keeps everyone from writing, if one is known to. It may block for a second."""
         ...
 
+    def has_room_for(self, size: int) -> bool:
+        """Whether that many bytes would leave plenty, as far as can be told."""
+        ...
+
     def spare_room(self) -> bool:
         """If the disk is full, free enough for a small write that cannot wait. Whether it did."""
         ...

@@ -74,6 +74,9 @@ class UnopenedStore:
     def stalled_by(self) -> LockHolder | None:
         return self._store.stalled_by()
 
+    def has_room_for(self, size: int) -> bool:
+        return self._opened is not None and self._opened.has_room_for(size)
+
     def spare_room(self) -> bool:
         return self._opened is not None and self._opened.spare_room()
 

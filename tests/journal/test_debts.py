@@ -49,9 +49,9 @@ def little_room(proxy, journal):
 
 def too_large_for_the_store(proxy, journal):
     if proxy.store:
-        query(proxy.store, "ALTER TABLE payloads ADD CHECK (length(body) < 500000)")
+        query(proxy.store, "ALTER TABLE payloads ADD CHECK (length(body) < 200000)")
     else:
-        journal._store._writer.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 500_000)
+        journal._store._writer.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 200_000)
 
 
 def it_breaks_the_connection(proxy, journal):

@@ -28,7 +28,7 @@ from mcp_durable.engine.steps import record_outcome
 from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.engine.workspace import outage_of, viewpoint_of
-from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.journal import Journal, JournalError, Payload, Tx, pieces
 from mcp_durable.tools.tool import Tool
 from mcp_durable.upstream.contract import (
     AnswerLost,
@@ -55,6 +55,8 @@ class Recording(Struct):
     step: Callable[[Tx], None]
     smaller: Callable[[Tx], None] | None = None
     """What to record instead, should the journal take other writes and never this one."""
+    payload: Payload | None = None
+    """What the step stores."""
 
 
 class Sender:
@@ -170,9 +172,17 @@ class Sender:
         if call.rule.record == "digests":
             self._active_calls.keep_unstored(call.id, answer.message)
             return Recording(unstored)
-        return Recording(partial(unstored, store=True), unstored)
+        return Recording(partial(unstored, store=True), unstored, answer.payload)
 
     async def commit(self, active: ActiveCall, recording: Recording, ahead: ReadAhead | None = None) -> None:
+        if recording.payload and recording.payload.is_large:
+            with anyio.CancelScope(shield=True):  # as in `prepare`
+                async with pieces.written_ahead(self._journal, active.call.id, recording.payload):
+                    await self._commit(active, recording, ahead)
+        else:
+            await self._commit(active, recording, ahead)
+
+    async def _commit(self, active: ActiveCall, recording: Recording, ahead: ReadAhead | None) -> None:
         reach(CrashPoint.BEFORE_OUTCOME)
         try:
             if ahead:

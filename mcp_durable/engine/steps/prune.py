@@ -14,11 +14,12 @@ from mcp_durable.core.envelopes import Standing
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.slices import LARGE
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
 from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import sealing, tallies
-from mcp_durable.journal import Journal, LoggedEvent, Tx
+from mcp_durable.journal import Journal, LoggedEvent, Tx, pieces
 
 KEY_LIFE = 7 * DAY
 _BATCH = 50
@@ -63,6 +64,7 @@ async def prune(
     async with journal.pruning():
         await recover.tidy(journal)  # a call that is tied to a dead worker cannot be pruned
         horizons = await journal.write(partial(_horizons, settings=settings))  # a write notices a jump of the clock
+        await pieces.delete_abandoned(journal)
         payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
         records = envelopes = events = 0
         if await journal.read(partial(_has_old_history, horizons=horizons)):
@@ -100,6 +102,7 @@ async def _drop_payloads(
             if not (sizes := await journal.write(purge)):
                 break
             count, freed = count + len(sizes), freed + sum(sizes)
+            await pieces.delete_abandoned(journal)
             report(freed, total)
     return count, freed
 
@@ -109,7 +112,10 @@ def _purge(tx: Tx, *, reads: bool, closed_by: float, most_bytes: float) -> list[
     sizes: list[int] = []
     for call in tx.calls.with_old_payloads(reads=reads, closed_before=closed_by, limit=_BATCH):
         if sum(sizes) < most_bytes:
-            tx.calls.drop_payloads(call.id)
+            if call.payload_bytes > LARGE:
+                tx.calls.abandon_payloads(call.id, tx.now)
+            else:
+                tx.calls.drop_payloads(call.id)
             tx.record(call, CallPurged(tx.now))
             sizes.append(call.payload_bytes)
     return sizes

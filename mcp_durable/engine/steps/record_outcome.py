@@ -57,6 +57,10 @@ class Answer(Struct):
     def is_error(self) -> bool:
         return "error" in self.message or object_at(self.message, "result").get("isError") is True
 
+    @property
+    def payload(self) -> Payload:
+        return Payload("answer", self.body, self.digest)
+
     def event(self, now: float) -> Event:
         if self.message.get("error") is None:
             return CallAnswered(now, self.digest, len(self.body), self.is_error, None, self.progress)
@@ -72,7 +76,7 @@ class Answer(Struct):
 def answered(tx: Tx, known: Call, answer: Answer, *, store: bool) -> None:
     """Without `store`, the journal learns how the call came out, and not what the answer says."""
     event = answer.event(tx.now)
-    payload = Payload("answer", answer.body) if store else None
+    payload = answer.payload if store else None
     if known.phase is Phase.RUNNING and change_if_current(tx, known, event, payload=payload):
         return
     call = tx.calls.get(known.id)

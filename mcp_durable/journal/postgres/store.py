@@ -145,6 +145,9 @@ class PostgresStore:
     def stalled_by(self) -> None:
         """A replica that stalls is cut off."""
 
+    def has_room_for(self, size: int) -> bool:
+        return True
+
     def spare_room(self) -> bool:
         return False
 

@@ -130,6 +130,17 @@ CREATE TABLE payloads (
     PRIMARY KEY (call_id, slot, piece)
 );
 
+-- The payloads whose pieces are being written or deleted, one to a transaction. Such a payload counts as absent.
+CREATE TABLE partial_payloads (
+    call_id  TEXT NOT NULL,  -- whose it is; a request's call is recorded only afterwards
+    slot     TEXT NOT NULL,  -- as in `payloads`
+    digest   TEXT,           -- of the whole payload; NULL once it is to be deleted
+    begun_at REAL NOT NULL,  -- so that what a crash has left can be told
+
+    -- One at a time in each slot.
+    PRIMARY KEY (call_id, slot)
+);
+
 -- The latest write of each principal to each server, even after it is pruned. An answer from before it is not
 -- replayed, and a call from before it is not sent again. It goes by seq, since a clock can be set back.
 CREATE TABLE latest_writes (

@@ -30,8 +30,9 @@ def _free(home: Path) -> int:
     return 0
 
 
-def is_short(home: Path) -> bool:
-    return _free(home) < _PLENTY
+def is_short(home: Path, after: int = 0) -> bool:
+    """`after` that many bytes more."""
+    return _free(home) - after < _PLENTY
 
 
 def is_full(home: Path) -> bool:

@@ -36,8 +36,10 @@ from mcp_durable.platform.lock_holders import LockHolder
 
 _MOST_IN_A_BATCH = 256
 _FEW = 4
+_BULKY_BETWEEN_CHECKPOINTS = 3
 _LONGEST_PAUSE = 0.005
 _IS_SYNCED = attrgetter("sync")
+_IS_BULKY = attrgetter("bulky")
 _AS_USUAL = "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0"
 # Zeroing a payload takes its size again in the log. Pruning cuts those pages off the file instead.
 _SHORT_OF_ROOM = "PRAGMA secure_delete = FAST; PRAGMA wal_autocheckpoint = 1"
@@ -74,6 +76,7 @@ class SqliteStore:
         self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
         self._shrinking = False
+        self._bulky_writes = 0  # since the latest checkpoint
         self._synchronous: bool | None = None
         self._data_version = -1  # it moves with each commit of another connection
         self._format_unchecked = False  # a newer release may have upgraded the journal
@@ -216,13 +219,19 @@ class SqliteStore:
             if isinstance(write.error, sqlite3.Error | OSError):
                 write.error = sqlite_file.explained(write.error, self._path)
         self._queue.finish(writes)
-        if self._log.is_long and not (pause or self._queue.fault):
+        self._bulky_writes += sum(map(_IS_BULKY, writes))
+        if self._checkpoint_is_due() and not (pause or self._queue.fault):
             self._syncing.run(self._checkpoint, lambda _: self._go_on())
         else:
             self._go_on(pause)
 
+    def _checkpoint_is_due(self) -> bool:
+        """Every write waits for one. Many short ones are better than a long one, unless each sync is slow anyway."""
+        return self._log.is_long or (self._bulky_writes >= _BULKY_BETWEEN_CHECKPOINTS and not self._syncing.is_slow)
+
     def _checkpoint(self) -> None:
         """If it fails, nothing is lost: the log grows until the next."""
+        self._bulky_writes = 0
         self._files.check()
         with self._lock.held(wait=0):
             self._log.checkpoint(self._writer)
@@ -252,6 +261,9 @@ class SqliteStore:
 
     def stalled_by(self) -> LockHolder | None:
         return blockers.stalling(self._path)
+
+    def has_room_for(self, size: int) -> bool:
+        return not room.is_short(self._home, after=size)
 
     def spare_room(self) -> bool:
         return room.is_full(self._home) and room.spare_a_little(self._home)

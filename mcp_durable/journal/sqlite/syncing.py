@@ -35,6 +35,10 @@ class SyncingThread:
     def is_quick(self) -> bool:
         return self._usual_time < _QUICK
 
+    @property
+    def is_slow(self) -> bool:
+        return self._usual_time > SLOW
+
     def run_here(self, work: Work) -> None:
         """On the event loop after all, where it would hold up nobody else."""
         self._began = time.monotonic()
@@ -48,7 +52,7 @@ class SyncingThread:
             self._thread.start()
         self._given.put((work, done))
         self.busy, self._began = True, time.monotonic()
-        self._timer = self._loop.call_later(0 if self._usual_time > SLOW else SLOW, self._on_slow)
+        self._timer = self._loop.call_later(0 if self.is_slow else SLOW, self._on_slow)
 
     def _serve(self) -> None:
         for work, done in iter(self._given.get, None):
