@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from tests.support import observer
 from tests.support.client import HttpClient, StdioClient
 from tests.support.ledger import Ledger
 from tests.support.waiting import TIMEOUT, Gate, eventually
@@ -191,7 +192,10 @@ class Proxy:
 
     def cli(self, *args, status=0, **options):
         """Run a command with `--json`, check its exit status, and return what it printed."""
-        done = self.run("--json", *args, **options)
+        if args[0] in observer.COMMANDS and not options and "PYTHONPATH" not in self.env:
+            done = observer.run(["--json", *map(str, args)], **self._place(args, None, None))
+        else:
+            done = self.run("--json", *args, **options)
         assert done.returncode == status, f"{args} exited with {done.returncode}: {done.stdout}{done.stderr}"
         return json.loads(done.stdout)
 
