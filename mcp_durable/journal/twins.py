@@ -55,6 +55,8 @@ class TwinQueries:
         """
         attended = (twin, attendant, twin, run_id, int(ended))
         rows = self._sql.rows(_SOME, attended)
+        if not rows:
+            return []
         if len(rows) > _FEW:
             own = (twin, run_id, len(within), within)
             sample = self._sql.rows(_SAMPLE, (*attended, run_id, *own * len(_OWN_ENDS), *[twin] * len(_ANYONES_ENDS)))

@@ -3,8 +3,6 @@
 It is a part of `admit`'s transaction.
 """
 
-from functools import partial
-
 from mcp_durable.core import races, runs, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import RequestJoined
@@ -51,15 +49,17 @@ def decide(tx: Tx, asked: Application, recorded: Call | None) -> Admission | Dou
 
 def _twins(tx: Tx, asked: Application) -> list[Call]:
     call, caller, joining = asked.draft.call, asked.request.caller, asked.request.joining
-    find = partial(tx.calls.twins, within=caller.envelope.path if caller.delegated else "/", run_id=call.run_id)
-    if call.rule.dedupe != "always":
-        # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
-        may_stall = not (call.is_read or races.keeps_order(joining))
-        find = partial(find, attendant=joining.worker, ended=may_stall)
-    found = find(call.twin)
+    within = caller.envelope.path if caller.delegated else "/"
+    attendant = "" if call.rule.dedupe == "always" else joining.worker
+    # On its own pipe, a client gets an earlier answer before any later one. Another stream may have stalled.
+    may_stall = not (call.is_read or races.keeps_order(joining))
+    digests = [call.twin]
     for each in caller.kin:
-        found += find(twins.twin_digest(each.principal, call.server, call.tool, call.arguments_digest, tx.key))
-    if all(twins.in_window(twin, tx.now - asked.settings.twin_window) for twin in found):
+        digests.append(twins.twin_digest(each.principal, call.server, call.tool, call.arguments_digest, tx.key))
+    found: list[Call] = []
+    for digest in digests:
+        found += tx.calls.twins(digest, within=within, run_id=call.run_id, attendant=attendant, ended=may_stall)
+    if not found or all(twins.in_window(twin, tx.now - asked.settings.twin_window) for twin in found):
         return found
     since = tx.clock.ago(tx.now, asked.settings.twin_window)
     return [twin for twin in found if twins.in_window(twin, since)]

@@ -195,6 +195,7 @@ class HttpReply:
         self._keep_alive_later()
         try:
             if await self._has_more():
+                self._socket.join_next_writes()
                 await send({"type": "http.response.start", "status": self._status, "headers": self._headers})
             while await self._has_more():
                 await self._write_frame(self._backlog.take(), send)

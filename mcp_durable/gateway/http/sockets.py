@@ -6,12 +6,34 @@ these apart we extend uvicorn's protocol, which still does all of the HTTP.
 
 import asyncio
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from starlette.types import Scope
 
 from mcp_durable.gateway.http.protocol import LimitedProtocol
 from mcp_durable.platform.peers import Peer, peer_of
+
+
+class _JoiningTransport:
+    """A transport that can keep one write back for the next. All else is the transport's own."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.keeps_next = False
+        self.is_closing, self.get_write_buffer_size = transport.is_closing, transport.get_write_buffer_size
+        self._transport = transport
+        self._kept = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self.keeps_next:
+            self.keeps_next, self._kept = False, data
+        elif kept := self._kept:
+            self._kept = b""
+            self._transport.writelines([kept, data])
+        else:
+            self._transport.write(data)
 
 
 class ClientSocket(LimitedProtocol):
@@ -20,6 +42,14 @@ class ClientSocket(LimitedProtocol):
         self._woken = asyncio.Event()
         self._lost = asyncio.Event()
         self._flushed: asyncio.Future[bool] | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._joining = _JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
+
+    def join_next_writes(self) -> None:
+        """uvicorn would send a response's headers and its body apart, and wake the client for each."""
+        self._joining.keeps_next = True
 
     @staticmethod
     def of(scope: Scope) -> "ClientSocket":

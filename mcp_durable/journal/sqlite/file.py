@@ -46,8 +46,10 @@ _CAUSES = {
 }
 _OS_CAUSES = {errno.EAGAIN: _LOCKED, errno.ENOSPC: _FULL, errno.EDQUOT: _FULL}
 
-# Without one, the module searches for an adapter each time that it binds a null, at ten times the cost of a number.
-sqlite3.register_adapter(type(None), lambda null: null)
+# Without one, the module searches for an adapter each time that it binds a null or bytes, at ten times the cost of a
+# number. These two give back what they are given, and run no Python.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+sqlite3.register_adapter(bytes, bytes)
 
 
 def explained(error: sqlite3.Error | OSError | JournalError, path: Path) -> JournalError:
