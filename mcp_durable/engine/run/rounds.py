@@ -89,8 +89,7 @@ class Round:
         moments = [tx.calls.next_due(owners, workspaces, tx.now), tx.calls.next_lapse(), tx.envelopes.next_expiry()]
         if tx.leases:
             moments += [row.lease_until for row in rows]
-        # A worker of an older release is not heard to end.
-        if due or any(row.record.workspace is None for row in rows):
+        if due:
             moments.append(tx.now)
         pauses = (moment - tx.now for moment in moments if moment is not None)
         watched = set().union(*self._watched.values())

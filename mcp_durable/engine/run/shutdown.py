@@ -69,7 +69,10 @@ class Shutdown:
             await self._runner.idle()
 
     async def sign_off(self) -> None:
-        """When no task is left: free what is still tied to this worker, as recovery would."""
+        """When no task is left: free what is still tied to this workspace, as recovery would.
+
+        It is owed, since nobody else would do it for as long as this worker lives on with other workspaces.
+        """
         worker_id = self._presence.worker_id
 
         def sign_off(tx: Tx) -> None:
@@ -78,9 +81,9 @@ class Shutdown:
                     recover.recover_worker(tx, worker, ended=True)
 
         try:
-            await self._journal.write(sign_off)
+            await self._journal.write(sign_off, owed=True)
         except JournalError as error:
-            logger.warning("%s The next worker will recover this one's calls.", error.message)
+            logger.warning("%s The calls of a workspace that has ended are freed later.", error.message)
         else:
             forget_servers(self._presence.home, worker_id)  # one that never had a row has left some too
 
