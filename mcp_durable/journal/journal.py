@@ -149,7 +149,7 @@ class Journal:
 
     @property
     def stalled(self) -> bool:
-        """Its writes are behind, because this process waits for a slow disk."""
+        """Its writes are behind, because of a slow disk or of another process that keeps the lock."""
         return self._queue.stalled
 
     def count_connections(self, change: int) -> None:

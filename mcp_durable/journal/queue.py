@@ -80,7 +80,7 @@ class WriteQueue:
         self.connections = 0
         """How many clients share the event loop."""
         self.stalled = False
-        """A slow disk has held the queue up, and it has not been empty since."""
+        """A slow disk or another process has held the queue up, and it has not been empty since."""
         self.stall_listeners: set[Callable[[], None]] = set()
         self._repayment: Repayment | None = None
 

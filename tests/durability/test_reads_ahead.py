@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import sqlite3
 
 from tests.durability.kit import TIMED_OUT, words
 from tests.support.proxy import call_id, call_meta
@@ -15,22 +14,38 @@ def nothing_committed(proxy):
         yield
 
 
-def state_in_journal(proxy, result):
-    with contextlib.closing(sqlite3.connect(f"file:{proxy.home}/journal.db?mode=ro", uri=True)) as journal:
-        return journal.execute("SELECT state FROM calls WHERE id = ?", [call_id(result)]).fetchall()
-
-
-def test_only_a_read_that_nothing_guards_is_sent_first_and_even_it_is_answered_last(proxy):
+def test_only_a_read_that_nothing_guards_goes_on_while_another_process_writes(proxy):
     proxy.configure(tools={"bank/find_charge": {"dedupe": "always"}})
     client = proxy.connect()
     client.call("bank__balance")
     with nothing_committed(proxy):
         plain, guarded = client.start("bank__echo"), client.start("bank__find_charge")
-        proxy.ledger.wait_for("received", tool="echo")
-        client.request("ping")
-        assert not plain.done
+        assert not plain.result().get("isError")
         assert not proxy.ledger.entries("received", tool="find_charge")
-    assert state_in_journal(proxy, plain.result()) == state_in_journal(proxy, guarded.result()) == [("completed",)]
+    assert not guarded.result().get("isError")
+    proxy.wait_for_state(call_id(plain.result()), "completed", delivered=True)
+
+
+def test_a_healthy_journal_has_the_read_by_the_time_that_it_is_answered(proxy):
+    client = proxy.connect(env={"MCP_DURABLE_CRASH_AT": "after_response"})
+    client.start("bank__balance", {"gate": proxy.gate().path})  # never answered: it starts the server
+    proxy.ledger.wait_for("received")
+    record = proxy.show(call_id(client.call("bank__echo", {"text": "a"})))
+    assert (record["state"], record["result"]["structuredContent"]) == ("completed", {"text": "a"})
+    assert any(each["kind"] == "sent" and each["data"].get("after_seq") for each in record["events"])
+
+
+def test_a_cancel_of_everything_reaches_a_read_that_it_could_not_see(proxy):
+    client = proxy.connect()
+    root = proxy.show(call_id(client.call("bank__balance")))["envelope_id"]
+    [worker] = proxy.workers()
+    with nothing_committed(proxy):
+        read = client.start("bank__echo", {"gate": proxy.gate().path})
+        proxy.ledger.wait_for("received", tool="echo")
+        worker.suspend()
+    proxy.cli("cancel", root)
+    worker.resume()
+    assert call_meta(read.result())["state"] == "cancelled"
 
 
 def test_what_another_process_has_committed_binds_the_next_read(proxy):

@@ -94,5 +94,6 @@ def test_reads_go_on_while_the_log_is_checkpointed(proxy):
     with disk.stuck():
         eventually(lambda: read() and disk.is_waited_for())
         meanwhile = read()
-    proxy.wait_for_state(call_id(meanwhile), "completed")
+    reader.call("bank__charge", {"ref": "behind all that waited"})
+    assert proxy.show(call_id(meanwhile))["state"] == "completed"
     eventually(lambda: (proxy.home / "journal.db-wal").stat().st_size <= 4 * 2**20, message="the log to be cut back")

@@ -1,7 +1,7 @@
 """Reads that are sent ahead of their checkpoints, and recorded while their upstreams work.
 
 The checkpoint is queued before the read is sent, so every later step finds the call. It waits a moment for the answer,
-to share one commit with it. The answer waits for that commit, unless a slow disk has stalled the journal.
+to share one commit with it. The answer waits for that commit, unless the journal is stalled, as by a slow disk.
 """
 
 import asyncio

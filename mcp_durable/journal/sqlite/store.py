@@ -28,7 +28,7 @@ from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.bells import Bells
 from mcp_durable.journal.sqlite.glances import Glances
 from mcp_durable.journal.sqlite.readers import SqliteReaders
-from mcp_durable.journal.sqlite.syncing import Failure, SyncingThread
+from mcp_durable.journal.sqlite.syncing import SLOW, Failure, SyncingThread
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, T
 from mcp_durable.platform import locks
@@ -75,7 +75,6 @@ class SqliteStore:
         self._readers = SqliteReaders(self._path, self._files)
         self._sql = sqlite_file.SqliteSql(self._writer)
         self._busy = False  # a flush is scheduled or under way
-        self._shrinking = False
         self._bulky_writes = 0  # since the latest checkpoint
         self._synchronous: bool | None = None
         self._data_version = -1  # it moves with each commit of another connection
@@ -200,7 +199,7 @@ class SqliteStore:
         if sqlite_file.is_busy(error):
             waited = time.monotonic() - batch[0].queued_at
             pause = min(waited / 10, _LONGEST_PAUSE)
-            if self._shrinking:  # it is we who hold the lock, and wait for the disk
+            if waited > SLOW:  # whoever has the lock may be waiting for the disk
                 self._queue.stall()
             batch = self._queue.overdue(LOCK_WAIT)
             if min(waited, time.monotonic() - self._stall_seen_at) > blockers.STALL:
@@ -283,14 +282,13 @@ class SqliteStore:
     async def _shrink(self, given_up: int) -> None:
         try:
             self._files.check()
-            before, self._shrinking = math.inf, True
+            before = math.inf
             while 0 < (left := await asyncio.to_thread(room.shrink, self._path)) < before:
                 before = left
                 await asyncio.sleep(2 * _LONGEST_PAUSE)  # so that whoever waits for the lock gets it
         except (sqlite3.Error, OSError) as error:
             raise sqlite_file.explained(error, self._path) from None
         finally:
-            self._shrinking = False
             room.keep_reserve(self._home, given_up)
 
     def enter(self, worker_id: str) -> None:
