@@ -356,9 +356,10 @@ class Call(Struct, omit_defaults=True, gc=False):
         facts = {"arguments": self.arguments_sent(request), "call_id": self.id}
         return {**facts, "job": self.job.ref} if self.job else facts
 
-    def seal_with(self, request_body: bytes, key: bytes) -> str:
+    def seal_with(self, request_body: bytes, key: bytes, body_digest: str = "") -> str:
+        """`body_digest` is given where it is known already."""
         bound = [self.id, self.envelope_path, self.upstream, self.tool, self.checkpoint, self.not_before]
-        return jsontext.digest([*bound, jsontext.bytes_digest(request_body, key)], key)
+        return jsontext.digest([*bound, body_digest or jsontext.bytes_digest(request_body, key)], key)
 
 
 class Target(Struct, frozen=True):

@@ -101,4 +101,7 @@ def as_server_gave_them(arguments: JsonObject, server: str) -> JsonObject:
         named = unqualified(value) if isinstance(value, str) else None
         return named[1] if named and named[0] == server else value
 
-    return {key: list(map(own, each)) if isinstance(each, list) else own(each) for key, each in arguments.items()}
+    def has_strings(value: Any) -> bool:
+        return isinstance(value, list) and str in map(type, value)  # a long list of rows is not worth a copy
+
+    return {key: list(map(own, each)) if has_strings(each) else own(each) for key, each in arguments.items()}

@@ -25,6 +25,8 @@ from mcp_durable.engine.run import attempt
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Waiter
 from mcp_durable.engine.steps import deliver
 from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.wire.large import reading
+from mcp_durable.wire.large.turns import in_turns
 
 T = TypeVar("T")
 
@@ -41,8 +43,9 @@ class Deliveries:
             return None
         if active and active.answer and active.answer.digest == call.answer_digest:
             return active.answer.message
-        stored = await self._journal.read(lambda tx: tx.calls.read_payload(call.id, "answer"))
-        return stored or self._active_calls.unstored.get(call.id)
+        if body := await self._journal.read(lambda tx: tx.calls.payload(call.id, "answer")):
+            return dict(await in_turns(reading.loads(body)))
+        return self._active_calls.unstored.get(call.id)
 
     def will_tell(self, waiter: Waiter, call: Call, *, as_our_error: bool) -> None:
         """The waiter's response says how this ended call came out. That counts only once it is written."""

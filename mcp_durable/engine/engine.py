@@ -18,6 +18,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake, topics
+from mcp_durable.engine.arrivals import Arrivals
 from mcp_durable.engine.callers import Caller, living_chain
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.deliveries import Deliveries
@@ -36,11 +37,12 @@ from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
 from mcp_durable.engine.steps import admit, authorize, deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt
+from mcp_durable.engine.steps.authorize import Draft
 from mcp_durable.engine.steps.run_envelopes import DeadRun
 from mcp_durable.engine.token_checks import TokenChecks
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
-from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.journal import Journal, JournalError, Tx, pieces
 from mcp_durable.tools import apps
 from mcp_durable.tools.directory import TOOLS_CHANGED, View, Viewpoint
 from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
@@ -49,6 +51,8 @@ from mcp_durable.upstream.contract import ClientIdentity, UpstreamError
 from mcp_durable.upstream.roots import checked_roots
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.sharing import serves
+from mcp_durable.wire.large.turns import in_turns
+from mcp_durable.wire.large.values import is_large
 
 __all__ = [
     "LONGEST_WAIT",
@@ -110,6 +114,7 @@ class Engine:
         self._spans = RequestSpans(presence.worker_id, evidence, journal)
         self._ambient = ambient
         self._unrecorded = Unrecorded()
+        self._arrivals = Arrivals()
         if presence.mode == "http":  # any request may be a stranger's, with no session
             journal.count_connections(2)
 
@@ -168,7 +173,25 @@ class Engine:
 
         Raises `BadToken`, `BadRequest`, `DeadRun`, and `JournalError` when nothing could be recorded, and so sent.
         """
+        if (connection := waiter.joining.connection) in self._arrivals.last_of or is_large(params):
+            async with self._arrivals.turn(connection):
+                if is_large(params):
+                    return await self._submit_large(waiter, channel, tool, params, options)
         draft = intake.draft(self._workspace, tool, params, options, waiter, self._journal.key)
+        return await self._admit(draft, waiter, channel, tool, options)
+
+    async def _submit_large(
+        self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions
+    ) -> Admission:
+        draft = await in_turns(intake.draft_in_steps(self._workspace, tool, params, options, waiter, self._journal.key))
+        if tool.rule.record == "digests" or not draft.payload.is_large:
+            return await self._admit(draft, waiter, channel, tool, options)
+        async with pieces.written_ahead(self._journal, draft.call.id, draft.payload):
+            return await self._admit(draft, waiter, channel, tool, options)
+
+    async def _admit(
+        self, draft: Draft, waiter: Waiter, channel: Channel, tool: Tool, options: CallOptions
+    ) -> Admission:
         key = None if tool.key_from else options.key
         asked = Application(draft, waiter, key, options.later, self.settings, options.attempt)
         reach(CrashPoint.BEFORE_CHECKPOINT)

@@ -13,6 +13,7 @@ from mcp_durable.core.calls import Call, Checkpoint, ClientInfo, Target
 from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.slices import Steps
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.engine import ids
 from mcp_durable.engine.options import CallOptions, key_from
@@ -21,6 +22,7 @@ from mcp_durable.engine.steps.authorize import Draft
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.tools.tool import Tool
 from mcp_durable.wire import revisions
+from mcp_durable.wire.large import writing
 
 _NOT_FORWARDED = frozenset({"name", "task", "idempotencyKey", "_meta"})
 _META_NOT_FORWARDED = frozenset(
@@ -47,13 +49,42 @@ def forwarded_meta(given: JsonObject) -> JsonObject:
 def draft(
     workspace: Workspace, tool: Tool, params: JsonObject, options: CallOptions, waiter: Waiter, secret: bytes
 ) -> Draft:
+    request = _request_of(workspace, tool, params, waiter)
+    arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
+    call, state = _new_call(workspace, tool, request, arguments_digest, options, waiter, secret)
+    return Draft(call, request, state)
+
+
+def draft_in_steps(
+    workspace: Workspace, tool: Tool, params: JsonObject, options: CallOptions, waiter: Waiter, secret: bytes
+) -> Steps[Draft]:
+    """Like `draft`, for a large request."""
+    request = _request_of(workspace, tool, params, waiter)
+    arguments_digest = yield from writing.digest(request.get("arguments") or {}, secret)
+    body = yield from writing.encode(request)
+    body_digest = yield from writing.bytes_digest(body, secret)
+    call, state = _new_call(workspace, tool, request, arguments_digest, options, waiter, secret)
+    return Draft(call, request, state, body=body, body_digest=body_digest)
+
+
+def _request_of(workspace: Workspace, tool: Tool, params: JsonObject, waiter: Waiter) -> JsonObject:
+    request = _request(tool, params)
+    return _as_client_sent_it(request, params, waiter.joining) if workspace.catalog.wrapping else request
+
+
+def _new_call(
+    workspace: Workspace,
+    tool: Tool,
+    request: JsonObject,
+    arguments_digest: str,
+    options: CallOptions,
+    waiter: Waiter,
+    secret: bytes,
+) -> tuple[Call, ToolState]:
     envelope, entry, span = waiter.caller.envelope, tool.entry, waiter.joining
-    request, target = _request(tool, params), workspace.targets[entry.name]
-    if workspace.catalog.wrapping:
-        request = _as_client_sent_it(request, params, span)
+    target = workspace.targets[entry.name]
     if (roots := tool.upstream.roots.given) is not None:
         target = replace(target, roots=roots)
-    arguments_digest = jsontext.digest(request.get("arguments") or {}, secret)
     call = Call(
         id=ids.new_id("c"),
         principal=envelope.principal,
@@ -80,7 +111,7 @@ def draft(
     elif options.key:
         _give_key(call, options.key, twins.key_digest(envelope.id, options.key, secret), target, secret)
     ready = tool.fresh and tool.upstream.up
-    return Draft(call, request, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready))
+    return call, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready)
 
 
 def _give_key(call: Call, text: str, digest: str, target: Target, secret: bytes) -> None:

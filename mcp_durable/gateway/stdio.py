@@ -21,10 +21,13 @@ from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway import resuming
 from mcp_durable.gateway.backlog import Backlog, Frame, frame_of
 from mcp_durable.gateway.resuming import OpenLine
-from mcp_durable.gateway.room import SMALL, NoRoom, Room
+from mcp_durable.gateway.room import SMALL, Room
 from mcp_durable.gateway.screening import LONGEST_LABEL
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import messages
+from mcp_durable.wire.large import writing
+from mcp_durable.wire.large.turns import in_turns
+from mcp_durable.wire.large.values import is_large
 from mcp_durable.wire.lines import LineReader, is_reply, salvage_id
 from mcp_durable.wire.messages import Limits, RequestId, RpcError
 from mcp_durable.wire.pipes import ClientPipes
@@ -58,9 +61,10 @@ class StdioServer:
         self._limits = limits
         self._room = Room(gateway, limits)
         self._waiting: deque[Line] = deque()
-        """A large line that waits for room, and the lines that were read with it."""
+        """A large line that is parsed in turns, or waits for room, and the lines that were read with it."""
         self._left: list[Line] | None = None
         """Once its worker is stopping, the requests that it leaves to the next."""
+        self._has_left_enough = False
         self._listens: set[int] = set()
         """The lines of those that only listen."""
         self._backlog = Backlog()
@@ -97,25 +101,47 @@ class StdioServer:
     def _offer(self, line: Line) -> None:
         if self._waiting:
             self._waiting.append(line)
-        elif memory := self._take_line(line):
+        elif len(line.data) > SMALL and not self.ended.is_set():
             self._waiting.append(line)
             self._pipes.pause()
-            self._connection.tasks.start(self._wait_for_room, memory)
+            self._connection.tasks.start(self._catch_up)
+        else:
+            self._take_line(line)
 
-    def _take_line(self, line: Line) -> int:
-        """Returns 0, or for a line that was not taken, the room that it needs."""
+    def _take_line(self, line: Line) -> None:
+        """At once. A large one comes here only after the client's end, when nothing may wait."""
         try:
             resuming.refuse_if_deadly(line)
             measured = messages.measure(line.data, self._limits) if len(line.data) > SMALL else None
-            memory = measured.memory if measured else 0
-            if memory and not self._room.fits(memory) and not self.ended.is_set():
-                return memory
             message = messages.parse(line.data, self._limits, strict=True, measured=measured)
         except RpcError as error:
             self._refuse(error, line)
-            return 0
-        self._receive(OpenLine(self._transcript, line, message), message, memory)
-        return 0
+        else:
+            self._receive(OpenLine(self._transcript, line, message), message, measured.memory if measured else 0)
+
+    async def _catch_up(self) -> None:
+        """The client's pipe fills meanwhile, as it would for a server that is busy."""
+        while self._waiting and not self.ended.is_set():
+            if len(self._waiting[0].data) > SMALL:
+                await self._take_large_line(self._waiting[0])
+            else:
+                self._take_line(self._waiting.popleft())
+        if not self._has_left_enough:
+            self._pipes.resume()
+
+    async def _take_large_line(self, line: Line) -> None:
+        """It stays among the waiting lines meanwhile, for `end` or `hand_over` to find."""
+        try:
+            resuming.refuse_if_deadly(line)
+            measured = await in_turns(messages.measure_in_steps(line.data, self._limits))
+            await self._room.wait_for(measured.memory)
+            message = await in_turns(self._room.parse(line.data, measured))
+        except RpcError as error:
+            if not self.ended.is_set():
+                self._refuse(error, self._waiting.popleft())
+        else:
+            if not self.ended.is_set():
+                self._receive(OpenLine(self._transcript, self._waiting.popleft(), message), message, measured.memory)
 
     def _receive(self, line: OpenLine, message: Any, memory: int) -> None:
         fields = object_at(message)
@@ -147,24 +173,8 @@ class StdioServer:
     def _leave_to_next_worker(self, line: OpenLine, left: list[Line]) -> None:
         left.append(line.line)
         if len(left) >= _MOST_LEFT or len(line.line.data) > SMALL:
+            self._has_left_enough = True
             self._pipes.pause()  # the rest can wait in the pipe
-
-    async def _wait_for_room(self, memory: int) -> None:
-        """The client's pipe fills meanwhile, as it would for a server that is busy."""
-        while memory:
-            try:
-                await self._room.wait_for(memory)
-            except NoRoom as error:
-                self._refuse(error, self._waiting.popleft())
-            memory = self._take_waiting_lines()
-        self._pipes.resume()
-
-    def _take_waiting_lines(self) -> int:
-        while self._waiting:
-            if memory := self._take_line(self._waiting[0]):
-                return memory
-            self._waiting.popleft()
-        return 0
 
     def _oversized(self, size: int, head: bytes, tail: bytes) -> None:
         self._refuse(messages.too_large(size, self._limits), self._transcript.begin(head), tail)
@@ -193,6 +203,7 @@ class StdioServer:
         if self._left is not None and line.method == _LISTEN and response:
             self._listens.add(line.line.number)  # it goes on with the next worker
             return False
+        encoded = await in_turns(writing.encode(response, after=b"\n")) if is_large(response) else None
         if self.ended.is_set():
             return False
         if response is None:
@@ -200,11 +211,12 @@ class StdioServer:
             return False
         if "result" in response:
             line.take_effect()
+        data = encoded or jsontext.line(response)
         if self._pipe_is_full:
-            written = await self._backlog.add_answer(jsontext.line(response))
+            written = await self._backlog.add_answer(data)
         else:
-            writing = self._write(jsontext.line(response))
-            written = writing if isinstance(writing, bool) else await asyncio.shield(writing)
+            begun = self._write(data)
+            written = begun if isinstance(begun, bool) else await asyncio.shield(begun)
         if written:
             line.finish()
         # After a wait, later frames may have been accepted too. That can only take back more.
@@ -265,7 +277,8 @@ class StdioServer:
         if self.ended.is_set():
             return
         self.ended.set()
-        self._take_waiting_lines()
+        while self._waiting:
+            self._take_line(self._waiting.popleft())
         self._pipes.read_what_is_left()
         if self._awaits_last_words:
             self._pipes.resume()

@@ -1,12 +1,13 @@
 """Writing or deleting a large payload a piece to each transaction, so that no other write waits for all of it.
 
 Nothing rests on this. Until its call's own transaction takes it over, such a payload is partial, and nobody reads it.
-If it is not all there by then, that transaction writes it whole. What a crash leaves behind goes with the next pruning.
+If it is not all there by then, that transaction writes it whole. What a crash leaves behind goes with a later pruning.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from mcp_durable.core.units import HOUR
 from mcp_durable.journal.journal import Journal
@@ -20,31 +21,42 @@ _PATIENCE = 1.0
 
 @asynccontextmanager
 async def written_ahead(journal: Journal, call_id: str, payload: Payload) -> AsyncIterator[None]:
-    """Record the payload in this block. If nothing has taken it over by the end, it is deleted."""
-    begun = False
-    with suppress(JournalError, TimeoutError):
-        # A transaction that fills the disk is undone. Pieces that did so would stay, and stop every other write.
-        if not journal.fault and journal.has_room_for(len(payload.body)):
-            begun = await _write(journal, lambda tx: tx.calls.begin_partial(call_id, payload, tx.now))
-        while begun and await _write(journal, lambda tx: tx.calls.add_piece(call_id, payload)):
-            pass
-    yield
-    with suppress(JournalError, TimeoutError):
-        if begun and await _write(journal, lambda tx: tx.calls.abandon_partial(call_id, payload)):
-            await _delete(journal, call_id, payload.slot)
+    """Record the payload in this block. If nothing takes it over there, it is deleted, which nobody waits for."""
+    try:
+        with suppress(JournalError, TimeoutError):
+            await _write_pieces(journal, call_id, payload)
+        yield
+    finally:
+        delete = partial(_delete_the_rest, journal, call_id, payload.slot)
+        journal.write(lambda tx: tx.calls.abandon_partial(call_id, payload), patient=True, then=delete)
 
 
-async def _write(journal: Journal, work: Callable[[Tx], bool]) -> bool:
-    """With a journal that is stuck, the call is not to wait here as well as for its own transaction."""
-    async with asyncio.timeout(_PATIENCE):
-        return await journal.write(work, bulky=True)
+async def _write_pieces(journal: Journal, call_id: str, payload: Payload) -> None:
+    async def write(work: Callable[[Tx], bool]) -> bool:
+        # With a journal that is stuck, the call is not to wait here as well as for its own transaction.
+        async with asyncio.timeout(_PATIENCE):
+            return await journal.write(work, bulky=True)
+
+    # A transaction that fills the disk is undone. Pieces that did so would stay, and stop every other write.
+    if journal.fault or not journal.has_room_for(len(payload.body)):
+        return
+    more = await write(lambda tx: tx.calls.begin_partial(call_id, payload, tx.now))
+    while more:
+        more = await write(lambda tx: tx.calls.add_piece(call_id, payload))
 
 
 async def delete_abandoned(journal: Journal) -> None:
     for call_id, slot in await journal.write(lambda tx: tx.calls.abandon_partials(tx.now - _ABANDONED_AFTER)):
-        await _delete(journal, call_id, slot)
+        while await journal.write(partial(_delete_piece, call_id=call_id, slot=slot), bulky=True):
+            pass
 
 
-async def _delete(journal: Journal, call_id: str, slot: Slot) -> None:
-    while await journal.write(lambda tx: tx.calls.delete_piece(call_id, slot), bulky=True):
-        pass
+def _delete_the_rest(journal: Journal, call_id: str, slot: Slot, any_left: bool) -> None:
+    """Each commit queues the next."""
+    if any_left:
+        go_on = partial(_delete_the_rest, journal, call_id, slot)
+        journal.write(partial(_delete_piece, call_id=call_id, slot=slot), bulky=True, then=go_on)
+
+
+def _delete_piece(tx: Tx, call_id: str, slot: Slot) -> bool:
+    return tx.calls.delete_piece(call_id, slot)

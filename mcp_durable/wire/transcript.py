@@ -173,13 +173,15 @@ class Transcript:
 
     def begin(self, data: bytes) -> Line:
         """A blank line is only counted."""
+        if len(data) > _SLACK and self._renew_at:  # a new file would be no smaller, and would take long to write
+            self._renew_at += 2 * len(data)
         return _add_line(self.state, self._read_at, data)
 
     def finish(self, line: Line) -> None:
         if line.number in self.state.lines:
             self._change(_Finished(line.number))
             if len(line.data) > _SLACK:  # its memory is not to wait for the next read
-                self._renew_at = 0
+                self._renew_at = max(self._renew_at - 2 * len(line.data), 0)
                 asyncio.get_running_loop().call_soon(self._renew_if_grown)
 
     def seat(self, line: Line, request: str, seat: Seat) -> None:

@@ -1,11 +1,13 @@
 """A large payload that is written, or deleted, over many transactions."""
 
+import asyncio
 import os
 
 import pytest
 
 from mcp_durable.journal import Payload, pieces
 from tests.journal.kit import run_on
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -51,7 +53,7 @@ async def test_a_payload_is_written_whole_if_the_pieces_are_anothers_or_too_few(
 async def test_pieces_that_nothing_takes_over_are_deleted(proxy, journal):
     async with pieces.written_ahead(journal, "c_1", OURS):
         pass
-    assert rows(proxy) == [0, 0]
+    await asyncio.to_thread(eventually, lambda: rows(proxy) == [0, 0])
 
     def crash(tx):
         for call_id, age in (("c_old", 4000), ("c_new", 0)):

@@ -85,7 +85,7 @@ def _acceptance(tx: Tx, draft: Draft, chain: Chain, request: OpenRequest | None)
     call = draft.call = replace(draft.call, created_at=tx.now)
     if call.checkpoint.epoch != chain[-1].epoch:
         call.checkpoint = replace(call.checkpoint, epoch=chain[-1].epoch)
-    call.seal = call.seal_with(draft.body, tx.key)
+    call.seal = call.seal_with(draft.body, tx.key, draft.body_digest)
     events: list[Event] = [CallAccepted(tx.now, call)]
     if request:
         call.owner, call.fence = request.joining.worker, 1

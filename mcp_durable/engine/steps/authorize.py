@@ -54,9 +54,16 @@ class Draft(Struct):
     arguments: JsonObject = {}
     body: bytes = b""
     """The request as it is stored."""
+    body_digest: str = ""
+    """A large request comes with both, since making them takes long."""
 
     def __post_init__(self) -> None:
-        self.arguments, self.body = self.request.get("arguments") or {}, jsontext.encode(self.request)
+        self.arguments = self.request.get("arguments") or {}
+        self.body = self.body or jsontext.encode(self.request)
+
+    @property
+    def payload(self) -> Payload:
+        return Payload("request", self.body, self.body_digest)
 
 
 class _Decision(Struct):
@@ -202,7 +209,7 @@ def _calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
 
 
 def _request_payload(draft: Draft, first_step: Event) -> Payload | None:
-    return Payload("request", draft.body) if _keeps_request(draft.call, first_step) else None
+    return draft.payload if _keeps_request(draft.call, first_step) else None
 
 
 def _keeps_request(call: Call, first_step: Event) -> bool:

@@ -7,13 +7,14 @@ only proposes where to cut: at a wrong place the run would not be JSON.
 
 import gc
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from json import JSONDecodeError, JSONDecoder
 from typing import Any
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.slices import SLICE, Steps
+from mcp_durable.core.slices import LARGE, SLICE, Steps
 from mcp_durable.wire.large.values import LargeDict, LargeList
 
 _DEEPEST_IN_A_RUN = 8
@@ -54,6 +55,13 @@ def _collect_young_garbage() -> None:
     young, _, rounds_since_full = gc.get_count()
     if young > _MANY_NEW_OBJECTS and rounds_since_full < _MOST_ROUNDS:
         gc.collect(1)
+
+
+def loads(text: bytes) -> Steps[Any]:
+    """For a text that we wrote ourselves, and so need not hold against any limit."""
+    if len(text) <= LARGE:
+        return jsontext.loads(text)
+    return (yield from Reader(text, jsontext.loads, sys.maxsize).read())
 
 
 class Reader:
