@@ -1,5 +1,8 @@
 """Kill clients, launchers, workers and upstreams at random under a load of writes, then audit the journal.
 
+Most editors share one worker, and one has its own. They must stay connected when a worker is killed or stopped, and
+each request that they still wait for must be answered.
+
 Between the kills it moves the clock, and restores old backups into an empty home. No call that a restored journal holds
 may run twice. A write that was under way, and that the backup lacks, may: nothing can be known of it. The journal that
 is lost is audited first.
@@ -13,6 +16,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import os
 import random
 import shutil
 import sys
@@ -33,15 +37,19 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.engine.queries import replayed
 from mcp_durable.engine.steps import recover
 from mcp_durable.journal import CallFilter, Journal
+from tests.sharing.kit import worker_processes
 from tests.support.clock import DAY, HOUR, Clock
-from tests.support.proxy import BANK, COMMAND, Proxy, eventually
+from tests.support.proxy import BANK, Proxy, eventually
 
-EDITORS = 3
+EDITORS = 4
+"""The last has a worker to itself."""
 AGENTS_EACH = 2
 KILLS_A_ROUND = 100
 """Each round has a new journal and ledger, because the bank reads its whole ledger to answer a probe."""
 PATIENCE = 120
-VICTIMS = {"client": 2, "launcher": 2, "worker": 3, "upstream": 3}
+VICTIMS = {"client": 2, "launcher": 3, "shared worker": 4, "other worker": 2, "upstream": 3, "stop": 1}
+PADDING = "x" * 600_000
+"""One write in a hundred has this, and so is parsed in turns and stored in pieces."""
 MOVE_CLOCK_EVERY, RESTORE_EVERY, BACKUP_AGE = 4, 20, 3
 """In kills."""
 CLOCKS = (0, 0, 5, -5, HOUR, -HOUR, 3 * DAY, -3 * DAY, 400 * DAY, -400 * DAY)
@@ -57,23 +65,46 @@ CHARGE_RULES = ({"reconcile": PROBE}, {"idempotency_arg": "request_id"})
 
 
 class Editor:
-    """Starts `serve` again whenever it has gone."""
+    """Starts `serve` again whenever it has gone. `on_lost` hears of a connection that ended of its own accord."""
 
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, world, on_lost, own_worker):
+        self._world, self._on_lost, self._own_worker = world, on_lost, own_worker
         self.lock = threading.Lock()
         self.client = None
+        self.ended_by_us = set()
 
     def connection(self):
         with self.lock:
             while self.client is None or self.client.stdout_closed.is_set():
                 if self.client:
+                    if self.client not in self.ended_by_us:
+                        self._on_lost(self.client.stderr[-300:] or f"launcher {self.client.process.pid}")
                     self.client.close()
                     self.client.process.wait(PATIENCE)
                     self.client = None
-                with contextlib.suppress(ConnectionError, TimeoutError):
-                    self.client = self._world.connect()
+                try:
+                    self.client = self._world.connect(own_worker=self._own_worker)
+                except (ConnectionError, TimeoutError) as error:
+                    self._on_lost(f"in its handshake: {str(error)[-300:]}")
             return self.client
+
+    @property
+    def is_connected(self):
+        return self.client is not None and self.client not in self.ended_by_us
+
+    def end(self, how):
+        """By closing its pipe, or by killing its launcher's "pid", "group" or "tree"."""
+        self.ended_by_us.add(client := self.client)
+        client.close() if how == "pipe" else client.kill(how)
+
+    def is_served_by(self, worker):
+        """By who holds its pipe. Asking `status` would recover a dead worker's calls before its successor could."""
+        if not (self.is_connected and (client := self.client)):
+            return False
+        with contextlib.suppress(OSError, ValueError):
+            pipe = os.readlink(f"/proc/self/fd/{client.process.stdin.fileno()}")
+            return any(os.readlink(each) == pipe for each in Path(f"/proc/{worker.pid}/fd").iterdir())
+        return False
 
 
 def _stamp(response):
@@ -83,7 +114,9 @@ def _stamp(response):
 class Round:
     def __init__(self, world, seed):
         self.world, self.seed = world, seed
-        self.editors = [Editor(world) for _ in range(EDITORS)]
+        self.broken = {"editors that lost their connection": set(), "requests that got no answer": set()}
+        on_lost = self.broken["editors that lost their connection"].add
+        self.editors = [Editor(world, on_lost, own_worker=number == EDITORS - 1) for number in range(EDITORS)]
         self.figures = Counter()
         self.told = {}
         """What the agent was told in the end, by the write's ref."""
@@ -91,7 +124,7 @@ class Round:
         """Each keyed write's tool and arguments, by its ref."""
         self.begun, self.forgotten, self.unconfirmed, self.may_repeat = set(), set(), set(), set()
         """Refs: all of them; those that a restored journal lacked, or lacked the end of; those it lacked mid-way."""
-        self.broken = defaultdict(set)
+        self._workers_ended = 0
         self._clock = Clock(world)
         self._over = threading.Event()
 
@@ -100,6 +133,9 @@ class Round:
         tool, keyed = dice.choice(["bank__charge", "bank__refund"]), dice.random() < 0.5
         arguments = {"ref": ref, "sleep": round(dice.uniform(0, 0.4), 3), "effect_at": dice.choice(["start", "end"])}
         timeout = dice.uniform(0, 0.3) if dice.random() < 0.2 else None
+        if dice.random() < 0.01:
+            arguments["padding"] = PADDING
+            self.figures["large writes"] += 1
         self.begun.add(ref)
         if keyed:
             self.keyed[ref] = tool, arguments
@@ -107,14 +143,18 @@ class Round:
         while time.monotonic() < give_up:
             client = editor.connection()
             # Without a key, the promise needs an answer that was written to be read, or its timeout to be heard.
-            for earlier in abandoned:
-                if not keyed and earlier.client is not client and _stamp(earlier.response).get("effect") == "applied":
+            for earlier, workers_ended in abandoned:
+                may_be_unheard = earlier.client is not client or workers_ended != self._workers_ended
+                if not keyed and may_be_unheard and _stamp(earlier.response).get("effect") == "applied":
                     return _stamp(earlier.response)
             try:
+                workers_ended = self._workers_ended
                 pending = client.start(tool, arguments, {KEY: ref} if keyed else None)
-                abandoned.append(pending)
+                abandoned.append((pending, workers_ended))
                 self.figures["requests"] += 1
                 if not pending.ended.wait(PATIENCE if timeout is None else timeout):
+                    if timeout is None:
+                        self.broken["requests that got no answer"].add(f"{pending.id}, for {ref}")
                     timeout = None
                     self.figures["timeouts"] += 1
                     pending.cancel("Request timed out")
@@ -122,6 +162,8 @@ class Round:
             except (OSError, ValueError):  # its pipe is closed
                 client.stdout_closed.wait(PATIENCE)
                 continue
+            if pending.response is None and client not in editor.ended_by_us:
+                self.broken["requests that got no answer"].add(f"{pending.id}, for {ref}")
             if keyed and client.process.stdin.closed:  # the client died before it could read this
                 continue
             stamp = _stamp(pending.response)
@@ -145,7 +187,7 @@ class Round:
         soon = datetime.fromtimestamp(time.time() + 2, UTC).isoformat()
         later = {"mcp-durable/background": True, "mcp-durable/not-before": soon, KEY: ref}
         self._clock.set(0)
-        with contextlib.suppress(OSError, ValueError):  # its worker has just been killed
+        with contextlib.suppress(OSError, ValueError):  # its launcher has just been killed
             self.editors[0].connection().call("bank__refund", {"ref": ref}, later)
             self.keyed[ref] = "bank__refund", {"ref": ref}
         self.world.cli("backup", self.world.root / "backup")
@@ -159,6 +201,7 @@ class Round:
         with contextlib.ExitStack() as no_editor_starts:
             for editor in self.editors:
                 no_editor_starts.enter_context(editor.lock)
+                editor.ended_by_us.add(editor.client)
             self.world.kill_all()
             under_way = self.begun - self.told.keys()
             self._check(but="calls left open")
@@ -193,22 +236,37 @@ class Round:
     def _kill(self, victim, dice):
         """Whether there was one to kill."""
         if victim in ("client", "launcher"):
-            clients = [each.client for each in self.editors]
-            alive = [each for each in clients if each and each.process.poll() is None and not each.process.stdin.closed]
-            if alive and victim == "client":
-                dice.choice(alive).close()
-            elif alive:
-                dice.choice(alive).kill(dice.choice(["pid", "group", "tree"]))
-            return bool(alive)
-        found = []
-        for process in self.world.processes():
-            words = process.cmdline()
-            is_worker = COMMAND in words and process.ppid() != psutil.Process().pid and BANK not in words
-            if BANK in words if victim == "upstream" else is_worker:
-                found.append(process)
-        if found:
-            dice.choice(found).kill()
+            return self._end_an_editor("pipe" if victim == "client" else dice.choice(["pid", "group", "tree"]), dice)
+        if victim == "upstream":
+            if found := [process for process in self.world.processes() if BANK in process.cmdline()]:
+                dice.choice(found).kill()
+            return bool(found)
+        if victim == "stop":
+            return self._stop_workers()
+        return self._kill_a_worker(dice, shared=victim == "shared worker")
+
+    def _end_an_editor(self, how, dice):
+        if connected := [each for each in self.editors if each.is_connected]:
+            dice.choice(connected).end(how)
+            self.figures[f"editors ended by {how}"] += 1
+        return bool(connected)
+
+    def _kill_a_worker(self, dice, shared):
+        """A shared one has two editors or more at this moment."""
+        workers = worker_processes(self.world)
+        served = {worker: sum(each.is_served_by(worker) for each in self.editors) for worker in workers}
+        if found := [worker for worker in workers if (served[worker] > 1) == shared]:
+            self._workers_ended += 1
+            (worker := dice.choice(found)).kill()
+            self._workers_ended += 1  # for a request that began meanwhile
+            self.figures["connections whose worker was killed"] += served[worker]
         return bool(found)
+
+    def _stop_workers(self):
+        self._workers_ended += 1
+        stopped = self.world.cli("stop")["stopped"]
+        self._workers_ended += 1
+        return bool(stopped)
 
     def run(self, kills):
         dice, aim = random.Random(self.seed), random.Random(f"{self.seed}/aim")
@@ -219,8 +277,8 @@ class Round:
                     enough = len(self.told) + 1  # so that kills never outrun the work
                     eventually(lambda enough=enough: len(self.told) >= enough, PATIENCE, "a write to end")
                     time.sleep(dice.uniform(0, 0.15))
-                    eventually(lambda victim=victim: self._try_to_kill(victim, aim), PATIENCE, f"a {victim} to kill")
-                    self.figures[f"kills of {victim}s"] += 1
+                    eventually(lambda victim=victim: self._try_to_kill(victim, aim), PATIENCE, f"a kill: {victim}")
+                    self.figures[f"kills: {victim}"] += 1
                     self._disturb(number, dice)
             finally:
                 self._clock.set(0)
@@ -237,12 +295,15 @@ class Round:
         effects = Counter(each["arguments"]["ref"] for each in self.world.ledger.effects())
         records = asyncio.run(replayed_records(self.world))
         for promise, cases in broken_promises(effects, told, records, self.forgotten, self.may_repeat).items():
-            self.broken[promise].update(() if promise == but else cases)
+            self.broken.setdefault(promise, set()).update(() if promise == but else cases)
         return effects, records
 
     def audit(self):
         """The broken promises, once every process has ended by itself."""
-        self.editors[0].connection()  # a worker for whatever the last kill left due
+        for editor in self.editors:  # which shows whether it is still connected, and starts a worker for what is due
+            if editor.client in editor.ended_by_us:
+                editor.client.stdout_closed.wait(PATIENCE)
+            editor.connection().request("ping")
         for client in self.world.clients:
             client.close()
         with contextlib.suppress(AssertionError):

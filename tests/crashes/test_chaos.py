@@ -9,10 +9,11 @@ from benchmarks.chaos import VICTIMS, broken_promises, chaos
 
 @pytest.mark.timeout(300)
 def test_twenty_five_random_kills_a_restore_and_a_moving_clock_break_no_promise(tmp_path):
-    report = chaos(25, 1, tmp_path)
+    report = chaos(25, 3, tmp_path)
     assert not any(report["broken"].values()), report
     figures = report["figures"]
-    assert all(figures[f"kills of {victim}s"] for victim in VICTIMS)
+    assert all(figures[f"kills: {victim}"] for victim in VICTIMS)
+    assert figures["connections whose worker was killed"] >= 2 * figures["kills: shared worker"]
     assert figures["requests"] > figures["writes"] >= 25
     assert min(figures[each] for each in ("moves of the clock", "calls made unknown by a restore", "restores")) > 0
 
