@@ -79,7 +79,7 @@ async def tools(options: Options, profile: str | None, revision: str, accept: st
             found = {"tools": tools_for(view, catalog, chain, client), **findings(directory, view)}
         identities = [entry.identity for entry in catalog.servers.values()]
         changes = await operations.journal.write(
-            lambda tx: [change for each in identities for change in pins.changes(tx, each)]
+            lambda tx: [change for each in identities for change in pins.changes(tx, each)], locking=pins.LOCK
         )
     found["changes"] = [{**each, "at": iso(each["at"])} for each in changes]
     if options.json:

@@ -38,6 +38,11 @@ class Caller:
         return tuple(each.path for each in (self.envelope, *self.kin))
 
     @cached_property
+    def tree(self) -> str | None:
+        """What its writes lock. One with kin reaches into several trees, and so locks the whole journal."""
+        return None if self.kin else self.chain[0].id
+
+    @cached_property
     def envelope(self) -> Envelope:
         return self.chain[-1]
 

@@ -84,7 +84,9 @@ class Deliveries:
 
     def come_back(self, waiter: Waiter) -> None:
         waiter.report = None
-        self._journal.write(partial(deliver.came_back, request=waiter, span_id=ids.span_id()), owed=True)
+        self._journal.write(
+            partial(deliver.came_back, request=waiter, span_id=ids.span_id()), locking=waiter.caller.tree, owed=True
+        )
 
     async def note_poll(self, call: Call) -> None:
         """A client that polls a running call still wants it. Its worker is told so now and then."""
@@ -92,16 +94,19 @@ class Deliveries:
         if call.running_since and not call.requests and time.time() - call.running_since > every:
             with suppress(JournalError):
                 if await self._journal.read(partial(deliver.is_quiet, call_id=call.id, seconds=every)):
-                    await self._journal.write(partial(deliver.polled, call_id=call.id))
+                    await self._journal.write(partial(deliver.polled, call_id=call.id), locking=call)
 
-    def take_back(self, call_id: str, why: str) -> None:
+    def take_back(self, caller: Caller, call_id: str, why: str) -> None:
         """An answer that was written has turned out not to be read."""
-        self._journal.write(partial(deliver.taken_back, call_id=call_id, why=why), owed=True, topic=topics.TAKEN_BACK)
+        step = partial(deliver.taken_back, call_id=call_id, why=why)
+        self._journal.write(step, locking=caller.tree, owed=True, topic=topics.TAKEN_BACK)
 
     def interrupt(self, connection_id: str, caller: Caller, report: Report) -> None:
         """After Ctrl-C: cancel what a connection had left under way before."""
         step = partial(deliver.interrupted, worker_id=self._worker_id, connection_id=connection_id)
-        recorded = self._journal.write(partial(step, caller=caller, report=report), sync=True, owed=True)
+        recorded = self._journal.write(
+            partial(step, caller=caller, report=report), locking=caller.tree, sync=True, owed=True
+        )
         for active in self._active_calls.by_id.values():
             left = active.call.departure
             if left and left.connection == connection_id and delivery.yields_to_interrupt(active.call):
@@ -118,8 +123,8 @@ class Deliveries:
             told = waiter.tells_outcome and not (report.late or waiter.given_up)
             step = partial(deliver.written, request=waiter, report=report, known=known, told=told)
             topic = topics.departures(known) if known and not told else None
-            self._journal.write(step, owed=True, patient=True, topic=topic)
+            self._journal.write(step, locking=known or waiter.caller.tree, owed=True, patient=True, topic=topic)
 
     def _note_departure(self, waiter: Waiter, step: Callable[[Tx], T], *, sync: bool = False) -> asyncio.Future[T]:
         topic = topics.departures(waiter.active.call) if waiter.active else None
-        return self._journal.write(step, sync=sync, owed=True, topic=topic)
+        return self._journal.write(step, locking=waiter.caller.tree, sync=sync, owed=True, topic=topic)

@@ -42,7 +42,7 @@ from mcp_durable.engine.steps.run_envelopes import DeadRun
 from mcp_durable.engine.token_checks import TokenChecks
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.service import Evidence
-from mcp_durable.journal import Journal, JournalError, Tx, pieces
+from mcp_durable.journal import Journal, JournalError, TreePing, Tx, pieces
 from mcp_durable.tools import apps
 from mcp_durable.tools.directory import TOOLS_CHANGED, View, Viewpoint
 from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
@@ -186,7 +186,7 @@ class Engine:
         draft = await in_turns(intake.draft_in_steps(self._workspace, tool, params, options, waiter, self._journal.key))
         if tool.rule.record == "digests" or not draft.payload.is_large:
             return await self._admit(draft, waiter, channel, tool, options)
-        async with pieces.written_ahead(self._journal, draft.call.id, draft.payload):
+        async with pieces.written_ahead(self._journal, draft.call.id, draft.payload, waiter.caller.tree):
             return await self._admit(draft, waiter, channel, tool, options)
 
     async def _admit(
@@ -215,14 +215,15 @@ class Engine:
         if not draft.call.is_read:  # a read can simply be made again
             channel.stands_for(draft.call.id)
         topic = topics.admissions(waiter.joining.connection)
+        locking, sync = draft.call if waiter.caller.tree else None, not draft.call.is_read
         while True:
             try:
-                decided = await self._journal.write(step, sync=not draft.call.is_read, then=admitted, topic=topic)
+                decided = await self._journal.write(step, locking=locking, sync=sync, then=admitted, topic=topic)
             except JournalError as error:
                 logger.warning("%s", error.message)
                 if waiter.call_id:
                     undo = partial(authorize.withdraw, before=draft.call, worker_id=self._presence.worker_id)
-                    self._journal.write(partial(undo, why=error.message, retry=False), owed=True)
+                    self._journal.write(partial(undo, why=error.message, retry=False), locking=locking, owed=True)
                     self.deliveries.unseat(waiter, error.code)
                 raise
             if isinstance(decided, Admission):
@@ -266,9 +267,10 @@ class Engine:
         elif new.call.due_at and new.call.due_at <= new.call.updated_at:
             self._runner.start(self._workspace, active)
 
-    async def _silent_among(self, pings: dict[str, int]) -> set[str]:
+    async def _silent_among(self, pings: list[TreePing]) -> set[str]:
         def unanswered(tx: Tx) -> set[str]:
-            return {each.id for each in tx.workers.all() if each.alive and each.pongs < pings.get(each.id, 0)}
+            asked = {ping.worker_id for ping in pings if not tx.workers.is_answered(ping)}
+            return {each.id for each in tx.workers.all() if each.alive and each.id in asked}
 
         give_up = time.monotonic() + LIFE_SIGN_WAIT
         while (silent := await self._journal.read(unanswered)) and time.monotonic() < give_up:
@@ -326,7 +328,7 @@ class Engine:
             return deliver.unanswered(tx, waiter) or call
 
         try:
-            return self._attach(waiter, channel, await self._journal.write(join))
+            return self._attach(waiter, channel, await self._journal.write(join, locking=waiter.caller.tree))
         except JournalError as error:
             self.deliveries.unseat(waiter, error.code)
             raise
@@ -358,7 +360,7 @@ class Engine:
     def connection_ended(self, connection_id: str, caller: Caller, client: str, reason: str) -> None:
         self.directory.pool.connection_ended(caller.principal, caller.envelope.isolation, connection_id)
         self._journal.count_connections(-1)
-        self._presence.connection_ended(connection_id, client, reason)
+        self._presence.connection_ended(connection_id, caller.tree, client, reason)
 
     @property
     def draining(self) -> bool:

@@ -32,7 +32,7 @@ from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
 from mcp_durable.engine.steps.changes import cancel_envelope
 from mcp_durable.engine.steps.compensate import PlanItem
-from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.journal import Journal, JournalError, Tx, tree_of
 from mcp_durable.tools import pins
 
 _TRIES_ON_A_FULL_DISK = 4
@@ -40,6 +40,13 @@ _TRIES_ON_A_FULL_DISK = 4
 
 def _is_envelope(subject: str) -> bool:
     return subject.startswith("e_")
+
+
+def _tree_with(tx: Tx, subject: str) -> str:
+    """One that is not in the journal is a root that has yet to be made, or nothing at all."""
+    if _is_envelope(subject):
+        return tree_of(envelope.path) if (envelope := tx.envelopes.get(subject)) else subject
+    return tree_of(call.envelope_path) if (call := tx.calls.get(subject)) else subject
 
 
 class Operations:
@@ -64,7 +71,9 @@ class Operations:
         self.actor = actor
         self.queries = Queries(journal, settings, actor)
 
-    async def _act(self, work: Callable[[Tx], JsonObject], subject: str = "") -> JsonObject:
+    async def _act(self, work: Callable[[Tx], JsonObject], subject: str) -> JsonObject:
+        """`subject` is the call or the envelope in whose tree it acts."""
+
         def act(tx: Tx) -> tuple[JsonObject, list[str]]:
             if self.actor.envelope:
                 living_chain(tx, self.actor.envelope)
@@ -73,9 +82,10 @@ class Operations:
             calls = map(tx.calls.get, {*tx.changed, subject})
             return record, [call.id for call in calls if call and holds.needs_worker(call, tx.now)]
 
-        await recover.tidy(self.journal)
+        await recover.tidy(self.journal, self.actor.subtrees)
+        tree = await self.journal.read(partial(_tree_with, subject=subject))
         reach(CrashPoint.BEFORE_DECISION)
-        record, due = await self.journal.write(act, sync=True)
+        record, due = await self.journal.write(act, locking=tree, sync=True)
         reach(CrashPoint.AFTER_DECISION)
         waiting = await find_workers(self.journal, self.home, self._environ, due)
         return {**record, "notes": waiting} if waiting else record
@@ -90,7 +100,9 @@ class Operations:
         return await self._act(act, call_id)
 
     async def _on_envelope(self, envelope_id: str, work: Callable[[Tx, Envelope], Envelope]) -> JsonObject:
-        return await self._act(lambda tx: envelope_record(work(tx, self.queries.envelope_in(tx, envelope_id))))
+        return await self._act(
+            lambda tx: envelope_record(work(tx, self.queries.envelope_in(tx, envelope_id))), envelope_id
+        )
 
     # Calls
 
@@ -142,7 +154,9 @@ class Operations:
         tries = 0
         while True:
             try:
-                return await (self._act(cancel_all) if _is_envelope(subject) else self._on_call(subject, cancel_one))
+                return await (
+                    self._act(cancel_all, subject) if _is_envelope(subject) else self._on_call(subject, cancel_one)
+                )
             except JournalError as error:
                 tries += 1
                 if tries > _TRIES_ON_A_FULL_DISK or not self.journal.spare_room():
@@ -157,7 +171,9 @@ class Operations:
             return JournalError(f"Nothing was cancelled. {error.message}", code=error.code)
         for active in stopped:
             step = partial(cancel.if_open, call_id=active.call.id, by=self.actor.name, reason=reason)
-            active.cancel_unless(self.journal.write(step, sync=True, owed=True), reason or "cancelled")
+            active.cancel_unless(
+                self.journal.write(step, locking=active.call, sync=True, owed=True), reason or "cancelled"
+            )
         told = f"The cancel is being passed on for {counted(len(stopped), 'call')}, and could not be recorded yet."
         return JournalError(f"{told} {error.message}", code=error.code)
 
@@ -200,7 +216,7 @@ class Operations:
         await find_workers(
             self.journal, self.home, self._environ, [call.compensation for call in calls if call.compensation]
         )
-        return await self._see_through(await self._act(begin), partial(assess, retry=False), patience)
+        return await self._see_through(await self._act(begin, subject), partial(assess, retry=False), patience)
 
     def _to_compensate(self, tx: Tx, subject: str, left_over: bool) -> list[Call]:
         if not _is_envelope(subject):
@@ -244,7 +260,7 @@ class Operations:
             envelope, token = delegate.issue(tx, current_chain(tx, parent), grant, by=self.actor.name)
             return {"id": envelope.id, "token": token, **envelope_record(envelope)}
 
-        return await self._act(issue)
+        return await self._act(issue, parent.envelope.id)
 
     async def limit(self, envelope_id: str, budget: Budget) -> JsonObject:
         self.actor.require_operator("change a budget")
@@ -252,7 +268,9 @@ class Operations:
 
     async def accept_tools(self, pattern: str) -> list[str]:
         self.actor.require_operator("accept a changed tool")
-        accepted = await self.journal.write(partial(pins.accept, pattern=pattern, by=self.actor.name), sync=True)
+        accepted = await self.journal.write(
+            partial(pins.accept, pattern=pattern, by=self.actor.name), locking=pins.LOCK, sync=True
+        )
         if not accepted:
             raise Refusal(f"No changed tool matches {pattern!r}. `mcp-durable tools` shows what is withheld.")
         return accepted
@@ -260,7 +278,7 @@ class Operations:
     async def stop_workers(self, worker_ids: list[str]) -> None:
         """Each finishes its calls in flight, within `drain_timeout`, and exits."""
         self.actor.require_operator("stop workers")
-        await self.journal.write(lambda tx: tx.workers.ask_to_stop(worker_ids))
+        await self.journal.write(lambda tx: tx.workers.ask_to_stop(worker_ids), locking="workers")
 
     async def prune(self, older_than: float | None, report: Callable[[int, int], None]) -> JsonObject:
         self.actor.require_operator("prune")

@@ -67,7 +67,7 @@ class Queries:
 
     async def look(self, work: Callable[[Tx], T]) -> T:
         with suppress(JournalError):  # a journal that cannot be written can still be read
-            await recover.tidy(self.journal)
+            await recover.tidy(self.journal, self.actor.subtrees)
         return await self.journal.read(work)
 
     def call_in(self, tx: Tx, call_id: str) -> Call:

@@ -52,7 +52,7 @@ class Replies:
         """Nobody is asked for a call whose token has died, so one that waits for replies can only end."""
         if not is_delegate(call.caller_path) or await token_lives(self._journal, call.caller_path):
             return False
-        await self._journal.write(partial(questions.cancel_orphan, known=call), sync=True)
+        await self._journal.write(partial(questions.cancel_orphan, known=call), sync=True, locking=call)
         return True
 
     def last_words(self, waiter: Waiter, call: Call, tool: Tool | None) -> str:
@@ -74,7 +74,7 @@ class Replies:
             if call and (call.round, call.pause_reason) == (asked.round, asked.pause_reason):
                 self._take(tx, waiter, call, replies)
 
-        await self._journal.write(take, sync=True, owed=asked.pause_reason is PauseReason.INPUT)
+        await self._journal.write(take, sync=True, locking=asked, owed=asked.pause_reason is PauseReason.INPUT)
 
     async def take_for_task(self, asked: Call, replies: JsonObject) -> None:
         def take(tx: Tx) -> None:
@@ -82,7 +82,7 @@ class Replies:
             if call and call.attempts == asked.attempts:
                 questions.take_some(tx, call, replies)
 
-        await self._journal.write(take)
+        await self._journal.write(take, locking=asked)
 
     def continuation(self, waiter: Waiter, tool: Tool | None, params: JsonObject) -> Callable[[Tx], Call]:
         """The step that finds the call of a modern client's `requestState`, and gives it that client's replies."""

@@ -47,7 +47,7 @@ async def export(journal: Journal, signer: keys.Signer, file: BinaryIO) -> Expor
         return b"".join(chain.line(row.payload.encode(), row.key_id, row.signature) for row in rows)
 
     # Synced, so that a power cut cannot take back a receipt that a head has vouched for.
-    start, tip, now = await journal.write(vouch, sync=True)
+    start, tip, now = await journal.write(vouch, locking=sealing.LOCK, sync=True)
     for after in range(start, tip.seq, _PAGE):
         file.write(await journal.read(partial(page, after=after)))
     file.write(signer.line(tip.next_payload(chain.HEAD, iso(now), {"archived": start})))
@@ -65,7 +65,11 @@ async def archive(journal: Journal, signer: keys.Signer, path: Path, report: Cal
         known = await journal.read(sealing.public_keys)
         with path.open("rb") as file:
             verifier.verify(file, keys.public_keys("".join(known.values()).encode()))
-        await journal.write(lambda tx: tx.set_fact(_ARCHIVED, max(archived(tx), exported.last)), sync=True)
-        while left := await journal.write(lambda tx: tx.receipts.delete_some(up_to=exported.last)):
+        await journal.write(
+            lambda tx: tx.set_fact(_ARCHIVED, max(archived(tx), exported.last)), sync=True, locking=sealing.LOCK
+        )
+        while left := await journal.write(
+            lambda tx: tx.receipts.delete_some(up_to=exported.last), locking=sealing.LOCK
+        ):
             report(exported.last - exported.after - left, exported.last - exported.after)
     return exported

@@ -144,7 +144,9 @@ class Exporter:
             batch = await self._journal.read(self._read)
             if not isinstance(batch, _SpanBatch):
                 return batch
-            claimed = await self._journal.write(partial(self._outbox.claim, after=batch.after))
+            claimed = await self._journal.write(
+                partial(self._outbox.claim, after=batch.after), locking=self._outbox.lock
+            )
             if not claimed or not await self._send(encoder, batch):
                 continue
             if self._metrics:
@@ -157,7 +159,7 @@ class Exporter:
     async def _make_room(self) -> None:
         if await self._journal.read(self._overflow) <= 0:
             return
-        if count := await self._journal.write(self._drop_oldest):
+        if count := await self._journal.write(self._drop_oldest, locking=self._outbox.lock):
             logger.warning("The span outbox is full (telemetry.outbox_limit): dropped its %d oldest events.", count)
 
     async def _send(self, encoder: "Encoder", batch: _SpanBatch) -> bool:
@@ -178,13 +180,13 @@ class Exporter:
             problem = f"{error.message}, so {len(sampled)} spans were dropped"
             outcome = partial(release, after=batch.last, dropped=len(sampled), problem=problem)
         except Unreachable as error:
-            await self._journal.write(partial(release, problem=error.message))
+            await self._journal.write(partial(release, problem=error.message), locking=self._outbox.lock)
             if isinstance(error, otlp.RetryLater):
                 self._not_before = time.monotonic() + min(error.seconds, _LONGEST_PAUSE)
             raise
         if problem:
             logger.warning("%s.", problem)
-        await self._journal.write(outcome)
+        await self._journal.write(outcome, locking=self._outbox.lock)
         return True
 
     async def send_metrics(self, *, last: bool = False) -> float | None:

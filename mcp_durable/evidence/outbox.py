@@ -37,6 +37,8 @@ class OutboxPlace:
 class Outbox:
     def __init__(self, name: str, kind: str, url: str, worker_id: str) -> None:
         self.name = name
+        self.lock = f"outbox/{name}"
+        """What a write locks to change it. `open` takes the whole journal, so as to come before any call."""
         self.target = origin(url)
         self._kind = kind
         self._worker = worker_id
@@ -83,6 +85,7 @@ def standing(tx: Tx) -> list[JsonObject]:
             "target": place["target"],
             "waiting_events": max(latest - place["after"], 0),
             "waiting_notices": tx.notices(name).count() if place["kind"] == "webhook" else None,
+            "waiting_since": tx.notices(name).waiting_since() or tx.moment_after(place["after"]),
             "sent": place["sent"],
             "dropped": place["dropped"],
             "problem": place["problem"],

@@ -25,6 +25,8 @@ from receipts.chain import Tip, digest
 if TYPE_CHECKING:
     from receipts.keys import Signer
 
+LOCK = "receipts"
+"""What a write locks to change the chain or its facts."""
 TOTALS = "receipts/totals"
 _PLACE = "receipts/place"
 _KEYS = "receipts/keys"
@@ -119,7 +121,7 @@ class Sealer:
         reached = first
         while reached < goal and (sealed := await self._journal.read(self._prepare)):
             latency, self.latency = self.latency, Histogram()
-            if await self._journal.write(partial(_commit, sealed=sealed, latency=latency)):
+            if await self._journal.write(partial(_commit, sealed=sealed, latency=latency), locking=LOCK):
                 reached = sealed.end.event
             else:
                 self.latency.merge(latency)

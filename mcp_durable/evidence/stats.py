@@ -26,5 +26,6 @@ def figures(tx: Tx) -> JsonObject:
         **{name: histogram.summary() for name, histogram in totals.times.items()},
         "receipts": sealed.tip.seq,
         "unsealed_events": max(latest - sealed.event, 0),
+        "unsealed_since": tx.moment_after(sealed.event),
         "outboxes": outbox.standing(tx),
     }

@@ -161,7 +161,7 @@ class Receiver:
                 for running in [tasks.start_soon(lane) for _ in range(_LANES)]:
                     await running.wait()
         finally:  # also when a last flush runs out of time: what was taken is not sent again
-            settled = self._journal.write(partial(self._settle, done=done))
+            settled = self._journal.write(partial(self._settle, done=done), locking=self._outbox.lock)
         if given_up := await settled:
             logger.warning("Gave up %d notices that %s had not taken in three days.", given_up, self._outbox.target)
         return done
@@ -171,7 +171,7 @@ class Receiver:
         while True:
             had_events = await self._queue_new_notices()
             pause = await self._journal.read(self._pause)
-            rows = await self._journal.write(self._claim) if pause == 0 else []
+            rows = await self._journal.write(self._claim, locking=self._outbox.lock) if pause == 0 else []
             if rows:
                 self._report(await self._post_all(rows))
             elif not had_events:
@@ -181,7 +181,7 @@ class Receiver:
         gathered = await self._journal.read(self._gather)
         if gathered is None:
             return False
-        if excess := await self._journal.write(partial(self._enqueue, gathered=gathered)):
+        if excess := await self._journal.write(partial(self._enqueue, gathered=gathered), locking=self._outbox.lock):
             logger.warning("The outbox for %s is full: dropped its %d oldest notices.", self._outbox.target, excess)
         return True
 

@@ -163,7 +163,7 @@ class Connection:
         elif answered := self._answered.pop(request_id, None):
             waited = Waited(time.monotonic() - answered.clock_began, answered.limit, self.facts)
             if delivery.takes_back(report := self._read_cancel(reason, waited)):
-                self.engine.deliveries.take_back(answered.call_id, report.reason)
+                self.engine.deliveries.take_back(self.caller, answered.call_id, report.reason)
                 self.uncollected.add(self.asker(answered.envelope_id), answered.call_id)
 
     def _read_cancel(self, reason: object, waited: Waited) -> Report:
@@ -175,7 +175,7 @@ class Connection:
     def never_read(self, request_id: RequestId) -> None:
         """The response to this request was still in the pipe when the client went."""
         if answered := self._answered.pop(request_id, None):
-            self.engine.deliveries.take_back(answered.call_id, "its client ended without reading it")
+            self.engine.deliveries.take_back(self.caller, answered.call_id, "its client ended without reading it")
 
     def interrupted(self) -> None:
         """It was closed by Ctrl-C. That is learnt a moment after the close, since the client dies of it too."""

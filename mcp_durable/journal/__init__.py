@@ -1,7 +1,7 @@
 """The journal: one interface over SQLite and PostgreSQL. No SQL is written outside this package.
 
-Work on it is a plain function of a transaction, written once for both stores. Writes are serialized across
-processes, so such a function sees no concurrent change, and events are numbered in the order of their commits.
+Work on it is a plain function of a transaction, written once for both stores. A write has what it locks to itself,
+across processes, so such a function sees no concurrent change there. `locks` says what that covers.
 """
 
 from mcp_durable.journal.browsing import WINDOW, Stretch
@@ -9,11 +9,12 @@ from mcp_durable.journal.calls import CallFilter
 from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal, is_embedded
+from mcp_durable.journal.locks import Locking, tree_of
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
 from mcp_durable.journal.store import LEASE, REPLACED, DiskFull, JournalError
 from mcp_durable.journal.transaction import NewCall, Tx
-from mcp_durable.journal.workers import WorkerRow
+from mcp_durable.journal.workers import TreePing, WorkerRow
 
 __all__ = [
     "LEASE",
@@ -24,6 +25,7 @@ __all__ = [
     "DiskFull",
     "Journal",
     "JournalError",
+    "Locking",
     "LoggedEvent",
     "NewCall",
     "NoticeRow",
@@ -32,7 +34,9 @@ __all__ = [
     "ReceiptRow",
     "Slot",
     "Stretch",
+    "TreePing",
     "Tx",
     "WorkerRow",
     "is_embedded",
+    "tree_of",
 ]

@@ -11,17 +11,22 @@ from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable
+from mcp_durable.journal.locks import tree_of
 from mcp_durable.journal.payloads import SLOTS, PayloadQueries
 from mcp_durable.journal.store import Sql
 from mcp_durable.journal.twins import TwinQueries
 
 _IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 _MOST_IN_A_LIST = 500
+_LONGEST_WRITE = 60.0
+"""Calls of different principals may be numbered in another order than they were created, by less than this."""
 UNCERTAIN = """seq IN (
     SELECT seq FROM calls WHERE state = 'unknown'
     UNION ALL SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'
 )"""
 """`Call.uncertain`, as SQL. Each half has an index."""
+
+IN_LINE = "SELECT 1 FROM calls WHERE pause_reason = 'backpressure' AND envelope_path >= ? AND envelope_path < ? LIMIT 1"
 
 _HAS_TEXT = """(
     instr(lower(id || ' ' || label || ' ' || coalesce(run, '') || ' ' || coalesce(written_key, '')), lower(?)) > 0
@@ -37,7 +42,7 @@ _RECENT_TWIN = """
     WHERE seq > coalesce(
         (SELECT seq FROM calls WHERE seq > (SELECT seq FROM farthest) AND created_at < ? ORDER BY seq DESC LIMIT 1),
         (SELECT seq FROM farthest)
-    ) AND twin = ? AND run_id = ?
+    ) AND created_at >= ? AND twin = ? AND run_id = ?
     ORDER BY seq DESC LIMIT 1
 """
 
@@ -128,12 +133,20 @@ class CallQueries(PayloadQueries, TwinQueries):
     def exists(self, call_id: str) -> bool:
         return bool(self._sql.rows("SELECT 1 FROM calls WHERE id = ?", (storable(call_id),)))
 
+    def is_current(self, known: Call) -> bool:
+        """Whether a copy from an earlier commit is still the call as it stands."""
+        if (locked := self._sql.locked) and known.id in locked.versions:
+            return locked.versions[known.id] == known.version
+        return bool(self._sql.rows("SELECT 1 FROM calls WHERE id = ? AND version = ?", (known.id, known.version)))
+
     def keyed(self, key: str) -> Call | None:
+        if (locked := self._sql.locked) and key in locked.unused_keys:
+            return None
         return self._first("key = ?", (key,))
 
     def recent_twin(self, twin: str, since: float, run_id: str = "") -> Call | None:
         """The latest of that run that was created since then, even if it was delivered."""
-        rows = self._sql.rows(_RECENT_TWIN, (since, twin, run_id))
+        rows = self._sql.rows(_RECENT_TWIN, (since - _LONGEST_WRITE, since, twin, run_id))
         return decode_call(rows[0][0]) if rows else None
 
     def last_write(self, server_name: str, *principals: str) -> tuple[str, int] | None:
@@ -181,8 +194,12 @@ class CallQueries(PayloadQueries, TwinQueries):
         query = "SELECT lapses_at FROM calls WHERE lapses_at IS NOT NULL AND owner IS NULL ORDER BY lapses_at LIMIT 1"
         return next((float(moment) for (moment,) in self._sql.rows(query)), None)
 
-    def anyone_in_line(self) -> bool:
-        return bool(self._sql.rows("SELECT 1 FROM calls WHERE pause_reason = 'backpressure' LIMIT 1"))
+    def anyone_in_line(self, path: str) -> bool:
+        """In the tree of that envelope."""
+        tree = tree_of(path)
+        if (locked := self._sql.locked) and tree in locked.empty_lines:
+            return False
+        return bool(self._sql.rows(IN_LINE, (f"/{tree}/", f"/{tree}0")))
 
     def open_within(self, within: str) -> list[Contender]:
         """The open calls of a subtree, oldest first."""
@@ -219,11 +236,10 @@ class CallQueries(PayloadQueries, TwinQueries):
         query = "SELECT coalesce(sum(payload_bytes), 0) FROM calls WHERE closed_at IS NOT NULL AND payload_bytes > 0"
         return int(self._sql.rows(query)[0][0])
 
-    def closed_before(self, id_below: str, moment: float, keyed: float, twinned: float, limit: int) -> list[str]:
+    def closed_before(self, id_below: str, moment: float, keyed: float, twinned: float, limit: int) -> list[Call]:
         """Ids begin with their time, so `id_below` keeps this off the newer part of the table."""
         old = "closed_at <= ? AND (key IS NULL OR closed_at <= ?) AND (stops_twins = 0 OR closed_at <= ?)"
-        query = f"SELECT id FROM calls WHERE id < ? AND {old} LIMIT ?"
-        return [call_id for (call_id,) in self._sql.rows(query, (id_below, moment, keyed, twinned, limit))]
+        return self._select(f"id < ? AND {old} LIMIT ?", (id_below, moment, keyed, twinned, limit))
 
     def envelope_ids(self) -> set[str]:
         """Of every envelope that has a call beneath it. This reads the whole table."""

@@ -62,6 +62,7 @@ def verify(tx: Tx, witness: Witness, *, restored: bool = False) -> None:
         )
     if place is not None and cause is None and not restored:
         return
+    tx.lock_everything()
     tx.set_fact(KEY, key)
     if restored or tx.fact(BACKED_UP_AT):
         cause = Cause.RESTORED

@@ -22,6 +22,8 @@ class EnvelopeRows:
         return [decode_envelope(record) for (record,) in rows]
 
     def get(self, envelope_id: str) -> Envelope | None:
+        if (locked := self._sql.locked) and envelope_id in locked.envelopes:
+            return locked.envelopes[envelope_id]
         return next(iter(self._select("id = ?", (storable(envelope_id),))), None)
 
     def with_token(self, token_digest: str) -> Envelope | None:
@@ -30,6 +32,8 @@ class EnvelopeRows:
     def chain(self, path: str) -> list[Envelope]:
         """An envelope and its ancestors, root first."""
         ids = ids_in(path)
+        if (locked := self._sql.locked) and all(each in locked.envelopes for each in ids):
+            return [envelope for each in ids if (envelope := locked.envelopes[each])]
         if len(ids) == 1:  # as for most calls
             return self._select("id = ?", ids)
         return sorted(self._select(f"id IN ({marks(ids)})", ids), key=attrgetter("path"))
@@ -52,20 +56,24 @@ class EnvelopeRows:
         [(moment,)] = self._sql.rows("SELECT min(expires_at) FROM envelopes WHERE expires_at IS NOT NULL")
         return None if moment is None else float(moment)
 
-    def ended_by(self, moment: float, id_below: str) -> list[str]:
-        """Their ids. Those begin with their time, so `id_below` keeps this off the newer part of the table."""
+    def ended_by(self, moment: float, id_below: str) -> list[Envelope]:
+        """Ids begin with their time, so `id_below` keeps this off the newer part of the table."""
         found = self._select("id < ? AND token_digest IS NOT NULL AND expires_at IS NULL", (id_below,))
-        return [each.id for each in found if each.ended_at is not None and each.ended_at <= moment]
+        return [each for each in found if each.ended_at is not None and each.ended_at <= moment]
 
     def runs_without_calls(self) -> list[Envelope]:
         """This reads every call of every run."""
         has_calls = "SELECT run_id FROM calls WHERE run IS NOT NULL"
         return self._select(f"id IN (SELECT id FROM envelopes WHERE id > ? EXCEPT {has_calls})", (RUN_PREFIX,))
 
-    def delete(self, envelope_id: str) -> None:
-        self._sql.run("DELETE FROM envelopes WHERE id = ?", (envelope_id,))
+    def delete(self, envelope: Envelope) -> None:
+        if locked := self._sql.locked:
+            locked.note_envelope(envelope, deleted=True)
+        self._sql.run("DELETE FROM envelopes WHERE id = ?", (envelope.id,))
 
     def insert(self, envelope: Envelope) -> None:
+        if locked := self._sql.locked:
+            locked.note_envelope(envelope)
         record = encode(envelope)
         values = (envelope.id, envelope.path, envelope.token_digest, envelope.expires_at, record)
         self._sql.run("INSERT INTO envelopes VALUES (?, ?, ?, ?, ?)", values)
@@ -73,6 +81,8 @@ class EnvelopeRows:
             self._concern.everyone = True
 
     def update(self, envelope: Envelope) -> None:
+        if locked := self._sql.locked:
+            locked.note_envelope(envelope)
         expires_at = None if envelope.ended_at else envelope.expires_at
         values = (expires_at, encode(envelope), envelope.id)
         self._sql.run("UPDATE envelopes SET expires_at = ?, record = ? WHERE id = ?", values)

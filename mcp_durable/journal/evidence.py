@@ -74,6 +74,12 @@ class NoticeRows:
         due_at = self._sql.rows("SELECT min(due_at) FROM notices WHERE receiver = ?", (self._receiver,))[0][0]
         return None if due_at is None else float(due_at)
 
+    def waiting_since(self) -> float | None:
+        """Of the oldest: when it first failed, or else when it fell due."""
+        query = "SELECT due_at, record FROM notices WHERE receiver = ? ORDER BY event_seq LIMIT 1"
+        rows = self._sql.rows(query, (self._receiver,))
+        return next((float(decode_json(record).get("failing_since", due_at)) for due_at, record in rows), None)
+
     def remove_oldest(self, count: int) -> None:
         oldest = "SELECT event_seq FROM notices WHERE receiver = ? ORDER BY event_seq LIMIT ?"
         query = f"DELETE FROM notices WHERE receiver = ? AND event_seq IN ({oldest})"

@@ -104,6 +104,12 @@ def latest_moment(sql: Sql) -> float | None:
     return last_step[-1].event.at if last_step else None
 
 
+def moment_after(sql: Sql, seq: int) -> float | None:
+    """When the step after that event happened, if there is one."""
+    next_step = list(_logged(sql.rows(f"{_SELECT} WHERE last_seq > ? ORDER BY last_seq LIMIT 1", (seq,))))
+    return next_step[-1].event.at if next_step else None
+
+
 def highest(sql: Sql) -> int:
     """The highest seq that was ever given, even if its event is gone."""
     return int(sql.rows(_SELECT_HIGHEST)[0][0])

@@ -18,6 +18,7 @@ from mcp_durable.core.continuity import Gap
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
+from mcp_durable.journal.locks import Locking
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
 from mcp_durable.journal.store import DiskFull, JournalError, Sql, Store, T
 from mcp_durable.journal.timekeeping import Timekeeper
@@ -168,6 +169,7 @@ class Journal:
         self,
         work: Callable[[Tx], T],
         *,
+        locking: Locking = None,
         sync: bool = False,
         owed: bool = False,
         otherwise: Work | None = None,
@@ -180,6 +182,8 @@ class Journal:
 
         The work may run on another thread, and again if it was not committed. An exception undoes it alone.
 
+        - `locking`: what it has to itself. It keeps its order only with the writes that lock the same, or everything.
+          Without this it has the whole journal, for which every principal waits.
         - `sync`: the commit is on disk before anyone hears of it.
         - `owed`: it records something that has already happened. If it fails, so does the future, but the work is
           run again ahead of later writes, so that no decision is made without it. It must be harmless to repeat.
@@ -192,12 +196,20 @@ class Journal:
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
         debt = Debt(work, otherwise) if owed else None
-        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic, bulky))
+        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic, bulky, locking))
         if not patient:
             self._store.flush_soon()
         elif self._patience is None:
             self._patience = self._loop.call_later(_MOMENT, self._lose_patience)
         return outcome
+
+    async def write_each(
+        self, writes: Iterable[tuple[Callable[[Tx], T], Locking]], patience: float | None = None
+    ) -> list[T]:
+        """Side by side, as far as their locks differ. One that outlasts `patience` goes on, and is left out."""
+        outcomes = [self.write(work, locking=locking) for work, locking in writes]
+        await asyncio.wait(outcomes, timeout=patience)
+        return [each.result() for each in outcomes if each.done()]
 
     def _lose_patience(self) -> None:
         """The write that set the timer has most often been committed since, and a later one has its own moment."""
@@ -239,7 +251,8 @@ class Journal:
 
     async def forget_pruned(self) -> None:
         """Have the witness forget the calls that the journal no longer has."""
-        await self.write(lambda tx: self._store.witness.forget(lambda call_id: not tx.calls.exists(call_id)))
+        witness = self._store.witness
+        await self.write(lambda tx: witness.forget(lambda call_id: not tx.calls.exists(call_id)), locking="pruning")
 
     async def size(self) -> int:
         """Of the whole database, in bytes."""

@@ -115,10 +115,15 @@ class PayloadQueries:
         for (slot,) in self._sql.rows("SELECT DISTINCT slot FROM payloads WHERE call_id = ?", (call_id,)):
             self._sql.run("INSERT INTO partial_payloads VALUES (?, ?, NULL, ?)", (call_id, slot, now))
 
-    def abandon_partials(self, begun_before: float) -> list[Row]:
-        """Returns the call's id and the slot of every payload that is abandoned."""
-        self._sql.run("UPDATE partial_payloads SET digest = NULL WHERE begun_at < ?", (begun_before,))
-        return self._sql.rows("SELECT call_id, slot FROM partial_payloads WHERE digest IS NULL")
+    def leftovers(self, begun_before: float) -> list[Row]:
+        """The partial payloads that are abandoned or that old: call id, slot, and envelope path if the call exists."""
+        path = "(SELECT envelope_path FROM calls WHERE id = call_id)"
+        query = f"SELECT call_id, slot, {path} FROM partial_payloads WHERE digest IS NULL OR begun_at < ?"
+        return self._sql.rows(query, (begun_before,))
+
+    def abandon_if_old(self, call_id: str, slot: Slot, begun_before: float) -> None:
+        query = "UPDATE partial_payloads SET digest = NULL WHERE call_id = ? AND slot = ? AND begun_at < ?"
+        self._sql.run(query, (call_id, slot, begun_before))
 
     def delete_piece(self, call_id: str, slot: Slot) -> bool:
         """The last one of an abandoned payload. Whether any are left."""

@@ -11,6 +11,7 @@ from functools import partial
 
 from mcp_durable.core.units import HOUR
 from mcp_durable.journal.journal import Journal
+from mcp_durable.journal.locks import Locking, tree_of
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.store import JournalError
 from mcp_durable.journal.transaction import Tx
@@ -20,22 +21,24 @@ _PATIENCE = 1.0
 
 
 @asynccontextmanager
-async def written_ahead(journal: Journal, call_id: str, payload: Payload) -> AsyncIterator[None]:
+async def written_ahead(
+    journal: Journal, call_id: str, payload: Payload, locking: Locking = None
+) -> AsyncIterator[None]:
     """Record the payload in this block. If nothing takes it over there, it is deleted, which nobody waits for."""
     try:
         with suppress(JournalError, TimeoutError):
-            await _write_pieces(journal, call_id, payload)
+            await _write_pieces(journal, call_id, payload, locking)
         yield
     finally:
-        delete = partial(_delete_the_rest, journal, call_id, payload.slot)
-        journal.write(lambda tx: tx.calls.abandon_partial(call_id, payload), patient=True, then=delete)
+        delete = partial(_delete_the_rest, journal, call_id, payload.slot, locking)
+        journal.write(lambda tx: tx.calls.abandon_partial(call_id, payload), locking=locking, patient=True, then=delete)
 
 
-async def _write_pieces(journal: Journal, call_id: str, payload: Payload) -> None:
+async def _write_pieces(journal: Journal, call_id: str, payload: Payload, locking: Locking) -> None:
     async def write(work: Callable[[Tx], bool]) -> bool:
         # With a journal that is stuck, the call is not to wait here as well as for its own transaction.
         async with asyncio.timeout(_PATIENCE):
-            return await journal.write(work, bulky=True)
+            return await journal.write(work, locking=locking, bulky=True)
 
     # A transaction that fills the disk is undone. Pieces that did so would stay, and stop every other write.
     if journal.fault or not journal.has_room_for(len(payload.body)):
@@ -46,16 +49,22 @@ async def _write_pieces(journal: Journal, call_id: str, payload: Payload) -> Non
 
 
 async def delete_abandoned(journal: Journal) -> None:
-    for call_id, slot in await journal.write(lambda tx: tx.calls.abandon_partials(tx.now - _ABANDONED_AFTER)):
-        while await journal.write(partial(_delete_piece, call_id=call_id, slot=slot), bulky=True):
+    for call_id, slot, path in await journal.read(lambda tx: tx.calls.leftovers(tx.now - _ABANDONED_AFTER)):
+        tree = path and tree_of(path)
+        await journal.write(partial(_abandon_if_old, call_id=call_id, slot=slot), locking=tree)
+        while await journal.write(partial(_delete_piece, call_id=call_id, slot=slot), locking=tree, bulky=True):
             pass
 
 
-def _delete_the_rest(journal: Journal, call_id: str, slot: Slot, any_left: bool) -> None:
+def _abandon_if_old(tx: Tx, call_id: str, slot: Slot) -> None:
+    tx.calls.abandon_if_old(call_id, slot, tx.now - _ABANDONED_AFTER)
+
+
+def _delete_the_rest(journal: Journal, call_id: str, slot: Slot, locking: Locking, any_left: bool) -> None:
     """Each commit queues the next."""
     if any_left:
-        go_on = partial(_delete_the_rest, journal, call_id, slot)
-        journal.write(partial(_delete_piece, call_id=call_id, slot=slot), bulky=True, then=go_on)
+        go_on = partial(_delete_the_rest, journal, call_id, slot, locking)
+        journal.write(partial(_delete_piece, call_id=call_id, slot=slot), locking=locking, bulky=True, then=go_on)
 
 
 def _delete_piece(tx: Tx, call_id: str, slot: Slot) -> bool:

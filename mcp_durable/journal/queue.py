@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from mcp_durable.core.calls import Call
 from mcp_durable.journal.debts import Debt, Repayment, Work, repay
+from mcp_durable.journal.locks import Locking
 from mcp_durable.journal.news import Concern
 from mcp_durable.journal.store import JournalError, Sql
 from mcp_durable.journal.transaction import Tx
@@ -51,6 +52,7 @@ class Write(Struct, eq=False):
     then: Callable[[Any], None] | None = None
     topic: Hashable = None
     bulky: bool = False
+    locking: Locking = None
     alone: bool = False
     """It shares its commit with no other."""
     error: Exception | None = None

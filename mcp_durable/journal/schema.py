@@ -5,12 +5,10 @@ The tables are written once, in `sql/`, with SQLite's types. `upgrade` knows the
 
 import re
 from pathlib import Path
-from typing import Literal
 
-from mcp_durable.journal.store import JournalError
+from mcp_durable.journal.store import Dialect, JournalError
 
 FORMAT_VERSION = 3
-Dialect = Literal["sqlite", "postgres"]
 
 # The "C" collation, since queries take ranges of paths, ids and names by their bytes.
 _POSTGRES_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA", "TEXT": 'TEXT COLLATE "C"'}

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from mcp_durable.core.continuity import Sighting, Testimony
 from mcp_durable.core.errors import DurableError
+from mcp_durable.journal.locks import Locked
 from mcp_durable.journal.news import News
 from mcp_durable.platform.lock_holders import LockHolder
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Dialect = Literal["sqlite", "postgres"]
 
 LOCK_WAIT = 5.0
 """No write waits longer than this for its turn."""
@@ -39,6 +41,11 @@ class Sql(Protocol):
     @property
     def now(self) -> float:
         """The time on the journal's clock."""
+        ...
+
+    @property
+    def locked(self) -> Locked | None:
+        """`None` if it has the whole journal, or is a snapshot."""
         ...
 
     def run(self, query: str, values: Sequence[Any] = (), /) -> object:

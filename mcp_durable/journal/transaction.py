@@ -68,6 +68,19 @@ class Tx:
     def leases(self) -> bool:
         return self._store.leases
 
+    def lock(self, name: str) -> None:
+        """Have this too until the commit, such as a count that spans principals. Call it before reading that.
+
+        If it is not held yet, the work is undone and begins again with it. So locks are always taken in one order.
+        """
+        if locked := self.sql.locked:
+            locked.require(name)
+
+    def lock_everything(self) -> None:
+        """Like `lock`, for the whole journal."""
+        if locked := self.sql.locked:
+            locked.require(None)
+
     @property
     def clock(self) -> Clock:
         """In a write it has taken in `now`. A snapshot may be from before a jump was noticed."""
@@ -104,6 +117,8 @@ class Tx:
         The payload replaces what its slot held. If `call` is stale, the whole write fails.
         """
         after = reduce(apply, events, call)
+        if locked := self.sql.locked:
+            locked.note_call(after)
         if call.version:
             self.sql.run(*call_rows.update(call, after))
         else:
@@ -112,6 +127,8 @@ class Tx:
 
     def record_new(self, new: NewCall) -> Call:
         """Its row is written once, however many steps it has taken."""
+        if locked := self.sql.locked:
+            locked.note_call(new.call)
         self._insert(new.call)
         for before, events, payload in new.steps:
             self._add_step(before, new.call, events, payload)
@@ -124,6 +141,8 @@ class Tx:
 
     def record_if_current(self, known: Call, *events: Event, payload: Payload | None = None) -> Call | None:
         """`record` for a copy from an earlier commit. None, with nothing written, if it has moved on or is gone."""
+        if self.sql.locked:
+            return self.record(known, *events, payload=payload) if self.calls.is_current(known) else None
         after = reduce(apply, events, known)
         if not self.sql.finds(*call_rows.update(known, after)):
             return None
@@ -142,11 +161,14 @@ class Tx:
         self.concern.note_call(call)
         return call
 
-    def forget(self, call_id: str) -> None:
+    def forget(self, call: Call) -> None:
         """Delete a call, with its events and payloads."""
-        history.delete(self.sql, call_id)
-        self.calls.delete(call_id)
-        self.changed.pop(call_id, None)
+        if locked := self.sql.locked:
+            locked.require_tree(call.envelope_path)
+            locked.versions[call.id] = 0
+        history.delete(self.sql, call.id)
+        self.calls.delete(call.id)
+        self.changed.pop(call.id, None)
 
     def append(self, subject: str, happened: Event) -> None:
         """For an envelope, a connection or an upstream."""
@@ -161,6 +183,10 @@ class Tx:
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
         return history.after(self.sql, seq, limit)
+
+    def moment_after(self, seq: int) -> float | None:
+        """Since when a reader that has come that far has had more to read."""
+        return history.moment_after(self.sql, seq)
 
     def other_events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
         """Those that are no call's."""

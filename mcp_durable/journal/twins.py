@@ -53,6 +53,8 @@ class TwinQueries:
         whose own request still waits on `attendant`, this gives only the newest if it is open, and with `ended` those
         that have ended.
         """
+        if (locked := self._sql.locked) and twin in locked.unused_twins:
+            return []
         attended = (twin, attendant, twin, run_id, int(ended))
         rows = self._sql.rows(_SOME, attended)
         if not rows:

@@ -15,7 +15,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import call_rows, codec, history, schema
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.news import Concern
-from mcp_durable.journal.store import Row, Sql
+from mcp_durable.journal.store import Dialect, Row, Sql
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class BulkSql(Sql, Protocol):
     def run_many(self, query: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
-def upgrade(sql: BulkSql, dialect: schema.Dialect, found: int) -> None:
+def upgrade(sql: BulkSql, dialect: Dialect, found: int) -> None:
     """`found` is the journal's format version, or 0 for a new one."""
     if found == 0:
         _create(sql, dialect, "common.sql", "calls.sql", "reserved.sql")
@@ -81,12 +81,12 @@ def upgrade(sql: BulkSql, dialect: schema.Dialect, found: int) -> None:
         sql.run(f"DROP TABLE {table}")
 
 
-def _create(sql: Sql, dialect: schema.Dialect, *files: str) -> None:
+def _create(sql: Sql, dialect: Dialect, *files: str) -> None:
     for statement in schema.statements(dialect, *files):
         sql.run(statement)
 
 
-def _set_aside(sql: Sql, dialect: schema.Dialect) -> None:
+def _set_aside(sql: Sql, dialect: Dialect) -> None:
     """Free the names that format 3 uses."""
     for index in _OLD_INDEXES:
         sql.run(f"DROP INDEX IF EXISTS calls_{index}")

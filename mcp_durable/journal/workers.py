@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from mcp_durable.core.workers import WorkerRecord, worker_of
 from mcp_durable.journal.codec import decode_worker, encode
@@ -22,6 +23,13 @@ class WorkerRow:
     @property
     def worker(self) -> str:
         return worker_of(self.id)
+
+
+class TreePing(NamedTuple):
+    worker_id: str
+    tree: str | None
+    """`None` for every tree."""
+    number: int
 
 
 class WorkerRows:
@@ -47,6 +55,8 @@ class WorkerRows:
         ]
 
     def exists(self, worker_id: str) -> bool:
+        if (locked := self._sql.locked) and worker_id in locked.workers:
+            return True
         return self._sql.finds("SELECT 1 FROM workers WHERE id = ?", (worker_id,))
 
     def announce(self, worker_id: str, record: WorkerRecord) -> None:
@@ -67,14 +77,41 @@ class WorkerRows:
         rows = self._sql.rows("SELECT pings FROM workers WHERE id = ?", (worker_id,))
         return int(rows[0][0]) if rows else 0
 
+    def ping_about(self, worker_id: str, tree: str | None) -> TreePing:
+        """Ask a worker to commit all that it knows of that tree's requests."""
+        place = (worker_id, tree or "")
+        counted = "ON CONFLICT (worker, tree) DO UPDATE SET pings = tree_pings.pings + 1"
+        self._sql.run(f"INSERT INTO tree_pings VALUES (?, ?, 1, 0) {counted}", place)
+        self._concern.asked.add(worker_id)
+        [(number,)] = self._sql.rows("SELECT pings FROM tree_pings WHERE worker = ? AND tree = ?", place)
+        return TreePing(worker_id, tree, number)
+
+    def open_pings(self) -> list[TreePing]:
+        """The latest of each worker and tree, where that has no answer yet."""
+        rows = self._sql.rows("SELECT worker, tree, pings FROM tree_pings WHERE pings > pongs")
+        return [TreePing(worker_id, tree or None, number) for worker_id, tree, number in rows]
+
+    def answer(self, ping: TreePing) -> None:
+        """In a write that locks its tree, and so comes after all that was queued there."""
+        query = "UPDATE tree_pings SET pongs = ? WHERE worker = ? AND tree = ? AND pongs < ?"
+        self._sql.run(query, (ping.number, ping.worker_id, ping.tree or "", ping.number))
+
+    def is_answered(self, ping: TreePing) -> bool:
+        query = "SELECT 1 FROM tree_pings WHERE worker = ? AND tree = ? AND pongs < ?"
+        return not self._sql.rows(query, (ping.worker_id, ping.tree or "", ping.number))
+
     def ask_to_stop(self, worker_ids: list[str]) -> None:
-        for (row_id,) in self._sql.rows("SELECT id FROM workers"):
+        for (row_id,) in self._sql.rows("SELECT id FROM workers ORDER BY id"):
             if worker_of(row_id) in worker_ids:
                 self._sql.run("UPDATE workers SET stop = 1 WHERE id = ?", (row_id,))
                 self._concern.asked.add(row_id)
 
     def remove(self, worker_id: str) -> None:
+        """No other write may be under way, since it could be tying a call to this worker."""
+        if locked := self._sql.locked:
+            locked.require(None)
         self._sql.run("DELETE FROM workers WHERE id = ?", (worker_id,))
+        self._sql.run("DELETE FROM tree_pings WHERE worker = ?", (worker_id,))
         self._concern.everyone = True  # it may leave events to seal, or be alive after all
         if not self._store.lives(worker_of(worker_id), 0, self._sql.now):
             self._store.forget(worker_of(worker_id))

@@ -306,7 +306,7 @@ class ToolDirectory:
             if server.fresh and self._surfaces.get((entry.identity, client)) != seen:
                 self._surfaces[entry.identity, client] = seen
                 note = partial(pins.note_surface, entry=entry, client=client, view=seen, catalog_scope=writable)
-                self._journal.write(note)
+                self._journal.write(note, locking=pins.LOCK)
 
     async def recheck_pins(self) -> None:
         """Another process may have accepted a change."""

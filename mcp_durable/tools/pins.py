@@ -13,6 +13,8 @@ from mcp_durable.core.events import SurfaceChanged, ToolAccepted, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Tx
 
+LOCK = "tools"
+"""What the writes of this module lock."""
 _VARIANTS = 8  # one server may describe a tool differently to each kind of client
 
 

@@ -214,7 +214,7 @@ class ServerTools:
                 tx.set_fact(self._fact, copy)
             return pins.review(tx, self.upstream.entry, definitions, self.is_pinned)
 
-        stored = self._journal.write(store)
+        stored = self._journal.write(store, locking=pins.LOCK)
         pinned = set(filter(self.is_pinned, definitions))
         if pinned:
             with suppress(JournalError):

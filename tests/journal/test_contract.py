@@ -217,7 +217,7 @@ async def test_a_pruned_events_number_is_not_given_again(journal, journals):
     def record(tx):
         call = send_call(tx)
         numbers = [logged.seq for logged in tx.events_of(call.id)]
-        tx.forget(call.id)
+        tx.forget(call)
         return numbers
 
     assert max(await journal.write(record)) < min(await (await journals.open()).write(record))

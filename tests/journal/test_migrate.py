@@ -20,7 +20,7 @@ def fill(tx):
         call = send_call(tx, key=f"k{number}", payload=Payload("request", bytes(range(number % 257))))
         if number % 2:
             answer_call(tx, call, Payload("answer", b"x" * 300 * number))
-    tx.forget(call.id)  # so the highest event number is in no row
+    tx.forget(call)  # so the highest event number is in no row
 
 
 def everything(tx):

@@ -42,11 +42,11 @@ async def test_lists_counts_and_what_may_be_pruned(journal):
         assert calls.find(CallFilter(search="'?\0")) == calls.find(CallFilter(pause_reason="job")) == []
         assert calls.count(CallFilter(states=["running", "unknown"], effects=["unknown"])) == 2
         assert calls.by_state() == {"running": 1, "completed": 1, "unknown": 1}
-        assert (calls.keyed("k"), calls.get("no\0such"), calls.anyone_in_line()) == (running, None, False)
+        assert (calls.keyed("k"), calls.get("no\0such"), calls.anyone_in_line("/e_root/")) == (running, None, False)
         assert calls.newer_than({done.id: 1, lost.id: lost.version} | {f"c_{n}": 0 for n in range(600)}) == [done]
         assert [each.id for each in calls.open_within("/e_root/")] == [running.id]
         assert calls.with_old_payloads(reads=False, closed_before=now, limit=5) == [done]
-        assert calls.closed_before("c_z", now, now, now, 5) == [done.id]
+        assert calls.closed_before("c_z", now, now, now, 5) == [done]
         assert calls.closed_before("c_z", now, now, now - 1, 5) == []
         assert calls.prunable_bytes() == 2**33 + 11
 
@@ -93,7 +93,7 @@ async def test_the_last_write_goes_by_name_counts_resends_and_outlives_pruning(j
     await journal.write(resend)
     assert await journal.read(last) == [(ada.id, 10), (ada.id, 10), (bob.id, 4), None]
     set_back = await send(0.5)
-    await journal.write(lambda tx: [tx.forget(call.id) for call in (ada, bob, set_back)])
+    await journal.write(lambda tx: [tx.forget(call) for call in (ada, bob, set_back)])
     assert await journal.read(last) == [(set_back.id, 13), (set_back.id, 13), (bob.id, 4), None]
 
 
@@ -167,7 +167,7 @@ async def test_the_calls_that_lapse_are_those_that_time_alone_ends(journal):
         hold_call(tx, holds.hold(PauseReason.PAUSED, 0.5, "", expires_at=1), owner="w_1")
         assert (holds.expiry(polled, 10), tx.calls.lapsing(10, 9)) == (None, [expired[1], expired[0]])
         assert tx.calls.lapsing(10, 1) == [expired[1]]
-        assert (tx.calls.anyone_in_line(), tx.calls.by_pause_reason()) == (
+        assert (tx.calls.anyone_in_line("/e_root/"), tx.calls.by_pause_reason()) == (
             True,
             {"job": 1, "backpressure": 3, "paused": 1},
         )
@@ -177,6 +177,8 @@ async def test_the_calls_that_lapse_are_those_that_time_alone_ends(journal):
 
 async def test_no_query_of_a_worker_reads_a_whole_table(journals):
     class Explaining:
+        locked = None
+
         def __init__(self, sql):
             self.now, self._sql = sql.now, sql
 
@@ -191,7 +193,12 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         calls = tx.calls
         calls.get("c"), calls.keyed("k"), calls.twins("twin"), calls.recent_twin("t", 0), calls.tied_to("w")
         calls.find(CallFilter(states=["unknown"]), 50), calls.count(CallFilter(states=["unknown"]))
-        calls.last_write("bank"), calls.last_write("bank", "ada"), calls.anyone_in_line(), calls.open_within("/")
+        (
+            calls.last_write("bank"),
+            calls.last_write("bank", "ada"),
+            calls.anyone_in_line("/e_root/"),
+            calls.open_within("/"),
+        )
         calls.due(["w"], [WorkspaceRecord("/", [], ["u"], ["d"])], 1, 1), calls.lapsing(1, 1)
         calls.next_due(["w"], [WorkspaceRecord("/", [], ["u"], ["d"])], 1), calls.next_lapse()
         tx.envelopes.next_expiry()
@@ -201,7 +208,7 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
         runs.with_id("i", "e", "t"), runs.others_with_id("i", "e", "t"), runs.pass_ids_on(call, call)
         runs.last_ordinal("e", "t"), list(runs.writes_after("e", "t", 0)), runs.has_calls("e", "n"), runs.named("n")
         runs.reached("e", "1", "t"), runs.knows_attempt("e", "1"), runs.forget_attempts("e")
-        tx.append("e", events.EnvelopePaused(1, 0)), tx.forget(call.id)
+        tx.append("e", events.EnvelopePaused(1, 0)), tx.forget(call)
 
     journal, steps = await journals.open(), []
     await journal.write(lambda tx: work(journal._begin(Explaining(tx.sql), 0)))
@@ -210,4 +217,4 @@ async def test_no_query_of_a_worker_reads_a_whole_table(journals):
     by_twin = {step for step, query in steps if "calls_by_twin" in step and "one_end" in query}
     used = {step.partition("(")[2] for step in by_twin}
     assert used == {"twin=? AND stops_twins=? AND run_id=?)", "twin=? AND stops_twins=?)"}
-    assert [step for step, _ in scans] == ["SCAN calls USING INDEX calls_in_line"], scans
+    assert not scans

@@ -23,6 +23,9 @@ class Counting:
         self.now, self._sql, self._statements = sql.now, sql, statements
 
     def __getattr__(self, name):
+        if name not in ("run", "rows", "finds"):
+            return getattr(self._sql, name)
+
         def counted(query, values=()):
             self._statements.append(query.split()[0])
             return getattr(self._sql, name)(query, values)
@@ -79,7 +82,7 @@ async def test_a_stale_copy_of_a_call_records_nothing(journal, journals):
     with pytest.raises(JournalError):
         await journal.write(lambda tx: answer_call(tx, known))
     assert await journal.read(look) == (moved_on, 4, None)
-    await other.write(lambda tx: tx.forget(known.id))
+    await other.write(lambda tx: tx.forget(known))
     assert await journal.write(late) == (None, {})
     assert await journal.read(look) == (None, 0, None)
 
@@ -193,7 +196,10 @@ async def test_a_calls_events_and_payloads_go_with_it_and_leave_the_others(proxy
         return [call.id for call in calls]
 
     first, *others = await journal.write(fill)
-    assert await journal.write(lambda tx: [tx.forget(each) or tx.calls.get(each) for each in others]) == [None, None]
+    assert await journal.write(lambda tx: [tx.forget(tx.calls.get(each)) or tx.calls.get(each) for each in others]) == [
+        None,
+        None,
+    ]
     assert len(await journal.read(lambda tx: tx.events_of(first))) == 3
     assert run_on(proxy, "SELECT DISTINCT subject FROM history") == [(first,)]
     assert run_on(proxy, "SELECT body FROM payloads") == [(first.encode(),)]

@@ -154,7 +154,7 @@ class Attempt:
             raise Overdue
         if remedy is stalls.Remedy.GIVE_WAY:
             why = "its server is silent, its caller has left, and other calls wait for its place"
-            await self._journal.write(partial(cancel.at_deadline, known=self._known, why=why))
+            await self._journal.write(partial(cancel.at_deadline, known=self._known, why=why), locking=call)
             return
         limits = [each for each in (left, watch.pause(call)) if each is not None]
         await self._wait_within(call, min(limits, default=None))
@@ -166,9 +166,9 @@ class Attempt:
         if call.phase is Phase.RUNNING:
             deadline = UNATTENDED_DEADLINE if call.rule.deadline is None else call.rule.deadline
             why = f"its deadline of {spoken_duration(deadline)} passed"
-            await self._journal.write(partial(cancel.at_deadline, known=self._known, why=why), sync=True)
+            await self._journal.write(partial(cancel.at_deadline, known=self._known, why=why), sync=True, locking=call)
         else:
-            await self._journal.write(partial(recover.let_time_pass, known=self._known))
+            await self._journal.write(partial(recover.let_time_pass, known=self._known), locking=call)
         await self._wait(0.05)
 
     def _wait(self, timeout: float | None) -> asyncio.Future[None]:
@@ -263,7 +263,7 @@ class Attempt:
             if (call := record_outcome.in_flight(tx, self._known)) and call.open:
                 questions.post(tx, call, requests)
 
-        self._posting = self._journal.write(post, owed=True)
+        self._posting = self._journal.write(post, locking=self._known, owed=True)
         self._posting.add_done_callback(self._post_the_rest)
 
     def _post_the_rest(self, _: object) -> None:

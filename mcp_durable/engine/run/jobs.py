@@ -34,7 +34,9 @@ class Jobs:
     async def poll(self, workspace: Workspace, active: ActiveCall) -> None:
         call = active.call
         if (changed := gate.change(call, workspace.route(call).tool)) and changed.entry:
-            await self._journal.write(partial(follow.hold_for_change, known=call, target_digest=changed.entry))
+            await self._journal.write(
+                partial(follow.hold_for_change, known=call, target_digest=changed.entry), locking=call
+            )
             return
         delay = _poll_delay(call)
         later = partial(follow.poll_later, known=call, delay=delay)
@@ -52,7 +54,7 @@ class Jobs:
             step = partial(later, failure=error.message)
             if isinstance(error, AnswerUnusable) and _is_final(call):
                 step = partial(record_outcome.lost, known=call, why=error.message, repeats=True)
-        await self._journal.write(step)
+        await self._journal.write(step, locking=call)
 
     async def pass_cancel_on(self, workspace: Workspace, active: ActiveCall) -> None:
         call = active.call
@@ -70,7 +72,7 @@ class Jobs:
             raise
         except DurableError as error:
             step = partial(cancel.pass_on_later, known=call, why=error.message)
-        await self._journal.write(step, sync=True)
+        await self._journal.write(step, locking=call, sync=True)
 
     # A job that a rule describes
 
@@ -117,7 +119,7 @@ class Jobs:
         status = task.get("status")
         ended = status in ("completed", "failed")
         if status == "cancelled":
-            await self._journal.write(partial(cancel.acknowledge, known=call, ack="confirmed"), sync=True)
+            await self._journal.write(partial(cancel.acknowledge, known=call, ack="confirmed"), sync=True, locking=call)
         elif not modern and (ended or (status == "input_required" and call.open)):
             await self._sender.finish(active, await self._fetch_result(asking, active))
         elif ended and task.get("error"):
@@ -125,7 +127,9 @@ class Jobs:
         elif ended:
             await self._sender.finish(active, {"result": object_at(task, "result")})
         elif status == "input_required" or asked:
-            await self._journal.write(partial(_post_questions, known=call, requests=object_at(task, "inputRequests")))
+            await self._journal.write(
+                partial(_post_questions, known=call, requests=object_at(task, "inputRequests")), locking=call
+            )
         hint = task.get("pollIntervalMs", task.get("pollInterval"))
         return float(min(max(hint, 100), 60_000)) / 1000 if jsontext.is_number(hint) else 1.0
 

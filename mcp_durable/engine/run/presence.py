@@ -17,7 +17,7 @@ from mcp_durable.core.events import ConnectionEnded
 from mcp_durable.core.workers import Mode, ServerHealth, WorkerRecord, WorkspaceRecord
 from mcp_durable.engine.steps import recover
 from mcp_durable.engine.workspace import Workspace
-from mcp_durable.journal import LEASE, Journal, Tx, WorkerRow
+from mcp_durable.journal import LEASE, Journal, TreePing, Tx, WorkerRow
 
 RENEW_EVERY = LEASE / 5
 _MANY_CONNECTIONS = 100
@@ -101,8 +101,12 @@ class Presence:
         if not tx.workers.exists(self.worker_id):
             self._announce(tx, self.record())
 
+    def answer(self, ping: TreePing) -> None:
+        """Being a write in that tree, this comes after all that the worker knew of it, and all that it owed there."""
+        self._journal.write(lambda tx: tx.workers.answer(ping), locking=ping.tree)
+
     def show_life(self, own: WorkerRow | None) -> asyncio.Future[None]:
-        """Being a write, this comes after all that the worker knew when it was pinged, and repays what is owed."""
+        """Being a write, this also repays what is owed."""
         journal, record = self._journal, self.record()
         self.enrolled = own is not None and not journal.leases
         asked = own is None or own.pings > own.pongs
@@ -121,7 +125,7 @@ class Presence:
             self._announced, self._announced_at, self._matched = record, time.monotonic(), record.workspace
             self.enrolled = not journal.leases
 
-        return journal.write(announce, then=announced)
+        return journal.write(announce, locking=self.worker_id, then=announced)
 
     def connection_opened(self, connection_id: str) -> None:
         self.connections.add(connection_id)
@@ -137,7 +141,8 @@ class Presence:
         self._pause = None
         self._changed()
 
-    def connection_ended(self, connection_id: str, client: str, reason: str) -> None:
+    def connection_ended(self, connection_id: str, tree: str | None, client: str, reason: str) -> None:
+        """It is recorded in its caller's `tree`, after all of its calls."""
         self.connections.discard(connection_id)
         self._connections_changed()
         record = None if self._crowded else self.record()
@@ -147,7 +152,7 @@ class Presence:
             if record:
                 self._announce(tx, record)
 
-        self._journal.write(note)
+        self._journal.write(note, locking=tree)
 
     def _announce(self, tx: Tx, record: WorkerRecord) -> None:
         """The worker may have retired since `record` was taken, and must not seem to come back."""

@@ -13,16 +13,17 @@ from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.engine import ids
-from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import recover
-from mcp_durable.journal import Journal, Tx, WorkerRow
+from mcp_durable.journal import Journal, TreePing, Tx, WorkerRow
 
 RETRY = 0.5
 """The time between rounds while something is overdue, or the journal has a fault."""
 _MOST_DUE = 256
+_PATIENCE = 0.1
+"""How long a round waits for one principal's write. The others' work must not wait behind a frozen one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class _Findings:
     newer: dict[Member, list[Call]]
     envelopes: dict[str, Envelope]
     due: list[Call]
-    untidy: bool
+    pings: list[TreePing]
+    untidy: recover.Untidiness | None
     pause: float
 
 
@@ -71,8 +73,7 @@ class Round:
         await self._start_due(seen)
         await self._show_life(seen)
         if seen.untidy:
-            await self._journal.write(recover.tidy_now)
-            reach(CrashPoint.AFTER_RECOVERY)
+            await recover.tidy_up(self._journal, seen.untidy, _PATIENCE if self._journal.leases else None)
         for member in self._still_here(self._versions):
             await member.presence.workspace.directory.recheck_pins()
         return seen.pause
@@ -83,7 +84,7 @@ class Round:
     # The look, on a thread
 
     def _look(self, tx: Tx) -> _Findings:
-        rows = tx.workers.all()
+        rows, pings = tx.workers.all(), tx.workers.open_pings()
         owners, workspaces = list(self._taking_work), list(self._taking_work.values())
         due = tx.calls.due(owners, workspaces, tx.now, self._most_due)
         moments = [tx.calls.next_due(owners, workspaces, tx.now), tx.calls.next_lapse(), tx.envelopes.next_expiry()]
@@ -99,7 +100,8 @@ class Round:
             newer={member: tx.calls.newer_than(versions) for member, versions in self._versions.items()},
             envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
             due=due,
-            untidy=not all(row.alive for row in rows) or recover.has_lapsed(tx),
+            pings=pings,
+            untidy=recover.untidiness(tx, rows),
             pause=min((pause if pause > 0 else RETRY for pause in pauses), default=math.inf),
         )
 
@@ -142,6 +144,9 @@ class Round:
     async def _show_life(self, seen: _Findings) -> None:
         """The writes are queued together, so that they share a commit."""
         presences = [member.presence for member in self._still_here(self._versions)]
+        for ping in seen.pings:
+            if member := self._members.get(ping.worker_id):
+                member.presence.answer(ping)
         await asyncio.gather(*[each.show_life(seen.rows.get(each.worker_id)) for each in presences])
 
 

@@ -77,7 +77,9 @@ class Runner:
             logger.exception("A step of call %s failed unexpectedly", active.call.id)
             if not active.call.job:
                 why = "the proxy failed while handling it; see the worker's log"
-                self._journal.write(partial(record_outcome.lost, known=active.call, why=why), owed=True)
+                self._journal.write(
+                    partial(record_outcome.lost, known=active.call, why=why), owed=True, locking=active.call
+                )
             await anyio.sleep(1)  # so that a fault that repeats does not spin
         finally:
             current_call.reset(logging_as)
@@ -97,8 +99,10 @@ class Runner:
         if call.owner is None:
             await self._adopt(active)
         elif call.pause_reason in holds.WAITS_FOR_OTHERS:
-            await self._journal.write(partial(recover.let_time_pass, known=call))
-        elif not _is_bound_here(workspace, call) and await self._journal.write(partial(recover.hand_over, known=call)):
+            await self._journal.write(partial(recover.let_time_pass, known=call), locking=call)
+        elif not _is_bound_here(workspace, call) and await self._journal.write(
+            partial(recover.hand_over, known=call), locking=call
+        ):
             return
         elif call.phase is Phase.QUEUED:
             await self._release(workspace, active)
@@ -114,7 +118,7 @@ class Runner:
             self._presence.enrol(tx)
             return recover.adopt(tx, active.call.id, self._presence.worker_id)
 
-        if adopted := await self._journal.write(adopt):
+        if adopted := await self._journal.write(adopt, locking=active.call):
             reach(CrashPoint.AFTER_ADOPTION)
             active.update(adopted)
 
@@ -133,10 +137,10 @@ class Runner:
         reach(CrashPoint.BEFORE_RELEASE)
         try:
             topic = topics.releases(self._presence.worker_id, call)
-            permit = await self._journal.write(release, sync=not still_a_read, topic=topic)
+            permit = await self._journal.write(release, locking=call, sync=not still_a_read, topic=topic)
         except JournalError as error:
             undo = partial(authorize.withdraw, before=call, worker_id=self._presence.worker_id, why=error.message)
-            self._journal.write(partial(undo, retry=True), owed=True)
+            self._journal.write(partial(undo, retry=True), owed=True, locking=call)
             raise
         if permit and route.upstream:
             reach(CrashPoint.AFTER_RELEASE)

@@ -180,7 +180,9 @@ class Scheduler:
         await anyio.sleep(20)
         while True:
             try:
-                is_our_turn = await self._journal.write(partial(prune.take_turn, every=_PRUNE_EVERY))
+                is_our_turn = await self._journal.write(
+                    partial(prune.take_turn, every=_PRUNE_EVERY), locking=prune.LOCK
+                )
                 if is_our_turn and (oldest := next(iter(self._members.values()), None)):
                     await prune.prune(self._journal, oldest.presence.workspace.settings, self._home)
             except DurableError as error:

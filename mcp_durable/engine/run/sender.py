@@ -177,7 +177,7 @@ class Sender:
     async def commit(self, active: ActiveCall, recording: Recording, ahead: ReadAhead | None = None) -> None:
         if recording.payload and recording.payload.is_large:
             with anyio.CancelScope(shield=True):  # as in `prepare`
-                async with pieces.written_ahead(self._journal, active.call.id, recording.payload):
+                async with pieces.written_ahead(self._journal, active.call.id, recording.payload, active.call):
                     await self._commit(active, recording, ahead)
         else:
             await self._commit(active, recording, ahead)
@@ -189,7 +189,9 @@ class Sender:
                 await ahead.record(recording.step, recording.smaller)
             else:
                 sync = not active.call.is_read
-                await self._journal.write(recording.step, sync=sync, owed=True, otherwise=recording.smaller)
+                await self._journal.write(
+                    recording.step, locking=active.call, sync=sync, owed=True, otherwise=recording.smaller
+                )
         except JournalError as error:
             active.fault = error.message
             if active.answer and active.call.phase in (Phase.RUNNING, Phase.PARKED):
@@ -206,7 +208,7 @@ class Sender:
             exchange.close()
             if not answer.cancelled() and answer.exception() is None:
                 late = self.interpret(active, permit, Answer.of(answer.result(), self._journal.key))
-                self._journal.write(late.step, sync=True, owed=True, otherwise=late.smaller)
+                self._journal.write(late.step, locking=permit.call, sync=True, owed=True, otherwise=late.smaller)
 
         timer = asyncio.get_running_loop().call_later(_LINGER, exchange.close)
         exchange.answer.add_done_callback(arrived)

@@ -47,7 +47,8 @@ class Settler:
             found = error.message
             stopped = isinstance(error, NotTaken) or (isinstance(error, AnswerLost) and error.stopped)
         await self._journal.write(
-            partial(settle.not_yet, known=call, found=found, started_at=began, stopped=stopped, twin_window=window)
+            partial(settle.not_yet, known=call, found=found, started_at=began, stopped=stopped, twin_window=window),
+            locking=call,
         )
 
     async def _resend(self, workspace: Workspace, active: ActiveCall) -> str:
@@ -55,7 +56,9 @@ class Settler:
         call = active.call
         route = await workspace.look_up(call)
         reach(CrashPoint.BEFORE_RESEND)
-        permit = await self._journal.write(partial(authorize.resend, known=call, tool=route.tool), sync=True)
+        permit = await self._journal.write(
+            partial(authorize.resend, known=call, tool=route.tool), sync=True, locking=call
+        )
         reach(CrashPoint.AFTER_RESEND_CHECKPOINT)
         assert route.upstream, "a call with no upstream has an outage, and so no permit"
         attempt = self._sender.attempt(active, permit)
@@ -90,6 +93,6 @@ class Settler:
         if not found and not (target and target.has_credential_of(call)):
             return f"{probe.tool} found nothing, but under other credentials than the call was sent with"
         step = partial(settle.by_probe, known=call, probe=probe.tool, found=found, started_at=began)
-        await self._journal.write(step, sync=True)
+        await self._journal.write(step, locking=call, sync=True)
         reach(CrashPoint.AFTER_SETTLEMENT)
         return "it was settled meanwhile"

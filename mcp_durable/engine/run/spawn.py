@@ -57,7 +57,9 @@ async def _stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
         return [call for call in needy if not any(worker.serves(call) for worker in workers)]
 
     if journal.leases:  # a lease outlasts its worker, so only one that answers counts
-        pings |= await journal.write(lambda tx: {each.id: tx.workers.ping(each.id) for each in tx.workers.all()})
+        pings |= await journal.write(
+            lambda tx: {each.id: tx.workers.ping(each.id) for each in tx.workers.all()}, locking="workers"
+        )
     give_up = time.monotonic() + (LIFE_SIGN_WAIT if pings else 0)
     while (found := await journal.read(look)) and time.monotonic() < give_up:
         await anyio.sleep(0.02)

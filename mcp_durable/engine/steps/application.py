@@ -13,7 +13,7 @@ from mcp_durable.engine.steps import deliver
 from mcp_durable.engine.steps.authorize import Draft, SendPermit
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.recover import recover_dead_workers
-from mcp_durable.journal import Tx
+from mcp_durable.journal import TreePing, Tx
 
 
 class Admission(Struct):
@@ -35,7 +35,7 @@ class Admission(Struct):
 class Doubt(Struct):
     """No decision yet. It is to be asked for again in a moment."""
 
-    pings: dict[str, int]
+    pings: list[TreePing]
     """Workers that must show life first."""
 
 

@@ -126,7 +126,7 @@ def _doubt(tx: Tx, asked: Application, found: list[Call], *, unsure: bool) -> Do
         return None
     others = races.doubted(found, asked.request.joining.worker) if asked.silent is None else ()
     if others or unsure:
-        return Doubt({other: tx.workers.ping(other) for other in others})
+        return Doubt([tx.workers.ping_about(other, asked.request.caller.tree) for other in others])
     return None
 
 

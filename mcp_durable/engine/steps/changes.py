@@ -61,7 +61,7 @@ def follow_change(tx: Tx, before: Call, call: Call) -> Call:
             tx.record(undone, CallCompensated(tx.now, call.id))
     if not call.open:
         _close(tx, before, call)
-    if call.phase is not Phase.RUNNING and tx.calls.anyone_in_line():
+    if call.phase is not Phase.RUNNING and tx.calls.anyone_in_line(call.envelope_path):
         line.wake(tx, call.envelope_path)
     return tx.changed[call.id]
 

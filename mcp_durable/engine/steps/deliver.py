@@ -54,7 +54,7 @@ def demand_for(tx: Tx, read: Call) -> stalls.Demand:
         waiting=[each.at for each in retries if each.span_id in read.requests],
         gone=[each.at for each in retries if each.span_id not in read.requests],
     )
-    if tx.calls.anyone_in_line() and (top := _outermost_limit(tx, read)):
+    if tx.calls.anyone_in_line(read.envelope_path) and (top := _outermost_limit(tx, read)):
         demand.holds_up_line = any(each.pause_reason == PauseReason.BACKPRESSURE for each in tx.calls.open_within(top))
     if demand.holds_up_line:
         in_line = [each for each in tx.calls.twins(read.twin) if each.pause_reason is PauseReason.BACKPRESSURE]

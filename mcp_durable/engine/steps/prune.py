@@ -6,11 +6,13 @@ is sure of, so a clock that leaps forward prunes nothing early.
 
 from collections.abc import Callable
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.envelopes import Standing
+from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
@@ -19,8 +21,10 @@ from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
 from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import sealing, tallies
-from mcp_durable.journal import Journal, LoggedEvent, Tx, pieces
+from mcp_durable.journal import Journal, LoggedEvent, Tx, pieces, tree_of
 
+LOCK = "pruning"
+"""For its own facts. Each call and envelope goes in a write that locks only its tree."""
 KEY_LIFE = 7 * DAY
 _BATCH = 50
 _SMALL_ROWS = 500
@@ -63,7 +67,7 @@ async def prune(
     size_before = await journal.size()
     async with journal.pruning():
         await recover.tidy(journal)  # a call that is tied to a dead worker cannot be pruned
-        horizons = await journal.write(partial(_horizons, settings=settings))  # a write notices a jump of the clock
+        horizons = await journal.write(partial(_horizons, settings=settings), locking=LOCK)  # it notices a clock's jump
         await pieces.delete_abandoned(journal)
         payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
         records = envelopes = events = 0
@@ -98,27 +102,34 @@ async def _drop_payloads(
     for reads, horizon in ((True, horizons.reads), (False, horizons.writes), (True, None), (False, None)):
         while (excess := total - freed - max_size) > 0 or horizon is not None:
             most = excess if horizon is None else float("inf")
-            purge = partial(_purge, reads=reads, closed_by=horizon or horizons.now, most_bytes=most)
-            if not (sizes := await journal.write(purge)):
+            choose = partial(_to_purge, reads=reads, closed_by=horizon or horizons.now, most_bytes=most)
+            if not (old := await journal.read(choose)):
                 break
+            purged = await journal.write_each((partial(_purge, known=call), call) for call in old)
+            sizes = [call.payload_bytes for call in compress(old, purged)]
             count, freed = count + len(sizes), freed + sum(sizes)
             await pieces.delete_abandoned(journal)
             report(freed, total)
     return count, freed
 
 
-def _purge(tx: Tx, *, reads: bool, closed_by: float, most_bytes: float) -> list[int]:
-    """The sizes of the payloads that were dropped."""
-    sizes: list[int] = []
+def _to_purge(tx: Tx, *, reads: bool, closed_by: float, most_bytes: float) -> list[Call]:
+    chosen: list[Call] = []
     for call in tx.calls.with_old_payloads(reads=reads, closed_before=closed_by, limit=_BATCH):
-        if sum(sizes) < most_bytes:
-            if call.payload_bytes > LARGE:
-                tx.calls.abandon_payloads(call.id, tx.now)
-            else:
-                tx.calls.drop_payloads(call.id)
-            tx.record(call, CallPurged(tx.now))
-            sizes.append(call.payload_bytes)
-    return sizes
+        if sum(each.payload_bytes for each in chosen) < most_bytes:
+            chosen.append(call)
+    return chosen
+
+
+def _purge(tx: Tx, known: Call) -> bool:
+    """False if the call has moved on since it was chosen."""
+    if not tx.record_if_current(known, CallPurged(tx.now)):
+        return False
+    if known.payload_bytes > LARGE:
+        tx.calls.abandon_payloads(known.id, tx.now)
+    else:
+        tx.calls.drop_payloads(known.id)
+    return True
 
 
 # Records
@@ -128,21 +139,20 @@ def _has_old_history(tx: Tx, horizons: _Horizons) -> bool:
     return bool(_old_records(tx, horizons) or _old_envelopes(tx, horizons) or _old_events(tx, horizons, after=0)[0])
 
 
-def _old_records(tx: Tx, horizons: _Horizons) -> list[str]:
+def _old_records(tx: Tx, horizons: _Horizons) -> list[Call]:
     id_below = ids.earliest_id("c", horizons.records + 1)
     return tx.calls.closed_before(id_below, horizons.records, horizons.keyed, horizons.twinned, _BATCH)
 
 
 async def _delete_records(journal: Journal, horizons: _Horizons) -> int:
-    def delete(tx: Tx, call_ids: list[str]) -> None:
-        for call_id in call_ids:
-            if (call := tx.calls.get(call_id)) and not (call.requests or call.owner or call.due_at):
-                tx.forget(call_id)
+    def delete(tx: Tx, known: Call) -> bool:
+        if is_current := tx.calls.is_current(known):
+            tx.forget(known)
+        return is_current
 
     count = 0
     while old := await journal.read(partial(_old_records, horizons=horizons)):
-        await journal.write(partial(delete, call_ids=old))
-        count += len(old)
+        count += sum(await journal.write_each((partial(delete, known=call), call) for call in old))
     if count:
         await journal.forget_pruned()
     return count
@@ -151,7 +161,7 @@ async def _delete_records(journal: Journal, horizons: _Horizons) -> int:
 # Envelopes
 
 
-def _old_envelopes(tx: Tx, horizons: _Horizons) -> list[str]:
+def _old_envelopes(tx: Tx, horizons: _Horizons) -> list[Envelope]:
     """Those that have ended, and have no call left beneath them. A root never ends.
 
     Nobody says when a run is finished, so it is once its calls are all gone. One that is paused stays so.
@@ -159,23 +169,23 @@ def _old_envelopes(tx: Tx, horizons: _Horizons) -> list[str]:
     ended = tx.envelopes.ended_by(horizons.records, id_below=ids.earliest_id("e", horizons.records + 1))
     for run in tx.envelopes.runs_without_calls():
         if run.standing is not Standing.PAUSED and (run.ended_at or run.created_at) <= horizons.records:
-            ended.append(run.id)
+            ended.append(run)
     in_use = tx.calls.envelope_ids() if ended else set()
-    return [each for each in ended if each not in in_use]
+    return [each for each in ended if each.id not in in_use]
 
 
 async def _delete_envelopes(journal: Journal, horizons: _Horizons) -> int:
-    def delete(tx: Tx, envelope_ids: list[str]) -> None:
-        for envelope in filter(None, map(tx.envelopes.get, envelope_ids)):
-            if envelope.is_run and tx.runs.has_calls(envelope.id, envelope.run or ""):  # it has gone on meanwhile
-                continue
-            tx.envelopes.delete(envelope.id)
-            tx.runs.forget_attempts(envelope.id)
-            tallies.drop(tx, envelope.id)
+    def delete(tx: Tx, envelope: Envelope) -> None:
+        if envelope.is_run and tx.runs.has_calls(envelope.id, envelope.run or ""):  # it has gone on meanwhile
+            return
+        tx.envelopes.delete(envelope)
+        tx.runs.forget_attempts(envelope.id)
+        tallies.drop(tx, envelope.id)
 
     old = await journal.read(partial(_old_envelopes, horizons=horizons))
-    for start in range(0, len(old), _SMALL_ROWS):
-        await journal.write(partial(delete, envelope_ids=old[start : start + _SMALL_ROWS]))
+    for start in range(0, len(old), _BATCH):
+        some = old[start : start + _BATCH]
+        await journal.write_each((partial(delete, envelope=each), tree_of(each.path)) for each in some)
     return len(old)
 
 
@@ -202,5 +212,5 @@ async def _delete_events(journal: Journal, horizons: _Horizons) -> int:
     after: int | None = 0
     while after is not None:
         old, after = await journal.read(partial(_old_events, horizons=horizons, after=after))
-        count += await journal.write(partial(delete, seqs=old))
+        count += await journal.write(partial(delete, seqs=old), locking=LOCK)
     return count

@@ -4,18 +4,21 @@ Any process may recover a dead worker, since what happens to its calls is a pure
 (`core.losses`). The same tidying ends what time alone has ended: expired envelopes and holds.
 """
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from mcp_durable.core import holds, losses
 from mcp_durable.core.calls import Call
+from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import CallAdopted, CallDisowned, CallResumed, ConnectionEnded, Event
 from mcp_durable.core.fold import apply
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.workers import WorkerRecord, may_reclaim
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
-from mcp_durable.journal import CallFilter, Journal, Tx, WorkerRow
+from mcp_durable.journal import CallFilter, Journal, Tx, WorkerRow, tree_of
 from mcp_durable.platform.processes import forget_servers, servers_stopped
 
 _MOST_LAPSING = 1000
@@ -32,6 +35,7 @@ def recover_dead_workers(tx: Tx) -> bool:
 
 def recover_worker(tx: Tx, worker: WorkerRow, *, ended: bool) -> None:
     """`ended`: it is certain to be gone, so what it left in its home tells whether its servers are too."""
+    tx.lock_everything()
     home = Path(worker.record.home) if ended and worker.record.home else None
     has_stopped = cache(lambda server: home is not None and servers_stopped(home, worker.id, server))
     for found in tx.calls.tied_to(worker.id):
@@ -67,29 +71,54 @@ def _orphaned(tx: Tx, call: Call, worker_id: str, *, stopped: bool) -> list[Even
 # What time alone does
 
 
-def is_untidy(tx: Tx) -> bool:
-    return any(not worker.alive for worker in tx.workers.all()) or has_lapsed(tx)
+class Untidiness(NamedTuple):
+    dead_workers: bool
+    expired: list[Envelope]
+    lapsed: list[Call]
 
 
-def has_lapsed(tx: Tx) -> bool:
-    return bool(tx.envelopes.expired(tx.now) or _lapsed(tx))
+def untidiness(tx: Tx, workers: Sequence[WorkerRow], within: tuple[str, ...] = ("/",)) -> Untidiness | None:
+    expired = [each for each in tx.envelopes.expired(tx.now) if each.path.startswith(within)]
+    lapsed = [call for call in _lapsed(tx) if call.within(within)]
+    found = Untidiness(not all(each.alive for each in workers), expired, lapsed)
+    return found if any(found) else None
 
 
 def tidy_now(tx: Tx) -> None:
     recover_dead_workers(tx)
     for envelope in tx.envelopes.expired(tx.now):
-        end_envelope(tx, tx.envelopes.get(envelope.id) or envelope, "its envelope expired")
-    for found in _lapsed(tx):
-        call = tx.changed.get(found.id, found)
-        if lapsed := holds.lapse(call, tx.now):
-            change(tx, call, lapsed)
+        _expire(tx, envelope.id)
+    for call in _lapsed(tx):
+        _lapse(tx, call.id)
 
 
-async def tidy(journal: Journal) -> None:
-    """Looks before it writes, since there is seldom anything to do."""
-    if await journal.read(is_untidy):
+def _expire(tx: Tx, envelope_id: str) -> None:
+    if envelope := tx.envelopes.get(envelope_id):
+        end_envelope(tx, envelope, "its envelope expired")
+
+
+def _lapse(tx: Tx, call_id: str) -> None:
+    call = tx.calls.get(call_id)
+    if call and call.owner is None and (lapsed := holds.lapse(call, tx.now)):
+        change(tx, call, lapsed)
+
+
+async def tidy_up(journal: Journal, found: Untidiness, patience: float | None = None) -> None:
+    """A dead worker takes the whole journal. Anything else takes one tree, which is waited for with that patience."""
+    if found.dead_workers:
         await journal.write(tidy_now)
-        reach(CrashPoint.AFTER_RECOVERY)
+    else:
+        steps = [(partial(_expire, envelope_id=each.id), each.path) for each in found.expired]
+        steps += [(partial(_lapse, call_id=each.id), each.envelope_path) for each in found.lapsed]
+        await journal.write_each(((step, tree_of(path)) for step, path in steps), patience)
+    reach(CrashPoint.AFTER_RECOVERY)
+
+
+async def tidy(journal: Journal, within: tuple[str, ...] = ("/",)) -> None:
+    """Looks before it writes, since there is seldom anything to do. `within`: the subtrees that matter just now."""
+    trees = tuple(path if path == "/" else f"/{tree_of(path)}/" for path in within)
+    if found := await journal.read(lambda tx: untidiness(tx, tx.workers.all(), trees)):
+        await tidy_up(journal, found)
 
 
 def let_time_pass(tx: Tx, known: Call) -> None:

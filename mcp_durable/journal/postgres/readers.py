@@ -27,6 +27,8 @@ logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # its warnings repeat
 
 
 class _Snapshot:
+    locked = None
+
     def __init__(self, link: Link, now: float) -> None:
         self._link = link
         self.now = now

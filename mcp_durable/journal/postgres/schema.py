@@ -32,6 +32,7 @@ class _PlainSql:
     """A transaction on an ordinary connection, where a statement may take as long as it needs."""
 
     now = 0.0
+    locked = None
 
     def __init__(self, database: psycopg.Connection[Any]) -> None:
         self._cursor = database.cursor(binary=True)

@@ -55,6 +55,8 @@ class _Transaction:
     By then an error is nobody's in particular. So the batch is run again, `careful`, with a trip for each statement.
     """
 
+    locked = None
+
     def __init__(self, link: Link, now: float, *, careful: bool) -> None:
         self.now = now
         self.wrote = False

@@ -64,8 +64,8 @@ CREATE INDEX calls_by_lapse ON calls (lapses_at) WHERE lapses_at IS NOT NULL;
 CREATE INDEX calls_by_state ON calls (state, seq);
 -- A person's search by server or tool.
 CREATE INDEX calls_by_label ON calls (label, seq);
--- Whether any call waits its turn.
-CREATE INDEX calls_in_line ON calls (seq) WHERE pause_reason = 'backpressure';
+-- Whether any call of a tree waits its turn.
+CREATE INDEX calls_in_line ON calls (envelope_path) WHERE pause_reason = 'backpressure';
 -- Cancelled calls whose effect nobody knows.
 CREATE INDEX calls_in_doubt ON calls (state, effect, seq) WHERE state = 'cancelled' AND closed_at IS NULL;
 -- The payloads that may be dropped, oldest first, and their total size.
@@ -139,6 +139,17 @@ CREATE TABLE partial_payloads (
 
     -- One at a time in each slot.
     PRIMARY KEY (call_id, slot)
+);
+
+-- A worker is asked to commit all that it knows of one principal's requests, before another decides on their word.
+CREATE TABLE tree_pings (
+    worker TEXT NOT NULL,     -- its row in `workers`, with which this goes
+    tree   TEXT NOT NULL,     -- the id of the principal's root envelope; empty for every principal
+    pings  INTEGER NOT NULL,  -- how often it was asked
+    pongs  INTEGER NOT NULL,  -- how many of those it has answered
+
+    -- No principal waits for another's answer.
+    PRIMARY KEY (worker, tree)
 );
 
 -- The latest write of each principal to each server, even after it is pruned. An answer from before it is not

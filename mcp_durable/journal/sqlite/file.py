@@ -106,6 +106,8 @@ class OpenFiles:
 class SqliteSql:
     """Serves one transaction after another, on one cursor."""
 
+    locked = None
+
     def __init__(self, database: sqlite3.Connection) -> None:
         cursor = database.cursor()
         self.run, self.run_many = cursor.execute, cursor.executemany

@@ -20,6 +20,8 @@ class _NeedsWrite(Exception):
 class _Snapshot:
     """Serves one glance after another."""
 
+    locked = None
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
         self.execute = database.cursor().execute
