@@ -54,6 +54,17 @@ def store(request, proxy):
     return request.param
 
 
+@pytest.fixture
+def company(proxy):
+    """A `Company`: an OAuth issuer, and users with roles."""
+    from tests.support.company import Company
+    from tests.support.issuer import Issuer
+
+    with Issuer() as issuer:
+        yield Company(proxy, issuer)
+        proxy.kill_all()
+
+
 def _forbid_skip(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"

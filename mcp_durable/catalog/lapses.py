@@ -32,6 +32,7 @@ def stricter(trusted: Settings, others: Settings) -> Settings:
         "twin_window": max(trusted.twin_window, others.twin_window),
         "rate_limit": trusted.rate_limit or others.rate_limit,
         "auth": trusted.auth or others.auth,
+        "roles": others.roles if trusted.roles is None else trusted.roles,
         "allowed_hosts": [each for each in trusted.allowed_hosts if each in others.allowed_hosts],
         "allowed_origins": [each for each in trusted.allowed_origins if each in others.allowed_origins],
     }
@@ -39,6 +40,8 @@ def stricter(trusted: Settings, others: Settings) -> Settings:
         changes["record"] = "digests"
     if trusted.auth and others.auth and trusted.auth != others.auth:
         changes["auth"] = Auth()  # envelope tokens are all that both accept
+    if trusted.roles is not None and others.roles is not None:
+        changes["roles"] = {name: role for name, role in trusted.roles.items() if role == others.roles.get(name)}
     if trusted.control_tools != others.control_tools:
         tools = get_args(ControlTool)
         changes["control_tools"] = [each for each in tools if _offers(trusted, each) and _offers(others, each)]

@@ -19,11 +19,11 @@ from mcp_durable.catalog.variables import Scope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
 
-_CAUTIOUS: JsonObject = {"record": "digests", "control_tools": ["wait"]}
+_CAUTIOUS: JsonObject = {"record": "digests", "control_tools": ["wait"], "roles": {}}
 """In place of a setting that is meant to be there, and cannot be read."""
 
 _PATTERN_KEY = re.compile(r"""["']([^"'\n]*[/*][^"'\n]*)["']\s*(?:[:=]\s*|(?=\{))|tools\.["']([^"'\n]+)""")
-_SETTING_KEY = re.compile(r"""(?<![\w$-])["']?(store|auth|record|control_tools)["']?\s*[:={"]\s*""")
+_SETTING_KEY = re.compile(r"""(?<![\w$-])["']?(store|auth|roles|record|control_tools)["']?\s*[:={"]\s*""")
 _ABOUT_AUTH = re.compile(r"'(?:o?auth|authentication|issuer)':", re.IGNORECASE)
 _UNREADABLE = object()
 

@@ -94,7 +94,7 @@ def _keys_at(location: KeyPath) -> list[str]:
     models: list[type[BaseModel]] = [Settings]
     for previous, key in zip((None, *location), location, strict=False):
         fields = [model.model_fields[key] for model in models if key in model.model_fields and isinstance(key, str)]
-        if fields and previous != "tools":
+        if fields and previous not in ("tools", "roles"):
             models = [model for field in fields for model in _models(field.annotation)]
     return [name for model in models for name in model.model_fields]
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, WithJsonSchema
 
+from mcp_durable.core.grants import Role
 from mcp_durable.core.model import Count, Duration, Model, Size
 from mcp_durable.core.rules import Rule, rule_for
 from mcp_durable.core.strictness import stricter
@@ -73,8 +74,8 @@ class OAuth(Model):
     """The issuer's keys. By default found through its metadata."""
     principal_claim: str = "sub"
     """The claim that names the caller."""
-    roles_claim: str = "roles"
-    """The claim that lists the caller's roles. Dots reach into objects."""
+    roles_claim: str | list[str] = "roles"
+    """The claim that lists the caller's roles, or several. Dots reach into objects."""
     operator_role: str | None = None
     """The role that may use the console."""
 
@@ -93,7 +94,7 @@ class Auth(Model):
 
 
 class RateLimit(Model):
-    """A limit on each principal's HTTP requests."""
+    """A limit on the HTTP requests of each user or holder of a token, at each replica."""
 
     requests: Annotated[Count, Field(ge=1)]
     """How many."""
@@ -160,12 +161,14 @@ class Settings(Model):
         BeforeValidator(_auth_shorthand, json_schema_input_type=Auth | OAuth | Literal["tokens"] | None),
     ] = None
     """Who may call over HTTP. Required off loopback."""
+    roles: dict[str, Role] | None = None
+    """What each role of an OAuth token gives. Once this is set, a user with none of them gets nothing."""
     allowed_hosts: list[str] = []
     """`Host` values to accept besides loopback and the bound address."""
     allowed_origins: list[str] = []
     """`Origin` values to accept besides loopback. Pages there may call the server from a browser."""
     rate_limit: RateLimit | None = None
-    """A limit on each principal's HTTP requests."""
+    """A limit on the HTTP requests of each user or holder of a token, at each replica."""
     receipts_key: str | None = None
     """An Ed25519 private key file (PEM) to sign receipts with. By default one is made in the home."""
     trace_url: HttpUrl | None = None

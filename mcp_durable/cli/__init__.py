@@ -36,6 +36,7 @@ COMMANDS = {
     "resume": "steer",
     "compensate": "compensate",
     "delegate": "envelopes",
+    "operator": "envelopes",
     "envelopes": "envelopes",
     "limit": "envelopes",
     "receipts": "receipts",

@@ -17,8 +17,8 @@ from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import say
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, Refusal
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.operations import Operations
-from mcp_durable.engine.queries import Actor
 
 _SETTINGS_LIFE = 2.0
 

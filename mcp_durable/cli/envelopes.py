@@ -1,4 +1,4 @@
-"""`delegate`, `envelopes` and `limit`."""
+"""`delegate`, `operator`, `envelopes` and `limit`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -88,6 +88,23 @@ async def delegate(
 
 
 @click.command()
+@click.argument("name")
+@click.option("--role", "roles", multiple=True, metavar="ROLE", help="For rules that name their approvers. Repeatable.")
+@click.option("--ttl", metavar="DURATION", help="How long it lives. By default, until it is cancelled.")
+@with_options
+async def operator(options: Options, name: str, roles: tuple[str, ...], ttl: str | None) -> None:
+    """Issue a token for the console and the API of `serve --http`.
+
+    Its holder acts as operator:NAME, and can call no tool. `cancel` revokes it.
+    """
+    grant = checked(Grant, {"to": name, "scope": [], "ttl": ttl})
+    async with open_operations(options) as operations:
+        record = await operations.appoint(grant, tuple(sorted(set(roles))))
+    how = "Sign in at /console with it, or send it as a bearer token. It is not shown again:"
+    report(options, record, f"Issued {named(record)} for an operator. {how}\n\n{record['token']}")
+
+
+@click.command()
 @click.argument("envelope_id", metavar="ID", shell_complete=ids(calls=False, envelopes=True))
 @_budget_options
 @with_options
@@ -110,6 +127,8 @@ def _row(record: JsonObject) -> list[object]:
     scope = ", ".join(
         each if isinstance(each, str) else f"{each['tool']} (with conditions)" for each in record["scope"]
     )
+    if record["roles"] and not record["depth"]:
+        scope = f"roles: {', '.join(record['roles'])}"
     branch = "  " * (record["depth"] - 1) + "└ " if record["depth"] else ""
     who = f"run {record['run']}" if record["run"] else record["delegatee"]
     return [branch + record["id"], who, record["state"], record["epoch"], *used, scope]

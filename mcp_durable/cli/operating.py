@@ -8,21 +8,22 @@ from mcp_durable.cli.options import Options
 from mcp_durable.cli.output import print_json, say, warn
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import token_caller
 from mcp_durable.engine.operations import Operations
-from mcp_durable.engine.queries import Actor
 from mcp_durable.journal import Journal
 
 
 @asynccontextmanager
 async def open_operations(options: Options) -> AsyncIterator[Operations]:
-    """With an envelope token in its environment, a command has that envelope's authority and no more."""
+    """With a token in its environment, a command has that delegate's or that operator's authority, and no more."""
     settings = options.settings()
     journal = await Journal.open(options.home, settings)
     try:
         actor = Actor.local_operator()
         if (token := options.token) is not None:
-            actor = Actor.agent(await journal.read(lambda tx: token_caller(tx, token)))
+            caller = await journal.read(lambda tx: token_caller(tx, token))
+            actor = Actor.person(caller, operator=True) if caller.is_operator else Actor.agent(caller)
         yield Operations(journal, settings, options.home, os.environ, actor)
     finally:
         await journal.close()

@@ -10,6 +10,7 @@ from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, table, warn
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
+from mcp_durable.core.rights import Rights
 from mcp_durable.core.units import iso
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.gateway.methods.listing import tools_for
@@ -72,11 +73,11 @@ async def tools(options: Options, profile: str | None, revision: str, accept: st
         catalog, client = options.catalog(), ClientIdentity(revision)
         if profile:
             catalog = replace(catalog, settings=catalog.settings.model_copy(update={"schema_profile": profile}))
-        caller, own = local_caller(Path.cwd()), operations.actor.envelope
-        chain = await operations.journal.read(lambda tx: tx.envelopes.chain(own.path)) if own else caller.chain
+        caller = local_caller(Path.cwd())
+        rights = Rights.of(operations.actor.chain or caller.chain, catalog.settings.roles)
         async with surveying(catalog, operations.journal, options.home) as directory:
             view = await directory.listing(Viewpoint(caller.principal, "", client), patience=_PATIENCE)
-            found = {"tools": tools_for(view, catalog, chain, client), **findings(directory, view)}
+            found = {"tools": tools_for(view, catalog, rights, client), **findings(directory, view)}
         identities = [entry.identity for entry in catalog.servers.values()]
         changes = await operations.journal.write(
             lambda tx: [change for each in identities for change in pins.changes(tx, each)], locking=pins.LOCK

@@ -18,6 +18,9 @@ from mcp_durable.journal import WINDOW, CallFilter, Slot, Stretch
 
 Query = Mapping[str, str]
 
+FOR_APPROVERS = ("pulse", "attention", "calls", "call", "payload")
+"""The views that are narrowed to an approver's own calls. The others are for operators."""
+
 _PAGE = 50
 _MOST_SEARCH = 200
 _COMPENSATION_PATIENCE = 5
@@ -155,6 +158,8 @@ async def _already(operations: Operations, order: Order) -> list[str]:
 async def act(operations: Operations, body: JsonObject) -> JsonObject:
     """`POST api/actions`. The record's `notes` are for the operator."""
     order = checked(Order, body)
+    if order.action not in ("approve", "deny"):
+        operations.actor.require_operator(order.action)
     already = await _already(operations, order)
     match order.action:
         case "approve":

@@ -1,7 +1,7 @@
 """The console as an ASGI application.
 
 This knows its routes, its security headers and the status of each error. What a view shows and an action does is left
-to `api.py`. Its files are open to anyone, since they hold nothing; no view or action is served without an operator.
+to `api.py`. Its files are open to anyone, since they hold nothing; no view or action is served to a stranger.
 """
 
 from collections.abc import Awaitable, Callable
@@ -17,9 +17,9 @@ from mcp_durable.console.doors import Door, check_site
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
-from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.http.bodies import TooLarge, read_body
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sockets import ClientSocket
@@ -76,8 +76,10 @@ def console_app(door: Door, operations_for: Callable[[Actor], Awaitable[Operatio
 
     async def look(request: Request) -> Response:
         operations = await operations_for(await door.actor(request))
-        if (view := views.get(request.path_params["view"])) is None:
+        if (view := views.get(name := request.path_params["view"])) is None:
             raise NotFound("There is nothing here.")
+        if name not in api.FOR_APPROVERS:
+            operations.actor.require_operator("see this")
         return _json(await view(Overview.of(operations.queries), request.query_params))
 
     async def act(request: Request) -> Response:

@@ -1,18 +1,20 @@
 """Who may use the console, and as whom.
 
-`mcp-durable console` admits whoever has the token that it printed. A team's server admits the holders of its issuer's
-operator role. What an operator may then do is left to the engine. No other site can act in their name.
+`mcp-durable console` admits whoever has the token that it printed. A team's server admits its operators, and the
+approvers whom a rule names. What each may then do is left to the engine. No other site can act in their name.
 """
 
 import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from starlette.requests import Request
 
-from mcp_durable.engine.queries import Actor
+from mcp_durable.catalog.settings import Settings
+from mcp_durable.core import approvers
+from mcp_durable.engine.actors import Actor
 from mcp_durable.gateway.http.access import Access
 from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.gateway.http.sockets import ClientSocket
@@ -73,19 +75,24 @@ class TokenDoor(Door):
 
 
 class OperatorDoor(Door):
-    """For holders of the issuer's operator role. They act under their own names, so none approves their own call."""
+    """For a team's operators and approvers. They act under their own names, so none approves their own call."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, settings: Callable[[], Settings]) -> None:
         self._access = access
+        self._settings = settings
 
     def check_host(self, headers: Mapping[str, str]) -> None:
         self._access.check_site(headers)
 
     async def actor(self, request: Request) -> Actor:
         identity = await self._access.identify(request.headers, ClientSocket.of(request.scope))
-        if not identity.operator:
-            raise HttpError(403, "The console is for operators: the token needs durable.auth's operator_role.")
-        return Actor(identity.caller.principal)
+        if identity.operator or not identity.caller.delegated:
+            actor = Actor.person(identity.caller, operator=identity.operator)
+            rules = self._settings().tools.values()
+            if identity.operator or any(approvers.is_named(rule.approval, actor.names) for rule in rules):
+                return actor
+        needs = "durable.auth's operator_role, or a token from `mcp-durable operator`"
+        raise HttpError(403, f"The console is for operators, and for approvers whom a rule names. It needs {needs}.")
 
 
 def check_site(headers: Mapping[str, str], *, opening: bool) -> None:

@@ -1,4 +1,4 @@
-"""Whose turn it is, among the calls under an envelope that sets `max_outstanding`.
+"""Whose turn it is, among the calls under an envelope or a role that sets `max_outstanding`.
 
 The answer depends only on the open calls and the limits, so every process gives the same one.
 """
@@ -15,6 +15,8 @@ class Contender(NamedTuple):
     envelope_path: str
     phase: str
     pause_reason: str | None
+    role: str = ""
+    """The name among the limits of the role that pays for it."""
 
 
 _IN_LINE = (None, PauseReason.BACKPRESSURE, PauseReason.UPSTREAM_UNAVAILABLE)
@@ -34,7 +36,7 @@ def with_room(contenders: Sequence[Contender], limits: Mapping[str, int], delega
     for each in (*under_way, *in_line):
         chain = each.envelope_path.split("/")
         lender = next((delegated_by[name] for name in reversed(chain) if delegated_by.get(name) in unlent), None)
-        limited = limits.keys() & chain
+        limited = limits.keys() & {*chain, each.role}
         needed = limited - unlent.get(lender, set())
         if each.phase != Phase.QUEUED or all(taken[name] < limits[name] for name in needed):
             taken.update(needed)

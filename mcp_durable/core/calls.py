@@ -88,6 +88,8 @@ class Consent(Stored, frozen=True):
     reason: str | None = None
     until: float | None = None
     """When the call fails, if no worker has sent it by then."""
+    approver: tuple[str, ...] = ()
+    """The names by which a rule may have meant whoever gave it."""
 
 
 class OpenJob(Stored, frozen=True):
@@ -170,6 +172,10 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The latest attempt of that run to make it."""
     ordinal: int | None = None
     """Which of its run's equal writes it is, from 1."""
+    roles: tuple[str, ...] = ()
+    """Those that its caller had."""
+    paid_by: str | None = None
+    """The role whose budget counts it."""
 
     phase: Phase = Phase.NEW
     effect: Effect = Effect.NONE
@@ -179,6 +185,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     ended_at: float | None = None
     reason: str | None = None
     """Why it is held, or why it ended without an answer."""
+    retry_at: float | None = None
+    """It was denied by a limit, which may have room by then."""
 
     owner: str | None = None
     fence: int = 0
@@ -354,6 +362,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     def facts(self, request: JsonObject) -> JsonObject:
         """What a rule's paths can read."""
         facts = {"arguments": self.arguments_sent(request), "call_id": self.id}
+        facts |= {"principal": self.principal, "roles": list(self.roles)}
         return {**facts, "job": self.job.ref} if self.job else facts
 
     def seal_with(self, request_body: bytes, key: bytes, body_digest: str = "") -> str:

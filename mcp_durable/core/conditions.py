@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictFloat, StrictInt, model_validator
 
-from mcp_durable.core import folding, paths, patterns
+from mcp_durable.core import folding, paths, patterns, principals
 from mcp_durable.core.jsontext import JsonObject, dumps, is_number
 from mcp_durable.core.model import Model
 
@@ -54,7 +54,13 @@ class Condition(Model):
 
     def tests(self) -> JsonObject:
         given = {name: getattr(self, name) for name in sorted(self.model_fields_set - {"path"})}
-        return {name: value for name, value in given.items() if value is not None or name.endswith("equals")}
+        tests = {name: value for name, value in given.items() if value is not None or name.endswith("equals")}
+        if self.is_about("principal"):
+            return {name: _with_full_names(value) for name, value in tests.items()}
+        return tests
+
+    def is_about(self, root: str) -> bool:
+        return root in self.path and paths.steps(self.path) == [root]
 
     def reads(self) -> Iterator[folding.Steps]:
         """Its path, and those into the objects that it compares with."""
@@ -64,6 +70,12 @@ class Condition(Model):
 
     def __str__(self) -> str:
         return " and ".join(f"{self.path} {name} {dumps(value)}" for name, value in self.tests().items())
+
+
+def _with_full_names(expected: Any) -> Any:
+    if isinstance(expected, list):
+        return [*map(_with_full_names, expected)]
+    return principals.full_name(expected) if isinstance(expected, str) else expected
 
 
 def _kind(value: object) -> type:
@@ -139,6 +151,16 @@ def _test(name: str, expected: Any, value: Any) -> bool | None:
     return same if same is None or name == "equals" else not same
 
 
+def _test_roles(name: str, expected: Any, roles: Any) -> bool | None:
+    """A test that names a role asks whether the caller has such a role, and `not_equals` whether it has not."""
+    if name != "one_of" and not isinstance(expected, str):
+        return _test(name, expected, roles)
+    verdicts = {_test(name, expected, role) for role in roles}
+    if name == "not_equals":
+        return _all(verdicts)
+    return True if True in verdicts else None if None in verdicts else False
+
+
 def _all(verdicts: Iterable[bool | None]) -> bool | None:
     seen = set(verdicts)
     return None if None in seen else False not in seen
@@ -152,7 +174,8 @@ def evaluate(condition: Condition | list[Condition], facts: JsonObject) -> bool 
         value = paths.lookup(condition.path, facts)
     except paths.MissingField:
         return None
-    return _all(_test(name, expected, value) for name, expected in condition.tests().items())
+    test = _test_roles if condition.is_about("roles") else _test
+    return _all(test(name, expected, value) for name, expected in condition.tests().items())
 
 
 def loosens(inner: Condition, outer: Condition) -> bool:

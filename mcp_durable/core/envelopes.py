@@ -4,14 +4,14 @@ A *chain* is an envelope with its ancestors, root first. Every check reads the w
 nothing that an ancestor may not, whatever its own record says.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from mcp_durable.core import conditions, jsontext, patterns
+from mcp_durable.core import conditions, jsontext, patterns, principals
 from mcp_durable.core.calls import RUN_PREFIX
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.folding import ReadKeys
@@ -31,6 +31,18 @@ class Standing(StrEnum):
     PAUSED = auto()
     CANCELLED = auto()
     ENDED = auto()
+
+
+class Allowance(Struct, frozen=True):
+    """What a user has spent of one role's budget."""
+
+    since: float
+    budget: JsonObject
+    """As the setting had it at the latest call."""
+    calls: int = 0
+    cost: float = 0
+    last_twin: str | None = None
+    repeats: int = 0
 
 
 class Envelope(Struct, frozen=True, gc=False):
@@ -60,6 +72,12 @@ class Envelope(Struct, frozen=True, gc=False):
     ended_at: float | None = None
     attempt: str | None = None
     """A run's latest."""
+    roles: tuple[str, ...] = ()
+    """A root's are those of its user's newest token. A delegate's are those that it was issued under."""
+    roles_at: float = 0
+    """When that token was issued."""
+    allowances: dict[str, Allowance] = {}
+    """A root's, by role."""
 
     calls: int = 0
     """This and the counters below cover the whole subtree."""
@@ -89,6 +107,7 @@ class Envelope(Struct, frozen=True, gc=False):
 
 
 Chain = Sequence[Envelope]
+Spender = TypeVar("Spender", Envelope, Allowance)
 
 
 def root(envelope_id: str, principal: str, now: float) -> Envelope:
@@ -98,6 +117,15 @@ def root(envelope_id: str, principal: str, now: float) -> Envelope:
 def without_runs(chain: Chain) -> Chain:
     """A run is no delegation: its calls are made by whoever holds its parent."""
     return chain if chain[-1].run is None else [each for each in chain if not each.is_run]
+
+
+def holder(chain: Chain) -> Envelope:
+    """Whose requests a limit counts these as: the user's, or that of a token which the OS user gave out.
+
+    Whoever delegates further shares their own limit, or else each new token would bring a new one.
+    """
+    given_out = len(chain) > 1 and not (chain[1].is_run or chain[1].tool_call_id)
+    return chain[1] if given_out and chain[0].principal.startswith(principals.LOCAL) else chain[0]
 
 
 def death(chain: Chain, now: float) -> str | None:
@@ -124,49 +152,67 @@ def lists(chain: Chain, name: str) -> bool:
     return all(any(patterns.matches(permit.tool, name) for permit in each.permits) for each in chain[1:])
 
 
+def facts(chain: Chain, roles: Sequence[str], arguments: Any) -> JsonObject:
+    """What the conditions of a scope, an approval and a denial can read."""
+    return {"arguments": arguments, "principal": chain[0].principal, "roles": list(roles)}
+
+
+def unmet(permits: Iterable[Permit], name: str, facts: JsonObject, scope: str = "its scope") -> str | None:
+    """Why none of these permits allows the call."""
+    named = [permit for permit in permits if patterns.matches(permit.tool, name)]
+    if any(not permit.when for permit in named):
+        return None
+    read = ReadKeys.along(path for permit in named for condition in permit.when for path in condition.reads())
+    if clash := read.clash(facts):
+        return f"{clash}, which {scope} reads"
+    if any(conditions.evaluate(permit.when, facts) for permit in named):
+        return None
+    needs = " or ".join(" and ".join(map(str, permit.when)) for permit in named)
+    return f"{name} is outside {scope}" + (f", which needs {needs}" if needs else "")
+
+
 def out_of_scope(chain: Chain, name: str, arguments: Any) -> str | None:
-    facts = {"arguments": arguments}
     for each in chain[1:]:
-        named = [permit for permit in each.permits if patterns.matches(permit.tool, name)]
-        if any(not permit.when for permit in named):
-            continue
-        read = ReadKeys.along(path for permit in named for condition in permit.when for path in condition.reads())
-        if clash := read.clash(facts):
-            return f"{clash}, which the scope of envelope {each.id} reads"
-        if not any(conditions.evaluate(permit.when, facts) for permit in named):
-            needs = " or ".join(" and ".join(map(str, permit.when)) for permit in named)
-            return f"{name} is outside the scope of envelope {each.id}" + (f", which needs {needs}" if needs else "")
+        if why := unmet(each.permits, name, facts(chain, each.roles, arguments), f"the scope of envelope {each.id}"):
+            return why
     return None
 
 
+def counting(spender: Spender, twin: str, cost: float) -> Spender:
+    repeats = spender.repeats + 1 if spender.last_twin == twin else 1
+    return replace(
+        spender, calls=spender.calls + 1, cost=round(spender.cost + cost, 9), last_twin=twin, repeats=repeats
+    )
+
+
+def not_counting(spender: Spender, cost: float) -> Spender:
+    return replace(spender, calls=spender.calls - 1, cost=round(spender.cost - cost, 9))
+
+
 def spend(chain: Chain, twin: str, cost: float) -> list[Envelope]:
-    return [
-        replace(
-            each,
-            calls=each.calls + 1,
-            cost=round(each.cost + cost, 9),
-            last_twin=twin,
-            repeats=each.repeats + 1 if each.last_twin == twin else 1,
-        )
-        for each in chain
-    ]
+    return [counting(each, twin, cost) for each in chain]
 
 
 def refund(chain: Chain, cost: float) -> list[Envelope]:
-    return [replace(each, calls=each.calls - 1, cost=round(each.cost - cost, 9)) for each in chain]
+    return [not_counting(each, cost) for each in chain]
+
+
+def broken_limit(spender: Envelope | Allowance, cost: float, *, admitting: bool) -> str | None:
+    """For counters that include the call."""
+    spent = {"max_calls": spender.calls, "max_cost": spender.cost if cost else 0}
+    if admitting:
+        spent["max_identical"] = spender.repeats
+    for name, amount in spent.items():
+        if name in spender.budget and amount > spender.budget[name]:
+            return f"{name} is {spoken_number(spender.budget[name])}"
+    return None
 
 
 def overspent(chain: Chain, cost: float, *, admitting: bool) -> str | None:
     """The budget that is broken by a chain whose counters include the call."""
     for each in chain:
-        if not each.budget:
-            continue
-        spent = {"max_calls": each.calls, "max_cost": each.cost if cost else 0}
-        if admitting:
-            spent["max_identical"] = each.repeats
-        for name, amount in spent.items():
-            if name in each.budget and amount > each.budget[name]:
-                return f"the budget of envelope {each.id} is spent ({name} is {spoken_number(each.budget[name])})"
+        if each.budget and (limit := broken_limit(each, cost, admitting=admitting)):
+            return f"the budget of envelope {each.id} is spent ({limit})"
     return None
 
 
@@ -225,19 +271,19 @@ def limits_under(chain: Chain, budget: Budget, *, for_run: bool = False) -> Json
 def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: float) -> Envelope:
     """Raises `Refusal`, naming the part at fault, for a grant that is wider than its parent."""
     parent, holders = chain[-1], without_runs(chain)
-    holder = holders[-1]
+    giver = holders[-1]
     if why := death(chain, now):
         raise Refusal(f"Nothing was issued: {why}.", code="dead_envelope")
     if len(holders) > MAX_DEPTH:
         raise _too_wide(f"it would be {len(holders)} levels deep, and the limit is {MAX_DEPTH}")
-    expires_at = holder.expires_at if grant.ttl is None else now + grant.ttl
-    if holder.expires_at is not None and expires_at is not None and expires_at > holder.expires_at:
-        raise _too_wide(f"its ttl ends after the parent expires, at {spoken_moment(holder.expires_at)}")
+    expires_at = giver.expires_at if grant.ttl is None else now + grant.ttl
+    if giver.expires_at is not None and expires_at is not None and expires_at > giver.expires_at:
+        raise _too_wide(f"its ttl ends after the parent expires, at {spoken_moment(giver.expires_at)}")
     return Envelope(
         id=envelope_id,
         path=f"{parent.path}{envelope_id}/",
         principal=parent.principal,
-        delegator=holder.delegatee,
+        delegator=giver.delegatee,
         delegatee=delegatee,
         created_at=now,
         scope=_scope_under(parent, grant),
@@ -246,4 +292,5 @@ def child(chain: Chain, grant: Grant, envelope_id: str, delegatee: str, now: flo
         isolation=envelope_id if grant.isolate else parent.isolation,
         run=parent.run,
         epoch=parent.epoch,
+        roles=parent.roles,
     )

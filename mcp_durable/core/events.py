@@ -43,6 +43,8 @@ class CallHeld(Hold, frozen=True, kw_only=True, tag="held"):
     changed: Change | None = None
     credential: str | None = None
     """A credential that is new since the call was approved. The approval no longer counts."""
+    disapproved: bool = False
+    """Its rule no longer takes the approval that it has."""
 
 
 class CallAsked(Hold, frozen=True, kw_only=True, tag="asked"):
@@ -58,6 +60,7 @@ class CallApproved(Event, frozen=True, tag="approved"):
     ref: str
     until: float
     reason: str | None = None
+    approver: tuple[str, ...] = ()
 
 
 class CallResumed(Event, frozen=True, tag="resumed"):
@@ -191,6 +194,7 @@ class CallFailed(Event, frozen=True, tag="failed"):
 class CallDenied(Event, frozen=True, tag="denied"):
     by: str
     reason: str
+    retry_at: float | None = None
 
 
 class CallCancelled(Event, frozen=True, tag="cancelled"):

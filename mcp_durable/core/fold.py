@@ -116,7 +116,7 @@ def _move(call: Call, before: Call, event: Event) -> None:
         case events.Hold():
             _hold(call, before, event)
         case events.CallApproved():
-            call.approval = Consent(event.by, event.at, event.ref, event.reason, event.until)
+            call.approval = Consent(event.by, event.at, event.ref, event.reason, event.until, event.approver)
             call.expires_at = event.until
             _make_due(call, event.at)
         case events.CallResumed():
@@ -153,8 +153,10 @@ def _move(call: Call, before: Call, event: Event) -> None:
                 call.sender_stopped = event.stopped
         case events.Settling():
             _settle(call, event)
-        case events.CallFailed() | events.CallDenied():
+        case events.CallFailed():
             call.reason = event.reason
+        case events.CallDenied():
+            call.reason, call.retry_at = event.reason, event.retry_at
         case events.CallCancelled():
             _cancel(call, before, event)
         case events.CallAcknowledged():
@@ -199,6 +201,8 @@ def _hold(call: Call, before: Call, event: events.Hold) -> None:
             call.changed = event.changed
             if event.credential:
                 call.credential, call.approval = event.credential, None
+            if event.disapproved:
+                call.approval = None
         case events.CallAsked():
             call.effect = event.effect
         case events.CallParked():

@@ -1,7 +1,7 @@
 """Whether anything may be sent for a call now: the rules behind `engine.steps.authorize`.
 
-Nothing that was decided earlier is trusted. Each function takes the envelope, the rule, the server and the tool as
-they are at this moment, and holds them against what the call was accepted under.
+Nothing that was decided earlier is trusted. Each function takes the envelope, the roles, the rule, the server and the
+tool as they are at this moment, and holds them against what the call was accepted under.
 """
 
 from typing import Any, NamedTuple
@@ -9,11 +9,21 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_durable.core import envelopes, holds
+from mcp_durable.core import allowances, approvers, envelopes, holds
 from mcp_durable.core.calls import Call, Change, Target
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
-from mcp_durable.core.rules import BY_CAUTION, Approval, EffectClass, Rule, RuleInDoubt, clash_with, needs_approval
+from mcp_durable.core.rights import Rights, Roles
+from mcp_durable.core.rules import (
+    BY_CAUTION,
+    Approval,
+    EffectClass,
+    Rule,
+    RuleInDoubt,
+    clash_with,
+    denial,
+    needs_approval,
+)
 from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.units import spoken_moment
 
@@ -35,6 +45,7 @@ class ToolState(Struct):
     outage: Outage | None = None
     starting: bool = False
     """The upstream is not up, and has not been waited for yet."""
+    roles: Roles = None
 
 
 class Situation(Struct):
@@ -48,6 +59,10 @@ class Situation(Struct):
     """The longest line that the call may join."""
     written_since: bool = False
     """Its server has been sent another write since the call was first sent."""
+
+
+def rights(call: Call, at: Situation) -> Rights:
+    return Rights.behind(call, at.chain, at.tool.roles)
 
 
 def effect_class(call: Call, tool: ToolState) -> EffectClass:
@@ -75,6 +90,13 @@ def obstacle(call: Call, at: Situation) -> Event | None:
         or _awaited(call, at)
         or _not_ready(call, at)
     )
+
+
+def is_limited(call: Call, rule: Rule, obstacle: Event | None) -> bool:
+    """Whether the rule's limits decide now: the call would be sent, or a request's would be once its server is up."""
+    if not (rule.rate_limit or rule.max_concurrent) or call.compensates:
+        return False
+    return obstacle is None or (isinstance(obstacle, CallHeld) and obstacle.brief and call.owner is not None)
 
 
 def sending(call: Call, at: Situation, span_id: str, size: int, child: Envelope | None) -> tuple[CallSent, Chain]:
@@ -116,20 +138,23 @@ def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
 
 
 def may_go_unrecorded(call: Call, at: Situation) -> bool:
-    """Without the journal, only a plain read that no budget counts can go ahead."""
+    """Without the journal, only a plain read that no budget or limit counts can go ahead."""
     return _is_plain_read(call, at) and not (_refusal(call, at) or _in_doubt(call, at) or _awaited(call, at))
 
 
 def may_be_recorded_later(call: Call, at: Situation) -> bool:
     """For a new call with no obstacle: whether it may be sent ahead of its checkpoint, since nothing rests on that."""
     rule = at.tool.rule
-    return _is_plain_read(call, at) and not (call.key or rule.approval or rule.dedupe == "always")
+    return _is_plain_read(call, at) and not (call.key or rule.approval or rule.deny or rule.dedupe == "always")
 
 
 def _is_plain_read(call: Call, at: Situation) -> bool:
-    plain = call.is_read and not (call.checkpoint.client.detached or at.tool.rule.job or at.tool.rule.delegate)
-    counted = len(envelopes.without_runs(at.chain)) > 1 or any(each.budget for each in at.chain)
-    return plain and not counted
+    rule = at.tool.rule
+    if not call.is_read or call.checkpoint.client.detached or rule.job or rule.delegate:
+        return False
+    if rule.rate_limit or rule.max_concurrent or (at.tool.roles and rights(call, at).payers(call.label, at.arguments)):
+        return False
+    return len(envelopes.without_runs(at.chain)) == 1 and not any(each.budget for each in at.chain)
 
 
 def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:
@@ -143,16 +168,22 @@ def _refusal(call: Call, at: Situation) -> CallCancelled | CallDenied | None:
         return None
     if why := _against_policy(call, at):
         return CallDenied(at.now, by="policy", reason=why)
+    if call.paid_by and at.tool.roles and not call.attempts:
+        return allowances.overspent(at.chain[0], at.tool.roles, call, at.now)
     return None
 
 
 def _against_policy(call: Call, at: Situation) -> str | None:
     if at.tool.rule.hide:
         return "its tool is hidden"
-    if len(at.chain) > 1 and (why := envelopes.out_of_scope(at.chain, call.label, at.arguments)):
+    has_scope = len(at.chain) > 1 or at.tool.roles is not None
+    if has_scope and (why := rights(call, at).refusal(call.label, at.arguments)):
         return why
     if clash := clash_with(at.tool.rule, at.arguments) or clash_with(call.rule, at.arguments):
         return f"{clash}, which its rule reads"
+    for facts in rights(call, at).facts(at.arguments) if at.tool.rule.deny else ():
+        if why := denial(at.tool.rule, facts):
+            return why
     retry_at = at.chain[0].retry_at
     if retry_at and retry_at > at.now:
         return f"all work here was cancelled, and calls are refused until {spoken_moment(retry_at)}"
@@ -203,17 +234,23 @@ def _awaited(call: Call, at: Situation) -> CallHeld | CallDenied | None:
     return holds.hold(PauseReason.BACKPRESSURE, now, "it waits its turn behind other calls")
 
 
+def approvals(call: Call, at: Situation) -> list[Approval]:
+    """Those that it needs. The rule as it is now may ask for one, and so may the rule that it was accepted under."""
+    if call.compensates or not (asked := [*filter(None, (at.tool.rule.approval, call.rule.approval))]):
+        return []
+    known = rights(call, at).facts(at.arguments)
+    return [approval for approval in asked if any(needs_approval(approval, facts) for facts in known)]
+
+
 def _for_approval(call: Call, at: Situation) -> CallHeld | None:
-    """The rule as it is now may ask for one, and so may the rule that the call was accepted under."""
-    for approval in (at.tool.rule.approval, call.rule.approval):
-        if approval and not call.compensates and needs_approval(approval, at.arguments):
-            return _unless_approved(call, approval, at)
-    return None
-
-
-def _unless_approved(call: Call, approval: Approval, at: Situation) -> CallHeld | None:
+    if not (needed := approvals(call, at)):
+        return None
+    approval = needed[0]
     if call.approval is None:
         return holds.for_approval(approval, at.now, "a person must approve it")
+    if unmet := approvers.excluding(needed, call.approval.approver):
+        why = f"it must be approved by {approvers.spoken(unmet)}, which {call.approval.by} is not"
+        return replace(holds.for_approval(approval, at.now, why), disapproved=True)
     target = at.tool.target
     if target and not target.has_credential_of(call) and call.approval.at < target.credential_since:
         why = "a person must approve it again, because its server's credentials changed"

@@ -1,10 +1,12 @@
-"""What an envelope may be given: a scope and budgets."""
+"""What an envelope or a role may be given: a scope and budgets."""
 
+from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from mcp_durable.core.conditions import Condition
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Amount, Count, Duration, Model
 
 
@@ -67,10 +69,32 @@ class Grant(Budget):
     """A request for a child envelope."""
 
     scope: Annotated[list[Annotated[Permit, WithJsonSchema(_PERMIT_SCHEMA)]], Field(max_length=256)]
-    """What the child may call."""
+    """What it may call."""
     to: Annotated[str, Field(min_length=1, max_length=255)] | None = None
     """The delegatee's name. Under a `delegate` rule it defaults to `server/tool`."""
     ttl: Duration | None = None
     """How long the child lives. By default, as long as its parent."""
     isolate: bool = False
     """Give the child upstream processes of its own."""
+
+
+class Role(Grant):
+    """What a role of the OAuth token gives. Each user has its budgets to themselves, and shares them with delegates."""
+
+    ttl: Annotated[Duration, Field(gt=0)] | None = None
+    """The budgets are renewed this long after the first call that they paid for. By default, never."""
+    to: str | None = None
+    """Not for a role, which goes to whoever has it."""
+    isolate: bool = False
+    """Changes nothing: each user has upstream processes of their own anyway."""
+
+    @field_validator("to")
+    @classmethod
+    def _has_no_delegatee(cls, to: str | None) -> None:
+        if to is not None:
+            raise ValueError("a role goes to whoever has it in their token; leave this key out")
+
+    @cached_property
+    def budget(self) -> JsonObject:
+        """The limits that calls count against."""
+        return self.model_dump(include=set(Budget.model_fields) - {"max_depth"}, exclude_none=True)

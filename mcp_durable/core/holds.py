@@ -7,6 +7,7 @@ Every hold has a moment at which it expires, so no call waits for ever. Whether 
 from mcp_durable.core.backoff import backoff
 from mcp_durable.core.calls import Call, Change, OpenJob
 from mcp_durable.core.events import CallAsked, CallCancelled, CallDenied, CallFailed, CallHeld, CallParked, CallReminded
+from mcp_durable.core.limits import Excess
 from mcp_durable.core.rules import Approval
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.units import DAY, HOUR, MINUTE, spoken_duration
@@ -16,6 +17,7 @@ LIFETIME = {
     PauseReason.TIMER: DAY,  # past its time, for a worker to come
     PauseReason.PAUSED: 7 * DAY,
     PauseReason.BACKPRESSURE: DAY,
+    PauseReason.LIMITED: DAY,  # past the first moment at which there could be room
     PauseReason.UPSTREAM_UNAVAILABLE: DAY,
     PauseReason.REAUTH_REQUIRED: 3 * DAY,
     PauseReason.TOOL_CHANGED: 7 * DAY,
@@ -106,6 +108,17 @@ def until_it_passes(call: Call, reason: PauseReason, why: str, now: float) -> Ca
         since = call.held_at
     pause = max((now - since) / 4, backoff(call.tries, 1, MINUTE))
     return hold(reason, now, why, due_at=now + min(pause, MINUTE), expires_at=since + LIFETIME[reason])
+
+
+def over_limit(call: Call, excess: Excess, now: float) -> CallDenied | CallHeld:
+    """A caller that waits is told when to try again. A call that was promised, or has begun, waits for room."""
+    if call.version == 0 or not (call.promised or call.attempts):
+        return CallDenied(now, by="policy", reason=excess.why, retry_at=excess.retry_at)
+    reason = PauseReason.LIMITED
+    due_at, expires_at = excess.retry_at, excess.retry_at + LIFETIME[reason]
+    if call.pause_reason is reason and call.held_at and call.expires_at:  # others took the room that it waited for
+        due_at, expires_at = max(due_at, now + min((now - call.held_at) / 4, MINUTE)), call.expires_at
+    return hold(reason, now, excess.why, due_at=min(due_at, expires_at), expires_at=expires_at)
 
 
 def _next_reminder(approval: Approval, held_at: float, now: float) -> float:

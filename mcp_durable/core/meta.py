@@ -19,7 +19,10 @@ NOT_BEFORE = "mcp-durable/not-before"
 ANNOUNCE = "mcp-durable/announce"
 """Client's request: with `true`, `mcp-durable/call` also comes in a first progress notification, and with a task."""
 CALL = "mcp-durable/call"
-"""Result: the call's `id`, `state`, `effect` and `replayed`, with `pause_reason` or `settling` while it waits."""
+"""Result: the call's `id`, `state`, `effect` and `replayed`, with `pause_reason` or `settling` while it waits.
+
+One that a limit denied has `retry_after`, in seconds.
+"""
 CALL_ID = "mcp-durable/call-id"
 """Upstream request: the call's id, which is the same for each of its attempts."""
 DELEGATION = "mcp-durable/delegation"

@@ -6,7 +6,7 @@ not tell their model that a result is an error, so the words alone must say whet
 
 from msgspec import Struct
 
-from mcp_durable.core import jsontext, losses, twins
+from mcp_durable.core import approvers, jsontext, limits, losses, twins
 from mcp_durable.core.calls import Call, Verdict
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
@@ -56,7 +56,10 @@ def standing(call: Call) -> str:
     name = f"Call {_named(call)}"
     if call.pause_reason is PauseReason.APPROVAL:
         how = f"`mcp-durable approve {call.id}` (or `deny`)"
-        return f"{name} is held for a person's approval and has not been sent. The user decides with {how}."
+        decides = f"The user decides with {how}."
+        if (approval := call.rule.approval) and approval.by:
+            decides = f"Only {approvers.spoken(approval)} may approve it, in the console or with {how}."
+        return f"{name} is held for a person's approval and has not been sent. {decides}"
     if call.pause_reason is PauseReason.TOOL_CHANGED:
         return f"{name} is held{_because(call)}. The user can check it and run `mcp-durable resume {call.id}`."
     if call.settling:
@@ -106,6 +109,9 @@ def ended(call: Call, means: Means) -> str:
         return _settled(call, call.verdict)
     if call.uncertain:
         return f"{_uncertain(call)} {_how_to_settle(call, means)}"
+    if call.phase is Phase.DENIED and call.retry_at:
+        when = f"in {limits.seconds_until(call.retry_at, call.updated_at)} seconds (at {_when(call.retry_at + 1)})"
+        return f"{name} was denied for now{_because(call)}. Nothing was sent. Try again {when}."
     if call.phase is Phase.DENIED:
         return f"{name} was denied{_because(call)}. Nothing was sent. Do not retry it unchanged; tell the user."
     if call.phase is Phase.CANCELLED:
@@ -116,6 +122,13 @@ def ended(call: Call, means: Means) -> str:
     if call.reason and call.reason.endswith(losses.WOULD_REPEAT):
         return f"{name} ran, and its answer cannot be passed on{_because(call)}. Ask for less, or tell the user."
     return f"{name} was interrupted{_because(call)}. The tool is marked as safe to repeat: call it again."
+
+
+def out_of_reach(call: Call) -> str:
+    """In place of an answer that its caller had the right to ask for, and has no more."""
+    how = "reported an error" if call.is_error else "succeeded"
+    ran = f"Call {_named(call)} ran and {how} at {_when(call.ended_at)}, and was not sent again."
+    return f"{ran} Its answer is not shown, because your roles no longer allow that tool. Tell the user."
 
 
 def _uncertain(call: Call) -> str:

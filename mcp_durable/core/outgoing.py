@@ -4,7 +4,7 @@ Some servers refuse any `_meta`. So a wrapped one gets ours only where its clien
 delegated envelope or tracing needs it.
 """
 
-from mcp_durable.core import jsontext, meta
+from mcp_durable.core import jsontext, meta, principals
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -32,15 +32,10 @@ def call_meta(call: Call, envelope: Envelope, *, client_sent_one: bool) -> JsonO
     if call.checkpoint.wrapping and not client_sent_one and envelope.parent_id is None:
         return {}
     delegation = {
-        "delegator": _public(envelope.delegator),
-        "delegatee": _public(envelope.delegatee),
+        "delegator": principals.public(envelope.delegator),
+        "delegatee": principals.public(envelope.delegatee),
         "tool_call_id": call.id,
         "capability_scope": envelope.scope,
         "cancellation_epoch": envelope.epoch,
     }
     return {meta.CALL_ID: call.id, meta.DELEGATION: delegation}
-
-
-def _public(party: str) -> str:
-    """A local principal is `local:USER:FOLDER`."""
-    return "local" if party.startswith("local:") else party

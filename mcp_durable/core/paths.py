@@ -10,7 +10,7 @@ from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject
 
 _STEP = re.compile(r"""\.([^.\[\]*]+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*)'\]""")
-ROOTS = ("arguments", "output", "job", "call_id")
+ROOTS = ("arguments", "principal", "roles", "output", "job", "call_id")
 
 
 class MissingField(Refusal):

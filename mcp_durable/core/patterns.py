@@ -14,6 +14,14 @@ def matches(pattern: str, name: str) -> bool:
     return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
+def reaches(pattern: str, server: str) -> bool:
+    """Whether it could match something of this server's. With no slash, a `*` may run on into the tool's name."""
+    if "/" in pattern:
+        return matches(pattern.partition("/")[0], server)
+    start, star, _ = pattern.partition("*")
+    return matches(start + star, server)
+
+
 def loose(name: str) -> str:
     """Equal for names that a lenient server may take for one."""
     return fold(_SEPARATORS.sub("", name))

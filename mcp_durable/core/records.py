@@ -18,6 +18,7 @@ from mcp_durable.core.workers import WorkerRecord, worker_of
 _MOMENTS = ("at", "until", "not_before")
 _RESUMABLE = (
     PauseReason.PAUSED,
+    PauseReason.LIMITED,
     PauseReason.TOOL_CHANGED,
     PauseReason.UPSTREAM_UNAVAILABLE,
     PauseReason.REAUTH_REQUIRED,
@@ -63,6 +64,7 @@ def call_record(call: Call, request: JsonObject | None, envelope: Envelope | Non
         "reason": call.reason,
         "attempts": call.attempts,
         "principal": call.principal,
+        "roles": list(call.roles),
         "envelope_id": call.envelope_id,
         "run": call.run,
         "run_attempt": call.run_attempt,
@@ -77,6 +79,7 @@ def call_record(call: Call, request: JsonObject | None, envelope: Envelope | Non
         "ended_at": moment(call.ended_at),
         "expires_at": moment(call.expires_at),
         "not_before": moment(call.not_before),
+        "retry_at": moment(call.retry_at),
         "delivered": call.delivered,
         "owner": call.owner and worker_of(call.owner),
         "approval": call.approval and _fields(call.approval),
@@ -136,10 +139,15 @@ def envelope_record(envelope: Envelope) -> JsonObject:
         "run": envelope.run if envelope.is_run else None,
         "attempt": envelope.attempt,
         "scope": envelope.scope,
+        "roles": list(envelope.roles),
         "state": envelope.standing,
         "epoch": envelope.epoch,
         "budget": envelope.budget,
         "spent": {"calls": envelope.calls, "cost": envelope.cost, "writes": envelope.writes},
+        "spent_by_role": {
+            name: {"calls": each.calls, "cost": each.cost, "since": iso(each.since)}
+            for name, each in envelope.allowances.items()
+        },
         "isolated": bool(envelope.isolation),
         "tool_call_id": envelope.tool_call_id,
         "created_at": iso(envelope.created_at),

@@ -6,15 +6,16 @@ accepted under, and `core.gate` holds it to the rule of the moment too.
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mcp_durable.core import paths, patterns
-from mcp_durable.core.conditions import evaluate
+from mcp_durable.core import paths, patterns, principals
+from mcp_durable.core.conditions import Condition, evaluate
 from mcp_durable.core.folding import Clash, ReadKeys, Steps
 from mcp_durable.core.grants import Conditions, Grant
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.limits import CallCap, CallRate, Limit
 from mcp_durable.core.model import Amount, Duration, Model
 from mcp_durable.core.units import DAY
 
@@ -40,6 +41,22 @@ def _checked_argument(path: str) -> str:
     return path
 
 
+def _checked_approver(name: str) -> str:
+    if not name.startswith((principals.ROLE, *principals.KINDS)):
+        raise ValueError(
+            f"{name!r} does not say what it names; write role:NAME, oauth:NAME, operator:NAME or local:USER"
+        )
+    return name
+
+
+def _known_before_sending(conditions: list[Condition]) -> list[Condition]:
+    for each in conditions:
+        if paths.steps(each.path)[0] not in ("arguments", "principal", "roles"):
+            raise ValueError(f"{each.path} is not known before a call is sent; use $.arguments, $.principal or $.roles")
+    return conditions
+
+
+Approvers = Annotated[list[Annotated[str, AfterValidator(_checked_approver)]], Field(min_length=1)]
 Interval = Annotated[Duration, Field(gt=0)]
 Test = Annotated[Conditions, Field(min_length=1)]
 
@@ -58,6 +75,11 @@ class Approval(Model):
 
     when: Conditions = []
     """Ask only when this holds, or cannot be judged."""
+    by: Approvers | None = None
+    """Who may approve: patterns such as `role:finance`, `oauth:NAME`, `operator:NAME` or `local:USER`.
+
+    By default, any operator.
+    """
     expires: Duration = 3 * DAY
     """The call is denied when nobody has decided by then."""
     elicit: bool = False
@@ -66,6 +88,21 @@ class Approval(Model):
     """Send the `reminder` webhook this often."""
     escalate_after: Duration | None = None
     """Tell the webhooks marked `escalation` when nobody has decided by then."""
+
+    @model_validator(mode="after")
+    def _asks_one_party(self) -> Self:
+        if self.elicit and self.by:
+            raise ValueError("elicit asks the caller's own user, and by names who may approve; keep one of the two")
+        return self
+
+
+class Denial(Model):
+    """Calls that are refused, whoever would approve them. `true` is short for `{}`, which refuses all."""
+
+    when: Annotated[Conditions, AfterValidator(_known_before_sending)] = []
+    """Refuse when this holds, or cannot be judged."""
+    reason: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
+    """What the caller is told, in place of the condition."""
 
 
 class Reconcile(Step):
@@ -110,6 +147,16 @@ def _approval_shorthand(value: object) -> object:
     return value
 
 
+def _denial_shorthand(value: object) -> object:
+    if value is None or isinstance(value, bool):
+        return [{}] if value else []
+    return [value] if isinstance(value, dict) else value
+
+
+def _cap_shorthand(value: object) -> object:
+    return value if value is None or isinstance(value, dict) else {"calls": value}
+
+
 class Rule(Model):
     """How calls to the matching tools are treated. Later matches win, key by key."""
 
@@ -141,6 +188,16 @@ class Rule(Model):
         Approval | None, BeforeValidator(_approval_shorthand, json_schema_input_type=Approval | bool | None)
     ] = None
     """Hold calls for a person's approval."""
+    deny: Annotated[
+        list[Denial], BeforeValidator(_denial_shorthand, json_schema_input_type=Denial | list[Denial] | bool | None)
+    ] = []
+    """Refuse the calls that any of these describes. One needs no list around it."""
+    rate_limit: CallRate | None = None
+    """Limit how often the matching tools are called, all of them together."""
+    max_concurrent: Annotated[
+        CallCap | None, BeforeValidator(_cap_shorthand, json_schema_input_type=CallCap | int | None)
+    ] = None
+    """Limit how many calls to the matching tools run at once, all of them together."""
     reconcile: Reconcile | None = None
     """Settle unknown outcomes by asking the upstream."""
     compensate: Step | None = None
@@ -175,7 +232,9 @@ def rule_for(rules: Mapping[str, Rule], server: str, tool: str) -> Rule:
     merged: JsonObject = {}
     for pattern, rule in rules.items():
         if patterns.matches(pattern, f"{server}/{tool}"):
-            merged |= {name: getattr(rule, name) for name in rule.model_fields_set}
+            for name in rule.model_fields_set:
+                value = getattr(rule, name)
+                merged[name] = value.over(pattern) if isinstance(value, Limit) else value
     return Rule.model_construct(**merged) if merged else NO_RULE
 
 
@@ -192,6 +251,7 @@ def effect_class(definition: JsonObject, rule: Rule, *, trust_annotations: bool)
 def _read_by(rule: Rule) -> Iterator[Steps]:
     """Every path that the rule reads or writes."""
     conditions = list(rule.approval.when) if rule.approval else []
+    conditions += [condition for denial in rule.deny for condition in denial.when]
     steps = [rule.reconcile, rule.compensate]
     if rule.idempotency_arg:
         yield "arguments", rule.idempotency_arg
@@ -216,5 +276,16 @@ def clash_with(rule: Rule, arguments: Any) -> Clash | None:
     return ReadKeys.along(_read_by(rule)).clash({"arguments": arguments})
 
 
-def needs_approval(approval: Approval, arguments: Any) -> bool:
-    return evaluate(approval.when, {"arguments": arguments}) is not False
+def needs_approval(approval: Approval, facts: JsonObject) -> bool:
+    return evaluate(approval.when, facts) is not False
+
+
+def denial(rule: Rule, facts: JsonObject) -> str | None:
+    """Why the rule refuses the call, if it does."""
+    for each in rule.deny:
+        if (holds := evaluate(each.when, facts)) is False:
+            continue
+        when = " and ".join(map(str, each.when))
+        why = each.reason or (f"its rule denies it when {when}" if when else "its rule denies every call")
+        return why if holds else f"{why.rstrip('.')} (a value that the rule reads is missing, or of another type)"
+    return None

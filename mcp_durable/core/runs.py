@@ -33,6 +33,7 @@ def envelope(parent: Envelope, name: str, now: float) -> Envelope:
         trace=parent.trace,
         run=name,
         epoch=parent.epoch,
+        roles=parent.roles if parent.parent_id else (),
     )
 
 
@@ -48,8 +49,11 @@ def has_outcome(call: Call) -> bool:
 
 
 def keeps_its_id(call: Call, caller: str) -> bool:
-    """A step that someone else has stopped stays stopped, however often its agent is resumed."""
-    if call.is_read and call.purged:
+    """A step that someone else has stopped stays stopped, however often its agent is resumed.
+
+    One that was told to try again later is made anew when it does.
+    """
+    if (call.is_read and call.purged) or call.retry_at:
         return False
     stopped = call.phase is Phase.DENIED or (call.cancel is not None and call.cancel.by != caller)
     return has_outcome(call) or (stopped and not call.attempts)

@@ -49,6 +49,7 @@ class PauseReason(StrEnum):
     TIMER = auto()
     PAUSED = auto()
     BACKPRESSURE = auto()
+    LIMITED = auto()
     UPSTREAM_UNAVAILABLE = auto()
     REAUTH_REQUIRED = auto()
     TOOL_CHANGED = auto()

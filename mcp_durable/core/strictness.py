@@ -13,6 +13,13 @@ def _effect(first: EffectClass | None, second: EffectClass | None) -> EffectClas
     return None if (first or second) in (None, EffectClass.READ) else EffectClass.WRITE
 
 
+def _approvers(first: list[str] | None, second: list[str] | None) -> list[str] | None:
+    """`None` is any operator."""
+    if first is None or second is None:
+        return first or second
+    return [each for each in first if each in second] or second
+
+
 def _approval(first: Approval | None, second: Approval | None) -> Approval | None:
     if first is None or second is None:
         return first or second
@@ -20,6 +27,7 @@ def _approval(first: Approval | None, second: Approval | None) -> Approval | Non
     same_conditions = list(map(str, first.when)) == list(map(str, second.when))
     changes = {
         "when": first.when if same_conditions else [],
+        "by": _approvers(first.by, second.by),
         "elicit": first.elicit and second.elicit,
         "expires": min(first.expires, second.expires),
     }
@@ -35,12 +43,17 @@ def _switch(first: object, second: object, strict: object) -> object:
 
 def stricter(rule: Rule, other: Rule) -> Rule:
     """What restricts nothing, such as a name or a job, is that of `rule`."""
+    rates = filter(None, (rule.rate_limit, other.rate_limit))
+    caps = filter(None, (rule.max_concurrent, other.max_concurrent))
     strictest: JsonObject = {
         "hide": rule.hide or other.hide,
         "pin": _switch(rule.pin, other.pin, True),
         "record": _switch(rule.record, other.record, "digests"),
         "effect": _effect(rule.effect, other.effect),
         "approval": _approval(rule.approval, other.approval),
+        "deny": [*rule.deny, *other.deny] if other.deny else rule.deny,
+        "rate_limit": min(rates, key=lambda each: each.requests / each.per, default=None),
+        "max_concurrent": min(caps, key=lambda each: each.calls, default=None),
         "deadline": min((each for each in (rule.deadline, other.deadline) if each is not None), default=None),
         "dedupe": max(rule.dedupe, other.dedupe, key=_DEDUPE_BY_CAUTION.index),
         "cost": max(rule.cost, other.cost),

@@ -19,9 +19,9 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.demo import bank
 from mcp_durable.demo.agent import Agent, DemoFailed
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.engine.operations import Operations
-from mcp_durable.engine.queries import Actor
 from mcp_durable.journal import CallFilter, Journal
 from mcp_durable.platform.process_groups import is_running
 from mcp_durable.platform.tasks import owned_tasks

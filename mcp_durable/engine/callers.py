@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mcp_durable.core import envelopes
+from msgspec.structs import replace
+
+from mcp_durable.core import envelopes, principals
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import EnvelopeIssued
@@ -54,18 +56,24 @@ class Caller:
     def delegated(self) -> bool:
         return len(self.chain) > 1
 
+    @property
+    def is_operator(self) -> bool:
+        """It holds a token from `mcp-durable operator`."""
+        return len(self.chain) == 2 and self.principal.startswith(principals.OPERATOR)
+
     @cached_property
     def local(self) -> bool:
         """This machine's user, acting with all of their own authority."""
-        return not self.delegated and self.principal.startswith("local:")
+        return not self.delegated and self.principal.startswith(principals.LOCAL)
 
 
-def root_caller(principal: str) -> Caller:
-    return Caller((envelopes.root(ids.root_id(principal), principal, 0),))
+def root_caller(principal: str, roles: tuple[str, ...] = ()) -> Caller:
+    """`roles` are those of the token that it has shown."""
+    return Caller((replace(envelopes.root(ids.root_id(principal), principal, 0), roles=roles),))
 
 
 def _local_principal(folder: Path) -> str:
-    return f"local:{user_name()}:{folder}"
+    return f"{principals.LOCAL}{user_name()}:{folder}"
 
 
 def local_caller(folder: Path) -> Caller:
@@ -111,7 +119,17 @@ def current_chain(tx: Tx, caller: Caller) -> list[Envelope]:
     """The caller's chain in a writing transaction. A root envelope is made when it is first used."""
     if chain := living_chain(tx, caller.envelope):
         return chain
-    root = envelopes.root(caller.envelope.id, caller.principal, tx.now)
+    root = replace(envelopes.root(caller.envelope.id, caller.principal, tx.now), roles=caller.envelope.roles)
     tx.envelopes.insert(root)
     tx.append(root.id, EnvelopeIssued(tx.now, epoch=0, by=caller.principal))
     return [root]
+
+
+def note_roles(tx: Tx, user: Caller, issued_at: float | None) -> None:
+    """Keep the roles of the user's newest token, for what acts without one. One that gives no time counts as newest."""
+    shown = user.envelope
+    if not (shown.roles or tx.envelopes.get(shown.id)):
+        return
+    (root,) = current_chain(tx, user)
+    if issued_at is None or issued_at >= root.roles_at:
+        tx.envelopes.update(replace(root, roles=shown.roles, roles_at=issued_at or root.roles_at))

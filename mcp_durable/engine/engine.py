@@ -16,8 +16,10 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.rights import Rights
 from mcp_durable.core.twins import Action
 from mcp_durable.engine import ids, intake, topics
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.arrivals import Arrivals
 from mcp_durable.engine.callers import Caller, living_chain
 from mcp_durable.engine.crash_points import CrashPoint, reach
@@ -25,7 +27,6 @@ from mcp_durable.engine.deliveries import Deliveries
 from mcp_durable.engine.intake import forwarded_meta
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.options import BadRequest, CallOptions, RunName
-from mcp_durable.engine.queries import Actor
 from mcp_durable.engine.replies import Replies
 from mcp_durable.engine.request_spans import RequestInfo, RequestSpans
 from mcp_durable.engine.run.presence import Presence
@@ -129,6 +130,16 @@ class Engine:
     async def refresh_catalog(self) -> None:
         """A call that comes after an edit must meet the edited rules, without waiting for the next round."""
         await self._workspace.refresh()
+
+    def rights(self, caller: Caller) -> Rights:
+        """For what is not a call. A call's are read in its transaction."""
+        return Rights.of(caller.chain, self.directory.catalog.settings.roles)
+
+    def servers_for(self, caller: Caller) -> tuple[str, ...] | None:
+        """Those that its roles have anything of. `None` where no roles bind it."""
+        if caller.local or (rights := self.rights(caller)).roles is None:
+            return None
+        return rights.servers_among(self.catalog.servers)
 
     def operations(self, caller: Caller) -> Operations:
         """What this caller may see and do: cancel, resolve, delegate."""

@@ -103,6 +103,7 @@ def _new_call(
         cost=tool.rule.cost,
         tool_call_id=options.tool_call_id,
         run=options.run or envelope.run,
+        roles=envelope.roles,
     )
     if path := tool.key_from:
         text = key_from(path, request.get("arguments") or {})
@@ -111,7 +112,8 @@ def _new_call(
     elif options.key:
         _give_key(call, options.key, twins.key_digest(envelope.id, options.key, secret), target, secret)
     ready = tool.fresh and tool.upstream.up
-    return call, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready)
+    roles = workspace.settings.roles
+    return call, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready, roles=roles)
 
 
 def _give_key(call: Call, text: str, digest: str, target: Target, secret: bytes) -> None:

@@ -12,21 +12,25 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import holds, runs
+from mcp_durable.core import holds, principals, runs
 from mcp_durable.core.calls import RUN_PREFIX, Call
-from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
+from mcp_durable.core.gate import ToolState
 from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted
 from mcp_durable.core.records import acknowledgement, envelope_record
+from mcp_durable.core.rights import Rights
 from mcp_durable.core.states import VERDICTS, Kind
-from mcp_durable.engine.callers import Caller, current_chain, living_chain
+from mcp_durable.engine.actors import Actor
+from mcp_durable.engine.callers import Caller, current_chain, living_chain, root_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.queries import Actor, Queries, record_of
+from mcp_durable.engine.queries import Queries, record_of
 from mcp_durable.engine.run.spawn import catalog_of, find_workers
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
@@ -108,15 +112,15 @@ class Operations:
 
     async def approve(self, call_id: str, reason: str | None = None) -> JsonObject:
         def approve(tx: Tx, call: Call) -> Call:
-            if call.principal == self.actor.name:  # a local principal is never an operator's name
-                raise Refusal(f"Call {call.id} is your own. Someone else must approve it.", code="forbidden")
-            return decide.approve(tx, call, self.actor.name, reason)
+            needed = decide.approvals_of(tx, call, ToolState(self.settings.rule_for(call.server, call.tool)))
+            decide.require_approver(tx, call, needed, self.actor.names)
+            return decide.approve(tx, call, self.actor.name, reason, self.actor.names)
 
-        self.actor.require_operator("approve a call")
+        self.actor.require_person("approve a call")
         return await self._on_call(call_id, approve)
 
     async def deny(self, call_id: str, reason: str | None = None) -> JsonObject:
-        self.actor.require_operator("deny a call")
+        self.actor.require_person("deny a call")
         return await self._on_call(call_id, partial(decide.deny, by=self.actor.name, reason=reason))
 
     async def resolve(self, call_id: str, outcome: str, evidence: str) -> JsonObject:
@@ -124,6 +128,9 @@ class Operations:
             if self.actor.envelope and (call.rule.resolve == "operator" or call.compensates or call.doubted):
                 command = f"mcp-durable resolve {call.id} {outcome} --evidence TEXT"
                 why = f"Only an operator may settle call {call.id}. Ask the user to check, and run: {command}"
+                raise Refusal(why, code="forbidden")
+            if self.actor.chain and not Rights.of(self.actor.chain, self.settings.roles).roles_list(call.label):
+                why = f"Your roles no longer allow {call.label}, so an operator must settle call {call.id}."
                 raise Refusal(why, code="forbidden")
             by = self.actor.name
             return settle.by_verdict(tx, call, Kind(outcome), by=by, evidence=evidence, settings=self.settings)
@@ -207,6 +214,9 @@ class Operations:
             items = assess(tx, retry=True)
             if not _is_envelope(subject) and items[0].status != "to_undo":
                 raise items[0].refusal()
+            for item in items:
+                if needed := compensate.reserved_approvals(tx, item, catalogs.get(item.call.upstream)):
+                    decide.require_approver(tx, item.call, needed, self.actor.names)
             if not dry_run:
                 compensate.begin(tx, items, self.actor.name, self.settings, catalogs)
             return {"id": subject, "dry_run": dry_run, "calls": [each.record() for each in items]}
@@ -257,10 +267,27 @@ class Operations:
         def issue(tx: Tx) -> JsonObject:
             if not parent.envelope.path.startswith(self.actor.subtree):
                 raise Refusal("That parent is outside your own envelope.", code="forbidden")
-            envelope, token = delegate.issue(tx, current_chain(tx, parent), grant, by=self.actor.name)
-            return {"id": envelope.id, "token": token, **envelope_record(envelope)}
+            chain = current_chain(tx, parent)
+            rights = Rights.of(chain if parent.delegated else parent.chain, self.settings.roles)
+            return self._issued(tx, rights.parent_of_child(chain), grant)
 
         return await self._act(issue, parent.envelope.id)
+
+    async def appoint(self, grant: Grant, roles: tuple[str, ...]) -> JsonObject:
+        """A token for the operator that the grant is `to`, in a tree of their own, which no agent's cancel reaches."""
+
+        def issue(tx: Tx) -> JsonObject:
+            (root,) = current_chain(tx, operator)
+            return self._issued(tx, [replace(root, roles=roles)], grant)
+
+        if self.actor != Actor.local_operator():
+            raise Refusal("Only the OS user can appoint an operator, and never with a token.", code="forbidden")
+        operator = root_caller(f"{principals.OPERATOR}{grant.to}")
+        return await self._act(issue, operator.envelope.id)
+
+    def _issued(self, tx: Tx, chain: Chain, grant: Grant) -> JsonObject:
+        envelope, token = delegate.issue(tx, chain, grant, by=self.actor.name)
+        return {"id": envelope.id, "token": token, **envelope_record(envelope)}
 
     async def limit(self, envelope_id: str, budget: Budget) -> JsonObject:
         self.actor.require_operator("change a budget")

@@ -1,6 +1,6 @@
 """The console's queries. Each stays quick however large the journal and its payloads are.
 
-They are for operators: nothing here is narrowed to a subtree.
+They are for operators: nothing here is narrowed to a subtree. An approver is shown only the calls that are theirs.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import call_record, envelope_record, event_record
+from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.queries import Queries
 from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import lookup, stats
@@ -72,14 +73,21 @@ def _tree(tx: Tx, root_path: str, below: str, limit: int) -> JsonObject:
 class Overview(Queries):
     @classmethod
     def of(cls, queries: Queries) -> "Overview":
-        queries.actor.require_operator("use the console")
+        queries.actor.require_person("use the console")
         return cls(queries.journal, queries.settings, queries.actor)
+
+    def _queues(self, tx: Tx, limit: int) -> dict[str, list[str]]:
+        if not self.actor.only_approves:
+            return tx.browse.queues(limit)
+        held = tx.calls.find(CallFilter(pause_reason=PauseReason.APPROVAL), MOST_COUNTED)
+        theirs = [call.id for call in reversed(held) if self.actor.sees(call, self.settings)]
+        return {"approval": theirs[:limit], "unknown": [], "blocked": []}
 
     async def pulse(self) -> JsonObject:
         """`version` moves whenever a call or an envelope does."""
 
         def look(tx: Tx) -> JsonObject:
-            waiting = {name: len(ids) for name, ids in tx.browse.queues(MOST_COUNTED).items()}
+            waiting = {name: len(ids) for name, ids in self._queues(tx, MOST_COUNTED).items()}
             workers = len({each.worker for each in tx.workers.all() if each.alive})
             return {"version": tx.latest_event(), "now": tx.now, "waiting": waiting, "workers": workers}
 
@@ -89,7 +97,7 @@ class Overview(Queries):
         """The head of each queue of calls that wait for a person."""
 
         def look(tx: Tx) -> JsonObject:
-            queues = tx.browse.queues(_MOST_IN_A_QUEUE)
+            queues = self._queues(tx, _MOST_IN_A_QUEUE)
             return {name: _summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
 
         return await self.look(look)
@@ -102,6 +110,7 @@ class Overview(Queries):
             named = tx.calls.get(wanted.search) if wanted.search else None
             part = replace(stretch, window=0, also=[named.id]) if named else stretch
             found, after = tx.browse.page(self.filter_in(tx, replace(wanted, within=within)), part)
+            found = [(seq, call) for seq, call in found if self.actor.sees(call, self.settings)]
             records = _summaries(tx, [call for _, call in found])
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
             return {"calls": calls, "next": None if named else after}
@@ -134,6 +143,8 @@ class Overview(Queries):
         return await self.look(look)
 
     async def payload(self, call_id: str, slot: Slot) -> JsonObject | None:
+        if slot != "request":
+            self.actor.require_operator("read what a server said")
         body = await self.journal.read(lambda tx: tx.calls.payload(self.call_in(tx, call_id).id, slot))
         return None if body is None else dict(await anyio.to_thread.run_sync(jsontext.loads, body))
 

@@ -7,7 +7,7 @@ recovers dead workers, so nothing is shown as running that nobody runs.
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
@@ -23,40 +23,14 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import acknowledgement, call_record, envelope_record, event_record, worker_record
 from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
 from mcp_durable.core.workers import WorkerRecord
-from mcp_durable.engine.callers import Caller
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.steps import deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
 from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
-from mcp_durable.platform.files import user_name
 
 T = TypeVar("T")
 
 _MOST_NAMED = 10
-
-
-@dataclass(frozen=True)
-class Actor:
-    name: str
-    envelope: Envelope | None = None
-    """An agent's own. It sees only that subtree, and may do less than an operator, who has none."""
-    subtrees: tuple[str, ...] = ("/",)
-    """Those whose calls it sees: its own, and its kin's."""
-
-    @classmethod
-    def local_operator(cls) -> "Actor":
-        return cls(user_name())
-
-    @classmethod
-    def agent(cls, caller: Caller) -> "Actor":
-        return cls(caller.envelope.delegatee, caller.envelope, caller.subtrees)
-
-    @property
-    def subtree(self) -> str:
-        return self.envelope.path if self.envelope else "/"
-
-    def require_operator(self, action: str) -> None:
-        if self.envelope:
-            raise Refusal(f"Only an operator can {action}, and never with a delegate's token.", code="forbidden")
 
 
 class Queries:
@@ -72,7 +46,7 @@ class Queries:
 
     def call_in(self, tx: Tx, call_id: str) -> Call:
         call = tx.calls.get(call_id)
-        if call is None or not call.within(self.actor.subtrees):
+        if call is None or not self.actor.sees(call, self.settings):
             raise NotFound(f"There is no call {call_id[:80]!r}.")
         return call
 

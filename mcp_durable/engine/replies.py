@@ -40,7 +40,7 @@ class Replies:
         takes_forms = isinstance(modes, dict) and (not modes or "form" in modes)
         current = self._workspace.settings.rule_for(call.server, call.tool)
         approvals = [rule.approval for rule in (call.rule, current) if rule.approval]
-        return takes_forms and bool(approvals) and all(each.elicit for each in approvals)
+        return takes_forms and bool(approvals) and all(each.elicit and not each.by for each in approvals)
 
     async def questions(self, call: Call) -> JsonObject:
         """`requests` by key, and `extras`: the other fields of the upstream's `input_required`."""

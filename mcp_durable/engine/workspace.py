@@ -112,7 +112,7 @@ class Workspace:
 
     def route(self, call: Call) -> Route:
         """By the catalog alone. No upstream is started or asked."""
-        tool = ToolState(rule_of(self.settings, call.server, call.tool))
+        tool = ToolState(rule_of(self.settings, call.server, call.tool), roles=self.settings.roles)
         entry = self.catalog.servers.get(call.server)
         if entry is None or not self.record.serves(call):
             tool.outage = outage_of(NotTaken(f"the server {call.server} is no longer in the catalog"))
@@ -241,8 +241,10 @@ class Workspace:
 
 
 def _rules_digest(catalog: Catalog) -> str:
-    """Python's equality overlooks the order of the rules, and takes `true` for `1`."""
-    return jsontext.digest([[pattern, rule.written()] for pattern, rule in catalog.settings.tools.items()])
+    """Python's equality overlooks the order of rules and roles, and takes `true` for `1`."""
+    rules = [[pattern, rule.written()] for pattern, rule in catalog.settings.tools.items()]
+    roles = [[name, role.model_dump(exclude_unset=True)] for name, role in (catalog.settings.roles or {}).items()]
+    return jsontext.digest([rules, roles])
 
 
 def _last_edit(catalog: Catalog) -> float:

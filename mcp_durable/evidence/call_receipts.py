@@ -19,6 +19,7 @@ _RESUME_CONDITIONS = {
     PauseReason.TIMER: "time_reached",
     PauseReason.PAUSED: "resumed",
     PauseReason.BACKPRESSURE: "turn_reached",
+    PauseReason.LIMITED: "turn_reached",
     PauseReason.UPSTREAM_UNAVAILABLE: "upstream_available",
     PauseReason.REAUTH_REQUIRED: "logged_in",
     PauseReason.TOOL_CHANGED: "change_accepted",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mcp_durable.core import events, jsontext, records
+from mcp_durable.core import events, jsontext, principals, records
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.jsontext import JsonObject
@@ -107,6 +107,7 @@ class _Tree:
             _ours(
                 parent_ref=story.parent_ref(call, envelopes),
                 envelope_id=call.envelope_id,
+                delegatee=next((each.delegatee for each in reversed(envelopes) if each.token_digest), None),
                 run=call.run,
                 run_attempt=call.run_attempt,
                 tool_call_id=call.tool_call_id,
@@ -125,6 +126,9 @@ class _Tree:
             self._attempts(step)
             self._waits(step)
             self._outcome(step)
+        user = call.principal.removeprefix(principals.OAUTH) if call.principal.startswith(principals.OAUTH) else None
+        for span in self.spans:
+            span.note({"enduser.id": user, **_ours(principal=principals.public(call.principal))})
 
     def _child(self, name: str, step: Transition, start: float | None = None) -> Span:
         span_id = jsontext.digest([step.call.id, step.call.version, name])[:16]

@@ -1,7 +1,7 @@
 """What upstreams say outside any request, and who hears it.
 
 Nobody hears another principal's upstream. A delegate hears only a server that is wholly in its scope, only what its own
-subtree must have caused, and only while its token lives.
+subtree must have caused, and only while its token lives. A user hears only a server that their roles reach now.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,6 +15,7 @@ from mcp_durable.core import envelopes, jsontext
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import may_see
+from mcp_durable.core.rights import Rights
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, JournalError, Upstream, serves
 from mcp_durable.gateway.connection import Connection
@@ -38,6 +39,7 @@ class Subscriber:
     """A legacy connection, or a modern `subscriptions/listen`."""
 
     caller: Caller
+    rights_of: Callable[[Caller], Rights]
     tell: Callable[[str, JsonObject], object]
     lists: set[str]
     connection: Connection | None = None
@@ -53,6 +55,10 @@ class Subscriber:
     @property
     def user(self) -> tuple[str, str]:
         return self.caller.principal, self.caller.envelope.isolation
+
+    @property
+    def rights(self) -> Rights:
+        return self.rights_of(self.connection.caller if self.connection else self.caller)
 
     def wants(self, method: str, params: JsonObject) -> bool:
         if self.connection is None or method.startswith("notifications/tasks"):  # an upstream's tasks are not ours
@@ -72,7 +78,15 @@ class Subscriber:
             self.shares(upstream)
             and self.uses(upstream)
             and envelopes.lists(self.caller.chain, f"{upstream.entry.name}/*")
+            and self.rights.reaches(upstream.entry.name)
         )
+
+    def has_all_of(self, upstream: Upstream) -> bool:
+        return self.rights.roles_list(f"{upstream.entry.name}/*")
+
+    def may_read(self, upstream: Upstream, uri: object) -> bool:
+        """Its roles may have changed since it subscribed."""
+        return (rights := self.rights).roles is None or rights.reads(upstream.entry.name, str(uri))
 
     def hears(self, upstream: Upstream, whose: str | None) -> bool:
         return may_see(self.caller.envelope.path, whose) and self.owns(upstream)
@@ -140,7 +154,8 @@ class Audience:
             connection.send_once_initialized(messages.notification(method, params or None))
 
         if self.of(connection) is None:
-            self.subscribers.append(Subscriber(connection.caller, tell, set(LIST_CHANGES.values()), connection, show))
+            rights_of, lists = connection.engine.rights, set(LIST_CHANGES.values())
+            self.subscribers.append(Subscriber(connection.caller, rights_of, tell, lists, connection, show))
 
     def remove(self, subscriber: Subscriber | None) -> None:
         if subscriber and subscriber in self.subscribers:
@@ -166,6 +181,11 @@ class Audience:
         elif self._ever_listed and not self._listings:
             self.announce(upstream, TOOLS_CHANGED, {})
 
+    def roles_changed(self, connection: Connection) -> None:
+        if subscriber := self.of(connection):
+            for method in subscriber.lists:
+                self._tell(subscriber, method, {})
+
     def announce(self, upstream: Upstream | None, method: str, params: JsonObject) -> None:
         for subscriber in self.subscribers.sharing(upstream) if upstream else self.subscribers:
             if method in subscriber.lists:
@@ -184,7 +204,7 @@ class Audience:
 
     def _updated(self, upstream: Upstream, params: JsonObject) -> None:
         """Some servers announce a change that nobody has subscribed to, and legacy clients take that."""
-        sharing = self.subscribers.sharing(upstream)
+        sharing = [each for each in self.subscribers.sharing(upstream) if each.may_read(upstream, params.get("uri"))]
         updates = {each: update for each in sharing if (update := each.update_as_shown(upstream, params))}
         if not updates and isinstance(uri := params.get("uri"), str):
             for each in sharing:

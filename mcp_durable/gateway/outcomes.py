@@ -6,7 +6,7 @@ written.
 
 from contextlib import suppress
 
-from mcp_durable.core import delivery, envelopes, notices
+from mcp_durable.core import delivery, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import object_at
@@ -31,7 +31,7 @@ def means_of(engine: Engine, request: Request, call: Call) -> Means:
 def _can_read(engine: Engine, request: Request, server: str) -> bool:
     tools = engine.directory.view(request.viewpoint).tools.values()
     reads = (each for each in tools if each.entry.name == server and each.effect_class is EffectClass.READ)
-    return any(not each.withheld and envelopes.lists(request.caller.chain, each.label) for each in reads)
+    return any(not each.withheld and request.rights.lists(each.label) for each in reads)
 
 
 async def of_ended(
@@ -40,6 +40,10 @@ async def of_ended(
     """`as_twin` and `by_key`: the request did not begin this call, and was taken for its retry."""
     active, tool = waiter.active, request.tool
     replayed = (as_twin or by_key) and not call.uncertain
+    began_it = waiter.joining.span_id == call.origin and not replayed
+    if call.answered and not began_it and not request.rights.roles_list(call.label):
+        engine.deliveries.will_tell(waiter, call, as_our_error=True)
+        return Reply(results.notice(notices.out_of_reach(call), call, replayed=replayed), turned_away=True)
     answer = await engine.deliveries.answer_of(call, active)
     if answer is None:
         return _in_our_words(engine, request, waiter, call, as_twin=as_twin, replayed=replayed)

@@ -15,6 +15,7 @@ from mcp_durable.core import delivery, jsontext, tracing
 from mcp_durable.core.delivery import Ending, Report, Waited
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.meta import ANNOUNCE, CALL
+from mcp_durable.core.rights import Rights
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import ClientIdentity, RequestInfo, Tool, Viewpoint, Waiter
 from mcp_durable.gateway.resuming import OpenLine
@@ -101,7 +102,13 @@ class Request(Struct, eq=False):
     @property
     def viewpoint(self) -> Viewpoint:
         envelope = self.caller.envelope
-        return Viewpoint(envelope.principal, envelope.isolation, self.client)
+        return Viewpoint(
+            envelope.principal, envelope.isolation, self.client, self.connection.engine.servers_for(self.caller)
+        )
+
+    @property
+    def rights(self) -> Rights:
+        return self.connection.engine.rights(self.caller)
 
     @property
     def declares_tasks(self) -> bool:

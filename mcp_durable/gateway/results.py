@@ -4,7 +4,7 @@ An upstream's result keeps all of its own fields, and gains the call's stamp in 
 `notes`.
 """
 
-from mcp_durable.core import jsontext, meta, notices
+from mcp_durable.core import jsontext, limits, meta, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.notices import Means
@@ -19,6 +19,8 @@ def stamped(result: JsonObject, call: Call, *, replayed: bool = False) -> JsonOb
     stamp = {"id": call.id, "state": call.state, "effect": call.effect, "replayed": replayed}
     if call.pause_reason:
         stamp["pause_reason"] = call.pause_reason
+    if call.retry_at:
+        stamp["retry_after"] = limits.seconds_until(call.retry_at, call.updated_at)
     if call.settling:
         stamp["settling"] = True
     return {**result, "_meta": {**object_at(result, "_meta"), meta.CALL: stamp}}

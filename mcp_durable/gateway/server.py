@@ -21,7 +21,7 @@ from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.core.profiles import ClientFacts
-from mcp_durable.engine.callers import BadToken, Caller, UnknownToken, root_caller
+from mcp_durable.engine.callers import BadToken, Caller, UnknownToken
 from mcp_durable.engine.engine import BadRequest, ClientGone, Engine, UpstreamError
 from mcp_durable.gateway import eras, results, roots, screening
 from mcp_durable.gateway.audience import Audience
@@ -102,11 +102,19 @@ class Gateway:
         self._audience.remove(self._audience.of(connection))
         connection.close(reason)
 
-    async def caller_for(self, *, token: str = "", principal: str | None = None) -> Caller:
-        """The holder of an envelope token, or a principal that an OAuth issuer vouched for. Raises `BadToken`."""
-        if principal is not None:
-            return root_caller(principal)
+    async def caller_for(self, token: str) -> Caller:
+        """The holder of an envelope token. Raises `BadToken`."""
         return await self._engine.tokens.caller_for(token)
+
+    async def user(self, principal: str, roles: tuple[str, ...], issued_at: float | None) -> Caller:
+        """Someone whom an OAuth issuer vouched for, with the roles in that token."""
+        return await self._engine.tokens.user(principal, roles, issued_at)
+
+    def present(self, connection: Connection, caller: Caller) -> None:
+        """A connection outlasts its user's roles. From now on it has those of this, its latest request."""
+        earlier, connection.caller = connection.caller, caller
+        if earlier.chain[0].roles != caller.chain[0].roles:
+            self._audience.roles_changed(connection)
 
     @property
     def draining(self) -> bool:
@@ -214,10 +222,10 @@ class Gateway:
             self._pass_on(connection, method, params)
 
     def _pass_on(self, connection: Connection, method: str, params: JsonObject) -> None:
-        subscriber = self._audience.of(connection)
-        if subscriber and (method == "notifications/roots/list_changed" or self._engine.catalog.wrapping):
+        subscriber, is_of_roots = self._audience.of(connection), method == "notifications/roots/list_changed"
+        if subscriber and (is_of_roots or self._engine.catalog.wrapping):
             for upstream in self._engine.directory.pool.all():
-                if subscriber.owns(upstream):
+                if subscriber.owns(upstream) and (is_of_roots or subscriber.has_all_of(upstream)):
                     upstream.notify(method, params or None)
 
     async def _recognise(self, request: Request) -> None:
@@ -228,7 +236,8 @@ class Gateway:
         if token is None:
             if own.delegated:
                 async with request.connection.recognising:
-                    await self._engine.tokens.require_living(own)
+                    request.caller = await self._engine.tokens.require_living(own)
+                self.present(request.connection, request.caller)
             return
         try:
             async with request.connection.recognising:
@@ -246,10 +255,11 @@ class Gateway:
 
     async def _answer(self, request: Request) -> Reply | None:
         try:
-            handler = self._methods.handler(request)
             if request.meta or request.caller.delegated:
                 await self._recognise(request)
-            answer = await handler(request)
+            if not request.caller.local:  # an edit to the roles holds from the very next request
+                await self._engine.refresh_catalog()
+            answer = await self._methods.handler(request)(request)
             reply = Reply(answer) if isinstance(answer, dict) else answer
             if reply and self._ownership.matters:
                 await self._methods.show_links(request, reply)

@@ -23,6 +23,7 @@ from mcp_durable.journal.codec import storable
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
 from mcp_durable.journal.history import LoggedEvent
+from mcp_durable.journal.limits import LimitUses
 from mcp_durable.journal.news import Concern
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
@@ -95,6 +96,10 @@ class Tx:
     @property
     def runs(self) -> RunQueries:
         return RunQueries(self.sql)
+
+    @property
+    def limits(self) -> LimitUses:
+        return LimitUses(self.sql)
 
     @property
     def workers(self) -> WorkerRows:

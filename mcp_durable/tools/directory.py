@@ -17,6 +17,7 @@ from msgspec import Struct
 from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.settings import ControlTool
 from mcp_durable.core import jsontext, patterns
+from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import Subtasks
@@ -65,12 +66,14 @@ class Viewpoint(Struct, frozen=True):
     principal: str
     isolation: str
     client: ClientIdentity
+    servers: tuple[str, ...] | None = None
+    """Where roles bind its caller: the servers that they have anything of. No other is started for it."""
 
     @property
     def key(self) -> tuple[object, ...]:
         client = self.client
         roots = client.roots is not None and jsontext.canonical(client.roots)
-        return self.principal, self.isolation, client.modern, client.kind, client.connection, roots
+        return self.principal, self.isolation, client.modern, client.kind, client.connection, roots, self.servers
 
 
 @dataclass(eq=False)
@@ -162,7 +165,9 @@ class ToolDirectory:
 
     def wrapped(self, at: Viewpoint) -> WrappedTools:
         """The one server of a catalog that is `wrapping`."""
-        (server,) = self._servers_for(at)
+        if not (servers := self._servers_for(at)):
+            raise Refusal("Your roles no longer allow this server.")
+        (server,) = servers
         if server.upstream not in self._wrapped:
             self._wrapped[server.upstream] = WrappedTools(server, self.catalog.settings)
         return self._wrapped[server.upstream]
@@ -190,10 +195,11 @@ class ToolDirectory:
     def _servers_for(self, at: Viewpoint) -> list[ServerTools]:
         if view := self._known_view(at):
             return view.servers
-        return [self.server(entry, at) for entry in self.catalog.servers.values()]
+        entries = (entry for entry in self.catalog.servers.values() if at.servers is None or entry.name in at.servers)
+        return [self.server(entry, at) for entry in entries]
 
     def _named(self, servers: list[ServerTools], *, modern: bool) -> dict[str, Tool]:
-        if self.catalog.wrapping:
+        if self.catalog.wrapping and servers:
             return under_own_names(servers[0].tools(modern=modern), self.catalog.settings)
         tools = {(server.name, tool.name): tool for server in servers for tool in server.tools(modern=modern)}
         names = assign_names(
@@ -320,7 +326,8 @@ class ToolDirectory:
     def idle_rules(self, view: View) -> list[str]:
         """The rules' patterns that match no tool, but for those that may be for a server that is not up."""
         labels = [f"{server.name}/{name}" for server in view.servers for name in server.definitions or {}]
-        unheard = [server.name for server in view.servers if server.definitions is None]
+        heard = {server.name for server in view.servers if server.definitions is not None}
+        unheard = [name for name in self.catalog.servers if name not in heard]
         unheard += [each.name for each in self.catalog.skipped]
 
         def is_idle(pattern: str) -> bool:

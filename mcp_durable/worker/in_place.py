@@ -6,8 +6,8 @@ import select
 import signal
 from contextlib import closing, suppress
 
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.operations import Operations
-from mcp_durable.engine.queries import Actor
 from mcp_durable.gateway.stdio import StdioServer
 from mcp_durable.wire.messages import Limits
 from mcp_durable.wire.pipes import ClientPipes, take_standard_streams
@@ -60,7 +60,7 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
     async with running(plan, os.environ) as worker, worker.serving(plan, _write_stderr) as proxy:
         proxy.workspace.report_catalog()
         access = Access(proxy.gateway, settings, host, proxy.caller)
-        console = None if settings.auth is None else mounted(operations, access)
+        console = None if settings.auth is None else mounted(operations, access, lambda: proxy.workspace.settings)
         app = HttpApp(proxy.gateway, access, Limits.of(settings), console)
         listening = listener.bind(host, port)
         if settings.auth is None:

@@ -5,10 +5,10 @@ import json
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.grants import Grant
+from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import root_caller
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
-from mcp_durable.engine.queries import Actor
 from mcp_durable.journal import CallFilter, Journal, Stretch
 from tests.console.kit import RULES, Console, awaiting_approval, running
 from tests.support.proxy import call_id, eventually
@@ -19,7 +19,7 @@ def as_operator(proxy, work):
         settings = Settings(store=proxy.store)
         journal = await Journal.open(proxy.home, settings)
         try:
-            operations = Operations(journal, settings, proxy.home, Actor("operator"))
+            operations = Operations(journal, settings, proxy.home, proxy.env, Actor("operator"))
             await work(Overview.of(operations.queries), operations)
         finally:
             await journal.close()

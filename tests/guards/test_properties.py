@@ -172,7 +172,7 @@ LEAVES = st.integers(0, 3)
 def test_a_call_that_passes_is_one_that_go_reads_as_we_do(others, inner, amount):
     rule = Rule.model_validate({"approval": {"when": {"path": "$.arguments.k.s", "greater_than": 1}}})
     arguments = {"k": {"s": amount, **inner}, **others}
-    if not clash_with(rule, arguments) and not needs_approval(rule.approval, arguments):
+    if not clash_with(rule, arguments) and not needs_approval(rule.approval, {"arguments": arguments}):
         as_go_reads = json.loads(json.dumps(arguments), object_pairs_hook=list)
         assert field(field(as_go_reads, "k"), "s") <= 1
 

@@ -19,7 +19,8 @@ class ReadWatch:
         self.heard_at = self._wanted_at = time.time()
         self.open_questions = 0
         self._journal = journal
-        self._may_hold_a_place = bool(permit.envelope.budget or permit.envelope.parent_id or permit.call.run)
+        envelope, call = permit.envelope, permit.call
+        self._may_hold_a_place = bool(envelope.budget or envelope.parent_id or call.run or call.paid_by)
         self._version = permit.call.version
         self._next_look = time.monotonic() + stalls.PATIENCE
 

@@ -30,7 +30,8 @@ def admit(tx: Tx, asked: Application) -> Admission | Doubt:
     request.call_id = None  # an earlier run of this step may not have been committed
     chain = _chain(tx, asked)
     decided: Admission | Doubt | None = None
-    # A call outside its scope is denied before it can learn anything of other calls.
+    # A call outside its scope is denied before it can learn anything of other calls. A user who has lost a role
+    # still learns what became of their own, since "nothing was sent" would be untrue of it.
     if len(chain) == 1 or not envelopes.out_of_scope(chain, draft.call.label, draft.arguments):
         decided = _earlier_call(tx, asked)
     if isinstance(decided, Doubt):

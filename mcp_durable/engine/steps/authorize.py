@@ -8,16 +8,17 @@ Only a read that nothing guards may go first. An undo and a `run_again` are new 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mcp_durable.core import gate, holds, jsontext
+from mcp_durable.core import allowances, gate, holds, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain, Envelope, spend, without_runs
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.events import CallDenied, CallFailed, CallHeld, CallResent, CallSent, CallUnsent, Event
 from mcp_durable.core.gate import Situation, ToolState
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.rights import Rights
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.engine import ids
-from mcp_durable.engine.steps import delegate, line
+from mcp_durable.engine.steps import delegate, limits, line
 from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
 from mcp_durable.journal import NewCall, Payload, Tx
 
@@ -85,8 +86,8 @@ def new_call(
 ) -> tuple[Call, SendPermit | None]:
     """Record a new call, and in the same breath send it, hold it or deny it."""
     call = draft.call
-    charged = chain if call.compensates else spend(chain, call.twin, call.cost)
-    at = Situation(tx.now, charged, draft.arguments, draft.tool, _calls_ahead(tx, call, chain), max_queue)
+    charged = chain if call.compensates else _charged(draft, chain, tx.now)
+    at = Situation(tx.now, charged, draft.arguments, draft.tool, _calls_ahead(tx, call, charged), max_queue)
     decision = _decide(tx, call, at, len(draft.body))
     if isinstance(decision.event, CallSent | CallHeld):
         for each in decision.chain:
@@ -187,24 +188,41 @@ def intact_request(tx: Tx, call: Call) -> JsonObject | None:
     return dict(jsontext.loads(body))
 
 
+def _charged(draft: Draft, chain: Chain, now: float) -> Chain:
+    """The chain with the new call counted. The call is told which role pays for it, if one must."""
+    call, roles = draft.call, draft.tool.roles
+    charged = spend(chain, call.twin, call.cost)
+    if roles and (payers := Rights.behind(call, chain, roles).payers(call.label, draft.arguments)):
+        call.paid_by, charged[0] = allowances.spend(charged[0], payers, call, now)
+    return charged
+
+
 def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
-    if obstacle := gate.obstacle(call, at):
+    obstacle, rule = gate.obstacle(call, at), at.tool.rule
+    is_limited = gate.is_limited(call, rule, obstacle)
+    if is_limited and (excess := limits.excess(tx, call, at.chain, rule)):
+        obstacle = holds.over_limit(call, excess, tx.now)
+    if obstacle:
         return _Decision(obstacle, at.chain)
     child = token = None
     if grant := call.rule.delegate:
         if call.child_envelope and (earlier := tx.envelopes.get(call.child_envelope)):
             end_envelope(tx, earlier, "its call is sent again, with a new token")
         try:
-            child, token = delegate.issue(tx, at.chain, grant, by="rule", for_call=call)
+            child, token = delegate.issue(
+                tx, gate.rights(call, at).parent_of_child(at.chain), grant, by="rule", for_call=call
+            )
         except Refusal as refusal:
             why = f"its delegate rule cannot be met. {refusal.message}"
             return _Decision(CallDenied(tx.now, by="policy", reason=why), at.chain)
+    if is_limited:
+        limits.count(tx, call, at.chain, rule)
     sent, chain = gate.sending(call, at, ids.span_id(), size, child)
     return _Decision(sent, chain, child, token)
 
 
 def _calls_ahead(tx: Tx, call: Call, chain: Chain) -> int | None:
-    may_have_to_wait = call.after or len(chain) > 1 or chain[0].budget
+    may_have_to_wait = call.after or call.paid_by or len(chain) > 1 or chain[0].budget
     return line.calls_ahead(tx, call, chain) if may_have_to_wait else None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from mcp_durable.core import envelopes, twins
+from mcp_durable.core import allowances, envelopes, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.events import (
@@ -70,7 +70,7 @@ def _give_back(tx: Tx, before: Call, call: Call) -> None:
     was_charged = before.version > 0 and not call.compensates
     if was_charged and not call.attempts:
         for each in envelopes.refund(tx.envelopes.chain(call.envelope_path), call.cost):
-            tx.envelopes.update(each)
+            tx.envelopes.update(allowances.refund(each, call))
     if call.round or before.pause_reason is PauseReason.INPUT:
         tx.calls.drop_payloads(call.id, ["input"])
 

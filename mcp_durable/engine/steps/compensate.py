@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import jsontext, paths
+from mcp_durable.core import envelopes, jsontext, paths
 from mcp_durable.core.calls import Call, Consent
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import CallCompensating
 from mcp_durable.core.folding import ReadKeys
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, Step
+from mcp_durable.core.rules import NO_RULE, Approval, EffectClass, Rule, Step, needs_approval
 from mcp_durable.core.states import Effect
 from mcp_durable.engine.steps.admit import accept
 from mcp_durable.engine.steps.authorize import Draft, intact_request
@@ -111,6 +111,16 @@ def assess(tx: Tx, call: Call, catalog: Catalog | None, *, retry: bool) -> PlanI
     except paths.MissingField as missing:
         return PlanItem(call, "failed", f"{missing.message}; nothing was sent")
     return PlanItem(call, "to_undo", f"with {call.server}/{step.tool}", step, arguments)
+
+
+def reserved_approvals(tx: Tx, item: PlanItem, catalog: Catalog | None) -> list[Approval]:
+    """The undo tool's approval, if its rule names who may give it. An order to undo stands in only for theirs."""
+    call = item.call
+    rule = item.step and _current_rule(call, item.step.tool, catalog)
+    if not (rule and rule.approval and rule.approval.by):
+        return []
+    facts = envelopes.facts(tx.envelopes.chain(call.envelope_path), call.roles, item.arguments)
+    return [rule.approval] if needs_approval(rule.approval, facts) else []
 
 
 def begin(tx: Tx, items: list[PlanItem], by: str, settings: Settings, catalogs: dict[str, Catalog]) -> None:

@@ -5,12 +5,14 @@ None of these sends anything. They make the call due, and `authorize` then judge
 
 from msgspec.structs import replace
 
-from mcp_durable.core import holds, jsontext
+from mcp_durable.core import approvers, gate, holds, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import CallApproved, CallDenied, CallResumed
 from mcp_durable.core.fold import with_change
+from mcp_durable.core.gate import Situation, ToolState
 from mcp_durable.core.records import actions
+from mcp_durable.core.rules import Approval
 from mcp_durable.core.states import PauseReason, State
 from mcp_durable.engine.steps.changes import change
 from mcp_durable.journal import Tx
@@ -18,12 +20,27 @@ from mcp_durable.journal import Tx
 MOST_REASON = 2000
 
 
-def approve(tx: Tx, call: Call, by: str, reason: str | None) -> Call:
+def approve(tx: Tx, call: Call, by: str, reason: str | None, approver: tuple[str, ...] = ()) -> Call:
+    """`approver` has the names by which a rule may mean them."""
     require(call, "approve", "approved")
     _intact_body(tx, call)
     ref = "a_" + jsontext.digest([call.id, call.arguments_digest, by, tx.now], tx.key)
     until = max(tx.now, call.not_before or 0) + holds.APPROVAL_LIFE
-    return change(tx, call, CallApproved(tx.now, by, ref, until, checked_reason(reason)))
+    return change(tx, call, CallApproved(tx.now, by, ref, until, checked_reason(reason), approver))
+
+
+def require_approver(tx: Tx, call: Call, needed: list[Approval], approver: tuple[str, ...]) -> None:
+    """Raises `Refusal` unless the one with these names may give these approvals, for this call or its undo."""
+    if unmet := approvers.excluding(needed, approver):
+        why = f"Call {call.id} needs the approval of {approvers.spoken(unmet)}, and you are {approver[0]}."
+        raise Refusal(f"{why} Nothing was changed.", code="forbidden")
+    if approvers.is_own(tx.envelopes.chain(call.envelope_path), approver[0]):
+        raise Refusal(f"Call {call.id} is your own. Someone else must approve it.", code="forbidden")
+
+
+def approvals_of(tx: Tx, call: Call, now: ToolState) -> list[Approval]:
+    arguments = (tx.calls.read_payload(call.id, "request") or {}).get("arguments") or {}
+    return gate.approvals(call, Situation(tx.now, tx.envelopes.chain(call.envelope_path), arguments, now))
 
 
 def deny(tx: Tx, call: Call, by: str, reason: str | None) -> Call:

@@ -14,6 +14,7 @@ from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.events import CallUndelivered, RequestJoined, RequestLeft, RequestResponded
 from mcp_durable.core.states import PauseReason
 from mcp_durable.engine.callers import Caller
+from mcp_durable.engine.steps import line
 from mcp_durable.engine.steps.changes import cancel_call
 from mcp_durable.engine.steps.recover import recover_dead_workers
 from mcp_durable.journal import Tx
@@ -54,17 +55,13 @@ def demand_for(tx: Tx, read: Call) -> stalls.Demand:
         waiting=[each.at for each in retries if each.span_id in read.requests],
         gone=[each.at for each in retries if each.span_id not in read.requests],
     )
-    if tx.calls.anyone_in_line(read.envelope_path) and (top := _outermost_limit(tx, read)):
+    path = read.envelope_path
+    if tx.calls.anyone_in_line(path) and (top := line.outermost_limit(read, tx.envelopes.chain(path))):
         demand.holds_up_line = any(each.pause_reason == PauseReason.BACKPRESSURE for each in tx.calls.open_within(top))
     if demand.holds_up_line:
         in_line = [each for each in tx.calls.twins(read.twin) if each.pause_reason is PauseReason.BACKPRESSURE]
         demand.waiting += [each.created_at for each in in_line if each.created_at >= since]
     return demand
-
-
-def _outermost_limit(tx: Tx, call: Call) -> str | None:
-    chain = tx.envelopes.chain(call.envelope_path)
-    return next((each.path for each in chain if "max_outstanding" in each.budget), None)
 
 
 def given_up(tx: Tx, span_id: str) -> RequestLeft:

@@ -69,6 +69,7 @@ async def prune(
         await recover.tidy(journal)  # a call that is tied to a dead worker cannot be pruned
         horizons = await journal.write(partial(_horizons, settings=settings), locking=LOCK)  # it notices a clock's jump
         await pieces.delete_abandoned(journal)
+        await _forget_counts(journal)
         payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
         records = envelopes = events = 0
         if await journal.read(partial(_has_old_history, horizons=horizons)):
@@ -87,6 +88,21 @@ async def prune(
         "journal_bytes": size,
         "clock_leapt": horizons.leapt,
     }
+
+
+async def _forget_counts(journal: Journal) -> None:
+    """A limit's counter tidies itself as it is used. This is for those that no longer are."""
+
+    def look(tx: Tx) -> tuple[float, list[str]]:
+        horizon = tx.clock.ago(tx.now, DAY)
+        return horizon, tx.limits.with_old_uses(horizon, _SMALL_ROWS)
+
+    def forget(tx: Tx, counter: str) -> None:
+        tx.limits.forget(counter, horizon)
+
+    horizon, counters = await journal.read(look)
+    if counters:
+        await journal.write_each((partial(forget, counter=each), tree_of(each)) for each in counters)
 
 
 # Payloads

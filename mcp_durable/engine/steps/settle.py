@@ -103,7 +103,7 @@ def _send_anew(tx: Tx, call: Call, again: Call, why: Event, settings: Settings) 
         return None
     chain = living_chain(tx, envelope)
     call = change(tx, call, why)
-    accept(tx, Draft(again, request, ToolState(call.rule, starting=True)), chain, settings)
+    accept(tx, Draft(again, request, ToolState(call.rule, starting=True, roles=settings.roles)), chain, settings)
     return call
 
 
@@ -125,6 +125,7 @@ def descendant(call: Call, **differences: Any) -> Call:
         credential=call.credential,
         run=call.run,
         run_attempt=call.run_attempt,
+        roles=call.roles,
     )
     return replace(fresh, **differences)
 

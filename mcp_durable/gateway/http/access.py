@@ -1,6 +1,6 @@
 """Who may reach the HTTP server, as whom, and how often.
 
-This knows the names that the server answers to, how a bearer token is presented, and each principal's rate. What a
+This knows the names that the server answers to, how a bearer token is presented, and each holder's rate. What a
 caller may do is left to the gateway. With no token, only our own OS user and root get in, and a token that is bad never
 falls back to that.
 """
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import patterns
+from mcp_durable.core import envelopes, patterns
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.hosts import is_loopback
 from mcp_durable.core.plain import TOKEN_PREFIX
@@ -57,7 +57,7 @@ def require_auth_off_loopback(host: str, settings: Settings) -> None:
 class Identity:
     caller: Caller
     operator: bool = False
-    """It holds the issuer's operator role."""
+    """It has the issuer's operator role, or an operator's token."""
     expires_at: float | None = None
     """When its access token stops being accepted."""
 
@@ -142,23 +142,26 @@ class Access:
             if scheme.lower() != "bearer":
                 raise BadToken("Authorization must be a bearer token.")
             if self.issuer and not token.startswith(TOKEN_PREFIX):
-                principal, operator, expires_at = await self.issuer.verify(token)
-                return Identity(await self._gateway.caller_for(principal=principal), operator, expires_at)
-            return Identity(await self._gateway.caller_for(token=token))
+                user = await self.issuer.verify(token)
+                caller = await self._gateway.user(user.principal, user.roles, user.issued_at)
+                return Identity(caller, user.is_operator, user.expires_at)
+            caller = await self._gateway.caller_for(token)
+            return Identity(caller, caller.is_operator)
         except BadToken as error:
             raise self._unauthorized(error.message, presented=True) from None
 
-    def spend(self, principal: str, requests: int = 1) -> None:
-        """A token bucket for each principal, on this replica. One is forgotten only when it is full again."""
+    def spend(self, caller: Caller, requests: int = 1) -> None:
+        """A token bucket for each holder, on this replica. One is forgotten only when it is full again."""
         if (limit := self._settings.rate_limit) is None:
             return
         now, rate = time.monotonic(), limit.requests / limit.per
-        left, at = self._buckets.pop(principal, (limit.requests, now))
+        holder = envelopes.holder(caller.chain).id
+        left, at = self._buckets.pop(holder, (limit.requests, now))
         left = min(left + (now - at) * rate, limit.requests)
         allowed = left >= requests
         if allowed:
             left -= requests
-        self._buckets[principal] = left, now
+        self._buckets[holder] = left, now
         while now - next(iter(self._buckets.values()))[1] > limit.per:
             self._buckets.popitem(last=False)
         if not allowed:

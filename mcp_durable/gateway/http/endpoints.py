@@ -195,7 +195,7 @@ class Endpoints:
     def _admit_requests(self, message: Any, caller: Caller) -> bool:
         """Whether it has any. Cancels and replies are always taken: they end work."""
         if requests := len(_request_ids(message)):
-            self._access.spend(caller.principal, requests)
+            self._access.spend(caller, requests)
             if self._gateway.draining:
                 raise HttpError(503, "This server is draining. Nothing was sent; try again.", _RETRY)
         return bool(requests)

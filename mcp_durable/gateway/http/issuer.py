@@ -7,15 +7,16 @@ down its last keys stay in use. `PyJWKClient`'s own cache promises neither, so i
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
 import jwt
 
 from mcp_durable.catalog.settings import OAuth
+from mcp_durable.core import principals
 from mcp_durable.core.errors import DurableError
-from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.engine.callers import BadToken
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
@@ -24,8 +25,20 @@ _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 _KEYS_FRESH = 600.0
 _REFETCH_AT_MOST_EVERY = 2.0
 _LEEWAY = 5
+_WORDS_IN_ONE_TEXT = ("scope", "scp")
 _END_OF_TIME = 2**33
 _FETCH_ERRORS = (jwt.PyJWTError, OSError, ValueError, KeyError, TypeError)
+
+
+class User(NamedTuple):
+    """What an access token says of its holder."""
+
+    principal: str
+    roles: tuple[str, ...]
+    is_operator: bool
+    issued_at: float | None
+    expires_at: float
+    """When it stops being accepted."""
 
 
 def _fetch(url: str) -> JsonObject:
@@ -61,13 +74,24 @@ def _metadata_path(resource_path: str) -> str:
     return f"{METADATA_PATH}{resource_path}"
 
 
-def _roles(claims: JsonObject, claim: str) -> list[Any]:
-    """`claim` is a name, or a path with dots. Its value is a list, or words with spaces between."""
-    *parents, last = claim.split(".")
-    roles = claims.get(claim, object_at(claims, *parents).get(last))
-    if isinstance(roles, str):
-        return roles.split()
-    return roles if isinstance(roles, list) else []
+def _claim(claims: JsonObject, path: str) -> Any:
+    """Dots reach into objects. But a name may have dots of its own, as a URL does, at any depth."""
+    if path in claims:
+        return claims[path]
+    inside = ((value, path[len(name) + 1 :]) for name, value in claims.items() if path.startswith(f"{name}."))
+    return next(filter(None, (_claim(object_at(value), rest) for value, rest in inside)), None)
+
+
+def roles_in(claims: JsonObject, paths: str | list[str]) -> tuple[str, ...]:
+    """A claim has a list of roles, an object with a key for each, or a single one, which may have spaces in it."""
+    roles: list[object] = []
+    for path in [paths] if isinstance(paths, str) else paths:
+        value = _claim(claims, path)
+        if isinstance(value, str):
+            roles += value.split() if path in _WORDS_IN_ONE_TEXT else [value]
+        elif isinstance(value, list | dict):
+            roles += value
+    return tuple(sorted({role for role in roles if isinstance(role, str) and role}))
 
 
 class Issuer:
@@ -90,8 +114,8 @@ class Issuer:
             "bearer_methods_supported": ["header"],
         }
 
-    async def verify(self, token: str) -> tuple[str, bool, float]:
-        """The token's principal, whether it is an operator's, and when it stops being accepted."""
+    async def verify(self, token: str) -> User:
+        """Raises `BadToken`."""
         settings = self._settings
         try:
             key = await self._key_for(jwt.get_unverified_header(token))
@@ -109,9 +133,14 @@ class Issuer:
         name = claims.get(settings.principal_claim)
         if not isinstance(name, str) or not name:
             raise BadToken(f"The access token has no {settings.principal_claim} claim to name its caller.")
-        role = settings.operator_role
-        is_operator = role is not None and role in _roles(claims, settings.roles_claim)
-        return f"oauth:{name}", is_operator, min(int(claims["exp"]), _END_OF_TIME) + _LEEWAY
+        roles, issued_at = roles_in(claims, settings.roles_claim), claims.get("iat")
+        return User(
+            principal=principals.OAUTH + name,
+            roles=roles,
+            is_operator=settings.operator_role in roles,
+            issued_at=float(issued_at) if is_number(issued_at) else None,
+            expires_at=min(int(claims["exp"]), _END_OF_TIME) + _LEEWAY,
+        )
 
     async def _key_for(self, header: JsonObject) -> jwt.PyJWK:
         key_id, algorithm = header.get("kid"), header.get("alg")

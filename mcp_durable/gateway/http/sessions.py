@@ -207,6 +207,7 @@ class Sessions:
         own.move_to_end(session_id)
         self._sessions.move_to_end(session_id)
         own[session_id].used_at = time.monotonic()
+        self._gateway.present(own[session_id].connection, caller)
         return own[session_id]
 
     def end(self, session: Session, reason: str) -> None:

@@ -26,7 +26,7 @@ def _listed_name(engine: Engine, request: Request, name: str) -> str:
         return name
     view = engine.directory.view(request.viewpoint)
     meant = view.for_pages.get(name, ())
-    if len(meant) > 1 and not request.caller.delegated:
+    if len(meant) > 1 and not request.rights.narrowed:
         raise RpcError(INVALID_PARAMS, f"{name[:200]} could be {' or '.join(meant)}. Nothing was sent.")
     return meant[0] if len(meant) == 1 else name
 
@@ -47,12 +47,12 @@ async def find_tool(engine: Engine, request: Request, name: str) -> Tool:
     if tool and not tool.withheld:
         return tool
     unknown = f"Unknown tool: {name[:200]}"
-    if request.caller.delegated:
+    if request.caller.delegated or (tool and not request.rights.lists(tool.label)):
         raise RpcError(INVALID_PARAMS, unknown)
     servers = directory.servers_named(directory.view(request.viewpoint), name)
     reasons = [f"It is withheld: {tool.withheld}"] if tool else [each.problem for each in servers if each.problem]
     for skipped in engine.catalog.skipped:
-        if name.startswith(f"{skipped.name}__"):
+        if name.startswith(f"{skipped.name}__") and request.rights.reaches(skipped.name):
             reasons.append(f"Server {skipped.name} is not in use: {skipped.reason}")
     raise RpcError(INVALID_PARAMS, ". ".join([unknown, *reasons]))
 
@@ -161,6 +161,8 @@ def _role(admission: Admission) -> Role:
 async def _turned_away(engine: Engine, request: Request, twin: Call) -> Reply:
     """The caller's own earlier call stands in the way. Saying so tells the engine nothing, so it stays in the way."""
     means = outcomes.means_of(engine, request, twin)
+    if twin.answered and not request.rights.roles_list(twin.label):
+        return Reply(results.notice(notices.out_of_reach(twin), twin), turned_away=True)
     if twin.effect is Effect.APPLIED:
         request.answered_by = twin.server
         return Reply(results.already_done(twin, await engine.deliveries.answer_of(twin), means), turned_away=True)

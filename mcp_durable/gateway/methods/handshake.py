@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import anyio
 
-from mcp_durable.core import patterns
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import ClientIdentity, Engine, ServerTools
@@ -46,16 +45,11 @@ def _capabilities(servers: list[ServerTools], request: Request) -> JsonObject:
     return with_our_tasks(capabilities, request.client)
 
 
-def in_scope(request: Request, server: str) -> bool:
-    permits = request.caller.envelope.permits
-    return any(patterns.matches(permit.tool.partition("/")[0], server) for permit in permits)
-
-
 def _instructions(servers: list[ServerTools], request: Request) -> str:
     said = {
         each.name: each.peer.instructions
         for each in servers
-        if each.peer and each.peer.instructions and in_scope(request, each.name)
+        if each.peer and each.peer.instructions and request.rights.reaches(each.name)
     }
     if len(servers) == 1:
         return "".join(said.values())

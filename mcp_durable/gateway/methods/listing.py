@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from mcp_durable.catalog.clients import profile_of
 from mcp_durable.catalog.model import Catalog
-from mcp_durable.core import envelopes
-from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.rights import Rights
 from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View, apps
 from mcp_durable.gateway import control_tools
 from mcp_durable.gateway.audience import Audience
@@ -26,7 +25,7 @@ async def list_tools(engine: Engine, audience: Audience, ownership: Ownership, r
     directory.note_seen(view, request.client.name)
     directory.warn_of_idle_rules(view)
     result = list_fields([server.extras for server in view.servers])
-    tools = tools_for(view, engine.catalog, request.caller.chain, request.client)
+    tools = tools_for(view, engine.catalog, request.rights, request.client)
     for index, listed in enumerate(tools):
         if tool := view.tools.get(listed["name"]):
             tools[index] = ownership.in_tool(request.viewpoint, tool.entry.name, listed)
@@ -47,13 +46,13 @@ async def list_others(lists: CatalogLists, request: Request) -> JsonObject:
     return _signed(await lists.list_all(request, request.method.removesuffix("/list")), request)
 
 
-def tools_for(view: View, catalog: Catalog, chain: Chain, client: ClientIdentity) -> list[JsonObject]:
-    return as_listed(view.tools, chain, client) + control_tools.listed(catalog)
+def tools_for(view: View, catalog: Catalog, rights: Rights, client: ClientIdentity) -> list[JsonObject]:
+    return as_listed(view.tools, rights, client) + control_tools.listed(catalog)
 
 
-def as_listed(named: Mapping[str, Tool], chain: Chain, client: ClientIdentity) -> list[JsonObject]:
+def as_listed(named: Mapping[str, Tool], rights: Rights, client: ClientIdentity) -> list[JsonObject]:
     offered = {name: tool for name, tool in named.items() if not tool.withheld}
-    tools = [tool.listed(name) for name, tool in offered.items() if envelopes.lists(chain, tool.label)]
+    tools = [tool.listed(name) for name, tool in offered.items() if rights.lists(tool.label)]
     if client.revision == revisions.LEGACY[0]:
         offer_all = profile_of(client.name).tasks_only_on_request
         tools = [_with_task_support(tool, offer_all=offer_all) for tool in tools]

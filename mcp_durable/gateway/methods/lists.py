@@ -11,11 +11,10 @@ from functools import partial
 
 import anyio
 
-from mcp_durable.core import envelopes, uris
+from mcp_durable.core import uris
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import LONGEST_WAIT, Engine, ServerTools
-from mcp_durable.gateway.methods.handshake import in_scope
 from mcp_durable.gateway.ownership import Ownership
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
@@ -58,14 +57,14 @@ class CatalogLists:
         key, label, scope = KINDS[kind]
         listings, failures = await self._ask_all(request, kind)
         self._ownership.listed(request.viewpoint)
-        items = []
+        items, rights = [], request.rights
         for server, listing in listings.items():
             for item in listing.pop(key):
                 name = object_at(item).get(label)
                 if not isinstance(name, str) or not isinstance(item.get("name"), str):
                     continue  # a client would refuse the whole listing for it
                 shown = self._shown(request, kind, server, name)
-                if envelopes.lists(request.caller.chain, f"{server}/{scope}:{name}"):
+                if rights.lists(f"{server}/{scope}:{name}"):
                     items.append({**item, label: shown})
         if failures and not items:
             raise failures[0]
@@ -90,7 +89,7 @@ class CatalogLists:
                 listings[server.name] = await _listing_of(server, kind, request, alone=len(servers) == 1)
             except DurableError as error:
                 server.upstream.left_out |= not server.upstream.up
-                if not in_scope(request, server.name):
+                if not request.rights.reaches(server.name):
                     return
                 if server.peer is None:
                     never_met.append(error)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import anyio
 
-from mcp_durable.core import envelopes, jsontext, patterns, uris
+from mcp_durable.core import jsontext, uris
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import LONGEST_WAIT, Engine, Upstream
@@ -35,12 +35,6 @@ def _text(params: JsonObject, name: str) -> str:
     return value
 
 
-def _may_read(request: Request, server: str, uri: str) -> bool:
-    """A URI that climbs may leave any pattern's folder, so it needs all of the server's resources."""
-    name = "*" if patterns.climbs(uri) else uri
-    return not envelopes.out_of_scope(request.caller.chain, f"{server}/resource:{name}", {"uri": uri})
-
-
 class Resources:
     def __init__(self, engine: Engine, forwarder: Forwarder, ownership: Ownership, lists: CatalogLists) -> None:
         self._directory = engine.directory
@@ -59,8 +53,8 @@ class Resources:
         else:
             servers = await self._servers_with(request, uri)
         upstreams = self._upstreams(request)
-        if not (allowed := [(upstreams[name], uri) for name in servers if _may_read(request, name, uri)]):
-            why = "is outside your scope, or does not exist" if request.caller.delegated else "was not found"
+        if not (allowed := [(upstreams[name], uri) for name in servers if request.rights.reads(name, uri)]):
+            why = "is outside your scope, or does not exist" if request.rights.narrowed else "was not found"
             raise RpcError(RESOURCE_NOT_FOUND, f"The resource {why}.", {"uri": shown})
         return allowed
 
@@ -76,7 +70,7 @@ class Resources:
         offering = {
             name: upstream
             for name, upstream in self._upstreams(request).items()
-            if upstream.peer and "resources" in upstream.peer.capabilities and _may_read(request, name, uri)
+            if upstream.peer and "resources" in upstream.peer.capabilities and request.rights.reads(name, uri)
         }
         found: dict[str, str] = {}
 
@@ -131,14 +125,14 @@ class Resources:
 
     def _prompt(self, request: Request, shown: str, arguments: JsonObject | None) -> tuple[Upstream, str]:
         """With no `arguments`, as for a completion, the prompt need only be listed."""
-        upstreams, chain = self._upstreams(request), request.caller.chain
+        upstreams, rights = self._upstreams(request), request.rights
         for server in sorted(upstreams, key=len, reverse=True):
             prefix = "" if self._directory.catalog.wrapping else f"{server}__"
             if shown.startswith(prefix):
                 scoped = f"{server}/prompt:{shown.removeprefix(prefix)}"
-                if not envelopes.lists(chain, scoped):
+                if not rights.lists(scoped):
                     break
-                if arguments is not None and (why := envelopes.out_of_scope(chain, scoped, arguments)):
+                if arguments is not None and (why := rights.refusal(scoped, arguments)):
                     raise RpcError(INVALID_PARAMS, f"Refused: {why}.")
                 return upstreams[server], shown.removeprefix(prefix)
         raise RpcError(INVALID_PARAMS, f"Unknown prompt: {shown[:200]}")
@@ -159,9 +153,12 @@ class Resources:
         return await self._forwarder.forward(request, upstream, {**request.params, "ref": {**ref, label: name}})
 
     async def other(self, request: Request) -> JsonObject:
-        """A method that we do not know goes to a wrapped server as it is. No scope covers it, so no delegate's does."""
+        """A method that we do not know goes to a wrapped server as it is.
+
+        No scope covers it. So a delegate's does not, and a user's only if a role has the whole server.
+        """
         upstreams = self._upstreams(request) if self._directory.catalog.wrapping else {}
-        if request.caller.delegated or not upstreams:
+        if request.caller.delegated or not upstreams or request.rights.refusal(f"{next(iter(upstreams))}/*", {}):
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:200]}")
         if request.line and request.line.line.was_begun:  # it may have an effect, and has no record
             raise RpcError(

@@ -9,7 +9,7 @@ from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.engine.engine import Engine
 from mcp_durable.gateway import outcomes
 from mcp_durable.gateway.audience import Audience
-from mcp_durable.gateway.methods import calls, control, handshake, listing, tasks
+from mcp_durable.gateway.methods import calls, control, handshake, listing, shut_out, tasks
 from mcp_durable.gateway.methods.forwarding import Forwarder
 from mcp_durable.gateway.methods.lists import CatalogLists
 from mcp_durable.gateway.methods.resources import Resources
@@ -23,6 +23,8 @@ from mcp_durable.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 Handler = Callable[[Request], Awaitable[Reply | JsonObject | None]]
 """Returns the reply, or just its answer, or `None` when the request is gone."""
 
+_FOR_ANYONE = ("initialize", "server/discover", "ping", "subscriptions/listen", "logging/setLevel")
+"""They reach no server for a caller who has none."""
 _NOTIFICATIONS = ("cancelled", "initialized", "progress", "roots/list_changed")
 
 
@@ -58,6 +60,8 @@ class Methods:
             "subscriptions/listen": subscriptions.listen,
             "tasks/update": partial(tasks.update, engine),
         }
+        self._engine = engine
+        self._unwrapped = self._legacy | self._modern
         if engine.catalog.wrapping:
             self._pass_through(WrappedMethods(engine, audience, forwarder, subscriptions))
         self.spellings = Spellings(*self._legacy, *self._modern, *(f"notifications/{each}" for each in _NOTIFICATIONS))
@@ -87,6 +91,8 @@ class Methods:
 
     def handler(self, request: Request) -> Handler:
         own = self._modern if request.client.modern else self._legacy
+        if self._engine.servers_for(request.caller) == () and (request.method in own or not self.knows(request.method)):
+            return self._unwrapped[request.method] if request.method in _FOR_ANYONE else shut_out.answer
         if request.method in own:
             return own[request.method]
         if self.knows(request.method):

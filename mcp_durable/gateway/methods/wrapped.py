@@ -7,7 +7,6 @@ changed in them is here and in `listing.as_listed`, and docs/wrapping.md has the
 from contextlib import suppress
 from dataclasses import replace
 
-from mcp_durable.core import envelopes
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.engine.engine import Engine, Upstream, UpstreamError
 from mcp_durable.gateway import control_tools
@@ -62,7 +61,7 @@ class WrappedMethods:
             result |= {"instructions": peer.instructions} if peer.instructions else {}
         if not peer.modern:
             result["protocolVersion"] = _agree_on(request, peer.revision)
-        if not handshake.in_scope(request, upstream.entry.name):
+        if not request.rights.reaches(upstream.entry.name):
             result.pop("instructions", None)
         result["capabilities"] = self._capabilities(request, peer.capabilities)
         return {"result": result}
@@ -71,7 +70,9 @@ class WrappedMethods:
         if "tools" not in offered:
             return offered
         capabilities, settings = handshake.with_our_tasks(offered, request.client), self._engine.settings
-        if settings.tools or settings.pin:  # an edited rule, or an accepted pin, changes the listing
+        if (
+            settings.tools or settings.pin or settings.roles
+        ):  # an edited rule or role, or an accepted pin, changes the listing
             capabilities["tools"] = {**object_at(offered, "tools"), "listChanged": True}
         return capabilities
 
@@ -112,7 +113,7 @@ class WrappedMethods:
             return answer
         wrapped = directory.wrapped(request.viewpoint)  # the rules may have been reloaded meanwhile
         tools = await wrapped.take_page(cursor, page, request.client, notices)
-        listed = listing.as_listed(tools, request.caller.chain, request.client)
+        listed = listing.as_listed(tools, request.rights, request.client)
         if cursor is None:  # some clients read no other page
             listed += control_tools.listed(self._engine.catalog, taken=tools)
         if wrapped.server.fresh and page.get("nextCursor") is None:
@@ -127,8 +128,8 @@ class WrappedMethods:
         page = object_at(answer, "result")
         if not isinstance(page.get(key), list):
             return answer
-        chain, scope = request.caller.chain, f"{upstream.entry.name}/{kind}"
-        items = [each for each in page[key] if envelopes.lists(chain, f"{scope}:{object_at(each).get(label)}")]
+        rights, scope = request.rights, f"{upstream.entry.name}/{kind}"
+        items = [each for each in page[key] if rights.lists(f"{scope}:{object_at(each).get(label)}")]
         return _page_for(request, {**page, key: items})
 
 
@@ -140,6 +141,6 @@ def _agree_on(request: Request, revision: str) -> str:
 
 
 def _page_for(request: Request, page: JsonObject) -> JsonObject:
-    if request.caller.delegated and "cacheScope" in page:
+    if request.rights.narrowed and "cacheScope" in page:
         page["cacheScope"] = "private"  # what it is shown depends on its scope
     return {"result": page}

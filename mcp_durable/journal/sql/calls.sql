@@ -102,6 +102,19 @@ CREATE TABLE attempt_places (
     PRIMARY KEY (run_id, attempt, twin)
 );
 
+-- The calls that a rule's `rate_limit` or `max_concurrent` has counted.
+CREATE TABLE limit_uses (
+    counter    TEXT NOT NULL,  -- the path of the envelope whose calls it counts, if any, and a digest of the limit
+    call_id    TEXT NOT NULL,  -- the call
+    used_at    REAL NOT NULL,  -- when it was sent
+    kept_until REAL NOT NULL,  -- after this it counts only while it is under way
+
+    -- A call that never reached its server, and is sent again, counts once.
+    PRIMARY KEY (counter, call_id)
+);
+-- A counter's latest calls.
+CREATE INDEX limit_uses_by_time ON limit_uses (counter, used_at);
+
 -- One row for each step: the events that happened to one subject together, and the payload that came with them.
 -- Every event has two numbers. Its `seq` counts through the whole journal in the order of commits, and is never
 -- given twice, since sealing and the outboxes keep their place by it. Its `number` counts within its subject.

@@ -32,13 +32,6 @@ CREATE TABLE logins (
     PRIMARY KEY (principal, upstream)
 );
 
--- Rate limits, which replicas share.
-CREATE TABLE rate_counters (
-    name       TEXT PRIMARY KEY,  -- the limit, and whom it counts
-    used       REAL NOT NULL,     -- how much of it is spent
-    counted_at REAL NOT NULL      -- when that was true
-);
-
 -- Calls that are made again and again.
 CREATE TABLE schedules (
     principal TEXT NOT NULL,  -- on whose behalf

@@ -14,7 +14,7 @@ const FILTERS = {
   state: ["Any state", "held", "running", "unknown", "completed", "failed", "cancelled", "denied"],
   effect: ["Any effect", "none", "unknown", "applied", "failed", "compensated"],
   held: [
-    "Any hold", "approval", "input", "job", "timer", "paused", "backpressure", "upstream_unavailable",
+    "Any hold", "approval", "input", "job", "timer", "paused", "backpressure", "limited", "upstream_unavailable",
     "reauth_required", "tool_changed",
   ],
 };
