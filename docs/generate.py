@@ -51,7 +51,7 @@ ROUTES = {
     "/healthz": ("GET", "200 while the process lives. It needs no token"),
     "/readyz": ("GET", "200 while it takes calls, and otherwise 503 with the reason. It needs no token"),
     "/.well-known/oauth-protected-resource": ("GET", "The resource's metadata, when `auth` names an OAuth issuer"),
-    "/console": ("GET, POST", "The console, for operators"),
+    "/console": ("GET, POST", "The console and [its API](api.md), for operators"),
 }
 EXIT_STATUSES = {
     0: "It worked",

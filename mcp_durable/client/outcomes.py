@@ -56,7 +56,10 @@ class OutcomeUnknown(CallError):
 
 
 class Denied(CallError):
-    """An approver, a scope or a budget refused the call. Nothing was sent."""
+    """An approver, a rule, a scope or a budget refused the call. Nothing was sent."""
+
+    retry_after: float | None
+    """The seconds after which a limit may have room. `None` where waiting does not help."""
 
 
 class Cancelled(CallError):
@@ -97,7 +100,7 @@ def conclude(raw: JsonObject, stamp: JsonObject, *, replayed: bool) -> Result:
     """The result of a call that has ended, or its error. The proxy's stamp decides, never the text."""
     result, state, effect = Result(raw, stamp["id"], replayed), stamp["state"], stamp["effect"]
     if state == "denied":
-        raise failure(Denied, result.text, result.call_id)
+        raise failure(Denied, result.text, result.call_id, retry_after=stamp.get("retry_after"))
     if state == "cancelled":
         raise failure(Cancelled, result.text, result.call_id, effect=effect)
     if effect == "unknown":

@@ -134,6 +134,13 @@ def test_a_new_call_goes_by_its_own_token_and_a_re_send_does_not():
     assert "outside the scope" in gate.resend_obstacle(call_after("sent lost", rule=keyed, roles=("clerk",)), at)
 
 
+def test_a_denial_fails_closed_only_for_those_whom_it_may_mean():
+    when = [{"path": "$.roles", "equals": "intern"}, {"path": "$.arguments.amount", "greater_than": 50}]
+    at = situation(rule={"deny": {"when": when}})
+    assert gate.obstacle(draft(roles=("clerk",)), at) is None
+    assert "is missing" in gate.obstacle(draft(roles=("intern",)), at).reason
+
+
 def test_another_spelling_of_a_key_does_not_get_past_a_denial_or_a_role():
     large, sly = {"path": "$.arguments.amount", "greater_than": 100}, {"amount": 1, "Amount": 5000}
     small = granting(clerk={"scope": [{"tool": "*", "when": {"path": "$.arguments.amount", "at_most": 100}}]})

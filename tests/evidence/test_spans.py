@@ -38,6 +38,8 @@ def test_a_call_is_three_spans_under_its_caller_and_the_upstream_gets_the_contex
     assert call["effect_digest"].startswith("sha256:")
     conventional = {"mcp.method.name": "tools/call", "mcp.protocol.version": "2025-11-25", "network.transport": "pipe"}
     assert conventional.items() <= request.attributes.items()
+    assert {span["principal"] for span in spans.values()} == {"local"}
+    assert str(proxy.workspace) not in str([span.attributes for span in spans.values()])
     assert call.resource["service.name"] == "mcp-durable"
     sent = proxy.ledger.entries("received", tool="charge")[0]["_meta"]
     assert (sent["traceparent"], sent["tracestate"]) == (f"00-{TRACE}-{attempt.id}-01", "vendor=1")

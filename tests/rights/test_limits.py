@@ -1,5 +1,8 @@
 """A rule's `deny`, `rate_limit` and `max_concurrent`, on one machine."""
 
+import pytest
+
+from mcp_durable.client.outcomes import Denied, conclude
 from tests.holds.kit import KEY, after, begin, collect, comes_to, refs, standing, stands, words
 from tests.support.proxy import call_meta, eventually
 
@@ -22,6 +25,9 @@ def test_only_a_call_that_is_sent_uses_up_a_limit(proxy):
     assert standing(charge("b")) == "completed"
     refused = charge("c", STEP)
     assert f"Try again in {call_meta(refused)['retry_after']} seconds" in words(refused)
+    with pytest.raises(Denied) as raised:
+        conclude(refused, call_meta(refused), replayed=False)
+    assert 3500 < raised.value.retry_after <= 3600
     assert call_meta(charge("a", {KEY: "a"}))["replayed"]
 
     reads = [client.start("bank__find_charge", {"ref": str(nth)}) for nth in range(5)]
