@@ -35,6 +35,21 @@ _MOST_REFUSALS = 1000
 _NEEDS_INPUT = "its server needs input from the client"
 
 
+def may_be_long(call: Call) -> bool:
+    """It waits for a person or for a set time, and not for a server."""
+    return call.pause_reason not in (None, PauseReason.UPSTREAM_UNAVAILABLE, PauseReason.BACKPRESSURE, PauseReason.JOB)
+
+
+def is_at_rest(call: Call) -> bool:
+    """Nothing of it is in its owner's memory, so another worker could go on with it."""
+    return call.due_at is not None and (call.job is not None or call.phase is not Phase.PARKED)
+
+
+def is_unwanted(call: Call) -> bool:
+    """It waits for its server, nobody waits for it, and nobody was told that it would run later."""
+    return call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE and not (call.requests or call.promised)
+
+
 def hold(
     reason: PauseReason,
     now: float,

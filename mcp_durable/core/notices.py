@@ -16,7 +16,11 @@ from mcp_durable.core.units import spoken_moment
 MARK = "[mcp-durable]"
 """Begins a note of ours inside an upstream's answer."""
 
+NOT_TAKEN = "This request was not taken. A call that was accepted earlier still stands."
+"""For a refusal that comes before a request is known to be new. It may be the retry of a call that will yet run."""
+
 _LONG_ARGUMENT = 80
+_EARLIER_STANDS = "An identical call that was accepted earlier still stands, and may yet run."
 
 
 class Means(Struct, frozen=True, kw_only=True):
@@ -234,7 +238,24 @@ def other_target(twin: Call, means: Means) -> str:
 
 
 def unrecorded(cause: str) -> str:
-    return f"This call was not sent, because it could not be recorded first. {cause} It is safe to try again later."
+    why = f"This call was not sent, because it could not be recorded first. {cause}"
+    return f"{why} {_EARLIER_STANDS} It is safe to try again later."
+
+
+def stopping() -> str:
+    return f"This call was not sent, because the proxy is stopping. {_EARLIER_STANDS} Try again shortly."
+
+
+def replica_ended() -> str:
+    """For a request that cannot be answered as it would have been."""
+    return (
+        "The proxy lost this request before it was answered. It may have been sent. "
+        "Make the same request again: a tool call that was sent is not run twice, and you are told what became of it."
+    )
+
+
+def waited_for(call_id: str) -> str:
+    return f"It waited for call {call_id}, which `mcp-durable show {call_id}` describes."
 
 
 def worker_ended(call_id: str, *, was_retry: bool) -> str:

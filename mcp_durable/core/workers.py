@@ -60,6 +60,8 @@ class WorkerRecord(Stored, frozen=True):
     """Where it keeps what shows whether its servers have stopped."""
     retired: bool = False
     """It takes on no more work that waits."""
+    listens_since: float | None = None
+    """For HTTP."""
 
     def reaches(self, call: Call) -> bool:
         return not self.retired and self.workspace is not None and self.workspace.reaches(call)

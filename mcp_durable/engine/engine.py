@@ -369,9 +369,11 @@ class Engine:
         return connection_id
 
     def connection_ended(self, connection_id: str, caller: Caller, client: str, reason: str) -> None:
+        """A stored session's was not opened here, and may go on at another replica."""
         self.directory.pool.connection_ended(caller.principal, caller.envelope.isolation, connection_id)
-        self._journal.count_connections(-1)
-        self._presence.connection_ended(connection_id, caller.tree, client, reason)
+        if connection_id in self._presence.connections:
+            self._journal.count_connections(-1)
+            self._presence.connection_ended(connection_id, caller.tree, client, reason)
 
     @property
     def draining(self) -> bool:
@@ -380,6 +382,10 @@ class Engine:
     @property
     def stopping(self) -> bool:
         return self._presence.stopping
+
+    @property
+    def has_heirs(self) -> bool:
+        return self._presence.has_heirs
 
     @property
     def trouble(self) -> str | None:

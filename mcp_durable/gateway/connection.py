@@ -62,12 +62,13 @@ class Connection:
         *,
         stateless: bool,
         asked: int,
+        stored_as: str | None,
     ) -> None:
         """`send` carries what belongs to no request. A stateless HTTP request is a connection with no id."""
         self.engine = engine
         self.caller = caller
         self.send = send
-        self.id = None if stateless else engine.connection_opened()
+        self.id = None if stateless else stored_as or engine.connection_opened()
         self.transport = transport
         self.client: ClientIdentity | None = None
         """Set by `initialize`."""
@@ -143,6 +144,15 @@ class Connection:
         if reply and not reply.done():
             reply.set_result({"error": message["error"]} if message.get("error") else {"result": message.get("result")})
 
+    def never_asked(self, question_id: RequestId) -> None:
+        """The question was lost with its stream."""
+        if (reply := self._questions.get(question_id)) and not reply.done():
+            reply.set_exception(ClientGone())
+
+    def has_answered(self, request_id: RequestId) -> bool:
+        """With how a call came out, and lately."""
+        return request_id in self._answered
+
     def remember(self, request_id: RequestId, answered: Answered) -> None:
         self._answered[request_id] = answered
         if len(self._answered) > _REMEMBERED:
@@ -152,16 +162,17 @@ class Connection:
         self.requests[request.id] = request
         self._answered.pop(request.id, None)
 
-    def cancelled(self, params: JsonObject) -> None:
+    def cancelled(self, params: JsonObject, ago: float = 0) -> None:
+        """`ago` is how long the cancel has been on its way from another replica."""
         request_id, reason = params.get("requestId"), params.get("reason")
         if not isinstance(request_id, str | int):
             return
         if request := self.requests.get(request_id):
-            request.abandon(self._read_cancel(reason, request.waited()))
+            request.abandon(self._read_cancel(reason, request.waited(ago)))
         elif request := self._cut_off.get(request_id):
             request.cancel_after_all(delivery.of_cancel(reason, time.time(), request.waited()))
         elif answered := self._answered.pop(request_id, None):
-            waited = Waited(time.monotonic() - answered.clock_began, answered.limit, self.facts)
+            waited = Waited(time.monotonic() - ago - answered.clock_began, answered.limit, self.facts)
             if delivery.takes_back(report := self._read_cancel(reason, waited)):
                 self.engine.deliveries.take_back(self.caller, answered.call_id, report.reason)
                 self.uncollected.add(self.asker(answered.envelope_id), answered.call_id)

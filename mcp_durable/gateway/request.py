@@ -5,8 +5,8 @@ engine as a report, and draws no conclusion from it.
 """
 
 import time
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import anyio
 from msgspec import Struct, field
@@ -27,6 +27,18 @@ if TYPE_CHECKING:
     from mcp_durable.gateway.connection import Connection
 
 _UNKNOWN_CLIENT = ClientIdentity()
+
+
+Role = Literal["own", "twin", "key", "foreign", "wait", "task"]
+"""Whose call it is: the request's own, a twin's, the one that its key or its step names, another run's that blocks it,
+or one that `durable_wait` or `tasks/result` names."""
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """Where a request waits."""
+
+    call_id: str
+    role: Role
 
 
 class Outlet(Protocol):
@@ -90,6 +102,9 @@ class Request(Struct, eq=False):
     line: OpenLine | None = None
     """On stdio, where it can outlive this worker."""
     waiter: Waiter | None = None
+    place: Place | None = None
+    """Given from the start to one that goes on from another replica."""
+    on_placed: Callable[[], None] | None = None
     gone: Report | None = None
     away: Report | None = None
     """Its stream was dropped, and its client may resume it. Its call counts it as having left meanwhile."""
@@ -135,9 +150,9 @@ class Request(Struct, eq=False):
         """The same without our heartbeats, which would keep its client waiting for a stuck server for ever."""
         return min(self.clock_began, max(self.arrived, self.upstream_progress_at))
 
-    def waited(self) -> Waited:
+    def waited(self, ago: float = 0) -> Waited:
         facts, active = self.connection.facts, self.waiter.active if self.waiter else None
-        return Waited(time.monotonic() - self.clock_began, facts.limit(active.call if active else None), facts)
+        return Waited(time.monotonic() - ago - self.clock_began, facts.limit(active.call if active else None), facts)
 
     def came_in(self, line: OpenLine) -> None:
         """Its client has waited since that line arrived, perhaps for an earlier worker.
@@ -146,6 +161,16 @@ class Request(Struct, eq=False):
         """
         self.line = line
         self.arrived = line.line.arrived
+
+    def arrived_earlier(self, arrived: float) -> None:
+        self.arrived_at -= self.arrived - arrived
+        self.arrived = arrived
+
+    def waits_at(self, place: Place) -> None:
+        if place != self.place:
+            self.place = place
+            if self.on_placed:
+                self.on_placed()
 
     def stands_for(self, call_id: str, *, is_own: bool = True) -> None:
         if self.line:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mcp_durable.core.footprint import Footprint
+from mcp_durable.core.notices import NOT_TAKEN
 from mcp_durable.core.slices import Steps
 from mcp_durable.engine.engine import ActiveCall, Signal
 from mcp_durable.gateway.connection import Connection
@@ -26,7 +27,7 @@ _BETWEEN_LOOKS = 0.25
 
 class NoRoom(RpcError):
     def __init__(self, why: str) -> None:
-        super().__init__(INTERNAL_ERROR, f"{why} Nothing was sent; try again when they have been answered.")
+        super().__init__(INTERNAL_ERROR, f"{why} {NOT_TAKEN} Try again when they have been answered.")
 
 
 async def wait_until(has_room: Callable[[], bool], freed: Signal) -> bool:

@@ -23,6 +23,7 @@ from mcp_durable.core.jsontext import OBJECT_OR_NULL, JsonObject, object_at
 from mcp_durable.core.profiles import ClientFacts
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken
 from mcp_durable.engine.engine import BadRequest, ClientGone, Engine, UpstreamError
+from mcp_durable.engine.sessions import StoredSessions
 from mcp_durable.gateway import eras, results, roots, screening
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection
@@ -60,7 +61,15 @@ class _Batch:
 
 
 class Gateway:
-    def __init__(self, owner: TaskGroup, engine: Engine, audience: Audience, client_timeout: float | None) -> None:
+    def __init__(
+        self,
+        owner: TaskGroup,
+        engine: Engine,
+        sessions: StoredSessions,
+        audience: Audience,
+        client_timeout: float | None,
+    ) -> None:
+        self.sessions = sessions
         self.tokens = TokenWatch(owner, engine)
         self._owner = owner
         self._engine = engine
@@ -80,10 +89,12 @@ class Gateway:
         *,
         stateless: bool = False,
         asked: int = 0,
+        stored_as: str | None = None,
     ) -> Connection:
         """A stateless connection carries one request and ends with it: `disconnect` is not called for it.
 
-        `asked` is the id of the last question that an earlier worker put to this client.
+        `asked` is the id of the last question that an earlier worker put to this client. `stored_as` is the id of a
+        connection that the journal keeps, and that does not end with this worker.
         """
         return Connection(
             self._owner,
@@ -96,6 +107,7 @@ class Gateway:
             self.tokens,
             stateless=stateless,
             asked=asked,
+            stored_as=stored_as,
         )
 
     def disconnect(self, connection: Connection, reason: str) -> None:
@@ -117,12 +129,13 @@ class Gateway:
             self._audience.roles_changed(connection)
 
     @property
-    def draining(self) -> bool:
-        return self._engine.draining
+    def takes_requests(self) -> bool:
+        """A replica that drains still does, since a balancer would not send a refused one to another."""
+        return not self._engine.draining or self._engine.has_heirs
 
     async def not_ready(self) -> str | None:
         """Why a balancer should send no calls here."""
-        return "draining" if self.draining else self._engine.trouble
+        return "draining" if self._engine.draining else self._engine.trouble
 
     async def settled(self) -> None:
         """Return once every request has been answered, or has left its call to go on."""

@@ -4,11 +4,10 @@ It chooses the response. Whether that response counts as delivered is the engine
 """
 
 import time
-from typing import Literal
 
 from msgspec import Struct
 
-from mcp_durable.core import hand_off, notices
+from mcp_durable.core import hand_off, holds, notices
 from mcp_durable.core.calls import Call
 from mcp_durable.core.profiles import NEVER
 from mcp_durable.core.states import PauseReason
@@ -16,13 +15,9 @@ from mcp_durable.engine.engine import ActiveCall, Engine, Waiter
 from mcp_durable.gateway import notes, outcomes, questions, results, task_view
 from mcp_durable.gateway.connection import Prompt
 from mcp_durable.gateway.eras import modern_questions
-from mcp_durable.gateway.request import Reply, Request
+from mcp_durable.gateway.request import Place, Reply, Request, Role
 
 HEARTBEAT = 5.0
-
-Role = Literal["own", "twin", "key", "foreign", "wait", "task"]
-"""Whose call it is: the request's own, a twin's, the one that its key or its step names, another run's that blocks it,
-or one that `durable_wait` or `tasks/result` names."""
 
 
 class Wait(Struct):
@@ -42,6 +37,8 @@ class Wait(Struct):
         """`None` when the request is gone."""
         request, active = self.request, self.waiter.active
         assert active, "only a request that is seated can wait"
+        if self.role != "foreign":  # what follows from another run's call is decided where it was admitted
+            request.waits_at(Place(active.call.id, self.role))
         if request.wants_announcement and self.role != "foreign":
             request.announce(results.stamped({}, active.call, replayed=self.role in ("twin", "key")))
         while not request.gone:
@@ -57,8 +54,7 @@ class Wait(Struct):
                 elif not (call.job and request.declares_tasks):
                     return await self._input_required(call)
             left = self._time_left(call)
-            abandoned = self.engine.stopping and not active.running
-            if active.fault or abandoned or left <= 0:
+            if active.fault or left <= 0 or (self.engine.stopping and not self._is_worth_staying_for(call, active)):
                 return await self._handed_off(call, active)
             pause = self._until_heartbeat(call, left)
             await active.wait(None if pause == NEVER else pause)
@@ -74,6 +70,10 @@ class Wait(Struct):
     @property
     def _asking(self) -> bool:
         return self.prompt is not None and self.prompt.open
+
+    def _is_worth_staying_for(self, call: Call, active: ActiveCall) -> bool:
+        """For a worker that is stopping. A call that waits is taken up by its heirs, if it has any."""
+        return active.running or (self.engine.has_heirs and (self._asking or not holds.may_be_long(call)))
 
     def _time_left(self, call: Call) -> float:
         """Until the hand-off, or `NEVER`."""

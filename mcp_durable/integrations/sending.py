@@ -33,7 +33,7 @@ _TIMEOUT = re.compile(r"Request '[\w/]+' timed out|Timed out while waiting for r
 _LOSS = re.compile(
     r"Connection closed|Session terminated|Session not found|SSE stream (ended|failed)|HTTP request failed"
     r"|Server returned an error response|Server error '50[234]|Connection to the MCP server was closed"
-    r"|All connection attempts failed|client initialization failed|Session task completed"
+    r"|All connection attempts failed|client initialization failed|Session task completed|The proxy lost this request"
     r"|\b(Connect|Read|Write|RemoteProtocol|ClosedResource|BrokenResource|ConnectionClosed)Error\b"
 )
 

@@ -12,6 +12,7 @@ from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.locks import Locking, tree_of
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
+from mcp_durable.journal.sessions import CopyRow, LetterRow, SessionRow
 from mcp_durable.journal.store import LEASE, REPLACED, DiskFull, JournalError
 from mcp_durable.journal.transaction import NewCall, Tx
 from mcp_durable.journal.workers import TreePing, WorkerRow
@@ -22,9 +23,11 @@ __all__ = [
     "WINDOW",
     "CallFilter",
     "Commit",
+    "CopyRow",
     "DiskFull",
     "Journal",
     "JournalError",
+    "LetterRow",
     "Locking",
     "LoggedEvent",
     "NewCall",
@@ -32,6 +35,7 @@ __all__ = [
     "NoticeRows",
     "Payload",
     "ReceiptRow",
+    "SessionRow",
     "Slot",
     "Stretch",
     "TreePing",

@@ -6,7 +6,7 @@ A damaged record is an error that names it. A damaged event is `Unreadable`, so 
 
 from collections.abc import Callable, Collection
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,6 +17,8 @@ from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import AnyEvent, Unreadable
 from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.journal.store import JournalError
+
+T = TypeVar("T")
 
 _DAMAGE = (msgspec.MsgspecError, ValueError, OverflowError, RecursionError)
 _EVENTS = list[AnyEvent]
@@ -60,6 +62,11 @@ def _record(text: str, kind: Any) -> Any:
             "Restore the journal from a backup.",
             code="journal_corrupt",
         ) from None
+
+
+def decode_as(text: str, kind: type[T]) -> T:
+    record: T = _record(text, kind)
+    return record
 
 
 def decode_call(text: str) -> Call:

@@ -27,6 +27,7 @@ from mcp_durable.journal.limits import LimitUses
 from mcp_durable.journal.news import Concern
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
+from mcp_durable.journal.sessions import SessionRows
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
 
@@ -104,6 +105,10 @@ class Tx:
     @property
     def workers(self) -> WorkerRows:
         return WorkerRows(self.sql, self._store, self.concern)
+
+    @property
+    def sessions(self) -> SessionRows:
+        return SessionRows(self.sql, self.concern)
 
     @property
     def receipts(self) -> ReceiptRows:

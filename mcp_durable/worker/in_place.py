@@ -51,6 +51,7 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
     from mcp_durable.gateway.http import listener
     from mcp_durable.gateway.http.access import Access, require_auth_off_loopback
     from mcp_durable.gateway.http.app import HttpApp
+    from mcp_durable.worker import departure
 
     def operations(actor: Actor) -> Operations:
         return Operations(worker.journal, proxy.workspace.settings, plan.home, plan.catalog.environ, actor)
@@ -63,14 +64,13 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
         console = None if settings.auth is None else mounted(operations, access, lambda: proxy.workspace.settings)
         app = HttpApp(proxy.gateway, access, Limits.of(settings), console)
         listening = listener.bind(host, port)
+        proxy.presence.began_listening()
         if settings.auth is None:
             proxy.prestart()
-        async with listener.serving(app, listening):
+        async with listener.serving(app, listening) as serving:
             _write_stderr(f"mcp-durable: serving {listener.url_of(listening)}/mcp\n".encode())
             await proxy.stop_asked.wait()
-            app.sessions.stop_resuming()
-            await proxy.finish_in_flight()
-            app.sessions.end_all("its worker was stopped")
+            await departure.leave(proxy, app, serving)
 
 
 def _write_stderr(data: bytes) -> None:

@@ -10,12 +10,14 @@ from anyio.abc import TaskGroup
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.replies import token_lives
+from mcp_durable.engine.run.mailbox import Mailbox
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Member, Scheduler
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.shutdown import Shutdown
 from mcp_durable.engine.run.waiters import ActiveCalls
+from mcp_durable.engine.sessions import StoredSessions
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.logs import Stderr
 from mcp_durable.evidence.service import Evidence
@@ -73,6 +75,7 @@ class Proxy:
         presence = Presence(owner, plan.mode, plan.home, plan.started_at, journal, workspace)
         active_calls = ActiveCalls(owner, scheduler.holders)
         sender = Sender(journal, presence, active_calls)
+        mailbox = Mailbox(owner, journal)
         runner = Runner(journal, presence, active_calls, sender)
         engine = Engine(
             workspace, journal, presence, active_calls, sender, runner, scheduler, common.evidence, plan.run
@@ -80,9 +83,9 @@ class Proxy:
 
         self.caller, self.workspace, self.presence = caller, workspace, presence
         self.stop_asked = scheduler.stop_asked
-        self.member = Member(presence, active_calls, runner)
+        self.member = Member(presence, active_calls, runner, mailbox)
         self.shutdown = Shutdown(journal, presence, active_calls, runner)
-        self.gateway = Gateway(tasks, engine, audience, plan.client_timeout)
+        self.gateway = Gateway(tasks, engine, StoredSessions(journal, presence, mailbox), audience, plan.client_timeout)
 
     def prestart(self) -> None:
         """Spawn the caller's servers while its client is still on its way."""

@@ -26,9 +26,10 @@ class Team:
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(lambda _: self.add(), range(count)))
 
-    def add(self):
+    def add(self, port=None):
         """A replica, with a 2026-07-28 `client`."""
-        replica = self.proxy.serve_http(env={"MCP_DURABLE_HOME": self.proxy.root / f"home-{next(self._homes)}"})
+        home = self.proxy.root / f"home-{next(self._homes)}"
+        replica = self.proxy.serve_http(env={"MCP_DURABLE_HOME": home}, port=port)
         replica.client = replica.connect(MODERN)
         replica.client.tools()
         return replica

@@ -42,6 +42,9 @@ class Presence:
         self.connections: set[str] = set()
         self.stopping = False
         """It finishes what is in flight, and takes on nothing that waits."""
+        self.has_heirs = False
+        """It is stopping, and other replicas take its clients and its waiting work."""
+        self._listens_since: float | None = None
         self._draining = False
         self._journal = journal
         self.enrolled = False
@@ -71,6 +74,10 @@ class Presence:
         self._draining = draining
         self._changed()
 
+    def began_listening(self) -> None:
+        self._listens_since = time.time()
+        self._changed()
+
     def stop(self) -> None:
         self.stopping = True
         self._changed()
@@ -94,6 +101,7 @@ class Presence:
             workspace=self.workspace.record,
             home=str(self.home),
             retired=self.stopping,
+            listens_since=self._listens_since,
         )
 
     def enrol(self, tx: Tx) -> None:

@@ -13,11 +13,12 @@ from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.engine import ids
+from mcp_durable.engine.run.mailbox import Mailbox
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import recover
-from mcp_durable.journal import Journal, TreePing, Tx, WorkerRow
+from mcp_durable.journal import Journal, LetterRow, TreePing, Tx, WorkerRow
 
 RETRY = 0.5
 """The time between rounds while something is overdue, or the journal has a fault."""
@@ -33,6 +34,7 @@ class Member:
     presence: Presence
     active_calls: ActiveCalls
     runner: Runner
+    mailbox: Mailbox
 
 
 @dataclass
@@ -40,6 +42,7 @@ class _Findings:
     now: float
     rows: dict[str, WorkerRow]
     newer: dict[Member, list[Call]]
+    letters: dict[Member, list[LetterRow]]
     envelopes: dict[str, Envelope]
     due: list[Call]
     pings: list[TreePing]
@@ -98,6 +101,7 @@ class Round:
             now=tx.now,
             rows={row.id: row for row in rows},
             newer={member: tx.calls.newer_than(versions) for member, versions in self._versions.items()},
+            letters={member: member.mailbox.look(tx) for member in self._versions},
             envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
             due=due,
             pings=pings,
@@ -110,6 +114,7 @@ class Round:
     def _bring_up_to_date(self, member: Member, seen: _Findings) -> None:
         workspace, own = member.presence.workspace, seen.rows.get(member.presence.worker_id)
         member.active_calls.publish(seen.newer[member])
+        member.mailbox.deliver(seen.letters[member], seen.now)
         if own and own.stop:
             self._stop_asked.set()
         watched = [seen.envelopes[each] for each in self._watched[member] if each in seen.envelopes]

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import anyio
 from msgspec.structs import replace
@@ -61,9 +62,37 @@ class Shutdown:
         self._wake_all()
         await self._runner.idle()
 
+    async def look_for_heirs(self) -> list[float]:
+        """Since when each other replica that will stay has listened. A PostgreSQL that cannot be asked has one."""
+
+        def staying(tx: Tx) -> list[float]:
+            others = (each.record for each in tx.workers.all() if each.alive and each.id != self._presence.worker_id)
+            return [each.listens_since or time.time() for each in others if each.mode == "http" and not each.draining]
+
+        heirs = [0.0] if self._journal.leases else []
+        with anyio.move_on_after(1), suppress(JournalError):
+            heirs = await self._journal.read(staying)
+        self._presence.has_heirs = bool(heirs)
+        return heirs
+
+    async def pass_work_on(self) -> None:
+        """Until it is cancelled: give the heirs each call that comes to rest. Its requests stay, and hear from them."""
+        worker_id = self._presence.worker_id
+        while True:
+            news = [self._active_calls.looked.wait(), self._runner.finished.wait()]
+            with suppress(JournalError):
+                tied = await self._journal.read(lambda tx: tx.calls.tied_to(worker_id))
+                resting = [each for each in tied if recover.can_be_passed_on(each, worker_id) and not self._runs(each)]
+                if resting:
+                    step = partial(recover.pass_on, worker_id=worker_id)
+                    await self._journal.write_each((partial(step, known=each), each) for each in resting)
+            await asyncio.wait(news, return_when=asyncio.FIRST_COMPLETED)
+
     async def stop_upstreams(self) -> None:
         """That ends whatever is still in flight, which gets a moment to record it."""
+        self._presence.has_heirs = False
         self._presence.stop()
+        self._wake_all()
         await self._presence.workspace.directory.pool.close()
         with anyio.move_on_after(1):
             await self._runner.idle()
@@ -86,6 +115,10 @@ class Shutdown:
             logger.warning("%s The calls of a workspace that has ended are freed later.", error.message)
         else:
             forget_servers(self._presence.home, worker_id)  # one that never had a row has left some too
+
+    def _runs(self, call: Call) -> bool:
+        active = self._active_calls.by_id.get(call.id)
+        return active is not None and active.running
 
     def _wake_all(self) -> None:
         for active in list(self._active_calls.by_id.values()):

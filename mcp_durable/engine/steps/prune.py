@@ -16,10 +16,11 @@ from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.events import CallPurged, ToolChanged
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.sessions import LIFE, MOST_SESSIONS
 from mcp_durable.core.slices import LARGE
 from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
-from mcp_durable.engine.steps import recover
+from mcp_durable.engine.steps import recover, sessions
 from mcp_durable.evidence import sealing, tallies
 from mcp_durable.journal import Journal, LoggedEvent, Tx, pieces, tree_of
 
@@ -71,6 +72,7 @@ async def prune(
         await pieces.delete_abandoned(journal)
         await _forget_counts(journal)
         payloads, freed = await _drop_payloads(journal, horizons, settings.retention.max_size, report)
+        await _end_abandoned_sessions(journal)
         records = envelopes = events = 0
         if await journal.read(partial(_has_old_history, horizons=horizons)):
             await sealing.seal(journal, settings, home)  # receipts are made from the events that are about to go
@@ -103,6 +105,19 @@ async def _forget_counts(journal: Journal) -> None:
     horizon, counters = await journal.read(look)
     if counters:
         await journal.write_each((partial(forget, counter=each), tree_of(each)) for each in counters)
+
+
+async def _end_abandoned_sessions(journal: Journal) -> None:
+    """Those that have outlived their replicas, and that no client has come back to."""
+
+    def abandoned(tx: Tx) -> list[tuple[str, str]]:
+        return tx.sessions.abandoned(tx.clock.ago(tx.now, LIFE), MOST_SESSIONS, _BATCH)
+
+    if await journal.read(lambda tx: tx.sessions.name_gone_workers()):
+        await journal.write(lambda tx: tx.sessions.forget_gone_workers())
+    while found := await journal.read(abandoned):
+        end = partial(sessions.end_if_unheld, reason="its session expired")
+        await journal.write_each((partial(end, holder=sessions.Holder(key, "", tree)), tree) for key, tree in found)
 
 
 # Payloads

@@ -14,7 +14,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.events import CallAdopted, CallDisowned, CallResumed, ConnectionEnded, Event
 from mcp_durable.core.fold import apply
-from mcp_durable.core.states import Effect, PauseReason, Phase
+from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.workers import WorkerRecord, may_reclaim
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
@@ -150,6 +150,16 @@ def hand_over(tx: Tx, known: Call) -> bool:
     return True
 
 
+def can_be_passed_on(call: Call, worker_id: str) -> bool:
+    return call.owner == worker_id and holds.is_at_rest(call) and not holds.is_unwanted(call)
+
+
+def pass_on(tx: Tx, known: Call, worker_id: str) -> None:
+    """For a replica that is stopping, and would not take the call's next step."""
+    if (call := owned(tx, known)) and can_be_passed_on(call, worker_id):
+        tx.record(call, CallDisowned(tx.now, worker_id))
+
+
 def _is_for_another(tx: Tx, call: Call, worker_id: str) -> bool:
     reaching = {each.id for each in tx.workers.all() if each.alive and each.record.reaches(call)}
     return bool(reaching) and worker_id not in reaching
@@ -158,8 +168,7 @@ def _is_for_another(tx: Tx, call: Call, worker_id: str) -> bool:
 def match_catalog(tx: Tx, worker_id: str, record: WorkerRecord) -> None:
     """For a worker whose servers are new or changed: give up what it cannot serve, and take back what it can."""
     for call in tx.calls.tied_to(worker_id):
-        at_rest = call.due_at is not None and (call.job or call.phase is not Phase.PARKED)
-        if call.owner == worker_id and at_rest and not record.serves(call):
+        if call.owner == worker_id and holds.is_at_rest(call) and not record.serves(call):
             tx.record(call, CallDisowned(tx.now, worker_id))
     for call in reversed(tx.calls.find(CallFilter(pause_reason=PauseReason.TOOL_CHANGED))):
         if may_reclaim(record, call, tx.now):

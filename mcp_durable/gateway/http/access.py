@@ -19,6 +19,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import envelopes, patterns
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.hosts import is_loopback
+from mcp_durable.core.notices import NOT_TAKEN
 from mcp_durable.core.plain import TOKEN_PREFIX
 from mcp_durable.engine.callers import BadToken, Caller
 from mcp_durable.gateway.http.responses import HttpError
@@ -166,7 +167,7 @@ class Access:
             self._buckets.popitem(last=False)
         if not allowed:
             wait = math.ceil((requests - left) / rate)
-            why = f"The limit is {limit.requests} requests in {limit.per:g}s. Nothing was sent; try again in {wait}s."
+            why = f"The limit is {limit.requests} requests in {limit.per:g}s. {NOT_TAKEN} Try again in {wait}s."
             raise HttpError(429, why, {"retry-after": str(wait)})
 
 

@@ -17,6 +17,8 @@ from mcp_durable.gateway.http.access import Access, Identity
 from mcp_durable.gateway.http.bodies import BadMessage
 from mcp_durable.gateway.http.cors import Cors
 from mcp_durable.gateway.http.endpoints import Endpoints, wrong_method
+from mcp_durable.gateway.http.leases import STOPPED
+from mcp_durable.gateway.http.readiness import Balancer
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
@@ -64,7 +66,8 @@ class HttpApp:
         self._console = console
         unwritten = Unwritten()
         self.sessions = Sessions(gateway, unwritten)
-        endpoints = Endpoints(gateway, self.sessions, access, limits, unwritten)
+        self.balancer = Balancer()
+        endpoints = self._endpoints = Endpoints(gateway, self.sessions, access, limits, unwritten, self.balancer)
         self._post = self._identified(endpoints.post)
         routes = [
             _route("/mcp", self._identified(endpoints.listen), "GET"),
@@ -78,6 +81,11 @@ class HttpApp:
         ]
         self._router = Router(routes, redirect_slashes=False)
         self._for_pages = Cors(self._serve, access)
+
+    def cut_off(self) -> None:
+        """Its worker is about to end. Every request that is still open gets an answer."""
+        self._endpoints.cut_off(STOPPED)
+        self.sessions.cut_off(STOPPED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = scope["state"]["headers"] = _headers_of(scope)
@@ -127,6 +135,7 @@ class HttpApp:
     async def _readiness(self, request: Request) -> Response:
         if why := await self._gateway.not_ready():
             return json_response({"status": why}, 503)
+        self.balancer.checked()
         return json_response({"status": "ok"})
 
     async def _resource_metadata(self, request: Request) -> Response:

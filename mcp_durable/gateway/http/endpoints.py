@@ -4,6 +4,7 @@ These endpoints find the connection that a message belongs to, and hand it to th
 report a response that was closed too early. What a message or a closed response means is left to the gateway.
 """
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,20 +13,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from mcp_durable.core import notices
 from mcp_durable.core.jsontext import object_at
 from mcp_durable.engine.callers import Caller
 from mcp_durable.gateway import eras
 from mcp_durable.gateway.backlog import Frame, Unwritten
 from mcp_durable.gateway.connection import Connection
+from mcp_durable.gateway.http import trails
 from mcp_durable.gateway.http.access import Access, Identity
 from mcp_durable.gateway.http.bodies import BadMessage, Bodies
 from mcp_durable.gateway.http.event_log import Cursor, cursor_of
-from mcp_durable.gateway.http.leases import Lease, OnEnd, cut_off_reply
+from mcp_durable.gateway.http.leases import Cut, Lease, OnEnd, cut_off_reply
+from mcp_durable.gateway.http.readiness import Balancer
 from mcp_durable.gateway.http.replies import HttpReply
 from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.gateway.http.sessions import Session, Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.gateway.http.streams import RequestStream
+from mcp_durable.gateway.request import Outlet
 from mcp_durable.gateway.room import SMALL, Room
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import headers as mirrored
@@ -95,15 +100,22 @@ def _require_share(socket: ClientSocket, caller: Caller) -> None:
     if responses.room(caller.chain) < 1:
         held = responses.held(caller.chain)
         why = f"This caller has {held} requests and streams open, which is its limit of the server's {responses.most}."
-        raise HttpError(503, f"{why} Nothing was sent; try again when one has ended.", _RETRY)
+        raise HttpError(503, f"{why} {notices.NOT_TAKEN} Try again when one has ended.", _RETRY)
 
 
 class Endpoints:
-    """Each public method serves one route, for a caller who has been identified."""
+    """Each public coroutine serves one route, for a caller who has been identified."""
 
     def __init__(
-        self, gateway: Gateway, sessions: Sessions, access: Access, limits: Limits, unwritten: Unwritten
+        self,
+        gateway: Gateway,
+        sessions: Sessions,
+        access: Access,
+        limits: Limits,
+        unwritten: Unwritten,
+        balancer: Balancer,
     ) -> None:
+        self._balancer = balancer
         self._gateway = gateway
         self._sessions = sessions
         self._access = access
@@ -111,22 +123,42 @@ class Endpoints:
         self._unwritten = unwritten
         self._room = Room(gateway, limits)
         self._bodies = Bodies(limits, self._room)
+        self._under_way: dict[HttpReply, OnEnd | None] = {}
+
+    def cut_off(self, cut: Cut) -> None:
+        """Answer every request that is still open."""
+        for on_cut in filter(None, list(self._under_way.values())):
+            on_cut(cut)
 
     async def post(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
-        socket, caller = ClientSocket.of(request.scope), identity.caller
+        socket, caller, arrived = ClientSocket.of(request.scope), identity.caller, time.monotonic()
+        if _SESSION in headers and headers.get(_VERSION) != revisions.MODERN:
+            await self._sessions.catch_up(headers[_SESSION], caller)  # first, since a body's room lasts for no `await`
+        waited = time.monotonic() - arrived
         message, memory = await self._bodies.read(request, headers)
+        arrived = time.monotonic() - waited
         if has_requests := self._admit_requests(message, caller):
             _require_share(socket, caller)
         connection, reply, session = self._route(message, headers, socket, caller)
+        copy, stream = session.copy if session else None, None
         if session and has_requests:
             _free_ids(connection, message)
-        if session and has_requests and reply.is_open:
+        # A client can resume a stream only in a session that it knows of already.
+        if session and has_requests and reply.is_open and headers.get(_SESSION) == session.id:
             stream = session.stream_for(reply, memory or int(headers.get("content-length", SMALL)), headers)
             stream.is_batch = isinstance(message, list)
-            stream.requests = self._room.receive(connection, message, memory, stream, headers) or []
+        outlet: Outlet = stream or reply
+        passing_on = copy.pass_on(message, arrived) if copy and (not has_requests or isinstance(message, list)) else []
+        outlet = copy.storing(message, headers, outlet) if copy else outlet
+        requests = self._room.receive(connection, message, memory, outlet, headers)
+        if copy and copy.is_shared:
+            copy.took(requests or [], arrived)
+        if stream:
+            stream.requests = requests or []
             return self._carry(stream, reply, identity)
-        requests = self._room.receive(connection, message, memory, reply, headers)
         if requests is None:
+            if copy:
+                await copy.passed_on(passing_on)
             return Response(status_code=202)
 
         def ended() -> None:
@@ -142,35 +174,62 @@ class Endpoints:
         """A session's stream, for what belongs to no request. Or the rest of any stream that its client lost."""
         if _SESSION not in headers:
             raise wrong_method()
+        await self._sessions.catch_up(headers[_SESSION], identity.caller)
         session = self._sessions.find(headers[_SESSION], identity.caller)
         cursor = cursor_of(headers[_LAST_EVENT]) if headers.get(_LAST_EVENT) else None
         reply = self._open_stream(request, identity.caller)
-        if cursor and not (session.log and cursor.log == session.log.name):
-            return self._resume(session, cursor, reply, identity)
-        session.listen(reply, cursor.after if cursor else None)
+        if cursor and cursor.trail != trails.OWN_STREAM:
+            return self._resume(session, cursor, reply, identity, headers)
+        session.listen(reply, cursor.after if cursor and session.log and cursor.log == session.log.name else None)
         return self._response(reply, identity, lambda *_: reply.end(), partial(session.detach, reply))
 
-    def _resume(self, session: Session, cursor: Cursor, reply: HttpReply, identity: Identity) -> ASGIApp:
-        stream = session.resumable.get(cursor.log)
-        if stream and stream.resume(reply, cursor.after):
-            return self._carry(stream, reply, identity)
+    def _resume(
+        self, session: Session, cursor: Cursor, reply: HttpReply, identity: Identity, headers: Mapping[str, str]
+    ) -> ASGIApp:
+        if stream := session.resumable.get(cursor.log):
+            stream = stream if stream.resume(reply, cursor.after) else None
+        elif trail := trails.read_trail(cursor.trail):
+            stream = self._follow(session, cursor, trail, reply, headers)
         # The SDKs come back after an error or a cancel too. An empty stream would bring them back for ever.
-        return Response(status_code=204)
+        return self._carry(stream, reply, identity) if stream else Response(status_code=204)
+
+    def _follow(
+        self, session: Session, cursor: Cursor, trail: trails.Trail, reply: HttpReply, headers: Mapping[str, str]
+    ) -> RequestStream | None:
+        """For a stream that is not kept here. Its request waits for its call again, or is told that it was lost."""
+        connection, copy, place = session.connection, session.copy, trail.place
+        if not copy or trail.connection != trails.mark_of(connection.id) or copy.was_cancelled(trail.request_id):
+            return None
+        session.let_go(cursor.log, cursor.after)
+        if trail.request_id in connection.requests:
+            return None
+        copy.resumed(cursor.log, cursor.after)
+        stream = session.stream_for(reply, SMALL, headers)
+        stream.continues = cursor.log
+        if place is None:
+            self._gateway.refuse(stream, trail.request_id, messages.cut_off(notices.replica_ended()))
+        else:
+            stream.requests = self._gateway.receive(connection, trail.request(place), stream, headers) or []
+        for each in stream.requests:
+            each.place = place
+            each.arrived_earlier(each.arrived - max(time.time() - trail.arrived_at / 1000, 0))
+        stream.open()
+        return stream
 
     def _carry(self, stream: RequestStream, reply: HttpReply, identity: Identity) -> ASGIApp:
-        on_token_end = partial(cut_off_reply, stream, stream.requests, stream.is_batch)
-        return self._response(reply, identity, on_token_end, partial(stream.detach, reply))
+        on_cut = partial(cut_off_reply, stream, stream.requests, stream.is_batch)
+        return self._response(reply, identity, on_cut, partial(stream.detach, reply))
 
     async def end_session(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
         if _SESSION not in headers:
             raise wrong_method()
-        self._sessions.end(self._sessions.find(headers[_SESSION], identity.caller), "the client ended its session")
+        await self._sessions.end_for_client(headers[_SESSION], identity.caller)
         return Response()
 
     async def open_sse(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
         """On the 2024-11-05 transport the stream is the session, and carries its responses too."""
         stream = self._open_stream(request, identity.caller)
-        session = self._sessions.open(identity)
+        session = self._sessions.open_sse(identity)
         # Relative, since a proxy in front of us may serve us under a prefix and say nothing of it.
         up = "../" * request.scope["state"]["trailing_slashes"]
         stream.push(Frame(f"event: endpoint\ndata: {up}messages?session={session.id}\n\n".encode()))
@@ -196,18 +255,19 @@ class Endpoints:
         """Whether it has any. Cancels and replies are always taken: they end work."""
         if requests := len(_request_ids(message)):
             self._access.spend(caller, requests)
-            if self._gateway.draining:
-                raise HttpError(503, "This server is draining. Nothing was sent; try again.", _RETRY)
+            self._balancer.called()
+            if not self._gateway.takes_requests:
+                raise HttpError(
+                    503, f"This server is stopping, and has no other replica. {notices.NOT_TAKEN} Try again.", _RETRY
+                )
         return bool(requests)
 
     def _route(
         self, message: Any, headers: Mapping[str, str], socket: ClientSocket, caller: Caller
     ) -> tuple[Connection, HttpReply, Session | None]:
-        """The session is given only if its client knows of it already, and so could resume a stream there."""
         streams = _takes_streams(headers)
-        if opens := _opens_session(headers, message):
-            # It outlasts an access token, since its client may come back with the next.
-            session = self._sessions.open(Identity(caller), object_at(message, "params", "capabilities"))
+        if _opens_session(headers, message):
+            session = self._sessions.open(caller, object_at(message, "params", "capabilities"))
         elif not _needs_session(headers, message):
             connection = self._stateless_connection(headers, message, caller)
             return connection, HttpReply(socket, self._unwritten, modern=True, streams=streams), None
@@ -217,7 +277,7 @@ class Endpoints:
             raise HttpError(400, f"The MCP-Protocol-Version must be one of {', '.join(revisions.LEGACY)}.")
         named = [(_SESSION.encode(), session.id.encode())]
         reply = HttpReply(socket, self._unwritten, headers=named, streams=streams)
-        return session.connection, reply, None if opens else session
+        return session.connection, reply, session
 
     def _open_stream(self, request: Request, caller: Caller) -> HttpReply:
         socket = ClientSocket.of(request.scope)
@@ -232,19 +292,21 @@ class Endpoints:
         return self._gateway.connect(caller, lambda message: False, "tcp", stateless=True)
 
     def _response(
-        self, reply: HttpReply, identity: Identity, on_token_end: OnEnd | None, ended: Callable[[], None]
+        self, reply: HttpReply, identity: Identity, on_cut: OnEnd | None, ended: Callable[[], object]
     ) -> ASGIApp:
         """It counts against its caller's share of the sockets, and lasts no longer than its token."""
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             responses, chain = ClientSocket.of(scope).crowd.responses, identity.caller.chain
             lease = None
-            if on_token_end and identity.has_token:
-                lease = Lease(self._gateway.tokens, identity, on_token_end)
+            if on_cut and identity.has_token:
+                lease = Lease(self._gateway.tokens, identity, on_cut)
             responses.take(chain)
+            self._under_way[reply] = on_cut
             try:
                 await reply.write(send)
             finally:
+                del self._under_way[reply]
                 responses.give_back(chain)
                 if lease:
                     lease.close()

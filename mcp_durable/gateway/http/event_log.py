@@ -27,18 +27,20 @@ _MOST_FOR_ALL = 64 * 2**20
 _MOST_BEFORE_THE_LATEST = 256 * 1024
 _EVENT = 300  # what an event takes besides its data
 _LOG = 4096  # and a log with its stream, besides their events
-_ID = re.compile(r"([0-9a-f]+)-([0-9]{1,18})(?:-[0-9]+)?")
+_ID = re.compile(r"([0-9a-f]+)-([0-9]{1,18})(?:-[0-9]+)?(?:~([\w-]+))?", re.ASCII)
 
 
 class Cursor(NamedTuple):
     log: str
     after: int
+    trail: str
+    """What any replica needs to go on from there. Empty after an answer."""
 
 
 def cursor_of(last_event_id: str) -> Cursor:
     if (found := _ID.fullmatch(last_event_id)) is None:
         raise HttpError(400, "The Last-Event-ID is not one that this server gave. Leave it out to open a new stream.")
-    return Cursor(found[1], int(found[2]))
+    return Cursor(found[1], int(found[2]), found[3] or "")
 
 
 class _Event(NamedTuple):
@@ -99,6 +101,8 @@ class EventLog:
         """The number of its latest event."""
         self.besides = 0
         """The bytes of the requests that wait for their answer to be read from it."""
+        self.trail = ""
+        """For the ids of its events from now on."""
         self._store = store
         self._on_evicted = on_evicted
         self._events: deque[_Event] = deque()
@@ -106,10 +110,14 @@ class EventLog:
         self._primings = itertools.count(1)
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def _suffix(self) -> str:
+        return self.trail and f"~{self.trail}"
+
     def add(self, frame: Frame) -> Frame:
         """The frame, with its id."""
         self.latest += 1
-        field = f"id: {self.name}-{self.latest}\n".encode()
+        field = f"id: {self.name}-{self.latest}{self._suffix}\n".encode()
         numbered = replace(frame, head=field + frame.head) if frame.head else replace(frame, data=field + frame.data)
         while self._size > _MOST_BEFORE_THE_LATEST:
             self._size -= self._events.popleft().size
@@ -122,7 +130,7 @@ class EventLog:
 
     def priming(self, after: int) -> Frame:
         """An event with no data, which gives a client an id to resume from. Every id is a new one."""
-        return Frame(f"id: {self.name}-{after}-{next(self._primings)}\nretry: 1000\ndata: \n\n".encode())
+        return Frame(f"id: {self.name}-{after}-{next(self._primings)}{self._suffix}\nretry: 1000\ndata: \n\n".encode())
 
     def after(self, number: int) -> list[Frame]:
         return [event.frame for event in self._events if event.number > number]

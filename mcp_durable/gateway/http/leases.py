@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mcp_durable.core import notices
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.gateway.http.access import Identity
@@ -25,13 +26,18 @@ _EXPIRED = (
 )
 
 
-class TokenEnd(NamedTuple):
+class Cut(NamedTuple):
+    """Why open requests are given no more time."""
+
     words: str
     grace: float
     """How long its requests have to be told that their calls were cancelled. They hear nothing else meanwhile."""
+    reason: str = "its token ended"
+    """For the record."""
 
 
-OnEnd = Callable[[TokenEnd], None]
+STOPPED = Cut(notices.replica_ended(), 0, "its worker was stopped")
+OnEnd = Callable[[Cut], None]
 
 
 class Lease:
@@ -56,7 +62,7 @@ class Lease:
             self._timer.cancel()
 
     def _envelope_died(self, words: str) -> None:
-        self._on_end(TokenEnd(words, _GRACE))
+        self._on_end(Cut(words, _GRACE))
 
     def _expire_in_time(self) -> None:
         if self._expires_at is not None:
@@ -66,22 +72,30 @@ class Lease:
         if self._expires_at is not None and self._expires_at > time.time():
             self._expire_in_time()
         else:
-            self._on_end(TokenEnd(_EXPIRED, 0))
+            self._on_end(Cut(_EXPIRED, 0))
 
 
-def cut_off(requests: list[Request], end: TokenEnd) -> list[JsonObject]:
+def cut_off(requests: list[Request], cut: Cut) -> list[JsonObject]:
     """Their caller has left. Returns a response for each, so that its client does not wait for ever."""
     waiting = [each for each in requests if not each.gone]
     for each in waiting:
-        each.abandon(Report(Ending.LEFT, time.time(), "its token ended"))
-    # Not a 401, which would say that nothing was done.
-    return [messages.response(each.id, {"error": messages.cut_off(end.words).error}) for each in waiting]
+        each.abandon(Report(Ending.LEFT, time.time(), cut.reason))
+    # Not a 401 or a 503, which would say that nothing was done.
+    return [messages.response(each.id, {"error": messages.cut_off(_words_for(each, cut)).error}) for each in waiting]
 
 
-def cut_off_reply(reply: HttpReply | RequestStream, requests: list[Request], is_batch: bool, end: TokenEnd) -> None:
-    def cut() -> None:
-        if not reply.ended and (responses := cut_off(requests, end)):
+def _words_for(request: Request, cut: Cut) -> str:
+    call_id = request.waiter.call_id if request.waiter else None
+    return f"{cut.words} {notices.waited_for(call_id)}" if call_id else cut.words
+
+
+def cut_off_reply(reply: HttpReply | RequestStream, requests: list[Request], is_batch: bool, cut: Cut) -> None:
+    def answer() -> None:
+        if not reply.ended and (responses := cut_off(requests, cut)):
             reply.end_with(responses if is_batch else responses[0])
 
     reply.muted = True
-    asyncio.get_running_loop().call_later(end.grace, cut)
+    if cut.grace:
+        asyncio.get_running_loop().call_later(cut.grace, answer)
+    else:
+        answer()

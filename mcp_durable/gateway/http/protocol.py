@@ -11,7 +11,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, notices
 from mcp_durable.gateway.http.crowd import Crowd
 from mcp_durable.wire import messages
 from mcp_durable.wire.messages import INVALID_REQUEST, RpcError
@@ -58,6 +58,11 @@ class LimitedProtocol(HttpToolsProtocol):
     @property
     def closed(self) -> bool:
         return self.transport.is_closing()
+
+    @property
+    def is_idle(self) -> bool:
+        """No request is arriving or being answered."""
+        return not self._received and (self.cycle is None or self.cycle.response_complete)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -158,7 +163,7 @@ class LimitedProtocol(HttpToolsProtocol):
             return
         if self._in_body:
             _disconnect(cycle)
-        error = RpcError(INVALID_REQUEST, f"{why} Nothing was sent.").error
+        error = RpcError(INVALID_REQUEST, f"{why} {notices.NOT_TAKEN}").error
         body = jsontext.encode(messages.response(None, {"error": error}))
         head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
         self.transport.write(f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body)

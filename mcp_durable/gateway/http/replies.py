@@ -40,6 +40,11 @@ def event(message: Any) -> bytes:
     return _EVENT_HEAD + jsontext.encode(message) + _EVENT_END
 
 
+def message_in(made: bytes) -> Any:
+    """The reverse of `event`."""
+    return jsontext.loads(made[len(_EVENT_HEAD) :])
+
+
 async def encoded_if_large(response: Any) -> bytes | None:
     """It serves as a body or as an event's data, since which is wanted may change meanwhile."""
     return await in_turns(writing.encode(response, after=_EVENT_END)) if is_large(response) else None

@@ -15,6 +15,7 @@ from mcp_durable.gateway.backlog import Frame, frame_of
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.http.event_log import KEPT_FOR, EventLog, EventStore
 from mcp_durable.gateway.http.replies import HttpReply, encoded_if_large, event, response_event
+from mcp_durable.gateway.http.trails import trail_of
 from mcp_durable.gateway.request import Request
 from mcp_durable.wire import revisions
 from mcp_durable.wire.messages import RequestId
@@ -24,6 +25,7 @@ _PRIME_AFTER = 0.1  # a quicker answer is one JSON body, which costs both sides 
 _CAPPED_AGENT, _CAP = "python-httpx2/", 2**20
 _PRIME_CAPPED_AFTER = 0.5
 _BEFORE_THE_KEEP_ALIVE = 9.0
+_MOST_QUESTIONS = 1000
 
 
 def takes_priming(connection: Connection) -> bool:
@@ -59,6 +61,8 @@ class RequestStream:
     ) -> None:
         self.requests: list[Request] = []
         self.is_batch = False
+        self.continues: str | None = None
+        """The name of the lost stream that it takes the place of."""
         self.muted = False
         self.ended = False
         self._reply: HttpReply | None = reply
@@ -69,6 +73,8 @@ class RequestStream:
         self._answer: _Answer | None = None
         self._answered: list[RequestId] = []
         """The ids of its requests, once their answer has been written."""
+        self._questions: dict[int, RequestId] = {}
+        """The ids of the latest that it has carried, by their events' numbers."""
         self._closed = False
         self._capped = headers.get("user-agent", "").startswith(_CAPPED_AGENT)
         self._timer: asyncio.TimerHandle | None = None
@@ -80,6 +86,9 @@ class RequestStream:
         if self.muted or self.ended or (self._reply is None and "id" in message):
             return False
         frame = self._numbered(frame_of(message, event(message)))
+        if "id" in message:
+            self._questions[self._log.latest] = message["id"]
+            self._questions.pop(self._log.latest - _MOST_QUESTIONS, None)
         return self._reply.push(frame) if self._reply else not self._closed
 
     async def finish(self, response: Any, status: int | None = None) -> bool:
@@ -101,6 +110,8 @@ class RequestStream:
             return self._reply.end_with(response, status, encoded)
         written: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._answer = _Answer(b"", written=written)  # keeping it may close the stream
+        self.open()
+        self._log.trail = ""  # the SDKs come back after an error too
         numbered = self._numbered(response_event(response, encoded))
         self._answer.head, self._answer.data = numbered.head, numbered.data
         if self._reply:
@@ -146,6 +157,16 @@ class RequestStream:
         self._later(KEPT_FOR, self.close)
         self._log.count()
 
+    def let_go(self, after: int) -> None:
+        """Its client has resumed it at another replica, after that event. What it has not been asked is asked there."""
+        reply, self._reply = self._reply, None
+        if reply:
+            reply.abort()
+        self.close()
+        for number, question_id in self._questions.items():
+            if number > after:
+                self._connection.never_asked(question_id)
+
     def close(self) -> None:
         """It cannot be resumed any more. A response that is under way goes on."""
         self._closed = True
@@ -162,7 +183,7 @@ class RequestStream:
             Frame.report(self._answer, False)
 
     def _numbered(self, frame: Frame) -> Frame:
-        self._open()
+        self.open()
         return frame if self._closed else self._log.add(frame)
 
     def _may_be_refused(self) -> bool:
@@ -175,16 +196,26 @@ class RequestStream:
         elif self._capped and not any(map(_is_worth_a_stream, self.requests)):
             self._later(_PRIME_CAPPED_AFTER, self._prime)
         else:
-            self._open()
+            self.open()
 
-    def _open(self) -> None:
+    def open(self) -> None:
         """From here on it is resumable."""
         if self._closed or self._reply is None or self._log.name in self._resumable:
             return
         self._cancel_timer()
         self._resumable[self._log.name] = self
+        if self.requests and not self.is_batch:
+            self._log.trail = trail_of(self.requests[0])
+            self.requests[0].on_placed = self._placed
         self._reply.begin(self._log.priming(0) if takes_priming(self._connection) else None)
         self._log.count()
+
+    def _placed(self) -> None:
+        """Its request has found its call, which its client must be able to name to another replica."""
+        if self.requests and not self.ended:
+            self._log.trail = trail_of(self.requests[0])
+            if self._reply and takes_priming(self._connection):
+                self._reply.push(self._log.priming(self._log.latest))
 
     def _later(self, seconds: float, action: Callable[[], None]) -> None:
         self._cancel_timer()

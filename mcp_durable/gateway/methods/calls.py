@@ -13,9 +13,9 @@ from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.engine import Admission, CallOptions, DeadRun, Engine, JournalError, Tool, Waiter
 from mcp_durable.gateway import outcomes, results, roots, screening, task_view
-from mcp_durable.gateway.request import Reply, Request
-from mcp_durable.gateway.waiting import Role, Wait
-from mcp_durable.wire import headers, revisions
+from mcp_durable.gateway.request import Place, Reply, Request, Role
+from mcp_durable.gateway.waiting import Wait
+from mcp_durable.wire import headers, messages, revisions
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 from mcp_durable.wire.transcript import Seat
 
@@ -74,8 +74,8 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
     if meta.CALL_ID in request.meta and (clash := tool.sanitized.clash_once_restored(object_at(params, "arguments"))):
         raise RpcError(INVALID_PARAMS, f"In the arguments, {clash}. Nothing was sent. Send only the listed key.")
     await roots.provide(request, tool.upstream)
-    if engine.stopping:
-        return Reply(results.notice("This call was not sent, because the proxy is stopping. Try again shortly."))
+    if engine.stopping and not engine.has_heirs:
+        return Reply(results.notice(notices.stopping()))
     if not request.client.modern and tool.upstream.peer and tool.upstream.peer.modern:
         params = {**params, "_meta": {**object_at(params, "_meta"), revisions.LOG_LEVEL: request.log_level}}
     return await _submit(engine, request, tool, _with_own_uris(engine, tool, params), options)
@@ -97,6 +97,22 @@ async def _rejoin(
     if options.task:
         return await _as_task(engine, request, waiter, Admission(Action.RUN, active.call))
     return await Wait(engine, request, waiter, "own", 0 if options.background else None, later=options.later).reply()
+
+
+async def resume(engine: Engine, request: Request, place: Place) -> Reply | None:
+    """Its client has come back for the stream that it lost, and this replica does not have that. Nothing is sent."""
+    waiter = request.begin_waiting(request.params["name"])
+    try:
+        call = (await engine.rejoin(waiter, request, place.call_id)).call
+    except (JournalError, NotFound) as error:
+        why = f"{notices.replica_ended()} {notices.waited_for(place.call_id)} {error.message}"
+        raise messages.cut_off(why) from None
+    if place.role != "wait":
+        if call.delivered:
+            engine.deliveries.take_back(request.caller, call.id, "its client lost the stream")
+        with suppress(RpcError, DurableError):
+            request.tool = await find_tool(engine, request, request.params["name"])
+    return await Wait(engine, request, waiter, place.role).reply()
 
 
 def _instead_of_call(options: CallOptions, words: str, call: Call | None = None) -> Reply:

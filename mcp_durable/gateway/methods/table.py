@@ -111,6 +111,8 @@ async def _dispatch_call(engine: Engine, request: Request) -> Reply | None:
     params = request.params
     if not isinstance(params.get("name"), str) or not isinstance(params.get("arguments"), OBJECT_OR_NULL):
         raise RpcError(INVALID_PARAMS, "tools/call needs a name, and its arguments must be an object.")
+    if request.place:
+        return await calls.resume(engine, request, request.place)
     is_ours = control.is_ours(engine, request)
     if request.client.modern and params.get("requestState") is not None:
         return await calls.continue_call(engine, request, of_control_tool=is_ours)

@@ -13,14 +13,6 @@ CREATE TABLE outbox (
 -- The steps that are due.
 CREATE INDEX outbox_by_due ON outbox (consumer, due_at);
 
--- HTTP sessions, which any replica may serve.
-CREATE TABLE sessions (
-    id_digest  TEXT PRIMARY KEY,  -- a digest of the session's id
-    principal  TEXT NOT NULL,     -- who alone may use it
-    expires_at REAL NOT NULL,     -- unless it is used again
-    record     TEXT NOT NULL      -- what was agreed in its handshake, as JSON
-);
-
 -- Logins to upstreams, which replicas share.
 CREATE TABLE logins (
     principal  TEXT NOT NULL,     -- whose it is
