@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -40,8 +40,40 @@ def _append(path: Path, data: bytes) -> None:
         os.close(descriptor)
 
 
+def _say(stderr: Stderr, line: bytes) -> None:
+    with suppress(OSError, ValueError):
+        stderr(line)
+
+
+class Everyone:
+    """The stderr of each of a worker's clients. What the worker warned of as it started is told to all who come."""
+
+    def __init__(self) -> None:
+        self._present: list[Stderr] = []
+        self._at_start: list[bytes] = []
+        self._has_started = False
+
+    @contextmanager
+    def including(self, stderr: Stderr) -> Iterator[None]:
+        current_stderr.set(stderr)
+        self._has_started = True
+        for line in self._at_start:
+            _say(stderr, line)
+        self._present.append(stderr)
+        try:
+            yield
+        finally:
+            self._present.remove(stderr)
+
+    def tell(self, line: bytes) -> None:
+        if not self._has_started:
+            self._at_start.append(line)
+        for stderr in list(self._present):
+            _say(stderr, line)
+
+
 class _Handler(logging.Handler):
-    def __init__(self, path: Path, everyone: Collection[Stderr]) -> None:
+    def __init__(self, path: Path, everyone: Everyone) -> None:
         super().__init__()
         self._path = path
         self._everyone = everyone
@@ -68,13 +100,18 @@ class _Handler(logging.Handler):
         with suppress(OSError):
             _append(self._path, printable(line).encode() + b"\n")
         if record.levelno >= logging.WARNING:
-            concerned = list(self._everyone) if record.name.startswith(_CONCERN_EVERYONE) else [current_stderr.get()]
-            for stderr in filter(None, concerned):
-                with suppress(OSError, ValueError):
-                    stderr(f"mcp-durable: {printable(message)}\n".encode())
+            self._copy(record.name, f"mcp-durable: {printable(message)}\n".encode())
+
+    def _copy(self, logger: str, line: bytes) -> None:
+        if logger.startswith(_CONCERN_EVERYONE):
+            self._everyone.tell(line)
+        elif stderr := current_stderr.get():
+            _say(stderr, line)
 
 
-def configure(home: Path, everyone: Collection[Stderr]) -> None:
+def configure(home: Path) -> Everyone:
     """Libraries are heard only from warnings up: their chatter has URLs in it, and those may hold secrets."""
+    everyone = Everyone()
     logging.basicConfig(handlers=[_Handler(home / "logs" / "worker.log", everyone)], level=logging.WARNING, force=True)
     logging.getLogger("mcp_durable").setLevel(logging.INFO)
+    return everyone

@@ -45,7 +45,8 @@ class Evidence:
         self._journal = journal
         # With nothing to export, a sampler was meant for some other program, perhaps for an upstream.
         self._sampler = Sampler(variables if destination else Variables({}))
-        self._notes = variables.notes
+        for note in variables.notes:
+            logger.warning("Telemetry: %s", note)
         self._sealer = Sealer(journal, settings, home)
         self._wake = asyncio.Event()
         self._has_news = True
@@ -98,8 +99,6 @@ class Evidence:
 
     async def run(self) -> None:
         """Until `stop`."""
-        for note in self._notes:
-            logger.warning("Telemetry: %s", note)
         # Another worker seals its own events. But it may not know where those of our calls are to be sent.
         hear = self._journal.news.follow if self._senders else self._journal.news.listen
         try:

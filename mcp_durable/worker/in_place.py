@@ -23,6 +23,8 @@ async def serve_stdio(plan: Plan) -> None:
     def stderr(data: bytes) -> None:
         if pipes:
             pipes.write_errors(data)
+        else:
+            _write_stderr(data)
 
     def interrupted() -> None:
         server.interrupt(sent_by_client=True)  # a handler is not told who sent it

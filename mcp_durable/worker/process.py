@@ -16,7 +16,7 @@ from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_kin, token_caller
 from mcp_durable.engine.run.scheduler import Scheduler
 from mcp_durable.evidence import logs
-from mcp_durable.evidence.logs import Stderr
+from mcp_durable.evidence.logs import Everyone, Stderr
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import DiskFull, Journal
 from mcp_durable.platform import allocator
@@ -29,13 +29,12 @@ _LAST_FLUSH = 1.0
 
 
 class Worker:
-    def __init__(self, journal: Journal, first: Plan, environ: Mapping[str, str]) -> None:
+    def __init__(self, journal: Journal, first: Plan, environ: Mapping[str, str], everyone: Everyone) -> None:
         """Its journal and its evidence are as its first plan has them."""
         self._id = ids.new_id("w")
         self._numbers = itertools.count(1)
         self._workspaces = 0
-        self._stderrs: set[Stderr] = set()
-        logs.configure(first.home, self._stderrs)
+        self._everyone = everyone
         journal.enter(self._id)
         settings = first.catalog.settings
         self.journal = journal
@@ -46,13 +45,17 @@ class Worker:
         """It takes no more workspaces."""
 
     @asynccontextmanager
-    async def serving(self, plan: Plan, stderr: Stderr | None) -> AsyncIterator[Proxy]:
+    async def serving(self, plan: Plan, stderr: Stderr) -> AsyncIterator[Proxy]:
         """A workspace, for as long as the block lasts. Then its servers are stopped, and its calls are freed."""
+        with self._everyone.including(stderr):
+            async with self._workspace(plan, stderr) as proxy:
+                yield proxy
+
+    @asynccontextmanager
+    async def _workspace(self, plan: Plan, stderr: Stderr) -> AsyncIterator[Proxy]:
         assert not self.is_closed
         proxy: Proxy | None = None
         self._workspaces += 1
-        logs.current_stderr.set(stderr)
-        self._stderrs.update(filter(None, [stderr]))
         try:
             caller = await self._caller_of(plan)
             async with owned_tasks() as tasks:
@@ -71,7 +74,6 @@ class Worker:
                 await self.close()  # first, so that a worker which is no longer listed has sealed and exported
             if proxy:
                 await proxy.shutdown.sign_off()
-            self._stderrs -= {stderr}
 
     async def close(self) -> None:
         if not self.is_closed:
@@ -89,9 +91,10 @@ class Worker:
 
 @asynccontextmanager
 async def running(first: Plan, environ: Mapping[str, str]) -> AsyncIterator[Worker]:
+    everyone = logs.configure(first.home)
     journal = await Journal.open_for_worker(first.home, first.catalog.settings)
     try:
-        worker = Worker(journal, first, environ)
+        worker = Worker(journal, first, environ, everyone)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, worker.scheduler.stop_asked.set)
         async with owned_tasks() as tasks:

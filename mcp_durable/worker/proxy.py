@@ -46,7 +46,7 @@ class Common:
 
 class Proxy:
     def __init__(
-        self, tasks: TaskGroup, owner: str, plan: Plan, caller: Caller, common: Common, stderr: Stderr | None
+        self, tasks: TaskGroup, owner: str, plan: Plan, caller: Caller, common: Common, stderr: Stderr
     ) -> None:
         """`tasks` is the workspace's group, and `owner` the id under which it owns calls."""
         journal, scheduler, catalog = common.journal, common.scheduler, plan.catalog

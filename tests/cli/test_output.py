@@ -33,7 +33,8 @@ def test_a_call_reads_well_from_every_side(proxy):
     shown = printed(proxy, "show", held)
     assert '"amount": 5' in shown
     assert re.search(rf"^Next: mcp-durable approve\|deny\S* {held}$", shown, re.MULTILINE)
-    assert re.search(r"Calls: +0 running, 1 held, 0 unknown\n\nWORKER .*\nw_\w+ +\d+ +stdio", printed(proxy, "status"))
+    status = r"Calls: +0 running, 1 held, 0 unknown\n\nWorker w_\w+ .* serves 1 connection\.\nSERVERS .*\n.* connected"
+    assert re.search(status, printed(proxy, "status"))
     assert re.search(r"^bank__balance +read +The sum", printed(proxy, "tools"), re.MULTILINE)
 
     replayed = printed(proxy, "replay", big)

@@ -48,12 +48,15 @@ def test_each_unusable_value_is_named_once_and_every_span_arrives(proxy, backend
     client = proxy.connect(env={ENDPOINT: backend.url, **UNUSABLE, **OF_LIBRARIES})
     id = charge(client)
     backend.wait_for_spans(3)
+    later = proxy.connect(env={ENDPOINT: backend.url, **UNUSABLE, **OF_LIBRARIES})
+    later.close()
     leave(proxy, client)
 
     assert {(span.call_id, span.resource["team"]) for span in backend.spans()} == {(id, "pay")}
     assert "mcp_durable.call.duration" in backend.metrics()
     assert {post.headers["x-tenant"] for post in backend.posts} == {"a"}
-    assert {name: client.stderr.count(name) for name in UNUSABLE} == dict.fromkeys(UNUSABLE, 1)
+    for each in (client, later):
+        assert {name: each.stderr.count(name) for name in UNUSABLE} == dict.fromkeys(UNUSABLE, 1)
     assert (client.stderr.count("mcp-durable: "), "hush" in client.stderr) == (len(UNUSABLE), False)
 
 
@@ -110,7 +113,7 @@ def test_a_servers_variables_reach_it_and_do_not_break_our_libraries(proxy):
 
 
 def test_the_sdk_that_logs_in_is_imported_whatever_plugins_are_named(proxy):
-    code = "from mcp_durable.platform import ambient; ambient.disregard(); import mcp_durable.wire.sdk"
+    code = "from mcp_durable.platform import ambient; ambient.disregard_plugins(); import mcp_durable.wire.sdk"
     process, output = proxy.spawn([sys.executable, "-c", code], OF_LIBRARIES)
     assert (process.wait(60), output.read_text()) == (0, "")
 

@@ -9,7 +9,8 @@ PROGRAM = """
 import logging, pathlib, sys, types
 from mcp_durable.evidence import logs
 
-logs.configure(pathlib.Path(sys.argv[1]), to_stderr=sys.stderr.buffer.write)
+logs.configure(pathlib.Path(sys.argv[1]))
+logs.current_stderr.set(sys.stderr.buffer.write)
 logger = logging.getLogger("mcp_durable.engine")
 """
 

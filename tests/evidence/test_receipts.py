@@ -117,7 +117,7 @@ def test_a_connection_is_finalized_only_when_its_calls_have_ended(proxy):
     for each in pending:
         each.cancel(TIMED_OUT)
     first.close()
-    second = proxy.connect()
+    second = proxy.connect(own_worker=True)
     retry = second.start("bank__charge", rejoined)
     eventually(lambda: proxy.cli("stats")["duplicates_prevented"], interval=0.2)
     assert not having(exported(proxy), "finalization")
