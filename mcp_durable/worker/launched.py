@@ -19,7 +19,8 @@ from mcp_durable.worker.process import Worker
 from mcp_durable.worker.proxy import Proxy
 from mcp_durable.worker.tether import LauncherGone, Tether
 
-_LAST_WORD_WAIT = 1.0
+_LAST_WORD_WAIT = 10.0
+"""Only for a launcher that is suspended, or starved of CPU. Any other exits at once."""
 
 
 async def serve(worker: Worker, plan: Plan, tether: Tether) -> None:

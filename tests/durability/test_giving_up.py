@@ -198,7 +198,7 @@ def test_sigint_cancels_what_its_connection_has_under_way(proxy, how):
         client.kill(sig=signal.SIGSTOP)
         client.kill(sig=signal.SIGINT)
         client.close()
-        assert client.stdout_closed.wait(TIMEOUT)
+        eventually(lambda: proxy.cli("replay", proxy.calls()[0]["id"])["events"][-1]["kind"] == "left")
         client.kill(sig=signal.SIGCONT)
     else:
         client.kill(sig=signal.SIGINT)

@@ -61,7 +61,7 @@ def test_a_session_outlives_the_stream_that_a_new_one_replaces(proxy):
 
 def test_a_stdio_worker_imports_nothing_of_the_http_server(proxy):
     proxy.configure({})
-    done = proxy.run("serve", env={"PYTHONPROFILEIMPORTTIME": 1})
+    done = proxy.run("serve", env={"PYTHONPROFILEIMPORTTIME": 1, "MCP_DURABLE_NO_DETACH": 1})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "mcp_durable.gateway.stdio" in imported
     assert not imported & {"starlette", "uvicorn", "jwt"}
