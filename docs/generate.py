@@ -52,6 +52,7 @@ ROUTES = {
     "/readyz": ("GET", "200 while it takes calls, and otherwise 503 with the reason. It needs no token"),
     "/.well-known/oauth-protected-resource": ("GET", "The resource's metadata, when `auth` names an OAuth issuer"),
     "/console": ("GET, POST", "The console and [its API](api.md), for operators"),
+    "/login": ("GET, POST", "With an issuer, the pages on which a user [logs in to an upstream](accounts.md)"),
 }
 EXIT_STATUSES = {
     0: "It worked",

@@ -77,9 +77,17 @@ def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     return replace(entry, command=command, env=env, cwd=cwd, folder=os.path.realpath(cwd) if cwd else entry.folder)
 
 
+def _header_parts(template: str, scope: Scope) -> list[str]:
+    parts = [scope.expand(each) for each in variables.around_principal(template)]
+    parts[0] = parts[0].lstrip(" \t")
+    parts[-1] = parts[-1].rstrip(" \t")
+    return parts
+
+
 def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
     url = scope.expand(form["url"]).strip()
-    headers = {name: scope.expand(value).strip(" \t") for name, value in form.get("headers", {}).items()}
+    parts = {name: _header_parts(value, scope) for name, value in form.get("headers", {}).items()}
+    headers = {name: variables.PRINCIPAL.join(each) for name, each in parts.items()}
     check_url(url)
     check_headers(headers)
     written = jsontext.object_at(form, "oauth")
@@ -88,6 +96,7 @@ def _remote(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
         entry,
         url=url,
         headers={name: value for name, value in headers.items() if value},
+        around_principal={name: each for name, each in parts.items() if len(each) > 1},
         oauth=None if form.get("oauth") is False else login,
     )
 

@@ -49,6 +49,8 @@ class ServerEntry:
     cwd: str | None = None
     url: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    around_principal: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """For each header that carries `${principal}`: the text before, between and after."""
     oauth: JsonObject | None = field(default_factory=dict, repr=False)
     """Any of `oauth.KEYS`. `None` turns OAuth off."""
     era: Literal["auto", "modern", "legacy"] = "auto"
@@ -135,6 +137,9 @@ class ServerEntry:
     def format_2_digest(self, key: bytes) -> str:
         """What journals of formats 1 and 2 hold in place of those two. It must never change."""
         return jsontext.digest([self.command, self.env, self.cwd, self.url, self.headers], key)
+
+    def headers_for(self, principal: str) -> dict[str, str]:
+        return self.headers | {name: principal.join(parts) for name, parts in self.around_principal.items()}
 
     def offers(self, tool: str) -> bool:
         return tool not in self.disabled_tools and (self.enabled_tools is None or tool in self.enabled_tools)

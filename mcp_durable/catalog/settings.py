@@ -102,6 +102,10 @@ class RateLimit(Model):
     """In what time."""
 
 
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _hand_off(value: object) -> object:
     return value if value in ("auto", "off") else parse_duration(value)
 
@@ -171,6 +175,13 @@ class Settings(Model):
     """A limit on the HTTP requests of each user or holder of a token, at each replica."""
     receipts_key: str | None = None
     """An Ed25519 private key file (PEM) to sign receipts with. By default one is made in the home."""
+    logins_key: Annotated[
+        list[Annotated[SecretStr, Field(min_length=32)]],
+        BeforeValidator(_one_or_more, json_schema_input_type=str | list[str]),
+    ] = []
+    """A random secret that encrypts users' logins to upstreams, or a list of them with the newest first."""
+    public_url: HttpUrl | None = None
+    """Where a browser reaches this server, for links to log in. By default the issuer's `audience`."""
     trace_url: HttpUrl | None = None
     """The console's link to a trace, with `{trace_id}` in it."""
     telemetry: Telemetry = Telemetry.model_construct()

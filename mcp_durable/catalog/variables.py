@@ -15,6 +15,9 @@ from mcp_durable.catalog.clients.dialect import Syntax
 from mcp_durable.catalog.formats import documents, envfile
 from mcp_durable.core.errors import ConfigError
 
+PRINCIPAL = "${principal}"
+"""In a header it stands for whoever calls, and so is left for each request to fill in."""
+
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][\w()]*)(?::-(.*))?", re.DOTALL)
 _BARE = re.compile(r"\$\{[^{}]*\}|\$([A-Za-z_]\w*)")
@@ -95,6 +98,12 @@ def translate(text: str, syntax: Syntax, *, argument: bool = False, childs: Coll
 def references(text: str) -> list[str]:
     """What stands between the braces of each reference."""
     return [found[1] for found in _REFERENCE.finditer(text) if found[1]]
+
+
+def around_principal(text: str) -> list[str]:
+    cuts = [found.span() for found in _REFERENCE.finditer(text) if found[0] == PRINCIPAL]
+    starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def environment_names(text: str) -> dict[str, bool]:

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,22 +11,25 @@ import click
 
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say, warn
-from mcp_durable.core.errors import ConfigError
+from mcp_durable.core import principals
+from mcp_durable.core.errors import ConfigError, Refusal
+from mcp_durable.core.plain import printable
 from mcp_durable.core.units import parse_duration
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.model import ServerEntry
+    from mcp_durable.upstream.logins.stores import Logins
 
 
 def _entry(
     options: Options, server: str | None, url: str | None, wrapped: str | None, oauth: Sequence[str]
 ) -> "ServerEntry":
     from mcp_durable.catalog.loading import wrap
-    from mcp_durable.upstream import wrapped_logins
+    from mcp_durable.upstream.logins import wrapped_servers
 
     if oauth and url is None:
         raise click.UsageError("--oauth goes with --url.")
-    remembered = wrapped_logins.recall(options.home)
+    remembered = wrapped_servers.recall(options.home)
     if wrapped is not None:
         if wrapped not in remembered:
             raise ConfigError(
@@ -74,6 +78,27 @@ def _from_catalog(options: Options, server: str) -> "ServerEntry":
     )
 
 
+def _principal_named(name: str) -> str:
+    """An issuer's users are the only callers with logins of their own, so their prefix may be left out."""
+    if not name.strip():
+        raise click.UsageError("--principal is empty.")
+    return principals.full_name(name)
+
+
+@asynccontextmanager
+async def _logins(options: Options, principal: str) -> AsyncIterator["Logins"]:
+    from mcp_durable.cli.operating import open_operations
+    from mcp_durable.upstream.logins.stores import Logins
+
+    if principal.startswith(principals.LOCAL):
+        yield Logins(options.home)
+        return
+    if options.token is not None:
+        raise Refusal("The holder of an envelope token may not change a user's login.", code="forbidden")
+    async with open_operations(options) as operations:
+        yield Logins(options.home, operations.journal, options.settings)
+
+
 def _open_browser(url: str) -> None:
     # In a process of its own, because a browser may block, or print into our JSON.
     subprocess.Popen(
@@ -94,7 +119,7 @@ def _open_browser(url: str) -> None:
 @click.option("--wrapped", metavar="ID", help="Such a server, as its message that asks for a login names it.")
 @click.option("--no-browser", is_flag=True, help="Only print the address to open.")
 @click.option("--logout", is_flag=True, help="Forget the stored tokens, and revoke them.")
-@click.option("--principal", metavar="NAME", help="Act for this caller of serve --http, not for yourself.")
+@click.option("--principal", metavar="NAME", help="Act for this user of serve --http, not for yourself.")
 @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for this scope too. Repeatable.")
 @click.option("--timeout", type=parse_duration, default="5m", metavar="DURATION", help="How long to wait. [5m]")
 @with_options
@@ -111,11 +136,9 @@ async def login(
     timeout: float,
 ) -> None:
     """Log in to a server that uses OAuth. Running workers pick the login up."""
-    from mcp_durable.upstream.credentials import uses_oauth
-    from mcp_durable.upstream.tokens import LOCAL
+    from mcp_durable.upstream.logins.credentials import uses_oauth
 
-    if principal is not None and not principal.strip():
-        raise click.UsageError("--principal is empty.")
+    whose = principals.LOCAL if principal is None else _principal_named(principal)
     entry = _entry(options, server, url, wrapped, oauth)
     if entry.transport == "stdio":
         raise ConfigError(f'Server {entry.name} is a local command. Give it credentials in its "env".')
@@ -124,26 +147,29 @@ async def login(
             f'Server {entry.name} does not use OAuth: its entry has "oauth": false or an Authorization header. '
             "Remove that to log in."
         )
-    from mcp_durable.upstream.login import log_in, log_out
+    from mcp_durable.upstream.logins.terminal import log_in, log_out
 
     def show(address: str) -> None:
         warn(f"To log in to {entry.name}, open this address in a browser on this machine:\n{address}")
         if not no_browser:
             _open_browser(address)
 
-    report: dict[str, object] = {"server": entry.name, "principal": principal, "logged_in": not logout}
+    report: dict[str, object] = {"server": entry.name, "principal": principal and whose, "logged_in": not logout}
+    name = printable(f"{entry.name} for {whose}" if principal else entry.name)
     if logout:
-        revoked = await log_out(options.home, entry, principal or LOCAL)
+        async with _logins(options, whose) as logins:
+            revoked = await log_out(logins, entry, whose)
         report["revoked"] = bool(revoked)
         words = {
-            None: f"There was no login for {entry.name}.",
-            True: f"Logged out of {entry.name}.",
-            False: f"Forgot the login for {entry.name}. The server did not revoke its tokens.",
+            None: f"There was no login to {name}.",
+            True: f"Logged out of {name}.",
+            False: f"Forgot the login to {name}. The server did not revoke its tokens.",
         }[revoked]
     else:
-        done = await log_in(options.home, entry, principal or LOCAL, show=show, more_scopes=scopes, patience=timeout)
+        async with _logins(options, whose) as logins:
+            done = await log_in(logins, entry, whose, show=show, more_scopes=scopes, patience=timeout)
         report["scopes"] = done.tokens["scopes"]
-        words = f"Logged in to {entry.name}."
+        words = f"Logged in to {name}."
     if options.json:
         print_json(report)
     else:

@@ -15,7 +15,8 @@ from mcp_durable.journal.sqlite.file import require_journal
 
 _KEPT_IN_THE_HOME = {
     "receipts.key": "signs the receipts. Name a copy in durable.receipts_key, so that every replica signs with it",
-    "tokens": "holds logins to upstreams. Run `mcp-durable login` for each replica's home",
+    "tokens": "holds your own logins to upstreams. Run `mcp-durable login` for each replica's home",
+    "tokens/logins.key": "encrypts your users' logins. Give its text to every replica as durable.logins_key",
     "trust.json": "holds the trusted workspaces. Replicas name their catalog with --config instead",
 }
 

@@ -194,6 +194,8 @@ def _offered(source: Document, name: str | None) -> Iterator[tuple[str, JsonObje
 def _preview(name: str, form: JsonObject, notes: list[str]) -> JsonObject:
     read = (each for text in entry_form.templates(form) for each in variables.environment_names(text).items())
     unset = {variable for variable, has_default in read if not has_default and variable not in os.environ}
+    if any(variables.PRINCIPAL in value for value in form.get("headers", {}).values()):
+        unset.discard("principal")
     return {"name": name, "does": credentials.described(form), "unset_variables": sorted(unset), "notes": notes}
 
 

@@ -4,6 +4,9 @@ Some servers refuse any `_meta`. So a wrapped one gets ours only where its clien
 delegated envelope or tracing needs it.
 """
 
+import string
+from urllib.parse import quote
+
 from mcp_durable.core import jsontext, meta, principals
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
@@ -39,3 +42,8 @@ def call_meta(call: Call, envelope: Envelope, *, client_sent_one: bool) -> JsonO
         "cancellation_epoch": envelope.epoch,
     }
     return {meta.CALL_ID: call.id, meta.DELEGATION: delegation}
+
+
+def principal_header(principal: str) -> str:
+    """What `${principal}` stands for. An issuer's names may hold anything, and a header only visible ASCII."""
+    return quote(principals.public(principal), safe=string.punctuation.replace("%", ""), errors="surrogatepass")

@@ -49,6 +49,8 @@ from mcp_durable.tools.directory import TOOLS_CHANGED, View, Viewpoint
 from mcp_durable.tools.server_tools import LONGEST_WAIT, ServerTools
 from mcp_durable.tools.tool import Tool
 from mcp_durable.upstream.contract import ClientIdentity, UpstreamError
+from mcp_durable.upstream.logins.browser import LIFE as LINK_LIFE
+from mcp_durable.upstream.logins.browser import BrowserLogins
 from mcp_durable.upstream.roots import checked_roots
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.sharing import serves
@@ -56,11 +58,13 @@ from mcp_durable.wire.large.turns import in_turns
 from mcp_durable.wire.large.values import is_large
 
 __all__ = [
+    "LINK_LIFE",
     "LONGEST_WAIT",
     "TOOLS_CHANGED",
     "ActiveCall",
     "Admission",
     "BadRequest",
+    "BrowserLogins",
     "CallOptions",
     "ClientGone",
     "ClientIdentity",
@@ -105,6 +109,7 @@ class Engine:
         self.replies = Replies(journal, workspace)
         self.deliveries = Deliveries(presence.worker_id, journal, active_calls)
         self.tokens = TokenChecks(journal, active_calls.looked)
+        self.logins = BrowserLogins(self.directory.pool.logins, lambda: self.catalog, self.directory.pool.note_login)
         self._workspace = workspace
         self._journal = journal
         self._presence = presence

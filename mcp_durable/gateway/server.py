@@ -24,7 +24,7 @@ from mcp_durable.core.profiles import ClientFacts
 from mcp_durable.engine.callers import BadToken, Caller, UnknownToken
 from mcp_durable.engine.engine import BadRequest, ClientGone, Engine, UpstreamError
 from mcp_durable.engine.sessions import StoredSessions
-from mcp_durable.gateway import eras, results, roots, screening
+from mcp_durable.gateway import eras, logins, results, roots, screening
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.methods.table import Methods
@@ -71,6 +71,7 @@ class Gateway:
     ) -> None:
         self.sessions = sessions
         self.tokens = TokenWatch(owner, engine)
+        self.logins = engine.logins
         self._owner = owner
         self._engine = engine
         self._audience = audience
@@ -305,6 +306,8 @@ class Gateway:
             with anyio.CancelScope() as request.scope:
                 reply = await self._answer(request)
         try:
+            if reply and logins.can_log_in(request):
+                await logins.add_links(self._engine, request, reply)
             if reply is None or request.gone:
                 await request.outlet.finish(None)
             elif await self._write(request, reply) and not request.gone:

@@ -24,6 +24,7 @@ from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.evidence import NoticeRows, ReceiptRows
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.limits import LimitUses
+from mcp_durable.journal.logins import LoginRows
 from mcp_durable.journal.news import Concern
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
@@ -113,6 +114,10 @@ class Tx:
     @property
     def receipts(self) -> ReceiptRows:
         return ReceiptRows(self.sql)
+
+    @property
+    def logins(self) -> LoginRows:
+        return LoginRows(self.sql)
 
     def notices(self, receiver: str) -> NoticeRows:
         return NoticeRows(self.sql, receiver)

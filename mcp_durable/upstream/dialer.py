@@ -31,7 +31,7 @@ from mcp_durable.upstream.contract import (
     ServerListener,
     TokenRenewed,
 )
-from mcp_durable.upstream.credentials import Credentials
+from mcp_durable.upstream.logins.credentials import Credentials
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.roots import Roots
 from mcp_durable.upstream.stdio import StdioConnection
@@ -63,7 +63,7 @@ class Dialer:
         self._client = client
         self._context = context
         self._repeat_handshake = repeat_handshake
-        self._credentials = Credentials(context.home, entry, principal)
+        self.credentials = Credentials(context.logins, entry, principal)
         self._modern: bool | None = None
         self._prestarted = prestarted
         self._connection: UpstreamConnection | None = None
@@ -204,7 +204,5 @@ class Dialer:
         from mcp_durable.upstream.streamable import StreamableConnection
 
         if transport == "sse":
-            return SseConnection(self._tasks, self._credentials, self._context.limits, client)
-        return StreamableConnection(
-            self._tasks, self._credentials, self._context.limits, client, self._repeat_handshake
-        )
+            return SseConnection(self._tasks, self.credentials, self._context.limits, client)
+        return StreamableConnection(self._tasks, self.credentials, self._context.limits, client, self._repeat_handshake)

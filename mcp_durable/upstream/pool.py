@@ -25,6 +25,7 @@ from mcp_durable.upstream import handshake, sharing
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import ClientIdentity, NotTaken, ServerListener, UpstreamError
 from mcp_durable.upstream.dialer import Dialer
+from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.upstream.stdio import StdioConnection
@@ -59,6 +60,7 @@ class Pool:
         most: int | None = None,
         worker_id: str | None = None,
         watchdog: Watchdog | None = None,
+        logins: Logins | None = None,
     ) -> None:
         """Upstreams unused for `idle_after` seconds are stopped. At most `most` run as processes.
         Four times as many remote ones stay connected, and more only while they are in use.
@@ -71,8 +73,9 @@ class Pool:
         self._worker_id = worker_id
         self._records_name = worker_id or uuid.uuid4().hex
         records = ServerRecords(home, self._records_name)
+        self.logins = logins or Logins(home)
         self._context = PoolContext(
-            home, workspace, limits, records, ancestry, copy_stderr, stderr_reader, watchdog or Watchdog()
+            home, workspace, limits, records, self.logins, ancestry, copy_stderr, stderr_reader, watchdog or Watchdog()
         )
         self._listener_for = listener_for
         self._idle_after = idle_after
@@ -180,6 +183,15 @@ class Pool:
         """Those that are running or being restarted."""
         return [each for each in self._upstreams if each.supervised]
 
+    def of(self, principal: str) -> list[Upstream]:
+        """But for those of its isolated delegates."""
+        return list(self._by_user.get((principal, ""), ()))
+
+    def note_login(self, principal: str, server: str) -> None:
+        for upstream in self.of(principal):
+            if upstream.entry.name == server:
+                upstream.try_again_now()
+
     def principals(self) -> set[str]:
         """Of the upstreams that run, or are remembered."""
         return {principal for principal, _ in self._by_user}
@@ -219,6 +231,7 @@ class Pool:
         self._remove(set(self._upstreams))
         self._schedule()
         await self._wait_until_stopped()
+        await self.logins.close()
         if self._worker_id is None:
             forget_servers(self._context.home, self._records_name)
 

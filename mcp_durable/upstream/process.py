@@ -23,6 +23,7 @@ from mcp_durable.platform.departures import Departures
 from mcp_durable.platform.pipes import has_writer
 from mcp_durable.platform.process_groups import Watchdog, group_is_running, signal_group
 from mcp_durable.platform.processes import ServerRecord, ServerRecords
+from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.wire.messages import Limits
 
 _LOOK_EVERY = 0.1
@@ -53,6 +54,7 @@ class PoolContext:
     workspace: Path
     limits: Limits
     records: ServerRecords
+    logins: Logins
     ancestry: str = ""
     copy_stderr: Callable[[bytes], None] | None = None
     stderr_reader: str = "/"

@@ -15,8 +15,8 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.upstream import http_client, statuses, streams
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, Peer
-from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.http_client import FAULTS
+from mcp_durable.upstream.logins.credentials import Credentials
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.upstream.session import ACCEPT, Session
 from mcp_durable.upstream.web import SESSION, Headers, WebConnection

@@ -32,6 +32,7 @@ from mcp_durable.upstream.contract import (
     ServerListener,
 )
 from mcp_durable.upstream.dialer import Dialer
+from mcp_durable.upstream.logins.credentials import LoginWanted
 from mcp_durable.upstream.process import PoolContext
 from mcp_durable.upstream.routing import LIST_CHANGES, tell
 from mcp_durable.upstream.subscriptions import Subscriptions
@@ -132,6 +133,15 @@ class Supervisor:
         """The JSON-RPC error with which it answered the latest handshake."""
         return self._failure.error if isinstance(self._failure, Declined) else None
 
+    @property
+    def needs_login(self) -> bool:
+        """That is why it is down."""
+        return isinstance(self._failure, LoginRequired)
+
+    @property
+    def login_wanted(self) -> LoginWanted | None:
+        return self._dialer.credentials.wanted
+
     @contextmanager
     def hold(self) -> Iterator[None]:
         self._holds += 1
@@ -157,7 +167,7 @@ class Supervisor:
             start_ended = self._start_ended
             with self.hold(), anyio.CancelScope(deadline=deadline):
                 await asyncio.shield(start_ended)
-            may_be_mended = outdated and (was_down or isinstance(self._failure, LoginRequired))
+            may_be_mended = outdated and (was_down or self.needs_login)
             if not self.up and (not start_ended.done() or (self.supervised and not may_be_mended)):
                 raise self.why_down()
             outdated = False
@@ -174,7 +184,7 @@ class Supervisor:
     def why_down(self) -> NotTaken:
         if self._closed:
             return NotTaken(f"Server {self._name} was stopped.")
-        kind = LoginRequired if isinstance(self._failure, LoginRequired) else NotTaken
+        kind = LoginRequired if self.needs_login else NotTaken
         if self._down:
             return kind(self._down.cause).quoting(self._down.quote)
         state = "is still starting" if self.supervised else "is not running"
@@ -194,6 +204,10 @@ class Supervisor:
             self.supervised = True
             self._task = self._tasks.start(self._supervise, self._task)
             self._listener_for(self).changed()
+
+    def try_again_now(self) -> None:
+        if not self.up:
+            self._needed.set()
 
     def stop(self: Self, *, for_good: bool = False) -> Task | None:
         """It takes no request from now on. The task is done when its processes are gone."""
@@ -233,7 +247,7 @@ class Supervisor:
             if lived > _STABLE_AFTER:
                 failures = 0
                 continue
-            longest = _LOGIN_BACKOFF if isinstance(self._failure, LoginRequired) else _LONGEST_BACKOFF
+            longest = _LOGIN_BACKOFF if self.needs_login else _LONGEST_BACKOFF
             pause = backoff(failures, _SHORTEST_BACKOFF, longest)
             failures += 1
             # A caller's need cuts the wait short, but never below the shortest.

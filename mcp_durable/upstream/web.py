@@ -25,8 +25,8 @@ from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream import statuses
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import AnswerLost, NotTaken, Quote, RefusedByStatus, TokenRenewed, UpstreamError
-from mcp_durable.upstream.credentials import Credentials
 from mcp_durable.upstream.http_client import FAULTS, enable_keep_alive
+from mcp_durable.upstream.logins.credentials import Credentials
 from mcp_durable.upstream.pending import UpstreamRequest
 from mcp_durable.wire import redirects
 from mcp_durable.wire.events import last_message
@@ -112,7 +112,7 @@ class WebConnection(UpstreamConnection):
             url = target
 
     def _home_headers(self, headers: Headers, token: str | None) -> Headers:
-        fields = {name.lower(): value for name, value in (*self.entry.headers.items(), *headers.items())}
+        fields = {name.lower(): value for name, value in (*self._credentials.headers.items(), *headers.items())}
         if token is not None:
             fields["authorization"] = f"Bearer {token}"
         return fields

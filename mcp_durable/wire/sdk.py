@@ -5,8 +5,8 @@ refreshes them, is left to the caller.
 """
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
-from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 
 try:
     from mcp.client import oauth
@@ -159,6 +159,17 @@ class Login:
             tokens = await _steps.finish_authorization(context, pending, came_back_to, **self._left_out)
             return tokens.model_dump(mode="json") | self._left_out  # a refresh sends what is stored
 
+    async def set_out(self, redirect_uri: str) -> JsonObject:
+        """For a login that another process may finish: its `url`, its `state`, and secrets for `come_back`."""
+        refusal = await self.try_out(redirect_uri)
+        if refusal and self.may_leave_out_resource(refusal):
+            self.leave_out_resource()
+        elif refusal and (refusal.reason or refusal.refuses_registration):
+            raise refusal
+        with explained(self._entry, self._findings):
+            _, pending = await self._start(redirect_uri)
+        return {"url": pending.url, "state": pending.state, "sdk": pending.model_dump_json(), "omit": self._left_out}
+
     def may_leave_out_resource(self, fault: OAuthFault) -> bool:
         """Servers that publish no resource are older than that parameter, and some clients send them none."""
         named = self._findings.published_resource or (self._entry.oauth or {}).get("resource")
@@ -180,6 +191,30 @@ class Login:
         scopes = await _steps.select_scopes(context, discovery)
         client = self._clients[redirect_uri] = await _steps.get_client(context, discovery, scopes)
         return context, await _steps.start_authorization(context, discovery, client, scopes, **self._left_out)
+
+
+async def come_back(entry: ServerEntry, set_out: JsonObject, query: str) -> JsonObject:
+    """New tokens. `query` is what the browser has brought to the redirect URI."""
+    pending = oauth.PendingAuthorization.model_validate_json(set_out["sdk"])
+    findings = Findings(resource=pending.discovery.resource, redirect_uri=pending.redirect_uri)
+    findings.issuer = pending.discovery.authorization_server.issuer
+    findings.answering_issuer = dict(parse_qsl(query)).get("iss", "")
+    context = _context(entry, findings, findings.issuer, pending.redirect_uri)
+    with explained(entry, findings):
+        tokens = await _steps.finish_authorization(
+            context, pending, f"{pending.redirect_uri}?{query}", **set_out["omit"]
+        )
+    return {**tokens.model_dump(mode="json"), **set_out["omit"]}
+
+
+@contextmanager
+def failing_login(entry: ServerEntry) -> Iterator[None]:
+    """Makes an `OAuthFault` the error of the whole login."""
+    try:
+        yield
+    except OAuthFault as fault:
+        kind = Refusal if fault.reason == "access_denied" else DurableError
+        raise kind(f"The login to server {entry.name} failed: {fault}.", code=fault.code) from None
 
 
 async def refresh(entry: ServerEntry, stored: JsonObject) -> JsonObject:

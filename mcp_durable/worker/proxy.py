@@ -28,6 +28,7 @@ from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.upstream.contract import ServerListener
+from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.upstream.pool import Pool
 from mcp_durable.upstream.server import Upstream
 from mcp_durable.wire.messages import Limits
@@ -58,6 +59,7 @@ class Proxy:
                 worker_id=owner,
                 watchdog=common.watchdog,
                 home=plan.home,
+                logins=Logins(plan.home, journal, lambda: workspace.settings),
                 workspace=catalog.workspace,
                 limits=Limits.of(settings),
                 listener_for=listener_for,

@@ -41,6 +41,7 @@ class AuthorizationServer:
         self.refreshes = self.reuses = 0
         self.calls = []
         """The user of each tool call that was let through."""
+        self.call_headers = []
         self.access_tokens, self._refresh_tokens, self._codes = {}, {}, {}
         self.lock = threading.Lock()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -164,6 +165,7 @@ class AuthorizationServer:
                 challenge = f'Bearer error="insufficient_scope", scope="{self.needed_scope}"'
                 return 403, {}, {"WWW-Authenticate": challenge}
             self.calls.append(grant.user)
+            self.call_headers.append(headers)
             result = {"content": [{"type": "text", "text": grant.user}]}
         elif message["method"] == "tools/list":
             result = {"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]}

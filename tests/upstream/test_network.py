@@ -17,7 +17,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from mcp_durable.upstream.contract import LoginRequired, NotTaken
-from mcp_durable.upstream.login import log_in
+from mcp_durable.upstream.logins.stores import Logins
+from mcp_durable.upstream.logins.terminal import log_in
 from mcp_durable.wire import network, proxies, redirects
 from tests.holds.kit import words
 from tests.support.authorization_server import AuthorizationServer
@@ -121,7 +122,7 @@ async def test_a_login_its_refresh_and_a_call_take_the_proxy_and_the_extra_root(
         threading.Thread(target=httpx2.get, args=[back], kwargs={"trust_env": False}).start()
 
     entry = world.entry(transport="http", url=wiki.url, environ=variables)
-    await log_in(world.proxy.home, entry, "local:", show=browse, more_scopes=(), patience=30)
+    await log_in(Logins(world.proxy.home), entry, "local:", show=browse, more_scopes=(), patience=30)
     wiki.access_tokens.clear()
     assert words(world.proxy.connect(args=["--url", wiki.url], env=variables).call("whoami")) == "ada"
     assert (wiki.refreshes, tunnel.hosts, tunnel.users) == (1, {HOST}, {(b"ada", b"p@ss")})

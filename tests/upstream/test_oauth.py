@@ -16,9 +16,10 @@ import pytest
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
-from mcp_durable.upstream.credentials import Credentials
-from mcp_durable.upstream.login import log_in
-from mcp_durable.upstream.tokens import StoredLogin, TokenFile
+from mcp_durable.upstream.logins.credentials import Credentials
+from mcp_durable.upstream.logins.stores import Logins
+from mcp_durable.upstream.logins.terminal import log_in
+from mcp_durable.upstream.logins.tokens import StoredLogin, TokenFile
 from tests.holds.kit import words
 from tests.support.authorization_server import AuthorizationServer
 from tests.support.proxy import free_port
@@ -48,11 +49,11 @@ def browser(tmp_path):
     return {"BROWSER": script}
 
 
-async def login(world, entry, principal="local:", scopes=()):
+async def login(world, entry, scopes=()):
     def show(url):
         threading.Thread(target=lambda: urllib.request.urlopen(url).close()).start()
 
-    return await log_in(world.proxy.home, entry, principal, show=show, more_scopes=scopes, patience=30)
+    return await log_in(Logins(world.proxy.home), entry, "local:", show=show, more_scopes=scopes, patience=30)
 
 
 def let_time_pass(world, entry):
@@ -120,25 +121,23 @@ def test_a_server_that_takes_no_login_is_explained(proxy, name, words):
     assert words in proxy.cli("login", name, status=2)["error"]["message"]
 
 
-async def test_each_principal_has_its_own_tokens(world, issuer, wiki):
+async def test_the_local_user_has_one_login_in_every_workspace(world, issuer, wiki):
     await login(world, wiki)
     pool = world.pool()
-    with pytest.raises(LoginRequired, match="login wiki --principal grace"):
-        await pool.get(wiki, principal="grace").ready()
-    issuer.user = "grace"
-    await login(world, wiki, "grace")
-    for principal in ("grace", "local:/a", "local:/b"):
+    for principal in ("local:/a", "local:/b"):
         await pool.get(wiki, principal=principal).ask("tools/call", WHOAMI)
-    assert issuer.calls == ["grace", "ada", "ada"]
+    assert issuer.calls == ["ada", "ada"]
 
 
 RACER = """
 import asyncio, pathlib, sys
 from mcp_durable.catalog.model import ServerEntry
-from mcp_durable.upstream.credentials import Credentials
+from mcp_durable.upstream.logins.credentials import Credentials
+from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.wire import sdk
 async def main():
-    credentials = Credentials(pathlib.Path(sys.argv[1]), ServerEntry("w", "w", "http", url=sys.argv[2]), "local:")
+    logins = Logins(pathlib.Path(sys.argv[1]))
+    credentials = Credentials(logins, ServerEntry("w", "w", "http", url=sys.argv[2]), "local:")
     print("set", flush=True)
     while not pathlib.Path("go").exists():
         await asyncio.sleep(0.005)

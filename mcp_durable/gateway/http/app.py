@@ -1,7 +1,7 @@
 """The HTTP server's routes.
 
-This knows which path leads where, and how a refusal is worded. Nothing but a health probe or a preflight is
-served before the request's Host and Origin are checked, and no MCP endpoint before its caller is identified.
+This knows which path leads where, and how a refusal is worded. Nothing but a health probe, a preflight or a login
+page is served before the request's Host and Origin are checked, and no MCP endpoint before its caller is identified.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -19,6 +19,7 @@ from mcp_durable.gateway.http.cors import Cors
 from mcp_durable.gateway.http.endpoints import Endpoints, wrong_method
 from mcp_durable.gateway.http.leases import STOPPED
 from mcp_durable.gateway.http.readiness import Balancer
+from mcp_durable.gateway.http.login_pages import login_pages
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
@@ -80,6 +81,7 @@ class HttpApp:
             _route("/{path:path}", self._no_route),
         ]
         self._router = Router(routes, redirect_slashes=False)
+        self._login_pages = login_pages(gateway.logins)
         self._for_pages = Cors(self._serve, access)
 
     def cut_off(self) -> None:
@@ -109,6 +111,9 @@ class HttpApp:
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"].rstrip("/"), scope["state"]["headers"]
+        if self._access.issuer and path.split("/")[1:2] == ["login"]:  # they have checks of their own
+            await self._login_pages(scope, receive, send)
+            return
         if path not in _PROBES:  # a balancer's probes come by any name, and learn nothing else
             self._access.check_site(headers)
         if path == "/mcp" and scope["method"] == "POST":  # every call comes this way, and the router would add 5%

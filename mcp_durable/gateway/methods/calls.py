@@ -12,10 +12,10 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.engine import Admission, CallOptions, DeadRun, Engine, JournalError, Tool, Waiter
-from mcp_durable.gateway import outcomes, results, roots, screening, task_view
 from mcp_durable.gateway.request import Place, Reply, Request, Role
 from mcp_durable.gateway.waiting import Wait
 from mcp_durable.wire import headers, messages, revisions
+from mcp_durable.gateway import logins, outcomes, results, roots, screening, task_view
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 from mcp_durable.wire.transcript import Seat
 
@@ -65,7 +65,14 @@ async def call_tool(engine: Engine, request: Request, params: JsonObject) -> Rep
         with suppress(NotFound):
             return await _rejoin(engine, request, seat, params, options)
     await engine.refresh_catalog()
-    tool = request.tool = await find_tool(engine, request, params["name"])
+    try:
+        tool = request.tool = await find_tool(engine, request, params["name"])
+    except RpcError:
+        if options.task or not logins.can_log_in(request):
+            raise
+        if (instead := logins.in_place_of_tool(engine, request, params["name"])) is None:
+            raise
+        return instead
     if request.client.modern and request.headers is not None and params is request.params:
         schema = object_at(tool.sanitized.tool, "inputSchema")
         if why := headers.mismatch(request.headers, request.method, params, schema):

@@ -7,7 +7,7 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rights import Rights
 from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View, apps
-from mcp_durable.gateway import control_tools
+from mcp_durable.gateway import control_tools, logins
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.methods.lists import CatalogLists, list_fields
 from mcp_durable.gateway.ownership import Ownership
@@ -29,6 +29,8 @@ async def list_tools(engine: Engine, audience: Audience, ownership: Ownership, r
     for index, listed in enumerate(tools):
         if tool := view.tools.get(listed["name"]):
             tools[index] = ownership.in_tool(request.viewpoint, tool.entry.name, listed)
+    if logins.can_log_in(request):
+        tools += logins.stand_ins(view, engine.rights(request.caller))
     result["tools"] = tools + _for_pages(view, tools, request.client)
     return _signed(result, request)
 

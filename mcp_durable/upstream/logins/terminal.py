@@ -1,4 +1,4 @@
-"""Logging in to an upstream through the user's browser, and out again. No worker runs this.
+"""Logging in to an upstream from a terminal, and out again. No worker runs this.
 
 It finds a redirect URI that the authorization server takes, waits there for the browser, and stores the tokens. The
 steps of OAuth are left to the SDK.
@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import anyio
@@ -20,8 +19,9 @@ from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.platform.tasks import owned_tasks
-from mcp_durable.upstream import wrapped_logins
-from mcp_durable.upstream.tokens import StoredLogin, TokenFile
+from mcp_durable.upstream.logins import wrapped_servers
+from mcp_durable.upstream.logins.stores import Logins
+from mcp_durable.upstream.logins.tokens import StoredLogin
 from mcp_durable.wire import sdk
 from mcp_durable.wire.oauth_faults import OAuthFault
 
@@ -135,7 +135,7 @@ async def _authorize(entry: ServerEntry, login: sdk.Login, visit: _Visit) -> Jso
 
 
 async def log_in(
-    home: Path,
+    logins: Logins,
     entry: ServerEntry,
     principal: str,
     *,
@@ -144,8 +144,8 @@ async def log_in(
     patience: float,
 ) -> StoredLogin:
     """`show` gets the URL that the user must open. An earlier login stays until this one has succeeded."""
-    file = TokenFile(home, entry, principal)
-    earlier = file.read()
+    store = logins.of(entry, principal)
+    earlier = await store.current()
 
     async def visit(callback: _Callback, url: str, state: str) -> str:
         callback.state = state
@@ -158,7 +158,7 @@ async def log_in(
             )
         return f"http://{urlsplit(callback.uri).netloc}{callback.target.result()}"
 
-    try:
+    with sdk.failing_login(entry):
         login = await sdk.Login.begin(entry, more_scopes, earlier.tokens if earlier else None)
         try:
             tokens = await _authorize(entry, login, visit)
@@ -167,21 +167,20 @@ async def log_in(
                 raise
             login.leave_out_resource()
             tokens = await _authorize(entry, login, visit)
-    except OAuthFault as fault:
-        kind = Refusal if fault.reason == "access_denied" else DurableError
-        raise kind(f"The login to server {entry.name} failed: {fault}.", code=fault.code) from None
-    with file.locked():
-        file.write(StoredLogin(tokens))
+    await store.change(lambda _: StoredLogin(tokens))
     return StoredLogin(tokens)
 
 
-async def log_out(home: Path, entry: ServerEntry, principal: str) -> bool | None:
+async def log_out(logins: Logins, entry: ServerEntry, principal: str) -> bool | None:
     """Forget the tokens. Returns whether they were revoked too, or `None` if there were none."""
-    file = TokenFile(home, entry, principal)
-    with file.locked():
-        login = file.read()
-        file.path.unlink(missing_ok=True)
-    wrapped_logins.forget(home, entry)
+    login: StoredLogin | None = None
+
+    def forget(stored: StoredLogin | None) -> None:
+        nonlocal login
+        login = stored
+
+    await logins.of(entry, principal).change(forget)
+    wrapped_servers.forget(logins.home, entry)
     if login is None:
         return None
     try:

@@ -1,0 +1,1 @@
+"""OAuth logins to upstreams: how one is made (`terminal`, `browser`), where it is kept (`stores`), and its use."""
