@@ -41,21 +41,22 @@ def test_the_work_outlives_its_editor_and_a_new_process_collects_it(proxy, how):
     assert len(proxy.ledger.effects()) == 1
 
 
-def test_a_new_process_joins_a_call_that_a_draining_worker_runs(proxy):
+@pytest.mark.parametrize("own_worker", [False, True])
+def test_a_new_process_joins_a_call_that_a_draining_worker_runs(proxy, own_worker):
     gate, client = proxy.gate(), proxy.connect()
     client.start("bank__charge", arguments := {"ref": "a", "gate": gate.path})
     proxy.ledger.wait_for("effect")
     client.kill("tree")
-    retry = proxy.connect(MODERN).start("bank__charge", arguments)
+    retry = proxy.connect(MODERN, own_worker=own_worker).start("bank__charge", arguments)
     wait_for_events(proxy, "joined", 2)
-    assert [each["draining"] for each in proxy.cli("status")["workers"]] == [True, False]
+    assert [each["draining"] for each in proxy.workspaces()] == [True, False]
     gate.open()
     assert call_meta(retry.result())["effect"] == "applied"
     assert len(proxy.ledger.effects()) == 1
 
 
 def test_twelve_racing_calls_with_one_key_from_four_processes(proxy):
-    clients = [proxy.connect() for _ in range(4)]
+    clients = [proxy.connect(own_worker=own) for own in (True, True, False, False)]
     for client in clients:
         client.tools()
     racing = [client.start("bank__charge", {"ref": "a", "sleep": 0.3}, {KEY: "k"}) for client in clients * 3]
