@@ -4,6 +4,7 @@ import asyncio
 import gc
 import itertools
 import signal
+import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -26,6 +27,7 @@ from mcp_durable.worker.plan import Plan
 from mcp_durable.worker.proxy import Common, Proxy
 
 _LAST_FLUSH = 1.0
+_SWITCH_INTERVAL = 0.0002
 
 
 class Worker:
@@ -111,4 +113,7 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     gc.set_threshold(10_000)
     gc.enable()
     allocator.map_large_blocks()
+    # A thread that waits for the interpreter asks for it only after this long, and begins anew whenever the loop polls.
+    # So it must be shorter than a turn of `wire.large`, or a large message would starve the journal's threads.
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     uvloop.run(serving)
