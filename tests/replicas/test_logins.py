@@ -1,5 +1,6 @@
 """Each user's own login to an upstream: made in their browser, and kept encrypted in the journal for every replica."""
 
+import asyncio
 import json
 import sqlite3
 import sys
@@ -26,9 +27,8 @@ KEY, NEW_KEY = "k" * 32, "n" * 32
 
 
 @pytest.fixture
-def issuer():
-    with Issuer() as issuer:
-        yield issuer
+def issuer(company):
+    return company.issuer
 
 
 @pytest.fixture
@@ -53,14 +53,17 @@ def whoami(client, **arguments):
     return text_of(client.call("wiki__whoami", arguments))
 
 
-def test_two_users_log_in_once_and_reach_their_own_accounts_on_either_replica(proxy, database, issuer, wiki):
+def test_two_users_log_in_once_and_reach_their_own_accounts_on_either_replica(proxy, database, company, wiki):
     proxy.store = database
     entry = {"url": wiki.url, "headers": {"x-user": "id=${principal}", "x-text": "$${principal}"}}
-    proxy.configure({"wiki": entry}, auth=issuer.auth(), logins_key=KEY)
-    with ThreadPoolExecutor() as pool:
-        replicas = list(pool.map(lambda n: proxy.serve_http(env={"MCP_DURABLE_HOME": proxy.root / n}), "ab"))
-    ada, zoe = ([each.connect(MODERN, headers=issuer.bearer(user)) for each in replicas] for user in ("ada", "zoë\n"))
+    roles = {"reader": {"scope": ["wiki/whoami"]}, "editor": {"scope": ["wiki/*"]}, "clerk": {"scope": ["bank/*"]}}
+    company.configure({"wiki": entry}, roles=roles, logins_key=KEY)
+    replicas = company.start(2)
+    users = company.user("ada", "reader"), company.user("zoë\n", "editor")
+    ada, zoe = ([user.on(each) for each in replicas] for user in users)
 
+    clerk = company.user("cy", "clerk").on(replicas[0])
+    assert (names(clerk), "ticket" in json.dumps(clerk.start("wiki__login").wait())) == ([], False)
     assert names(ada[0]) == names(ada[1]) == ["wiki__login"]
     Browser(replicas).log_in(spent := link_in(ada[0].call("wiki__login")))
     assert [whoami(each) for each in ada] == ["ada", "ada"]
@@ -74,6 +77,12 @@ def test_two_users_log_in_once_and_reach_their_own_accounts_on_either_replica(pr
     assert [whoami(each) for each in (*zoe, *ada)] == ["zoe", "zoe", "ada", "ada"]
     assert [each["x-user"] for each in wiki.call_headers[3:5]] == ["id=oauth:zo%C3%AB%0A", "id=oauth:ada"]
     assert wiki.call_headers[0]["x-text"] == "${principal}"
+
+    async def by_the_sdk(user, replica):
+        async with user.sdk(replica, mode="legacy") as client:
+            return (await client.call_tool("wiki__whoami", {})).content[0].text
+
+    assert [asyncio.run(by_the_sdk(*pair)) for pair in zip(users, replicas, strict=True)] == ["ada", "zoe"]
 
     wiki.access_tokens.clear()
     wiki.refresh_delay = 0.5
