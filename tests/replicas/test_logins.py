@@ -4,7 +4,6 @@ import asyncio
 import json
 import sqlite3
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -19,7 +18,6 @@ from mcp_durable.upstream.logins.tokens import TokenFile
 from tests.replicas.logins import Browser, link_in
 from tests.replicas.team import text_of
 from tests.support.authorization_server import AuthorizationServer
-from tests.support.issuer import Issuer
 from tests.support.protocol import MODERN
 from tests.support.proxy import call_id
 

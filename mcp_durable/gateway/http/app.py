@@ -18,8 +18,8 @@ from mcp_durable.gateway.http.bodies import BadMessage
 from mcp_durable.gateway.http.cors import Cors
 from mcp_durable.gateway.http.endpoints import Endpoints, wrong_method
 from mcp_durable.gateway.http.leases import STOPPED
-from mcp_durable.gateway.http.readiness import Balancer
 from mcp_durable.gateway.http.login_pages import login_pages
+from mcp_durable.gateway.http.readiness import Balancer
 from mcp_durable.gateway.http.responses import HttpError, json_response
 from mcp_durable.gateway.http.sessions import Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket

@@ -12,10 +12,10 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.states import Effect, Phase
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.engine import Admission, CallOptions, DeadRun, Engine, JournalError, Tool, Waiter
+from mcp_durable.gateway import logins, outcomes, results, roots, screening, task_view
 from mcp_durable.gateway.request import Place, Reply, Request, Role
 from mcp_durable.gateway.waiting import Wait
 from mcp_durable.wire import headers, messages, revisions
-from mcp_durable.gateway import logins, outcomes, results, roots, screening, task_view
 from mcp_durable.wire.messages import HEADER_MISMATCH, INVALID_PARAMS, RpcError
 from mcp_durable.wire.transcript import Seat
 
