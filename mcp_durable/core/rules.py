@@ -283,12 +283,14 @@ def needs_approval(approval: Approval, facts: JsonObject) -> bool:
 def denial(rule: Rule, facts: JsonObject) -> str | None:
     """Why the rule refuses the call, if it does.
 
-    A condition that is plainly false lets it pass, so that a denial for interns asks nothing of anyone else's arguments.
+    A condition that is plainly false lets it pass, so a denial for interns asks nothing of anyone else's arguments.
     """
     for each in rule.deny:
         if False in (verdicts := [evaluate(condition, facts) for condition in each.when]):
             continue
         when = " and ".join(map(str, each.when))
         why = each.reason or (f"its rule denies it when {when}" if when else "its rule denies every call")
-        return why if all(verdicts) else f"{why.rstrip('.')} (a value that the rule reads is missing, or of another type)"
+        return (
+            why if all(verdicts) else f"{why.rstrip('.')} (a value that the rule reads is missing, or of another type)"
+        )
     return None

@@ -27,6 +27,7 @@ from mcp_durable.engine.deliveries import Deliveries
 from mcp_durable.engine.intake import forwarded_meta
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.options import BadRequest, CallOptions, RunName
+from mcp_durable.engine.reach import Reach
 from mcp_durable.engine.replies import Replies
 from mcp_durable.engine.request_spans import RequestInfo, RequestSpans
 from mcp_durable.engine.run.presence import Presence
@@ -121,6 +122,7 @@ class Engine:
         self._ambient = ambient
         self._unrecorded = Unrecorded()
         self._arrivals = Arrivals()
+        self._reach = Reach()
         if presence.mode == "http":  # any request may be a stranger's, with no session
             journal.count_connections(2)
 
@@ -144,7 +146,7 @@ class Engine:
         """Those that its roles have anything of. `None` where no roles bind it."""
         if caller.local or (rights := self.rights(caller)).roles is None:
             return None
-        return rights.servers_among(self.catalog.servers)
+        return self._reach.servers(rights, self.catalog)
 
     def operations(self, caller: Caller) -> Operations:
         """What this caller may see and do: cancel, resolve, delegate."""

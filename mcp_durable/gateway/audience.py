@@ -16,8 +16,8 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import may_see
 from mcp_durable.core.rights import Rights
-from mcp_durable.engine.callers import Caller
-from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, JournalError, Upstream, serves
+from mcp_durable.engine.callers import BadToken, Caller
+from mcp_durable.engine.engine import TOOLS_CHANGED, ClientGone, Engine, JournalError, Upstream, serves
 from mcp_durable.gateway.connection import Connection
 from mcp_durable.gateway.request import passes
 from mcp_durable.platform.tasks import logged
@@ -39,7 +39,7 @@ class Subscriber:
     """A legacy connection, or a modern `subscriptions/listen`."""
 
     caller: Caller
-    rights_of: Callable[[Caller], Rights]
+    engine: Engine
     tell: Callable[[str, JsonObject], object]
     lists: set[str]
     connection: Connection | None = None
@@ -58,7 +58,7 @@ class Subscriber:
 
     @property
     def rights(self) -> Rights:
-        return self.rights_of(self.connection.caller if self.connection else self.caller)
+        return self.engine.rights(self.caller)
 
     def wants(self, method: str, params: JsonObject) -> bool:
         if self.connection is None or method.startswith("notifications/tasks"):  # an upstream's tasks are not ours
@@ -154,8 +154,8 @@ class Audience:
             connection.send_once_initialized(messages.notification(method, params or None))
 
         if self.of(connection) is None:
-            rights_of, lists = connection.engine.rights, set(LIST_CHANGES.values())
-            self.subscribers.append(Subscriber(connection.caller, rights_of, tell, lists, connection, show))
+            lists = set(LIST_CHANGES.values())
+            self.subscribers.append(Subscriber(connection.caller, connection.engine, tell, lists, connection, show))
 
     def remove(self, subscriber: Subscriber | None) -> None:
         if subscriber and subscriber in self.subscribers:
@@ -181,10 +181,13 @@ class Audience:
         elif self._ever_listed and not self._listings:
             self.announce(upstream, TOOLS_CHANGED, {})
 
-    def roles_changed(self, connection: Connection) -> None:
-        if subscriber := self.of(connection):
+    def present(self, subscriber: Subscriber, caller: Caller) -> bool:
+        """Its caller, as last seen. Returns whether the user's roles are as they were."""
+        earlier, subscriber.caller = subscriber.caller, caller
+        if not (same := earlier.chain[0].roles == caller.chain[0].roles):
             for method in subscriber.lists:
                 self._tell(subscriber, method, {})
+        return same
 
     def announce(self, upstream: Upstream | None, method: str, params: JsonObject) -> None:
         for subscriber in self.subscribers.sharing(upstream) if upstream else self.subscribers:
@@ -236,10 +239,14 @@ class Audience:
             subscriber.held, subscriber.held_bytes = [], 0
 
     async def _is_entitled(self, subscriber: Subscriber) -> bool:
-        """One whose token is dead leaves the audience."""
+        """One whose token is dead leaves the audience. What was meant for its user's earlier roles is dropped."""
         try:
-            if subscriber.caller.delegated and not await self._lives(subscriber.caller.envelope.path):
-                self.remove(subscriber)
+            if (caller := subscriber.caller).delegated:
+                latest = await subscriber.engine.tokens.require_living(caller)
+                if not self.present(subscriber, latest):
+                    return False
+        except BadToken:
+            self.remove(subscriber)
         except JournalError:
             return False
         return subscriber in self.subscribers

@@ -125,9 +125,9 @@ class Gateway:
 
     def present(self, connection: Connection, caller: Caller) -> None:
         """A connection outlasts its user's roles. From now on it has those of this, its latest request."""
-        earlier, connection.caller = connection.caller, caller
-        if earlier.chain[0].roles != caller.chain[0].roles:
-            self._audience.roles_changed(connection)
+        connection.caller = caller
+        if subscriber := self._audience.of(connection):
+            self._audience.present(subscriber, caller)
 
     @property
     def takes_requests(self) -> bool:

@@ -1,6 +1,7 @@
 """What roles give over time, and who may approve."""
 
 import getpass
+import itertools
 
 from tests.delegation.kit import grant, issue
 from tests.holds.kit import EVERY_CONTROL_TOOL, KEY, begin, collect, comes_to, refs, refusal, standing, stands, words
@@ -8,7 +9,7 @@ from tests.support.company import OPERATOR, User
 from tests.support.proxy import call_id, call_meta, eventually
 
 ROLES = {"clerk": {"scope": ["bank/*"]}, "viewer": {"scope": ["bank/balance"]}}
-CHANGED = "notifications/tools/list_changed"
+CHANGED, UPDATED = "notifications/tools/list_changed", "notifications/resources/updated"
 
 
 def names(client):
@@ -53,6 +54,27 @@ def test_a_lost_role_reaches_sessions_delegates_replays_and_held_calls(company):
     olga.act("approve", held)
     comes_to(helper, held, "denied")
     assert (refs(company.proxy), refs(company.proxy, "refund")) == (["a", "b"], [])
+
+
+def test_a_subscription_is_told_nothing_more_once_the_role_for_it_is_lost(company):
+    roles = {**ROLES, "notifier": {"scope": ["bank/notify", "bank/resource:bank://terms"]}}
+    company.configure({"bank": company.proxy.bank()}, roles=roles, control_tools=["delegate"])
+    (server,) = company.start()
+    session = company.user("ada", "clerk").on(server, "2025-11-25")
+    listeners = session, User(grant(session, "helper").token).on(server, "2025-11-25")
+    for each, name in itertools.product(listeners, ("rates", "terms")):
+        assert "result" in each.send("resources/subscribe", {"uri": f"bank://{name}"}).wait()
+
+    def heard():
+        for name in ("rates", "terms"):
+            session.call("bank__notify", {"method": UPDATED, "params": {"uri": f"bank://{name}"}})
+        found = [
+            {said["params"]["uri"] for said in each.notifications if said["method"] == UPDATED} for each in listeners
+        ]
+        return found if all(found) else None
+
+    session.headers |= company.user("ada", "notifier").headers
+    assert eventually(heard, interval=0.1) == [{"bank://terms"}] * 2
 
 
 def test_each_role_pays_for_its_own_calls(company):

@@ -103,7 +103,7 @@ class SubscriptionMethods:
         uris = given if isinstance(given := wanted.get("resourceSubscriptions"), list) else []
         check_subscriptions(len(uris))
         granted: JsonObject = {name: True for name in LIST_CHANGES if wanted.get(name) is True}
-        subscriber = Subscriber(request.caller, self._engine.rights, tell, {LIST_CHANGES[name] for name in granted})
+        subscriber = Subscriber(request.caller, self._engine, tell, {LIST_CHANGES[name] for name in granted})
         self._audience.subscribers.append(subscriber)
         try:
             await handshake.meet_upstreams(self._engine, request)  # they must be running to be heard
