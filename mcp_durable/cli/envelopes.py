@@ -12,7 +12,7 @@ from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, table
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, principals
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.grants import Budget, Grant
 from mcp_durable.core.jsontext import JsonObject
@@ -127,7 +127,10 @@ def _row(record: JsonObject) -> list[object]:
     scope = ", ".join(
         each if isinstance(each, str) else f"{each['tool']} (with conditions)" for each in record["scope"]
     )
-    if record["roles"] and not record["depth"]:
+    is_operator = record["principal"].startswith(principals.OPERATOR)
+    if is_operator:
+        scope = ""
+    if record["roles"] and (is_operator or not record["depth"]):
         scope = f"roles: {', '.join(record['roles'])}"
     branch = "  " * (record["depth"] - 1) + "└ " if record["depth"] else ""
     who = f"run {record['run']}" if record["run"] else record["delegatee"]
