@@ -89,7 +89,12 @@ class Overview(Queries):
         def look(tx: Tx) -> JsonObject:
             waiting = {name: len(ids) for name, ids in self._queues(tx, MOST_COUNTED).items()}
             workers = len({each.worker for each in tx.workers.all() if each.alive})
-            return {"version": tx.latest_event(), "now": tx.now, "waiting": waiting, "workers": workers}
+            return {
+                "version": tx.latest_event() + tx.settled_event(),
+                "now": tx.now,
+                "waiting": waiting,
+                "workers": workers,
+            }
 
         return await self.look(look)
 

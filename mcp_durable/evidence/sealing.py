@@ -117,8 +117,8 @@ class Sealer:
 
     async def seal(self, report: Callable[[int, int], None] | None = None) -> None:
         """Up to the latest event as of now, however many more arrive meanwhile."""
-        first, goal = await self._journal.read(lambda tx: (place(tx).event, tx.latest_event()))
-        reached = first
+        goal = await self._journal.latest_event()
+        reached = first = (await self._journal.read(place)).event
         while reached < goal and (sealed := await self._journal.read(self._prepare)):
             latency, self.latency = self.latency, Histogram()
             if await self._journal.write(partial(_commit, sealed=sealed, latency=latency), locking=LOCK):

@@ -137,7 +137,7 @@ class Evidence:
     async def _latest_event(self) -> int | None:
         self._has_news = False
         try:
-            return await self._journal.read(lambda tx: tx.latest_event())
+            return await self._journal.latest_event()
         except JournalError:  # the engine reports it
             self._has_news = True
             return None

@@ -1,7 +1,7 @@
 """Queries on events, which are stored one step to a row.
 
-A step takes the next numbers after the highest that was ever given. Writes are serialized, so that is the order of
-commits: whoever has read up to an event will never find a new one before it.
+A step takes the next numbers after the highest that was ever given. Within a principal's tree that is the order of
+commits. Across trees it is so only on SQLite, so whoever follows all events reads no further than `Sql.horizon`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,29 +12,46 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.events import AnyEvent, Event, Unreadable
 from mcp_durable.journal import codec, facts
 from mcp_durable.journal.payloads import Payload
-from mcp_durable.journal.store import Row, Sql
+from mcp_durable.journal.store import Dialect, Row, Sql
 
 HIGHEST_PRUNED = "events/issued"
-"""The fact that keeps a pruned event's seq from being given again."""
+"""The fact that keeps a pruned event's seq from being given again, on SQLite. PostgreSQL has a sequence."""
 
-_HIGHEST_SEQ = f"""(
+HIGHEST_STORED = f"""(
     SELECT coalesce(max(seq), 0) FROM (
         SELECT max(last_seq) AS seq FROM history
         UNION ALL SELECT CAST(value AS BIGINT) FROM facts WHERE name = '{HIGHEST_PRUNED}'
     ) AS given
 )"""
 NEXT_NUMBER = "(SELECT coalesce(max(first_number), 0) + 1 FROM history WHERE subject = ?)"
-_ADD_STEP = f"INSERT INTO history VALUES ({_HIGHEST_SEQ} + ?, ?, ?, ?, ?, ?)"
-_ADD_EVENT = f"INSERT INTO history VALUES ({_HIGHEST_SEQ} + 1, ?, {NEXT_NUMBER}, ?, NULL, NULL)"
 _KEEP_HIGHEST_SEQ = f"""
-    INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({_HIGHEST_SEQ} AS TEXT))
+    INSERT INTO facts VALUES ('{HIGHEST_PRUNED}', CAST({HIGHEST_STORED} AS TEXT))
     ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
-_SELECT_HIGHEST = f"SELECT {_HIGHEST_SEQ}"
-_NOTE_WRITE = """
-    INSERT INTO latest_writes VALUES (?, ?, ?, (SELECT max(last_seq) FROM history))
-    ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, seq = excluded.seq
-"""
+
+
+class _Numbering:
+    """The statements that depend on where numbers come from."""
+
+    def __init__(self, *, take: str, just_taken: str, highest: str) -> None:
+        """`take` is given how many, and is the last of them."""
+        self.add_step = f"INSERT INTO history VALUES ({take}, ?, ?, ?, ?, ?)"
+        self.add_event = f"INSERT INTO history VALUES ({take}, ?, {NEXT_NUMBER}, ?, NULL, NULL)"
+        self.note_write = f"""
+            INSERT INTO latest_writes VALUES (?, ?, ?, {just_taken})
+            ON CONFLICT (server, principal) DO UPDATE SET call_id = excluded.call_id, seq = excluded.seq
+        """
+        self.highest = f"SELECT {highest}"
+
+
+_NUMBERING: dict[Dialect, _Numbering] = {
+    "sqlite": _Numbering(
+        take=f"{HIGHEST_STORED} + ?", just_taken="(SELECT max(last_seq) FROM history)", highest=HIGHEST_STORED
+    ),
+    "postgres": _Numbering(
+        take="take_event_seqs(?)", just_taken="currval('event_seqs')", highest="last_value FROM event_seqs"
+    ),
+}
 _LARGEST_PAYLOAD = 2**16
 _SELECT = "SELECT last_seq, subject, events FROM history"
 
@@ -53,17 +70,17 @@ def has_room_for(payload: Payload, before: Call) -> bool:
 
 def add_step(sql: Sql, call_id: str, first_number: int, events: Sequence[Event], payload: Payload | None) -> None:
     slot, body, _ = payload or (None, None, None)
-    sql.run(_ADD_STEP, (len(events), call_id, first_number, codec.encode(events), slot, body))
+    sql.run(_NUMBERING[sql.dialect].add_step, (len(events), call_id, first_number, codec.encode(events), slot, body))
 
 
 def note_write(sql: Sql, call: Call) -> None:
     """The latest step has sent it."""
-    sql.run(_NOTE_WRITE, (codec.storable(call.server), codec.storable(call.principal), call.id))
+    sql.run(_NUMBERING[sql.dialect].note_write, (codec.storable(call.server), codec.storable(call.principal), call.id))
 
 
 def add_event(sql: Sql, subject: str, event: Event) -> None:
     """For a subject that is not a call."""
-    sql.run(_ADD_EVENT, (subject, subject, codec.encode([event])))
+    sql.run(_NUMBERING[sql.dialect].add_event, (1, subject, subject, codec.encode([event])))
 
 
 def _logged(rows: list[Row]) -> Iterator[LoggedEvent]:
@@ -79,7 +96,9 @@ def of(sql: Sql, subject: str) -> list[LoggedEvent]:
 
 def after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:
     """Both ends may fall inside a step."""
-    rows = sql.rows(f"{_SELECT} WHERE last_seq > ? ORDER BY last_seq LIMIT ?", (seq, limit))
+    rows = sql.rows(
+        f"{_SELECT} WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq LIMIT ?", (seq, sql.horizon, limit)
+    )
     return list(islice((each for each in _logged(rows) if each.seq > seq), limit))
 
 
@@ -91,7 +110,7 @@ def others_after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:
 
 def delete_others(sql: Sql, seqs: Sequence[int]) -> None:
     if seqs:
-        sql.run(_KEEP_HIGHEST_SEQ)
+        _keep_highest(sql)
         sql.run(f"DELETE FROM history WHERE last_seq IN ({codec.marks(seqs)})", seqs)
 
 
@@ -112,14 +131,22 @@ def moment_after(sql: Sql, seq: int) -> float | None:
 
 def highest(sql: Sql) -> int:
     """The highest seq that was ever given, even if its event is gone."""
-    return int(sql.rows(_SELECT_HIGHEST)[0][0])
+    return int(sql.rows(_NUMBERING[sql.dialect].highest)[0][0])
 
 
 def skip_to(sql: Sql, seq: int) -> None:
     """Give no number up to this one, which is no lower than the highest."""
-    facts.put(sql, HIGHEST_PRUNED, seq)
+    if sql.dialect == "sqlite":
+        facts.put(sql, HIGHEST_PRUNED, seq)
+    else:
+        sql.run("SELECT setval('event_seqs', ?)", (seq,))
+
+
+def _keep_highest(sql: Sql) -> None:
+    if sql.dialect == "sqlite":
+        sql.run(_KEEP_HIGHEST_SEQ)
 
 
 def delete(sql: Sql, subject: str) -> None:
-    sql.run(_KEEP_HIGHEST_SEQ)
+    _keep_highest(sql)
     sql.run("DELETE FROM history WHERE subject = ?", (subject,))

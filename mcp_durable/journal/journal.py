@@ -20,7 +20,7 @@ from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
 from mcp_durable.journal.locks import Locking
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
-from mcp_durable.journal.store import DiskFull, JournalError, Sql, Store, T
+from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, Store, T
 from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.unopened import UnopenedStore
@@ -149,6 +149,11 @@ class Journal:
         return bool(self._queue.debts)
 
     @property
+    def has_debts(self) -> bool:
+        """Like `owes`, but also for the work of a lane, which the store tries again by itself."""
+        return any(lane.debts for lane in (self._queue, *self._queue.lanes.values()))
+
+    @property
     def stalled(self) -> bool:
         """Its writes are behind, because of a slow disk or of another process that keeps the lock."""
         return self._queue.stalled
@@ -229,6 +234,18 @@ class Journal:
     async def read(self, work: Callable[[Tx], T]) -> T:
         """On one snapshot, off the event loop. Reads run side by side, and may end in any order."""
         return await self._store.read(lambda sql: work(Tx(sql, self._store, self.key)))
+
+    async def latest_event(self) -> int:
+        """As of now. It returns once every event up to that one can be read, by `Tx.events_after`."""
+        latest, horizon = await self.read(lambda tx: (tx.latest_event(), tx.sql.horizon))
+        give_up = time.monotonic() + LOCK_WAIT
+        while horizon < latest:
+            if time.monotonic() > give_up:
+                why = f"The journal {self.description} has a write that has not ended in {LOCK_WAIT:g}s."
+                raise JournalError(f"{why} See `mcp-durable status`.", code="journal_locked")
+            await asyncio.sleep(0.02)
+            horizon = await self.read(lambda tx: tx.sql.horizon)
+        return latest
 
     def glance(self, work: Callable[[Tx], T], depends_on: Iterable[Hashable]) -> T | None:
         """Run a few quick queries at once, on all that any process has committed, whoever holds the write lock.

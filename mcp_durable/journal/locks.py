@@ -6,6 +6,7 @@ again with what it lacked. On SQLite every write has the whole journal, and none
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
@@ -71,7 +72,6 @@ class Locked(Struct):
         self.require_tree(envelope.path)
         self.envelopes[envelope.id] = None if deleted else envelope
 
-    def forget_changes(self) -> None:
-        """After a write was undone. The sets only ever lose members, which is always safe."""
-        self.envelopes.clear()
-        self.versions.clear()
+    def copy(self) -> "Locked":
+        """To go back to if a write is undone. The sets only ever lose members, which is safe, so they are shared."""
+        return replace(self, envelopes=self.envelopes.copy(), versions=self.versions.copy())

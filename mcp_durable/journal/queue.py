@@ -1,7 +1,8 @@
 """The writes that wait for a commit, and who hears of it afterwards.
 
 The queue belongs to the event loop. A store takes a batch from its front, commits it, and hands it back. Writes run
-in the order in which they were queued, and no batch of them begins while earlier work is owed.
+in the order in which they were queued, and no batch of them begins while earlier work is owed. PostgreSQL first
+moves them into lanes, by what they lock, and then the same holds within each lane.
 """
 
 import asyncio
@@ -68,36 +69,19 @@ class Write(Struct, eq=False):
         self.changed, self.concern = tx.changed.values(), tx.concern
 
 
-class WriteQueue:
-    def __init__(self) -> None:
+class Lane:
+    """Writes that keep their order."""
+
+    def __init__(self, queue: "WriteQueue", name: str | None) -> None:
+        self.name = name
+        """What they lock."""
         self.waiting: list[Write] = []
-        self.listeners: list[Callable[[Commit], None]] = []
-        self.fault_listeners: list[Callable[[], None]] = []
         self.debts: list[Debt] = []
-        self.fault: JournalError | None = None
-        self.verified = False
-        """The journal was held against its witness in a write that was committed, and cannot have changed since."""
-        self.topics: dict[Hashable, Write] = {}
-        """The last of the waiting writes on each topic."""
-        self.connections = 0
-        """How many clients share the event loop."""
-        self.stalled = False
-        """A slow disk or another process has held the queue up, and it has not been empty since."""
-        self.stall_listeners: set[Callable[[], None]] = set()
+        self._queue = queue
         self._repayment: Repayment | None = None
 
-    def add(self, write: Write) -> None:
-        self.waiting.append(write)
-        if write.topic is not None:
-            self.topics[write.topic] = write
-
-    def stall(self) -> None:
-        self.stalled = True
-        for listener in self.stall_listeners:
-            listener()
-
     def next_batch(self, most: int) -> list[Write]:
-        """The front of the queue, which must not be empty. The writes stay there until they are finished."""
+        """The front of the lane, which must not be empty. The writes stay there until they are finished."""
         first = self.waiting[0]
         if self.debts and self._repayment is None:
             self._repayment = repay(self.debts)
@@ -107,7 +91,7 @@ class WriteQueue:
         return self.waiting[:most]
 
     def overdue(self, seconds: float) -> list[Write]:
-        """The front of the queue, as far as it has waited that long."""
+        """The front of the lane, as far as it has waited that long."""
         moment = time.monotonic() - seconds
         return list(takewhile(lambda write: write.queued_at < moment, self.waiting))
 
@@ -118,11 +102,12 @@ class WriteQueue:
         return len(batch) > 1
 
     def finish(self, writes: Sequence[Write]) -> None:
-        """Take these from the front of the queue: each was committed, or has its `error`."""
+        """Take these from the front of the lane: each was committed, or has its `error`."""
         del self.waiting[: len(writes)]
+        topics = self._queue.topics
         for write in writes:
-            if self.topics.get(write.topic) is write:
-                del self.topics[write.topic]
+            if topics.get(write.topic) is write:
+                del topics[write.topic]
             if write.outcome is None:
                 self._finish_step(write, writes)
             elif write.error is None:
@@ -131,7 +116,7 @@ class WriteQueue:
                 self._fail(write, write.outcome, write.error)
 
     def _succeed(self, write: Write, outcome: asyncio.Future[Any]) -> None:
-        self.fault, self.verified = None, True
+        self._queue.fault, self._queue.verified = None, True
         try:
             if write.then:
                 write.then(write.result)
@@ -143,17 +128,17 @@ class WriteQueue:
 
     def _fail(self, write: Write, outcome: asyncio.Future[Any], error: Exception) -> None:
         if isinstance(error, JournalError):
-            self.fault = error
+            self._queue.fault = error
         if write.debt and (isinstance(error, JournalError) or write.debt.otherwise):
             self.debts.append(write.debt)
-        if self.fault or self.debts:
-            for listener in self.fault_listeners:
+        if self._queue.fault or self.debts:
+            for listener in self._queue.fault_listeners:
                 listener()
         _reject(outcome, error)
 
     def _tell_listeners(self, write: Write) -> None:
         commit = Commit(write.changed, time.monotonic() - write.queued_at, write.sync, write.concern)
-        for listener in self.listeners:
+        for listener in self._queue.listeners:
             try:
                 listener(commit)
             except Exception:  # the others must still hear of it
@@ -161,7 +146,7 @@ class WriteQueue:
 
     def _put_first(self, work: Work, waiter: Write) -> None:
         """A step of a repayment has only as much time as the write that waits for it."""
-        self.waiting.insert(0, Write(work, waiter.begin, True, waiter.queued_at, alone=True))
+        self.waiting.insert(0, Write(work, waiter.begin, True, waiter.queued_at, locking=self.name, alone=True))
 
     def _finish_step(self, step: Write, finished_with: Sequence[Write]) -> None:
         assert self._repayment
@@ -176,6 +161,37 @@ class WriteQueue:
                 self.finish(self.waiting[:1])
         if step.error is None:
             self._tell_listeners(step)
+
+
+class WriteQueue(Lane):
+    """Every write begins here. It is itself the lane of those that lock the whole journal."""
+
+    def __init__(self) -> None:
+        super().__init__(self, None)
+        self.lanes: dict[str, Lane] = {}
+        """The others, for as long as they have writes or debts."""
+        self.listeners: list[Callable[[Commit], None]] = []
+        self.fault_listeners: list[Callable[[], None]] = []
+        self.fault: JournalError | None = None
+        self.verified = False
+        """The journal was held against its witness in a write that was committed, and cannot have changed since."""
+        self.topics: dict[Hashable, Write] = {}
+        """The last of the waiting writes on each topic."""
+        self.connections = 0
+        """How many clients share the event loop."""
+        self.stalled = False
+        """A slow disk or another process has held the queue up, and it has not been empty since."""
+        self.stall_listeners: set[Callable[[], None]] = set()
+
+    def add(self, write: Write) -> None:
+        self.waiting.append(write)
+        if write.topic is not None:
+            self.topics[write.topic] = write
+
+    def stall(self) -> None:
+        self.stalled = True
+        for listener in self.stall_listeners:
+            listener()
 
 
 def _reject(outcome: asyncio.Future[Any], error: Exception) -> None:

@@ -44,6 +44,14 @@ class Sql(Protocol):
         ...
 
     @property
+    def dialect(self) -> Dialect: ...
+
+    @property
+    def horizon(self) -> int:
+        """No event up to this seq can still appear. Beyond it, one may be committed after a later one."""
+        ...
+
+    @property
     def locked(self) -> Locked | None:
         """`None` if it has the whole journal, or is a snapshot."""
         ...
@@ -55,10 +63,7 @@ class Sql(Protocol):
     def rows(self, query: str, values: Sequence[Any] = (), /) -> list[Row]: ...
 
     def finds(self, query: str, values: Sequence[Any] = (), /) -> bool:
-        """Whether it selects or changes a row. For a statement that nearly always does.
-
-        A write's store may say yes without waiting. If that proves wrong, nothing is committed and the work runs again.
-        """
+        """Whether it selects or changes a row."""
         ...
 
 
@@ -100,7 +105,7 @@ class Store(Protocol):
     def news(self) -> News: ...
 
     def flush_soon(self) -> None:
-        """The queue has a new write. Its work runs in order, alone among all processes, and may share a commit."""
+        """The queue has a new write. It keeps its order, has what it locks to itself, and may share a commit."""
         ...
 
     async def read(self, work: Callable[[Sql], T]) -> T:

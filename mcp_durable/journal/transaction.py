@@ -197,6 +197,7 @@ class Tx:
         return twins.milestones((each.seq, each.event) for each in self.events_of(call.id))
 
     def events_after(self, seq: int, limit: int) -> list[LoggedEvent]:
+        """Only as far as no earlier one can still be committed. So whoever goes on from the last misses none."""
         return history.after(self.sql, seq, limit)
 
     def moment_after(self, seq: int) -> float | None:
@@ -214,6 +215,10 @@ class Tx:
 
     def latest_event(self) -> int:
         return history.latest(self.sql)
+
+    def settled_event(self) -> int:
+        """How far `events_after` goes. It reaches `latest_event` once the writes that are under way have ended."""
+        return min(self.sql.horizon, self.latest_event())
 
     def fact(self, name: str) -> Any:
         return facts.get(self.sql, name)

@@ -16,7 +16,7 @@ from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.journal import Journal
-from mcp_durable.journal.postgres.schema import LOCK_CLASS
+from mcp_durable.journal.postgres.address import LOCK_CLASS
 from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
 

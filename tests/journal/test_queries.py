@@ -177,7 +177,7 @@ async def test_the_calls_that_lapse_are_those_that_time_alone_ends(journal):
 
 async def test_no_query_of_a_worker_reads_a_whole_table(journals):
     class Explaining:
-        locked = None
+        dialect, horizon, locked = "sqlite", 2**62, None
 
         def __init__(self, sql):
             self.now, self._sql = sql.now, sql

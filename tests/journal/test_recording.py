@@ -35,7 +35,12 @@ class Counting:
 
 async def test_a_write_costs_four_rows_and_eight_changes_and_two_lookups(proxy, journal):
     def counted(work):
-        return journal.write(lambda tx: work(journal._begin(Counting(tx.sql, statements), time.monotonic())))
+        def count(tx):
+            result = work(journal._begin(Counting(tx.sql, of_this_run := []), time.monotonic()))
+            statements.extend(of_this_run)
+            return result
+
+        return journal.write(count)
 
     def admit(tx):
         [root] = envelopes.spend(tx.envelopes.chain("/e_root/"), "twin", 0)

@@ -142,7 +142,7 @@ class Shutdown:
         try:
             return await self._journal.write(retire, then=stop)
         except JournalError as error:
-            return _LOOK_AGAIN if self._journal.owes and error.code != REPLACED else None
+            return _LOOK_AGAIN if self._journal.has_debts and error.code != REPLACED else None
 
     def _own_work(self, tx: Tx) -> list[Call]:
         worker_id = self._presence.worker_id

@@ -10,6 +10,8 @@ from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row
 
 APPLICATION = "mcp-durable"
+LOCK_CLASS = 0x4D435044
+"""With the schema's number, the key of the journal's own advisory lock."""
 
 # Only the first schema of the search path counts, so that a journal further along is never mistaken for ours.
 PIN_SCHEMA = """

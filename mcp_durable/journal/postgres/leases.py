@@ -5,13 +5,13 @@ in which to come back.
 """
 
 from mcp_durable.journal import schema
-from mcp_durable.journal.postgres.pipeline import Link
-from mcp_durable.journal.store import LEASE
+from mcp_durable.journal.store import LEASE, Row
 
-_CLOCK = """
-    SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time()), max(version)
-    FROM journal_format
+CLOCK = """
+    date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time()),
+    (SELECT max(version) FROM journal_format)
 """
+"""Columns to select, for `Leases.note_clock`."""
 
 
 class Leases:
@@ -23,9 +23,9 @@ class Leases:
         self.committed_at: float | None = None
         self._back_at = 0.0
 
-    def read_clock(self, link: Link) -> float:
-        """Also refuses a journal that a newer replica has upgraded since it was opened."""
-        [(now, started_at, version)] = link.ask(_CLOCK)
+    def note_clock(self, clock: Row) -> float:
+        """Returns the time. It refuses a journal that a newer replica has upgraded since it was opened."""
+        now, started_at, version = clock
         schema.refuse_newer(version or 0, self._description)
         silent = self.renews and self.committed_at is not None and now - self.committed_at > LEASE / 2
         self._back_at = max(self._back_at, now if self.cut_off or silent else started_at)

@@ -15,6 +15,7 @@ from psycopg.sql import SQL, Composed, Identifier
 
 from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import codec, continuity
+from mcp_durable.journal.postgres import pooling
 from mcp_durable.journal.postgres import schema as postgres_schema
 from mcp_durable.journal.postgres.address import APPLICATION, Address
 from mcp_durable.journal.postgres.witness import PLACE
@@ -146,6 +147,7 @@ def move(home: Path, url: str, report: Callable[[int, int], None]) -> Moved:
     try:
         # Under a name of its own, or a replica waiting for the lock would take it for a frozen one.
         with leaving(home) as source, address.connect(f"{APPLICATION} migrate") as target:
+            pooling.require_own_session(target, address)
             tables = _tables(source.database)
             total = 2 * sum(table.count for table in tables)
             with target.transaction():

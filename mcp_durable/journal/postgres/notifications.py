@@ -1,10 +1,11 @@
-"""Hearing of other processes' commits, on a thread and a connection of its own.
+"""Telling other processes of commits, and hearing of theirs on a thread and a connection of its own.
 
-A commit's notice is its writer's id, and then the ids of the workers that it concerns.
+A notice is its sender's id, and then the ids of the workers that it concerns.
 """
 
 import asyncio
 import os
+import secrets
 import select
 import threading
 import time
@@ -23,6 +24,7 @@ _EVERYONE = "*"
 _MOST_NAMED = 100  # a notice holds 8,000 bytes
 _LOOK_UP = 0.2
 _CHECK_AFTER = 5.0
+_GATHERING = 0.1
 _SPACING = 0.01  # busy neighbours commit far more often than it is worth looking
 
 _Hearers = list[Callable[[], None]]
@@ -32,22 +34,50 @@ def channel(link: Link) -> str:
     return f"mcp_durable_{link.schema & 0xFFFFFFFF}"
 
 
-def notice_of(writer_id: str, concerns: Iterable[Concern], *, by_worker: bool) -> str:
-    """A command's commit concerns everyone, since it leaves its events for others to seal."""
-    concerns = list(concerns)
-    named = {worker_of(row) for each in concerns for row in each.tied | each.asked}
-    if not by_worker or len(named) > _MOST_NAMED or any(each.everyone for each in concerns):
-        named = {_EVERYONE}
-    return " ".join([writer_id, *named])
+class Notices:
+    """PostgreSQL commits the transactions that carry a notice one at a time, across the whole server.
+
+    So only one that concerns another worker does. Those who follow every commit are told afterwards, of many at once.
+    """
+
+    def __init__(self, send: Callable[[str], object]) -> None:
+        self.sender = secrets.token_hex(12)
+        self.worker_id: str | None = None
+        self._send = send
+        self._timer: asyncio.TimerHandle | None = None
+
+    def of(self, concerns: Iterable[Concern]) -> str | None:
+        """A command's commit concerns everyone, since it leaves its events for others to seal."""
+        rows: set[str] = set()
+        everyone = self.worker_id is None
+        for each in concerns:
+            rows.update(each.tied, each.asked)
+            everyone |= each.everyone
+        named = set(map(worker_of, rows)) - {self.worker_id or ""}
+        if everyone or len(named) > _MOST_NAMED:
+            named = {_EVERYONE}
+        return " ".join([self.sender, *named]) if named else None
+
+    def committed(self) -> None:
+        if self.worker_id and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_GATHERING, self._tell_followers)
+
+    def _tell_followers(self) -> None:
+        self._timer = None
+        self._send(self.sender)
+
+    def close(self) -> None:
+        self.worker_id = None
+        if self._timer:
+            self._timer.cancel()
 
 
 class CommitListener:
     """It connects when someone first listens."""
 
-    def __init__(self, address: Address, writer_id: str) -> None:
-        self.worker_id: str | None = None
+    def __init__(self, address: Address, own: Notices) -> None:
         self._address = address
-        self._writer_id = writer_id
+        self._own = own
         self._loop = asyncio.get_running_loop()
         self._listeners: _Hearers = []
         self._followers: _Hearers = []
@@ -106,8 +136,8 @@ class CommitListener:
 
     def _pass_on(self, notices: list[str]) -> bool:
         """Whether any came from another process."""
-        others = [named for writer_id, *named in (each.split(" ") for each in notices) if writer_id != self._writer_id]
-        if any(_EVERYONE in named or self.worker_id in named for named in others):
+        others = [named for sender, *named in (each.split(" ") for each in notices) if sender != self._own.sender]
+        if any(_EVERYONE in named or self._own.worker_id in named for named in others):
             self._tell(self._listeners, self._followers)
         elif others:
             self._tell(self._followers)

@@ -1,13 +1,15 @@
-"""One connection to PostgreSQL, for one thread.
+"""One connection to PostgreSQL, for one thread or task at a time.
 
 It drives libpq's pipeline through psycopg's low-level interface, for two things that cursors lack: statements
 that return nothing travel with the next one that does, and no wait for the server is without a bound.
 """
 
+import asyncio
 import re
 import select
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -21,6 +23,7 @@ from mcp_durable.journal.store import LOCK_WAIT, Row
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")
 _NUMERIC = psycopg.postgres.types["numeric"].oid
+_SYNC, _DONE, _FAILED = pq.ExecStatus.PIPELINE_SYNC, pq.ExecStatus.COMMAND_OK, pq.ExecStatus.FATAL_ERROR
 _MOST_PREPARED = 400
 _MOST_VALUES_PREPARED = 32  # longer ones are lists, of a different length each time
 _SETTINGS = {
@@ -62,14 +65,22 @@ class _Statement(NamedTuple):
     query: str
     values: list[bytes | None]
     formats: list[int]
-    must_find: bool
 
 
-class _Awaited(NamedTuple):
-    """A result to come."""
+@dataclass(slots=True)
+class _Reply:
+    """What has come of one round trip so far."""
 
-    prepares: str | None = None
-    must_find: bool = False
+    awaited: deque[str | None]
+    """For each result to come, the query that it prepares, if it does."""
+    last: PGresult | None = None
+    failure: psycopg.Error | None = None
+
+
+def _cause(lost: psycopg.OperationalError, reply: _Reply) -> psycopg.Error:
+    """Of a lost connection: the server's last words, if it had any."""
+    failure = reply.failure
+    return failure if failure and failure.diag.severity_nonlocalized == "FATAL" else lost
 
 
 class Link:
@@ -92,68 +103,109 @@ class Link:
             self.close()
             raise
 
-    def queue(self, query: str, values: Sequence[Any] = (), *, must_find: bool = False) -> None:
-        """Send this with the next `ask`, which raises its error, or `NoData` if it must find a row and does not."""
+    def queue(self, query: str, values: Sequence[Any] = ()) -> None:
+        """Send this with the next `ask`, which raises its error."""
         formats = [int(isinstance(value, bytes)) for value in values]
-        self._queued.append(_Statement(query, [*map(_encoded, values)], formats, must_find))
+        self._queued.append(_Statement(query, [*map(_encoded, values)], formats))
 
     @property
-    def unconfirmed(self) -> bool:
-        """A statement that must find a row has not been sent yet."""
-        return any(statement.must_find for statement in self._queued)
+    def queued(self) -> int:
+        return len(self._queued)
+
+    def unqueue(self, keep: int) -> None:
+        del self._queued[keep:]
 
     def ask(self, query: str, values: Sequence[Any] = (), *, patience: float = LOCK_WAIT) -> list[Row]:
         """One round trip. `patience` is the longest that the server may be silent."""
+        reply = self._send(query, values)
+        try:
+            while not self._collect(reply):
+                if not self.receive(patience, sending=bool(self._wire.flush())):
+                    raise psycopg.OperationalError(f"no answer for {patience:g}s")
+        except psycopg.OperationalError as error:
+            raise _cause(error, reply) from None
+        return self._outcome(reply)
+
+    async def ask_soon(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
+        """`ask`, for the event loop. On a thread, each statement would queue for the interpreter lock."""
+        reply = self._send(query, values)
+        try:
+            while not self._collect(reply):
+                sending = bool(self._wire.flush())
+                if await self._becomes_ready(sending=sending):
+                    self._wire.consume_input()
+                elif not self.receive(0, sending=sending):  # it may be this process that was silent
+                    raise psycopg.OperationalError(f"no answer for {LOCK_WAIT:g}s")
+        except psycopg.OperationalError as error:
+            raise _cause(error, reply) from None
+        return self._outcome(reply)
+
+    async def _becomes_ready(self, *, sending: bool) -> bool:
+        loop, socket = asyncio.get_running_loop(), self._wire.socket
+        ready: asyncio.Future[bool] = loop.create_future()
+
+        def end(is_ready: bool) -> None:
+            if not ready.done():
+                ready.set_result(is_ready)
+
+        timer = loop.call_later(LOCK_WAIT, end, False)
+        loop.add_reader(socket, end, True)
+        if sending:
+            loop.add_writer(socket, end, True)
+        try:
+            return await ready
+        finally:
+            timer.cancel()
+            loop.remove_reader(socket)
+            if sending:
+                loop.remove_writer(socket)
+
+    def _send(self, query: str, values: Sequence[Any]) -> _Reply:
         self.queue(query, values)
-        awaited = self._send()
-        failure: psycopg.Error | None = None
-        last = None
-        while (result := self._next_result(patience, failure)).status != pq.ExecStatus.PIPELINE_SYNC:
-            prepares, must_find = awaited.popleft() if awaited else _Awaited()
-            if prepares and result.status != pq.ExecStatus.COMMAND_OK:
+        queued, self._queued = self._queued, []
+        awaited: deque[str | None] = deque()
+        for text, encoded, formats in queued:
+            name = self._prepared.get(text)
+            if name is None and len(encoded) <= _MOST_VALUES_PREPARED and len(self._prepared) < _MOST_PREPARED:
+                self._names += 1
+                name = self._prepared[text] = b"q%d" % self._names
+                self._wire.send_prepare(name, _translated(text))
+                awaited.append(text)
+            if name is None:
+                self._wire.send_query_params(_translated(text), encoded, None, formats, pq.Format.BINARY)
+            else:
+                self._wire.send_query_prepared(name, encoded, formats, pq.Format.BINARY)
+            awaited.append(None)
+        self._wire.pipeline_sync()
+        return _Reply(awaited)
+
+    def _collect(self, reply: _Reply) -> bool:
+        """Take the results that have arrived. Whether that was all."""
+        wire, after_none = self._wire, False
+        while not wire.is_busy():
+            if (result := wire.get_result()) is None:  # each statement's result is followed by one
+                if after_none:
+                    raise psycopg.OperationalError("the connection was lost")
+                after_none = True
+                continue
+            status, after_none = result.status, False
+            if status == _SYNC:
+                return True
+            if reply.awaited and (prepares := reply.awaited.popleft()) and status != _DONE:
                 del self._prepared[prepares]
-            if result.status == pq.ExecStatus.FATAL_ERROR and failure is None:
-                failure = errors.error_from_result(result)
-                if failure.sqlstate is None:  # libpq's own report of a broken connection
-                    raise psycopg.OperationalError(str(failure))
-            if must_find and failure is None and not result.command_tuples:
-                failure = errors.NoData("a row that was expected is not there")
-            last = result
-        if failure:
-            raise failure
+            if status == _FAILED and reply.failure is None:
+                reply.failure = errors.error_from_result(result)
+                if reply.failure.sqlstate is None:  # libpq's own report of a broken connection
+                    raise psycopg.OperationalError(str(reply.failure))
+            reply.last = result
+        return False
+
+    def _outcome(self, reply: _Reply) -> list[Row]:
+        if reply.failure:
+            raise reply.failure
+        last = reply.last
         self.rows_found = (last and last.command_tuples) or 0
         return self._rows(last) if last and last.ntuples else []
-
-    def _send(self) -> deque[_Awaited]:
-        queued, self._queued = self._queued, []
-        awaited: deque[_Awaited] = deque()
-        for query, values, formats, must_find in queued:
-            name = self._prepared.get(query)
-            if name is None and len(values) <= _MOST_VALUES_PREPARED and len(self._prepared) < _MOST_PREPARED:
-                self._names += 1
-                name = self._prepared[query] = b"q%d" % self._names
-                self._wire.send_prepare(name, _translated(query))
-                awaited.append(_Awaited(prepares=query))
-            if name is None:
-                self._wire.send_query_params(_translated(query), values, None, formats, pq.Format.BINARY)
-            else:
-                self._wire.send_query_prepared(name, values, formats, pq.Format.BINARY)
-            awaited.append(_Awaited(must_find=must_find))
-        self._wire.pipeline_sync()
-        return awaited
-
-    def _next_result(self, patience: float, failure: psycopg.Error | None) -> PGresult:
-        try:
-            for _ in range(2):  # each statement's result is followed by a None
-                while self._wire.is_busy():
-                    if not self.receive(patience, sending=bool(self._wire.flush())):
-                        raise psycopg.OperationalError(f"no answer for {patience:g}s")
-                if (result := self._wire.get_result()) is not None:
-                    return result
-            raise psycopg.OperationalError("the connection was lost")
-        except psycopg.OperationalError as error:
-            from_server = failure is not None and failure.diag.severity_nonlocalized == "FATAL"
-            raise (failure if failure and from_server else error) from None
 
     def receive(self, timeout: float, *, sending: bool = False) -> bool:
         """Take in what the server has sent. False if nothing could be done within the timeout."""

@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
+from mcp_durable.journal.postgres import numbering
 from mcp_durable.journal.postgres.address import Address, is_outage
-from mcp_durable.journal.postgres.leases import Leases
+from mcp_durable.journal.postgres.leases import CLOCK, Leases
 from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.store import READERS, Row, Sql, T
 
@@ -26,12 +27,24 @@ _SETTINGS = {"statement_timeout": "5min", "idle_in_transaction_session_timeout":
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # its warnings repeat what the failed read says
 
 
+class _NeedsHorizon(BaseException):
+    """It must be found before the snapshot is taken, and few reads need it. So one that does begins again."""
+
+
 class _Snapshot:
+    dialect: Literal["postgres"] = "postgres"
     locked = None
 
-    def __init__(self, link: Link, now: float) -> None:
+    def __init__(self, link: Link, now: float, horizon: int | None) -> None:
         self._link = link
         self.now = now
+        self._horizon = horizon
+
+    @property
+    def horizon(self) -> int:
+        if self._horizon is None:
+            raise _NeedsHorizon
+        return self._horizon
 
     def run(self, query: str, values: Sequence[Any] = (), /) -> None:
         self.rows(query, values)
@@ -91,25 +104,36 @@ class PostgresReaders:
             if (refusal := self._refusal) and refusal[0] >= asked_at:
                 raise refusal[1].with_traceback(None)
 
-    def _begin(self, asked_at: float) -> tuple[_Pooled, float]:
+    def _begin(self, asked_at: float) -> tuple[_Pooled, _Snapshot]:
         connection = self._take(asked_at)
         try:
-            connection.link.queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            return connection, self._leases.read_clock(connection.link)
+            return connection, self._snapshot(connection.link)
         except BaseException:
             connection.close()
             self._pool.putconn(connection)
             raise
 
+    def _snapshot(self, link: Link, horizon: int | None = None) -> _Snapshot:
+        link.queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        [clock] = link.ask(f"SELECT {CLOCK}")
+        return _Snapshot(link, self._leases.note_clock(clock), horizon)
+
+    def _run(self, work: Callable[[Sql], T], link: Link, snapshot: _Snapshot) -> T:
+        with suppress(_NeedsHorizon):
+            return work(snapshot)
+        link.queue("ROLLBACK")
+        [(horizon,)] = link.ask(numbering.HORIZON)
+        return work(self._snapshot(link, horizon))
+
     def _read(self, work: Callable[[Sql], T], asked_at: float) -> T:
         try:
             try:
-                connection, now = self._begin(asked_at)
+                connection, snapshot = self._begin(asked_at)
             except psycopg.Error:  # it may have died while idle, and then so have the others
                 self._pool.drain()
-                connection, now = self._begin(asked_at)
+                connection, snapshot = self._begin(asked_at)
             try:
-                return work(_Snapshot(connection.link, now))
+                return self._run(work, connection.link, snapshot)
             except psycopg.Error:
                 connection.close()
                 raise

@@ -1,31 +1,33 @@
 """The store that replicas share.
 
-Every write holds the journal's advisory lock until it commits, which gives work the same solitude that it has on
-SQLite. Writes that queue up meanwhile share the next transaction. The queue belongs to the event loop, so the
-callbacks of one batch have run before the next one starts.
+Each lane commits one batch after another, beside the other lanes, and the callbacks of a batch have run before its
+lane's next one starts. This module decides what becomes of a batch whose try has failed.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from functools import partial
 
 import psycopg
-from psycopg.errors import LockNotAvailable
+from psycopg.errors import DeadlockDetected, LockNotAvailable
 
 from mcp_durable.core.backoff import backoff
 from mcp_durable.journal.postgres import schema as postgres_schema
 from mcp_durable.journal.postgres.address import Address, is_outage
+from mcp_durable.journal.postgres.lanes import Lanes, next_batch
 from mcp_durable.journal.postgres.leases import Leases
-from mcp_durable.journal.postgres.notifications import CommitListener
+from mcp_durable.journal.postgres.notifications import CommitListener, Notices
 from mcp_durable.journal.postgres.readers import PostgresReaders
 from mcp_durable.journal.postgres.witness import CatalogWitness
-from mcp_durable.journal.postgres.writer import Writer
-from mcp_durable.journal.queue import Write, WriteQueue
+from mcp_durable.journal.postgres.writer import Batch, Writer
+from mcp_durable.journal.postgres.writers import WRITERS, Writers
+from mcp_durable.journal.queue import Lane, Write, WriteQueue
 from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
 
-_MOST_IN_A_BATCH = 60  # each is a subtransaction, and PostgreSQL slows down past 64 of them
+_BLOCKED = (LockNotAvailable, DeadlockDetected)
 
 
 class PostgresStore:
@@ -36,16 +38,16 @@ class PostgresStore:
         self.witness = CatalogWitness()
         self._address = address
         self._leases = Leases(address.description)
-        self._writer = Writer(address, self._leases)
+        self._notices = Notices(self._notify_soon)
+        self._threads = ThreadPoolExecutor(WRITERS, "journal-write")
+        self._writers = Writers(partial(Writer, address, self._leases, self._notices, self._threads), self._threads)
         self._readers = PostgresReaders(address, self._leases)
-        self._loop = asyncio.get_running_loop()
-        self._writing = ThreadPoolExecutor(1, "journal-write")
-        self._queue = queue
-        self._batch: list[Write] = []
-        self._busy = False  # a flush is scheduled or under way
+        self._lanes = Lanes(queue, self._finish_some)
+        self._blocked_lanes = asyncio.Semaphore(WRITERS // 2)
+        """Those that wait for a frozen transaction must leave connections for the others."""
+        self._notifying: asyncio.Task[None] | None = None
         self._down_since: float | None = None
-        self._reconnections = 0
-        self.news = CommitListener(address, self._writer.id)
+        self.news = CommitListener(address, self._notices)
 
     @classmethod
     async def open(cls, url: str, queue: WriteQueue) -> "PostgresStore":
@@ -57,78 +59,87 @@ class PostgresStore:
         return cls(address, queue)
 
     def flush_soon(self) -> None:
-        if self._queue.waiting and not self._busy:
-            self._busy = True
-            self._loop.call_soon(self._flush)
+        self._lanes.flush_soon()
 
-    def _flush(self) -> None:
-        if not self._writer.in_doubt:
-            self._batch = self._queue.next_batch(_MOST_IN_A_BATCH)
-        self._writing.submit(self._commit_on_thread)
+    async def _finish_some(self, lane: Lane) -> None:
+        batch, was_blocked, tries = Batch(lane.name), False, 0
+        while True:
+            try:
+                async with self._blocked_lanes if was_blocked else nullcontext(), self._writer() as writer:
+                    if not batch.in_doubt:
+                        batch.writes = next_batch(lane)
+                    await writer.commit(batch)
+            except Exception as error:
+                was_blocked, tries = isinstance(error, _BLOCKED), tries + 1
+                hopeless, pause = self._after_failure(lane, batch, error, tries)
+                for write in hopeless:
+                    write.error = self._explained(error, batch)
+                if hopeless:
+                    return lane.finish(hopeless)
+                await asyncio.sleep(pause)
+            else:
+                self._down_since = None
+                return lane.finish(batch.writes)
 
-    def _commit_on_thread(self) -> None:
+    @asynccontextmanager
+    async def _writer(self) -> AsyncIterator[Writer]:
+        writer = await self._writers.take()
         try:
-            self._writer.commit(self._batch)
-        except Exception as error:
-            self._loop.call_soon_threadsafe(self._failed, error)
-        else:
-            self._loop.call_soon_threadsafe(self._committed)
+            try:
+                yield writer
+            except _BLOCKED:
+                await writer.give_way()
+                raise
+        except _BLOCKED:
+            self._writers.give_back(writer)
+            raise
+        except BaseException as error:
+            self._writers.discard(writer, others_too=isinstance(error, psycopg.Error) and is_outage(error))
+            raise
+        self._writers.give_back(writer)
 
-    def _committed(self) -> None:
-        self._down_since = None
-        for write in self._batch:
-            if isinstance(write.error, psycopg.Error):
-                write.error = self._address.explained(write.error)
-        self._done(self._batch)
-
-    def _failed(self, error: Exception) -> None:
-        pause = 0.0
-        if isinstance(error, LockNotAvailable):
+    def _after_failure(self, lane: Lane, batch: Batch, error: Exception, tries: int) -> tuple[Sequence[Write], float]:
+        """The writes to give up, or else the pause before the next try."""
+        if isinstance(error, _BLOCKED):
             self._down_since = None
-            hopeless = self._out_of_time()
-        elif isinstance(error, psycopg.Error) and is_outage(error):
-            hopeless, pause = self._after_outage()
-        elif not self._writer.in_doubt and self._queue.split(self._batch):
-            hopeless = []
-        else:
-            hopeless = self._batch
-        for write in hopeless:
-            write.error = self._explained(error)
-        if hopeless:
-            self._writer.in_doubt = False
-        self._done(hopeless, pause)
-
-    def _after_outage(self) -> tuple[list[Write], float]:
-        """The writes to give up, and the pause before the others are tried again."""
+            return self._out_of_time(lane, batch), 0
+        if not batch.in_doubt:  # it may have failed before it could take any
+            batch.writes = next_batch(lane)
+        if not (isinstance(error, psycopg.Error) and is_outage(error)):
+            return () if not batch.in_doubt and lane.split(batch.writes) else batch.writes, 0
         self._leases.cut_off = True
         if self._down_since is None:  # it may be this connection alone, so another is tried at once
-            self._down_since, self._reconnections = time.monotonic(), 0
-            return [], 0
-        if time.monotonic() - self._down_since < LOCK_WAIT or self._writer.in_doubt:  # it may only be restarting
-            self._reconnections += 1
-            return self._out_of_time(), backoff(self._reconnections, 0.01, 0.1)
-        return max(self._out_of_time(), self._batch, key=len), 0
+            self._down_since = time.monotonic()
+            return (), 0
+        if time.monotonic() - self._down_since < LOCK_WAIT or batch.in_doubt:  # it may only be restarting
+            return self._out_of_time(lane, batch), backoff(tries, 0.01, 0.1)
+        return max(self._out_of_time(lane, batch), batch.writes, key=len), 0
 
-    def _out_of_time(self) -> list[Write]:
-        if self._writer.in_doubt:  # the truth is worth a longer wait
-            return self._batch if self._queue.overdue(2 * LOCK_WAIT) else []
-        return self._queue.overdue(LOCK_WAIT)
+    def _out_of_time(self, lane: Lane, batch: Batch) -> Sequence[Write]:
+        if batch.in_doubt:  # the truth is worth a longer wait
+            return batch.writes if lane.overdue(2 * LOCK_WAIT) else ()
+        return lane.overdue(LOCK_WAIT)
 
-    def _explained(self, error: Exception) -> Exception:
+    def _explained(self, error: Exception, batch: Batch) -> Exception:
         if not isinstance(error, psycopg.Error):
             return error
         explained = self._address.explained(error)
-        if self._writer.in_doubt:
+        if batch.in_doubt:
             return JournalError(f"{explained.message} The last commit may have gone through.", code=explained.code)
         return explained
 
-    def _done(self, writes: list[Write], pause: float = 0) -> None:
-        if not self._writer.in_doubt:
-            self._batch = []
-        self._queue.finish(writes)
-        self._busy = bool(self._queue.waiting)
-        if self._busy:
-            self._loop.call_later(pause, self._flush)
+    def _notify_soon(self, notice: str) -> None:
+        """If it is lost, the next renewal of the lease sends another."""
+
+        async def notify() -> None:
+            with suppress(psycopg.Error, JournalError):
+                async with self._writer() as writer:
+                    await writer.notify(notice)
+
+        if self._notifying is None or self._notifying.done():
+            self._notifying = asyncio.create_task(notify())
+        else:
+            self._notices.committed()
 
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._readers.read(work)
@@ -157,7 +168,7 @@ class PostgresStore:
 
     def enter(self, worker_id: str) -> None:
         self._leases.renews = True
-        self.news.worker_id = worker_id
+        self._notices.worker_id = worker_id
 
     def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
         return self._leases.lives(lease_until, now)
@@ -166,8 +177,10 @@ class PostgresStore:
         """A worker leaves nothing outside the tables."""
 
     async def close(self) -> None:
-        while self._queue.waiting:
-            await asyncio.sleep(0.005)
-        parts = (self.news, self._readers, self._writer)
-        await asyncio.gather(*(asyncio.to_thread(part.close) for part in parts))
-        self._writing.shutdown()
+        await self._lanes.close()
+        self._notices.close()
+        if self._notifying:
+            await self._notifying
+        parts = (self.news, self._readers)
+        await asyncio.gather(self._writers.close(), *(asyncio.to_thread(part.close) for part in parts))
+        self._threads.shutdown()

@@ -4,6 +4,7 @@ import errno
 import math
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,7 +14,7 @@ from typing import Any
 from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import schema
 from mcp_durable.journal.sqlite import blockers
-from mcp_durable.journal.store import LOCK_WAIT, REPLACED, DiskFull, JournalError, Row
+from mcp_durable.journal.store import LOCK_WAIT, REPLACED, Dialect, DiskFull, JournalError, Row
 from mcp_durable.platform import locks
 from mcp_durable.platform.files import open_private, sync_folder
 
@@ -106,6 +107,8 @@ class OpenFiles:
 class SqliteSql:
     """Serves one transaction after another, on one cursor."""
 
+    dialect: Dialect = "sqlite"
+    horizon = sys.maxsize
     locked = None
 
     def __init__(self, database: sqlite3.Connection) -> None:

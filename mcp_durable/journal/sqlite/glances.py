@@ -4,13 +4,14 @@ They use the writer's connection when that is free: any other must read its page
 """
 
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mcp_durable.journal.sqlite import file as sqlite_file
-from mcp_durable.journal.store import JournalError, Row, Sql, T
+from mcp_durable.journal.store import Dialect, JournalError, Row, Sql, T
 
 
 class _NeedsWrite(Exception):
@@ -20,6 +21,8 @@ class _NeedsWrite(Exception):
 class _Snapshot:
     """Serves one glance after another."""
 
+    dialect: Dialect = "sqlite"
+    horizon = sys.maxsize
     locked = None
 
     def __init__(self, database: sqlite3.Connection) -> None:
