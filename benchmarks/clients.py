@@ -91,8 +91,9 @@ class StdioClient(Client):
 class HttpClient(Client):
     """One request at a time, on one connection that is kept alive."""
 
-    def __init__(self, port):
+    def __init__(self, port, token=None):
         self._port, self._session = port, b""
+        self._bearer = b"authorization: Bearer %s\r\n" % token.encode() if token else b""
         self._connect()
 
     def _connect(self):
@@ -114,7 +115,7 @@ class HttpClient(Client):
         self._socket.sendall(
             b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:%d\r\ncontent-type: application/json\r\n"
             b"accept: application/json, text/event-stream\r\n%scontent-length: %d\r\n\r\n%s"
-            % (self._port, self._session, len(body), body)
+            % (self._port, self._bearer + self._session, len(body), body)
         )
         if "id" not in message:
             self._read()

@@ -1,4 +1,4 @@
-"""Measure replicas on one PostgreSQL: latency, writes a second, and memory over a long run.
+"""Measure replicas on one PostgreSQL: writes a second, what a write costs, a frozen principal, and memory.
 
 The database, the replicas, their upstreams and the clients all share this machine. Commits are synced.
 """
@@ -10,8 +10,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -21,97 +23,175 @@ if __name__ == "__main__":
 from benchmarks.clients import HttpClient
 from benchmarks.speed import machine
 from benchmarks.usage import UPSTREAM
-from tests.support.postgres import Postgres, query
-from tests.support.proxy import Proxy
+from tests.support.issuer import Issuer
+from tests.support.postgres import Postgres, frozen_principal, query
+from tests.support.proxy import Proxy, eventually, free_port
 
 IN_FLIGHT = 48
+PRINCIPALS = 6
 STAGES = 10
+DISTANCE = Path(__file__).with_name("distance.py")
+
+
+class Setting(NamedTuple):
+    replicas: int
+    """0 for one server on SQLite."""
+    milliseconds: float = 0
+    """Added to each round trip to the database."""
+    routed: bool = False
+    """Each principal goes to one replica. Otherwise each is spread over all, and they compete for its lock."""
+
+    def __str__(self):
+        if not self.replicas:
+            return "SQLite"
+        return f"{self.replicas} on PostgreSQL, {self.milliseconds:g} ms" + ", routed" * self.routed
+
+
+EMBEDDED, NEAR, FAR, THREE_FAR = Setting(0), Setting(1), Setting(1, 5), Setting(3, 5)
+SETTINGS = (EMBEDDED, NEAR, FAR, THREE_FAR, Setting(3, 5, routed=True), Setting(3))
+TARGETS = {
+    "with 5 ms to the database, against none": (FAR, NEAR, 0.6),
+    "with 5 ms, three replicas against one": (THREE_FAR, FAR, 1),
+    "one replica on PostgreSQL, against SQLite": (NEAR, EMBEDDED, 0.5),
+}
 
 
 class Replicas:
-    """Each has its own stdio upstream. `IN_FLIGHT` clients are spread over them."""
+    """`IN_FLIGHT` clients of `PRINCIPALS` users are spread over them."""
 
-    def __init__(self, directory, postgres, count):
-        self.world = Proxy(directory)
-        self.world.store = postgres.new_database()
-        self._count = count
+    def __init__(self, directory, postgres, setting):
+        self.world, self.postgres, self._setting = Proxy(directory), postgres, setting
+        self.database = postgres.new_database() if setting.replicas else None
         self.clients = []
 
     def __enter__(self):
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.world.close)
-            self.world.configure({"lean": {"command": UPSTREAM[0], "args": UPSTREAM[1:]}})
-            self.servers = [self.world.serve_http() for _ in range(self._count)]
+            issuer, count = on_failure.enter_context(Issuer()), self._setting.replicas or 1
+            self.world.store = self._at_a_distance() if self._setting.milliseconds else self.database
+            self.world.configure({"lean": {"command": UPSTREAM[0], "args": UPSTREAM[1:]}}, auth=issuer.auth())
+            self.servers = [self.world.serve_http() for _ in range(count)]
+            tokens = [issuer.token(f"user-{number}") for number in range(PRINCIPALS)]
             for number in range(IN_FLIGHT):
-                self.clients.append(client := HttpClient(self.servers[number % self._count].port))
+                turn, user = divmod(number, PRINCIPALS)
+                server = self.servers[(user if self._setting.routed else user + turn) % count]
+                self.clients.append(client := HttpClient(server.port, tokens[user]))
                 client.open()
                 client.list_tools()
-            on_failure.pop_all()
+            self._closing = on_failure.pop_all()
         return self
 
     def __exit__(self, *_):
         for client in self.clients:
             client.close()
-        self.world.close()
+        self._closing.close()
 
-    def latency(self, tool, calls):
-        """The median in milliseconds, one call at a time."""
-        self.clients[0].reconnect()
-        return round(1000 * statistics.median(self.clients[0].round_trip(tool) for _ in range(calls)), 2)
+    def _at_a_distance(self):
+        port = free_port()
+        self.world.spawn([sys.executable, "-S", DISTANCE, port, self.postgres.port, self._setting.milliseconds])
+        url = self.database.replace(f":{self.postgres.port}/", f":{port}/")
+        eventually(lambda: self.postgres.answers(url))
+        return url
+
+    def latency(self, tool, calls, client=0):
+        """Each call's, in milliseconds, one at a time."""
+        self.clients[client].reconnect()
+        return [1000 * self.clients[client].round_trip(tool) for _ in range(calls)]
 
     def load(self, calls):
+        """Each write's seconds. All clients go on until they have made about that many between them."""
+
         def run(client):
             client.reconnect()
-            return [client.round_trip("write") for _ in range(-(-calls // IN_FLIGHT))]
+            while len(times) < calls:
+                times.append(client.round_trip("write"))
 
-        began = time.perf_counter()
+        times = []
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
-            times = [each for some in pool.map(run, self.clients) for each in some]
-        centiles = statistics.quantiles(times, n=100)
+            list(pool.map(run, self.clients))
+        return times
+
+    def costs(self):
+        """So far: seconds of CPU, bytes of the database's log, and its commits that wrote."""
+        spent = Counter(replicas=sum(sum(psutil.Process(each.process.pid).cpu_times()[:2]) for each in self.servers))
+        if self.database:
+            counters = "pg_current_wal_lsn() - '0/0', pg_snapshot_xmax(pg_current_snapshot())::text::bigint"
+            [(log, commits)] = query(self.database, f"SELECT {counters}")
+            spent.update(database=self.postgres.cpu_seconds(), log=int(log), commits=commits)
+        return spent
+
+    def measure(self, calls):
+        before, began = self.costs(), time.perf_counter()
+        times = self.load(calls)
+        seconds, spent = time.perf_counter() - began, self.costs() - before
         return {
-            "writes": len(times),
-            "writes a second": round(len(times) / (time.perf_counter() - began)),
-            "median under load, ms": round(1000 * centiles[49], 1),
-            "99th centile under load, ms": round(1000 * centiles[98], 1),
+            "writes a second": len(times) / seconds,
+            "99th centile, ms": 1000 * statistics.quantiles(times, n=100)[98],
+            "replicas' CPU a write, ms": 1000 * spent["replicas"] / len(times),
+            "database's CPU a write, ms": 1000 * spent["database"] / len(times),
+            "log a write, kB": spent["log"] / 1000 / len(times),
+            "commits a write": spent["commits"] / len(times),
         }
 
     def private_megabytes(self):
         return round(psutil.Process(self.servers[0].process.pid).memory_full_info().uss / 1e6, 1)
 
-    def applied(self):
-        return query(self.world.store, "SELECT count(*) FROM calls WHERE effect = 'applied'")[0][0]
+
+def speed(directory, postgres, settings, calls):
+    """The median of three runs in each setting, and then the targets."""
+    rates = {}
+    for setting in settings:
+        with Replicas(directory, postgres, setting) as replicas:
+            replicas.load(calls // 4)
+            alone = statistics.median(replicas.latency("write", 30))
+            runs = [replicas.measure(calls) for _ in range(3)]
+        medians = {name: round(statistics.median(run[name] for run in runs), 2) for name in runs[0]}
+        rates[setting] = medians["writes a second"]
+        yield {"setting": str(setting), "a write alone, ms": round(alone, 1), **medians}
+    for name, (setting, against, target) in TARGETS.items():
+        if setting in rates and against in rates:
+            yield {"target": name, "at least": target, "measured": round(rates[setting] / rates[against], 2)}
 
 
-def speed(directory, postgres, count, calls):
-    with Replicas(directory, postgres, count) as replicas:
-        replicas.load(calls // 10)
-        idle = {f"{tool}, ms": replicas.latency(tool, calls // 10) for tool in ("read", "write")}
-        return {"replicas": count, **idle, "in flight": IN_FLIGHT, **replicas.load(calls)}
+def frozen(directory, postgres, calls):
+    """One user's writes, while another's transaction is frozen and that user's own writes wait on the same replica."""
+    with Replicas(directory, postgres, NEAR) as replicas:
+        replicas.load(IN_FLIGHT * 4)
+        waiting, runs = replicas.clients[::PRINCIPALS], {"alone": [], "beside a frozen principal": []}
+        for _ in range(3):
+            runs["alone"] += replicas.latency("write", calls, client=1)
+            with frozen_principal(replicas.database, "oauth:user-0"):
+                for client in waiting:
+                    client.reconnect()
+                    client.start("write")
+                runs["beside a frozen principal"] += replicas.latency("write", calls, client=1)
+            for client in waiting:
+                client.finish()
+    for name, times in runs.items():
+        yield {"a write": name, "median, ms": round(statistics.median(times), 2), "slowest, ms": round(max(times), 1)}
 
 
 def memory(directory, postgres, calls):
     """One replica's private memory after each tenth of the run."""
-    with Replicas(directory, postgres, 1) as replicas:
+    with Replicas(directory, postgres, NEAR) as replicas:
         made = 0
         for _ in range(STAGES):
-            stage = replicas.load(calls // STAGES)
-            made += stage["writes"]
-            yield {
-                "calls": made,
-                "private MB": replicas.private_megabytes(),
-                "writes a second": stage["writes a second"],
-            }
-        if (applied := replicas.applied()) != made:
+            began, count = time.perf_counter(), len(replicas.load(calls // STAGES))
+            made += count
+            rate = round(count / (time.perf_counter() - began))
+            yield {"calls": made, "private MB": replicas.private_megabytes(), "writes a second": rate}
+        [(applied,)] = query(replicas.database, "SELECT count(*) FROM calls WHERE effect = 'applied'")
+        if applied != made:
             raise RuntimeError(f"{made} writes were answered, and the journal has {applied}.")
-        [(size,)] = query(replicas.world.store, "SELECT pg_database_size(current_database())")
+        [(size,)] = query(replicas.database, "SELECT pg_database_size(current_database())")
         yield {"calls": made, "database bytes a call": size // made}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="few calls: a check that it runs, not a result")
-    parser.add_argument("--only", choices=("speed", "memory"), help="run one measure")
-    parser.add_argument("--calls", type=int, help="how many calls the memory run makes (default 200,000)")
+    parser.add_argument("--only", choices=("speed", "frozen", "memory"), help="run one measure")
+    parser.add_argument("--calls", type=int, help="in each run of speed (default 2,000), or of memory (200,000)")
     parser.add_argument("--json", action="store_true", help="print JSON, one row a line")
     options = parser.parse_args()
 
@@ -122,10 +202,13 @@ def main():
     with tempfile.TemporaryDirectory() as directory, contextlib.closing(Postgres(fsync=True)) as postgres:
         about = {key: value for key, value in machine(Path(directory)).items() if key not in ("fastmcp", "mcp-proxy")}
         show({**about, "postgresql": query(postgres.url(), "SHOW server_version")[0][0]})
-        for count in (1, 3) if options.only != "memory" else ():
-            show(speed(directory, postgres, count, 600 if options.quick else 10_000))
-        if options.only != "speed":
-            for row in memory(directory, postgres, options.calls or (2000 if options.quick else 200_000)):
+        measures = {
+            "speed": speed(directory, postgres, SETTINGS, options.calls or (200 if options.quick else 2000)),
+            "frozen": frozen(directory, postgres, 20 if options.quick else 200),
+            "memory": memory(directory, postgres, options.calls or (2000 if options.quick else 200_000)),
+        }
+        for name in [options.only] if options.only else measures:
+            for row in measures[name]:
                 show(row)
 
 

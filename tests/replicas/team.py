@@ -1,8 +1,12 @@
 """Replicas with one catalog, one database and one HTTP bank. Each has a home of its own, as on separate machines."""
 
+import itertools
+import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.protocol import MODERN
+from tests.support.waiting import eventually
 
 BACKGROUND = {"mcp-durable/background": True}
 
@@ -37,3 +41,29 @@ class Team:
     def only_call(self):
         [call] = self.proxy.calls()
         return call
+
+
+class Load:
+    """Clients that charge under a key, and retry on any replica until they are told how it ended."""
+
+    def __init__(self, replicas):
+        self.replicas, self.told, self.stopped = replicas, {}, threading.Event()
+        self._refs = itertools.count()
+
+    def run(self, seed):
+        choose = random.Random(seed).choice
+        while not self.stopped.is_set():
+            ref = f"order-{next(self._refs)}"
+            self.told[ref] = eventually(lambda ref=ref: self._try(choose(self.replicas), ref), 100, ref, 0.1)
+
+    def _try(self, replica, ref):
+        try:
+            result = replica.client.call("bank__charge", {"ref": ref, "sleep": 0.05}, keyed(ref), timeout=5)
+        except OSError:
+            return None
+        state = result.get("_meta", {}).get("mcp-durable/call", {}).get("state")
+        return state if state in ("completed", "unknown") else None
+
+    def wait_for_more(self):
+        enough = len(self.told) + 20
+        eventually(lambda: len(self.told) >= enough, 60)

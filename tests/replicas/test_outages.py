@@ -1,15 +1,12 @@
 """Replicas that freeze, drain and die, and a database that goes away."""
 
-import itertools
-import random
 import signal
-import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.replicas.team import BACKGROUND, keyed, text_of
+from tests.replicas.team import BACKGROUND, Load, keyed, text_of
 from tests.support.proxy import call_id, call_meta, eventually, free_port
 from tests.support.waiting import TIMEOUT
 
@@ -107,32 +104,6 @@ def test_a_write_that_outlasts_drain_timeout_is_unknown_and_is_not_sent_again(te
     assert team.only_call()["state"] == "unknown"
     assert call_meta(staying.client.call("bank__charge", arguments, keyed("order-1")))["state"] == "unknown"
     assert len(team.ledger.entries("received", tool="charge")) == 1
-
-
-class Load:
-    """Clients that charge under a key, and retry on any replica until they are told how it ended."""
-
-    def __init__(self, replicas):
-        self.replicas, self.told, self.stopped = replicas, {}, threading.Event()
-        self._refs = itertools.count()
-
-    def run(self, seed):
-        choose = random.Random(seed).choice
-        while not self.stopped.is_set():
-            ref = f"order-{next(self._refs)}"
-            self.told[ref] = eventually(lambda ref=ref: self._try(choose(self.replicas), ref), 100, ref, 0.1)
-
-    def _try(self, replica, ref):
-        try:
-            result = replica.client.call("bank__charge", {"ref": ref, "sleep": 0.05}, keyed(ref), timeout=5)
-        except OSError:
-            return None
-        state = result.get("_meta", {}).get("mcp-durable/call", {}).get("state")
-        return state if state in ("completed", "unknown") else None
-
-    def wait_for_more(self):
-        enough = len(self.told) + 20
-        eventually(lambda: len(self.told) >= enough, 60)
 
 
 @pytest.mark.timeout(300)
