@@ -30,12 +30,13 @@ class Relay:
 
     def _relay(self, client):
         with contextlib.suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as server:
+            source = server
             while True:
-                source = select.select([client, server], [], [])[0][0]
+                previous, source = source, select.select([client, server], [], [])[0][0]
                 if not (data := source.recv(2**20)):
                     return
                 if source is client:
-                    self.exchanges += 1
+                    self.exchanges += previous is server
                     if fault := self.fault:
                         self.fault = None
                         self._spoil(fault, data, server)
