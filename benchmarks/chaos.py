@@ -7,6 +7,8 @@ Between the kills it moves the clock, and restores old backups into an empty hom
 may run twice. A write that was under way, and that the backup lacks, may: nothing can be known of it. The journal that
 is lost is audited first.
 
+With --postgres it kills replicas, their connections and their database instead: see chaos_replicas.py.
+
 Effects are counted in the bank's own ledger. The seed fixes the calls and the kinds of kill; where each kill lands
 is up to the scheduler. The exit status is 1 when a promise was broken.
 """
@@ -33,10 +35,8 @@ import psutil
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from mcp_durable.catalog.settings import Settings
-from mcp_durable.engine.queries import replayed
-from mcp_durable.engine.steps import recover
-from mcp_durable.journal import CallFilter, Journal
+from benchmarks import chaos_replicas
+from benchmarks.promises import CHARGE_RULES, KEY, broken_promises, replayed_records, stamp_of
 from tests.sharing.kit import worker_processes
 from tests.support.clock import DAY, HOUR, Clock
 from tests.support.proxy import BANK, Proxy, eventually
@@ -53,15 +53,6 @@ PADDING = "x" * 600_000
 MOVE_CLOCK_EVERY, RESTORE_EVERY, BACKUP_AGE = 4, 20, 3
 """In kills."""
 CLOCKS = (0, 0, 5, -5, HOUR, -HOUR, 3 * DAY, -3 * DAY, 400 * DAY, -400 * DAY)
-KEY = "mcp-durable/idempotency-key"
-PROBE = {
-    "tool": "find_charge",
-    "arguments": {"ref": "$.arguments.ref"},
-    "after": "200ms",
-    "applied_if": {"path": "$.output.found", "equals": True},
-}
-CHARGE_RULES = ({"reconcile": PROBE}, {"idempotency_arg": "request_id"})
-"""Rounds take turns with these. `refund` has no rule, so its lost answers stay unknown."""
 
 
 class Editor:
@@ -107,12 +98,9 @@ class Editor:
         return False
 
 
-def _stamp(response):
-    return (response or {}).get("result", {}).get("_meta", {}).get("mcp-durable/call", {})
-
-
 class Round:
-    def __init__(self, world, seed):
+    def __init__(self, world, seed, rules):
+        world.configure(tools=rules)
         self.world, self.seed = world, seed
         self.broken = {"editors that lost their connection": set(), "requests that got no answer": set()}
         on_lost = self.broken["editors that lost their connection"].add
@@ -145,8 +133,8 @@ class Round:
             # Without a key, the promise needs an answer that was written to be read, or its timeout to be heard.
             for earlier, workers_ended in abandoned:
                 may_be_unheard = earlier.client is not client or workers_ended != self._workers_ended
-                if not keyed and may_be_unheard and _stamp(earlier.response).get("effect") == "applied":
-                    return _stamp(earlier.response)
+                if not keyed and may_be_unheard and stamp_of(earlier.response).get("effect") == "applied":
+                    return stamp_of(earlier.response)
             try:
                 workers_ended = self._workers_ended
                 pending = client.start(tool, arguments, {KEY: ref} if keyed else None)
@@ -166,7 +154,7 @@ class Round:
                 self.broken["requests that got no answer"].add(f"{pending.id}, for {ref}")
             if keyed and client.process.stdin.closed:  # the client died before it could read this
                 continue
-            stamp = _stamp(pending.response)
+            stamp = stamp_of(pending.response)
             unknowns += stamp.get("state") == "unknown"
             if stamp.get("effect") == "applied" or unknowns == 2:
                 return stamp
@@ -322,44 +310,13 @@ class Round:
         return {**self.broken, "processes left behind": left}
 
 
-async def replayed_records(world):
-    """What `replay` prints, for every call, without a process for each."""
-    journal = await Journal.open(world.home, Settings.model_validate({"store": world.store} if world.store else {}))
-    try:
-        await recover.tidy(journal)
-        return await journal.read(lambda tx: [replayed(tx, call) for call in tx.calls.find(CallFilter())])
-    finally:
-        await journal.close()
-
-
-def broken_promises(effects, told, records, forgotten=(), may_repeat=()):
-    """`effects` counts the ledger's by ref, and `told` has each write's last answer."""
-    by_id, claimed = {each["id"]: each for each in records}, defaultdict(set)
-    for each in records:
-        claimed[each["arguments"]["ref"]].add(each["effect"])
-    answered = [each for each in told.values() if each]
-    known = [ref for ref in effects if ref not in forgotten]
-    return {
-        "effects that happened twice": [ref for ref, count in effects.items() if count > 1 + (ref in may_repeat)],
-        "answered calls missing from the journal": [
-            each["id"]
-            for each in answered
-            if each["id"] not in by_id or (each["effect"] == "applied" != by_id[each["id"]]["effect"])
-        ],
-        "effects neither applied nor unknown": [ref for ref in known if not claimed[ref] & {"applied", "unknown"}],
-        "applied calls with no effect": [ref for ref in claimed if "applied" in claimed[ref] and not effects[ref]],
-        "writes that never got an outcome": [ref for ref, each in told.items() if each is None],
-        "calls left open": [each["id"] for each in records if each["state"] in ("held", "running")],
-        "records that do not replay": [each["id"] for each in records if not each["verified"]],
-    }
-
-
-def chaos(kills, seed, directory):
+def chaos(kills, seed, directory, new_round=Round):
     figures, broken, began = Counter(), defaultdict(list), time.monotonic()
     for number, done in enumerate(range(0, kills, KILLS_A_ROUND)):
         with contextlib.closing(Proxy(directory)) as world:
-            world.configure(tools={"bank/charge": CHARGE_RULES[(seed + number) % len(CHARGE_RULES)]})
-            this = Round(world, f"{seed}/{number}")
+            this = new_round(
+                world, f"{seed}/{number}", {"bank/charge": CHARGE_RULES[(seed + number) % len(CHARGE_RULES)]}
+            )
             this.run(min(KILLS_A_ROUND, kills - done))
             for promise, cases in this.audit().items():
                 broken[promise] += [f"{world.root.name}: {case}" for case in cases]
@@ -374,13 +331,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--postgres", action="store_true", help="replicas on PostgreSQL, which it starts")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the journals, ledgers and logs here")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.kills < 1:
         parser.error("--kills must be 1 or more")
-    with tempfile.TemporaryDirectory(prefix="chaos-") as scratch:
-        report = chaos(options.kills, options.seed, options.keep or scratch)
+    rounds = chaos_replicas.rounds() if options.postgres else contextlib.nullcontext(Round)
+    with tempfile.TemporaryDirectory(prefix="chaos-") as scratch, rounds as new_round:
+        report = chaos(options.kills, options.seed, options.keep or scratch, new_round)
     if options.json:
         print(json.dumps(report))
     else:

@@ -4,7 +4,9 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.chaos import VICTIMS, broken_promises, chaos
+from benchmarks import chaos_replicas
+from benchmarks.chaos import VICTIMS, chaos
+from benchmarks.promises import broken_promises
 
 
 @pytest.mark.timeout(300)
@@ -16,6 +18,17 @@ def test_twenty_five_random_kills_a_restore_and_a_moving_clock_break_no_promise(
     assert figures["connections whose worker was killed"] >= 2 * figures["kills: shared worker"]
     assert figures["requests"] > figures["writes"] >= 25
     assert min(figures[each] for each in ("moves of the clock", "calls made unknown by a restore", "restores")) > 0
+
+
+@pytest.mark.timeout(300)
+def test_eight_random_kills_and_a_freeze_on_postgres_break_no_promise(tmp_path, postgres):
+    with chaos_replicas.rounds(postgres) as new_round:
+        report = chaos(8, 6, tmp_path, new_round)
+    assert not any(report["broken"].values()), report
+    figures = report["figures"]
+    assert all(figures[f"kills: {victim}"] for victim in chaos_replicas.VICTIMS)
+    assert figures["freezes"] == 1
+    assert figures["requests"] > figures["writes"] >= 16
 
 
 def test_the_audit_sees_each_kind_of_fault():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import mcp_durable
-from benchmarks.chaos import PROBE
+from benchmarks.promises import PROBE
 from mcp_durable.engine.crash_points import CrashPoint
 from tests.crashes.kit import CRASH_AT, all_gone, audit, outlast_grace
 from tests.support.proxy import call_id, call_meta

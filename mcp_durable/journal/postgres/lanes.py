@@ -2,7 +2,7 @@
 
 The writes that lock the same thing form a lane, in which they keep their order and repay their own debts. One that
 needs the whole journal stays in the queue, with all that come after it, until every lane is empty. So it keeps its
-order with all of them.
+order with all of them. So does what is owed from an outage, which is written before anything else.
 """
 
 import asyncio
@@ -26,10 +26,13 @@ def next_batch(lane: Lane) -> list[Write]:
 
 
 class Lanes:
-    def __init__(self, queue: WriteQueue, finish_some: Callable[[Lane], Awaitable[None]]) -> None:
+    def __init__(
+        self, queue: WriteQueue, finish_some: Callable[[Lane], Awaitable[None]], is_down: Callable[[], bool]
+    ) -> None:
         """`finish_some` commits or fails some writes from the front of a lane."""
         self._queue = queue
         self._finish_some = finish_some
+        self._is_down = is_down
         self._loop = asyncio.get_running_loop()
         self._running: dict[Lane, asyncio.Task[None]] = {}
         self._begin: Callable[[Sql, float], Tx] | None = None
@@ -76,11 +79,16 @@ class Lanes:
                 await self._finish_some(lane)
         finally:
             del self._running[lane]
-        if lane.name is not None and not lane.debts:
-            del self._queue.lanes[lane.name]
-        elif lane.name is not None and self._reminder is None:
-            self._reminder = self._loop.call_later(_REPAY_EVERY, self._repay)
+        if lane.name is not None:
+            self._after_last_write(lane, lane.name)
         self.flush_soon()
+
+    def _after_last_write(self, lane: Lane, name: str) -> None:
+        if not lane.debts or self._is_down():
+            self._queue.debts[:0] = lane.debts
+            del self._queue.lanes[name]
+        elif self._reminder is None:
+            self._reminder = self._loop.call_later(_REPAY_EVERY, self._repay)
 
     def _repay(self) -> None:
         """A debt is repaid ahead of its lane's next write, and there may never be one."""

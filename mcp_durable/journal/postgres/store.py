@@ -42,7 +42,7 @@ class PostgresStore:
         self._threads = ThreadPoolExecutor(WRITERS, "journal-write")
         self._writers = Writers(partial(Writer, address, self._leases, self._notices, self._threads), self._threads)
         self._readers = PostgresReaders(address, self._leases)
-        self._lanes = Lanes(queue, self._finish_some)
+        self._lanes = Lanes(queue, self._finish_some, lambda: self._down_since is not None)
         self._blocked_lanes = asyncio.Semaphore(WRITERS // 2)
         """Those that wait for a frozen transaction must leave connections for the others."""
         self._notifying: asyncio.Task[None] | None = None
