@@ -50,6 +50,7 @@ ROUTES = {
     "/messages": ("POST", "That transport's requests"),
     "/healthz": ("GET", "200 while the process lives. It needs no token"),
     "/readyz": ("GET", "200 while it takes calls, and otherwise 503 with the reason. It needs no token"),
+    "/metrics": ("GET", "[Figures for Prometheus](tracing.md#prometheus). With `auth`, it needs a token"),
     "/.well-known/oauth-protected-resource": ("GET", "The resource's metadata, when `auth` names an OAuth issuer"),
     "/console": ("GET, POST", "The console and [its API](api.md), for operators"),
     "/login": ("GET, POST", "With an issuer, the pages on which a user [logs in to an upstream](accounts.md)"),

@@ -167,6 +167,8 @@ class Catalog:
     stamps: Mapping[str, Stamp] = field(default_factory=dict, compare=False)
     """Of those that decide what is served, each from just before it was read."""
     skipped: tuple[Skipped, ...] = ()
+    awaiting_restart: tuple[str, ...] = ()
+    """The settings that were edited, and are here as its worker started with them."""
     wrapping: bool = False
     """One server given on the command line, whose tools keep their names."""
     trust: Literal["named", "user", "trusted_workspace", "command_line"] = "named"

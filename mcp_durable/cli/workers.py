@@ -5,6 +5,7 @@ import time
 
 import click
 
+from mcp_durable.catalog import restarts
 from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, say, table
@@ -41,6 +42,8 @@ def _worker_in_words(worker: JsonObject) -> str:
         for each in workspaces
     ]
     heading = printable(f"Worker {worker['id']} (pid {worker['pid']}, version {worker['version']}) {does}.")
+    if names := worker["needs_restart"]:
+        heading += f"\n{restarts.words(names, http=worker['mode'] == 'http')}"
     return f"{heading}\n{table(['SERVERS', 'CLIENT', 'CALLS', 'WORKSPACE'], rows, whole=True)}"
 
 

@@ -166,6 +166,7 @@ def _workspace_record(row: WorkerRecord, calls: int) -> JsonObject:
         "cwd": row.workspace and row.workspace.cwd,
         "catalog": row.workspace and row.workspace.catalog,
         "draining": row.draining,
+        "needs_restart": row.workspace.awaiting_restart if row.workspace else [],
         "servers": [jsontext.to_plain(each) for each in row.servers],
         "calls": calls,
     }
@@ -183,6 +184,7 @@ def worker_record(worker_id: str, rows: list[tuple[WorkerRecord, int]]) -> JsonO
         "cwd": workspaces[0]["cwd"],
         "catalog": workspaces[0]["catalog"],
         "draining": all(each["draining"] for each in workspaces),
+        "needs_restart": list(dict.fromkeys(name for each in workspaces for name in each["needs_restart"])),
         "servers": [server for each in workspaces for server in each["servers"]],
         "started_at": iso(worker.started_at),
         "calls": sum(each["calls"] for each in workspaces),

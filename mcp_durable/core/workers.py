@@ -35,6 +35,8 @@ class WorkspaceRecord(Stored, frozen=True):
     destinations: list[str]
     any_folder: bool = False
     """It also takes its entries' calls that were made in another folder, as replicas do."""
+    awaiting_restart: list[str] = []
+    """The settings whose edits it has not taken up."""
 
     def reaches(self, call: Call) -> bool:
         """It has the very server and credentials that the call was accepted for."""

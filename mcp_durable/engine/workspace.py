@@ -14,6 +14,7 @@ from dataclasses import replace
 import anyio.to_thread
 from msgspec import Struct
 
+from mcp_durable.catalog import restarts
 from mcp_durable.catalog.model import Catalog, ServerEntry, stamp_of
 from mcp_durable.catalog.settings import Fault, Settings
 from mcp_durable.core import jsontext
@@ -209,6 +210,8 @@ class Workspace:
     def report_catalog(self) -> None:
         if fault := self.settings.fault:
             logger.warning("%s The catalog stays as it was, and no write is sent until it loads.", fault.message)
+        if names := self.catalog.awaiting_restart:
+            logger.warning("%s", restarts.words(names, http=self._any_folder))
         for skipped in self.catalog.skipped:
             if skipped.fault:
                 logger.warning("%s is not in use: %s", skipped.name, skipped.reason)
@@ -232,6 +235,7 @@ class Workspace:
             upstreams=[each for each in dict.fromkeys(identities) if each],
             destinations=[destination(name, each.digest, each.credential) for name, each in self.targets.items()],
             any_folder=self._any_folder,
+            awaiting_restart=list(catalog.awaiting_restart),
         )
 
     def _target_of(self, entry: ServerEntry, since: float) -> Target:

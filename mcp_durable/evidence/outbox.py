@@ -78,9 +78,13 @@ class Outbox:
 
 
 def standing(tx: Tx) -> list[JsonObject]:
+    return list(standing_by_name(tx).values())
+
+
+def standing_by_name(tx: Tx) -> dict[str, JsonObject]:
     latest = tx.latest_event()
-    return [
-        {
+    return {
+        name: {
             "kind": place["kind"],
             "target": place["target"],
             "waiting_events": max(latest - place["after"], 0),
@@ -91,4 +95,4 @@ def standing(tx: Tx) -> list[JsonObject]:
             "problem": place["problem"],
         }
         for name, place in tx.facts_under("outbox").items()
-    ]
+    }

@@ -6,7 +6,9 @@ caller. `httpx2` is imported at the first post.
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable, Mapping
+from datetime import UTC
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcp_durable import __version__
@@ -29,6 +31,26 @@ class PostReply(NamedTuple):
     status: int
     body: bytes
     retry_after: float
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float:
+    """In seconds. A date is on the server's clock, so it is counted from the reply's own, if that has one."""
+    wait = headers.get("retry-after", "").strip()
+    if wait.isascii() and wait.isdigit():
+        return float(wait)
+    if (until := _moment(wait)) is None:
+        return 0
+    return max(until - (_moment(headers.get("date", "")) or now), 0)
+
+
+def _moment(http_date: str) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    try:
+        moment = parsedate_to_datetime(http_date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
 
 
 class Poster:
@@ -106,8 +128,7 @@ class Poster:
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
             why = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
             raise Unreachable(f"{origin(self._url)} cannot be reached ({why})") from None
-        wait = response.headers.get("retry-after", "")
-        return PostReply(response.status_code, reply, float(wait) if wait.isascii() and wait.isdigit() else 0)
+        return PostReply(response.status_code, reply, retry_after(response.headers, time.time()))
 
     async def close(self) -> None:
         if self._client:

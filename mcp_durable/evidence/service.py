@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.chores import Chore
+from mcp_durable.evidence.receivers import Receivers
 from mcp_durable.evidence.sampling import Sampler
 from mcp_durable.evidence.sealing import Sealer
 from mcp_durable.evidence.variables import Variables
@@ -26,6 +28,7 @@ from mcp_durable.platform.tasks import Subtasks, owned_tasks
 
 if TYPE_CHECKING:
     from mcp_durable.evidence.exporting import Exporter
+    from mcp_durable.evidence.prometheus import Page
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +55,10 @@ class Evidence:
         self._has_news = True
         """There may be events that no look has seen."""
         self._sealing = Chore("Receipts", self._sealer.seal, self._wake.set, longest_pause=30)
-        self._senders: list[Chore] = []
-        self._closers: list[Callable[[], Awaitable[None]]] = []
+        self.receivers = Receivers(journal, worker_id, self._wake.set)
+        self._exporting: list[Chore] = []
+        self._closers: list[Callable[[], Awaitable[None]]] = [self.receivers.close]
+        self._page: Page | None = None
         self._exporter: Exporter | None = None
         self._commits: list[tuple[float, bool]] = []
         """How long each took since the last tick, and whether it was synced."""
@@ -65,16 +70,24 @@ class Evidence:
 
             self._exporter = exporting.Exporter(journal, destination, worker_id)
             if destination.endpoint.reachable:  # or else the spans wait for a worker that has the extra
-                self._senders.append(Chore("Spans", self._exporter.send_spans, self._wake.set))
-            self._senders.append(Chore("Metrics", self._exporter.send_metrics, self._wake.set))
+                self._exporting.append(Chore("Spans", self._exporter.send_spans, self._wake.set))
+            self._exporting.append(Chore("Metrics", self._exporter.send_metrics, self._wake.set))
             self._closers.append(self._exporter.close)
-        if settings.webhooks:
-            from mcp_durable.evidence.webhooks import receivers
-
-            for receiver in receivers(journal, settings.webhooks, worker_id, environ):
-                self._senders.append(Chore("Webhooks", receiver.send, self._wake.set))
-                self._closers.append(receiver.close)
         journal.subscribe(self._committed)
+
+    @property
+    def _senders(self) -> list[Chore]:
+        return [*self._exporting, *self.receivers.chores]
+
+    async def metrics(self) -> str:
+        """For Prometheus. An outbox that no setting names any more is left out, since nobody will empty it."""
+        from mcp_durable.evidence import prometheus
+
+        outboxes = {name: {"outbox": "webhook", "entry": str(at)} for name, at in self.receivers.entries.items()}
+        if self.sink:
+            outboxes[self.sink] = {"outbox": "spans"}
+        self._page = self._page or prometheus.Page(self._journal)
+        return await self._page.text(outboxes)
 
     def sampled(self, trace_id: str, parent: TraceContext | None) -> bool:
         return self._sampler.sampled(trace_id, parent)
@@ -99,24 +112,27 @@ class Evidence:
 
     async def run(self) -> None:
         """Until `stop`."""
-        # Another worker seals its own events. But it may not know where those of our calls are to be sent.
-        hear = self._journal.news.follow if self._senders else self._journal.news.listen
         try:
-            with hear(self._heard):
+            with ExitStack() as hearing:
+                hearing.enter_context(self._journal.news.listen(self._heard))
                 async with owned_tasks() as group:
                     tasks = Subtasks(group, _log_failure)
-                    tasks.start(self._offer_chores, tasks)
+                    tasks.start(self._offer_chores, tasks, hearing)
                     await self._flushed.wait()
         finally:
             with anyio.move_on_after(0.1, shield=True):
                 await _run_all(self._closers)
 
-    async def _offer_chores(self, tasks: Subtasks) -> None:
-        latest = 0
+    async def _offer_chores(self, tasks: Subtasks, hearing: ExitStack) -> None:
+        latest, follows = 0, False
         changed_at = unsealed_since = time.monotonic()
         while True:
             await asyncio.sleep(_TICK if self._senders else _QUIET)
             self._wake.clear()
+            # Another worker seals its own events. But it may not know where those of our calls are to be sent.
+            if self._senders and not follows:
+                hearing.enter_context(self._journal.news.follow(self._heard))
+                follows = self._has_news = True
             now = time.monotonic()
             self._count_commits()
             newest = await self._latest_event() if self._has_news else None

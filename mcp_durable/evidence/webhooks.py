@@ -5,9 +5,10 @@ Each notice is a row with its own schedule, so one that the receiver chokes on h
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from http import HTTPStatus
 from typing import NamedTuple
 
 from mcp_durable.catalog.settings import Webhook
@@ -24,6 +25,7 @@ from mcp_durable.platform.tasks import owned_tasks
 logger = logging.getLogger(__name__)
 
 GIVE_UP_AFTER = 3 * DAY
+GONE_FOR = DAY
 MOST_WAITING = 100_000
 _TIMEOUT = 15.0
 _BATCH = 64
@@ -49,6 +51,8 @@ class _Round:
     """Each with the pause that the receiver asked for."""
     problem: str | None = None
     unreachable: bool = False
+    gone: str | None = None
+    """The receiver answered 410, to the entries that have this digest."""
 
 
 class Receiver:
@@ -59,15 +63,26 @@ class Receiver:
     ) -> None:
         first = hooks[0][0]
         self._journal = journal
-        self._hooks = hooks
+        self.hooks = hooks
         self._mark = jsontext.digest(first.url, journal.key)
         self._outbox = outbox.Outbox(self._mark + "-escalation" * first.escalation, "webhook", first.url, worker_id)
+        self.name = self._outbox.name
+        self._gone_fact = f"gone/{self.name}"
         self._poster = Poster(first.url, _TIMEOUT, environ)
         self._refusing = False
         journal.write(self._outbox.open, owed=True)  # queued now, so ahead of this worker's first call
 
     def _rows(self, tx: Tx) -> NoticeRows:
         return tx.notices(self._outbox.name)
+
+    @property
+    def _entries(self) -> str:
+        return jsontext.digest([[key.hex(), hook.events] for hook, key in self.hooks], self._journal.key)
+
+    def _is_gone(self, tx: Tx) -> bool:
+        """It has answered 410. That holds for every worker, for a day or until its entry is edited."""
+        gone = tx.fact(self._gone_fact)
+        return gone is not None and gone["entries"] == self._entries and tx.now - gone["at"] < GONE_FOR
 
     def _gather(self, tx: Tx) -> _Gathered | None:
         after = self._outbox.place(tx).after
@@ -78,7 +93,7 @@ class Receiver:
             news = notices.news_of(step)
             if news is None or self._mark not in step.call.checkpoint.webhooks:
                 continue
-            if any(notices.hears(hook, step, news) for hook, _ in self._hooks):
+            if any(notices.hears(hook, step, news) for hook, _ in self.hooks):
                 notice_id = "msg_" + jsontext.digest([self._outbox.name, step.call.id, step.call.version])
                 record = {"id": notice_id, "call": step.call.id, "news": news, "body": notices.body_of(step, news)}
                 rows.append(NoticeRow(step.seq, min(step.at, tx.now), record))
@@ -89,6 +104,9 @@ class Receiver:
         after, last, rows = gathered
         place, waiting = self._outbox.place(tx), self._rows(tx)
         if place.after != after:
+            return 0
+        if rows and self._is_gone(tx):
+            self._outbox.store(tx, replace(place, after=last, dropped=place.dropped + len(rows)))
             return 0
         for row in rows:
             waiting.put(row)
@@ -125,12 +143,16 @@ class Receiver:
                 waiting.put(
                     NoticeRow(row.event_seq, due_at, {**row.record, "tries": tries + 1, "failing_since": since})
                 )
-        self._outbox.release(tx, sent=len(done.taken), dropped=given_up, problem=done.problem)
+        unwanted = waiting.count() if done.gone else 0
+        if done.gone:
+            waiting.remove_oldest(unwanted)
+            tx.set_fact(self._gone_fact, {"entries": done.gone, "at": tx.now})
+        self._outbox.release(tx, sent=len(done.taken), dropped=given_up + unwanted, problem=done.problem)
         return given_up
 
     async def _post(self, row: NoticeRow, done: _Round) -> None:
-        body = row.record["body"].encode()
-        secret = next((key for hook, key in self._hooks if row.record["news"] in hook.events), self._hooks[0][1])
+        body, entries = row.record["body"].encode(), self._entries
+        secret = next((key for hook, key in self.hooks if row.record["news"] in hook.events), self.hooks[0][1])
         try:
             reply = await self._poster.post(body, notices.headers_for(row.record["id"], body, secret, time.time()))
         except Unreachable as error:
@@ -139,7 +161,10 @@ class Receiver:
             return
         if 200 <= reply.status < 300:
             done.taken.append(row)
-        else:
+        elif reply.status == HTTPStatus.GONE:
+            done.gone = entries
+            done.problem = f"{self._outbox.target} answered HTTP 410, so its notices are dropped for a day"
+        elif not done.gone:
             done.problem = f"{self._outbox.target} answered HTTP {reply.status}"
             done.failed.append((row, reply.retry_after))
 
@@ -152,7 +177,7 @@ class Receiver:
 
         async def lane() -> None:
             for row in (row for own in calls for row in own):
-                if done.unreachable or time.monotonic() > done.ends:
+                if done.unreachable or done.gone or time.monotonic() > done.ends:
                     return
                 await self._post(row, done)
 
@@ -188,7 +213,9 @@ class Receiver:
     def _report(self, done: _Round) -> None:
         if done.unreachable:
             raise Unreachable(done.problem or "")
-        if done.problem and not self._refusing:
+        if done.gone:
+            logger.warning("A webhook is gone: %s, or until its entry is edited.", done.problem)
+        elif done.problem and not self._refusing:
             logger.warning("A webhook will be tried again: %s.", done.problem)
         self._refusing = done.problem is not None
 
@@ -196,13 +223,11 @@ class Receiver:
         await self._poster.close()
 
 
-def receivers(
-    journal: Journal, hooks: Sequence[Webhook], worker_id: str, environ: Mapping[str, str]
-) -> Iterator[Receiver]:
-    """Raises `ConfigError` for a URL or a secret that cannot be used."""
-    grouped: dict[tuple[str, bool], list[tuple[Webhook, bytes]]] = {}
+def grouped(hooks: Sequence[Webhook]) -> dict[tuple[str, bool], list[tuple[Webhook, bytes]]]:
+    """Each with its key, by receiver. Raises `ConfigError` for a URL or a secret that cannot be used."""
+    groups: dict[tuple[str, bool], list[tuple[Webhook, bytes]]] = {}
     for index, hook in enumerate(hooks):
         check_url(hook.url, f"durable.webhooks[{index}].url")
         secret = notices.secret_of(hook, f"durable.webhooks[{index}].secret")
-        grouped.setdefault((hook.url, hook.escalation), []).append((hook, secret))
-    return (Receiver(journal, each, worker_id, environ) for each in grouped.values())
+        groups.setdefault((hook.url, hook.escalation), []).append((hook, secret))
+    return groups

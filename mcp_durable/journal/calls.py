@@ -226,6 +226,11 @@ class CallQueries(PayloadQueries, TwinQueries):
         rows = self._sql.rows("SELECT pause_reason, count(*) FROM calls WHERE state = 'held' GROUP BY pause_reason")
         return {reason or "ready": int(count) for reason, count in rows}
 
+    def oldest_by_pause_reason(self) -> dict[str, float]:
+        """When each was accepted."""
+        query = "SELECT pause_reason, min(created_at) FROM calls WHERE state = 'held' GROUP BY pause_reason"
+        return {reason or "ready": float(moment) for reason, moment in self._sql.rows(query)}
+
     # Pruning
 
     def with_old_payloads(self, *, reads: bool, closed_before: float, limit: int) -> list[Call]:

@@ -5,6 +5,7 @@ It chooses the store and queues the work. The order of writes is kept by `queue`
 
 import asyncio
 import errno
+import logging
 import secrets
 import stat
 import time
@@ -20,11 +21,13 @@ from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
 from mcp_durable.journal.locks import Locking
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
-from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, Store, T
+from mcp_durable.journal.store import LOCK_WAIT, DiskFull, HasPassword, JournalError, Sql, Store, T
 from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.unopened import UnopenedStore
 from mcp_durable.platform.lock_holders import LockHolder
+
+logger = logging.getLogger(__name__)
 
 _MOMENT = 0.002
 
@@ -157,6 +160,14 @@ class Journal:
     def stalled(self) -> bool:
         """Its writes are behind, because of a slow disk or of another process that keeps the lock."""
         return self._queue.stalled
+
+    def take_password(self, url: str) -> None:
+        """`url` is the one that it was opened with, but for that."""
+        try:
+            if isinstance(self._store, HasPassword):
+                self._store.take_password(url)
+        except ConfigError as error:
+            logger.warning("%s The earlier password stays in use.", error.message)
 
     def count_connections(self, change: int) -> None:
         """With more than one in this process, no sync may hold up the event loop."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from mcp_durable.core.continuity import Sighting, Testimony
 from mcp_durable.core.errors import DurableError
@@ -82,6 +82,13 @@ class Witness(Protocol):
 
     def forget(self, is_gone: Callable[[str], bool]) -> None:
         """Drop what it remembers of calls that were pruned. `is_gone` takes a call's id."""
+        ...
+
+
+@runtime_checkable
+class HasPassword(Protocol):
+    def take_password(self, url: str) -> None:
+        """For the connections that it makes from now on. Raises `ConfigError`."""
         ...
 
 

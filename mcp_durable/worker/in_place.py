@@ -62,9 +62,9 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
     require_auth_off_loopback(host, settings)
     async with running(plan, os.environ) as worker, worker.serving(plan, _write_stderr) as proxy:
         proxy.workspace.report_catalog()
-        access = Access(proxy.gateway, settings, host, proxy.caller)
+        access = Access(proxy.gateway, lambda: proxy.workspace.settings, host, proxy.caller)
         console = None if settings.auth is None else mounted(operations, access, lambda: proxy.workspace.settings)
-        app = HttpApp(proxy.gateway, access, Limits.of(settings), console)
+        app = HttpApp(proxy.gateway, access, Limits.of(settings), worker.evidence.metrics, console)
         listening = listener.bind(host, port)
         proxy.presence.began_listening()
         if settings.auth is None:

@@ -10,6 +10,7 @@ from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.reloading import Reloader
 from mcp_durable.core.workers import Mode
 from mcp_durable.engine.options import RunName
+from mcp_durable.evidence import receivers
 from mcp_durable.launcher.protocol import Launch
 
 
@@ -37,7 +38,7 @@ def plan_of(launch: Launch, *, http: bool = False) -> Plan:
         proxies.allow_calling_back(environ)
     run = RunName() if launch.background else RunName.of(environ)
     load = partial(_loader(launch), home=home, workspace=Path(launch.folder), environ=environ, serving=True)
-    reloader = Reloader(load, http=http)
+    reloader = Reloader(load, lambda settings: receivers.check(settings.webhooks), http=http)
     mode: Mode = "http" if http else "background" if launch.background else "stdio"
     return Plan(home, mode, reloader(), reloader, launch.token, launch.started_at, launch.client_timeout, run)
 

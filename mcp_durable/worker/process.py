@@ -32,7 +32,7 @@ _SWITCH_INTERVAL = 0.0002
 
 class Worker:
     def __init__(self, journal: Journal, first: Plan, environ: Mapping[str, str], everyone: Everyone) -> None:
-        """Its journal and its evidence are as its first plan has them."""
+        """Its journal, its telemetry and its receipts key are as its first plan has them."""
         self._id = ids.new_id("w")
         self._numbers = itertools.count(1)
         self._workspaces = 0
@@ -70,6 +70,7 @@ class Worker:
                         await proxy.shutdown.stop_upstreams()
                     finally:
                         self.scheduler.remove(proxy.member)
+                        self.evidence.receivers.leave(proxy.presence.worker_id)
         finally:
             self._workspaces -= 1
             if not self._workspaces:

@@ -7,6 +7,7 @@ from functools import partial
 import anyio
 from anyio.abc import TaskGroup
 
+from mcp_durable.catalog import forwarded
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.replies import token_lives
@@ -87,7 +88,24 @@ class Proxy:
         self.stop_asked = scheduler.stop_asked
         self.member = Member(presence, active_calls, runner, mailbox)
         self.shutdown = Shutdown(journal, presence, active_calls, runner)
+        self._common, self._owner, self._settings = common, owner, settings
+        self._use_webhooks()
+        directory.subscribe(self._follow_settings)
         self.gateway = Gateway(tasks, engine, StoredSessions(journal, presence, mailbox), audience, plan.client_timeout)
+
+    def _follow_settings(self) -> None:
+        """For those that reload, and are the whole worker's."""
+        earlier, settings = self._settings, self.workspace.settings
+        self._settings = settings
+        if settings.webhooks != earlier.webhooks:
+            self._use_webhooks()
+        if settings.store and settings.store != earlier.store:
+            self._common.journal.take_password(settings.store.get_secret_value())
+
+    def _use_webhooks(self) -> None:
+        catalog = self.workspace.catalog
+        environ = {**catalog.environ, **forwarded.network_in(catalog.environ, str(catalog.workspace))}
+        self._common.evidence.receivers.use(self._owner, catalog.settings.webhooks, environ)
 
     def prestart(self) -> None:
         """Spawn the caller's servers while its client is still on its way."""

@@ -3,9 +3,12 @@
 import base64
 import re
 import shlex
+import time
+from email.utils import formatdate
 
 import pytest
 
+from mcp_durable.evidence.posting import retry_after
 from tests.evidence.kit import BACKGROUND, DOCS, charge, leave
 from tests.support.collector import Receiver
 from tests.support.proxy import eventually
@@ -121,6 +124,51 @@ def test_what_a_command_does_with_no_worker_alive_goes_out_with_the_next(proxy, 
     proxy.connect()
 
     assert receiver.wait_for("call.ended", id)["data"]["state"] == "denied"
+
+
+def test_a_dated_retry_after_is_waited_for_and_410_ends_the_posts_until_the_entry_is_edited(proxy, receiver):
+    not_before, arrivals = int(time.time()) + 6, []
+
+    def busy_at_first(post):
+        arrivals.append(time.time())
+        return 200 if arrivals[1:] else (503, {"retry-after": formatdate(not_before, usegmt=True)})
+
+    receiver.answer = busy_at_first
+    proxy.configure(webhooks=[hook(receiver)])
+    client = proxy.connect()
+    receiver.wait_for("call.ended", charge(client))
+    assert arrivals[1] >= not_before
+
+    def dropped():
+        return proxy.cli("stats")["outboxes"][0]["dropped"]
+
+    receiver.answer = lambda post: 410
+    charge(client, "gone")
+    eventually(lambda: dropped() == 1, interval=0.2)
+    charge(client, "never posted")
+    eventually(lambda: dropped() == 2, interval=0.2)
+    assert (len(receiver.posts), "410" in proxy.cli("stats")["outboxes"][0]["problem"]) == (3, True)
+    receiver.answer = lambda post: 200
+    proxy.configure(webhooks=[hook(receiver, secret="another")])
+    receiver.wait_for("call.ended", charge(client, "back"))
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "120"}, 120),
+        ({"retry-after": "Thu, 01 Jan 1970 00:02:00 GMT"}, 20),
+        ({"retry-after": "Thursday, 01-Jan-70 00:02:00 GMT"}, 20),
+        ({"retry-after": "Thu Jan  1 00:02:00 1970"}, 20),
+        ({"retry-after": "Fri, 01 Jan 2100 00:02:00 GMT", "date": "Fri, 01 Jan 2100 00:00:00 GMT"}, 120),
+        ({"retry-after": "Thu, 01 Jan 1970 00:00:01 GMT"}, 0),
+        ({"retry-after": "Thu, 01 Jan 99999999999999999999 00:00:01 GMT"}, 0),
+        ({"retry-after": "soon"}, 0),
+        ({}, 0),
+    ],
+)
+def test_retry_after_is_seconds_or_a_date_on_the_receivers_clock(headers, seconds):
+    assert retry_after(headers, now=100) == seconds
 
 
 @pytest.mark.parametrize(("secret", "why"), [("whsec_hush!", "not base64"), (" ", "empty")])

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.shares import Shares
+from mcp_durable.engine.callers import root_caller
 from mcp_durable.gateway.http.access import Access
 from mcp_durable.gateway.http.responses import HttpError
 from tests.delegation.kit import issue
@@ -78,12 +79,13 @@ def test_shares_never_pass_the_total_leave_room_for_a_newcomer_and_are_forgotten
 
 
 def test_a_rate_bucket_is_forgotten_only_once_it_is_full_again():
-    access = Access(None, Settings.model_validate({"rate_limit": {"requests": 1, "per": "1m"}}), "127.0.0.1", None)
+    settings = Settings.model_validate({"rate_limit": {"requests": 1, "per": "1m"}})
+    access, spent = Access(None, lambda: settings, "127.0.0.1", None), root_caller("spent")
     with mock.patch("time.monotonic", return_value=0) as clock:
-        for principal in ("spent", *map(str, range(20_000))):
-            access.spend(principal)
+        for caller in (spent, *(root_caller(str(number)) for number in range(20_000))):
+            access.spend(caller)
         with pytest.raises(HttpError):
-            access.spend("spent")
+            access.spend(spent)
         clock.return_value = 61
-        access.spend("spent")
-    assert list(access._buckets) == ["spent"]
+        access.spend(spent)
+    assert list(access._buckets) == [spent.envelope.id]

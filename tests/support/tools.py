@@ -31,7 +31,7 @@ NODE_SCRIPTS = {
     "conformance": "@modelcontextprotocol/conformance/dist/index.js",
 }
 BENCHMARK_PEERS = ("peers", "mcp-proxy")
-DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux"}
+DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux", "promtool": "prometheus"}
 DEBIAN_PACKAGES |= dict.fromkeys(("initdb", "pg_ctl", "postgres", "psql"), "postgresql")
 
 

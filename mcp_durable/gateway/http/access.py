@@ -9,7 +9,7 @@ import ipaddress
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -68,11 +68,13 @@ class Identity:
 
 
 class Access:
-    """Keeps the settings that the server started with: an edit must not open a running server."""
+    """Of its settings only the rate limit follows an edit, which must not open a running server."""
 
-    def __init__(self, gateway: Gateway, settings: Settings, host: str, anonymous: Caller) -> None:
+    def __init__(self, gateway: Gateway, current: Callable[[], Settings], host: str, anonymous: Caller) -> None:
         self._gateway = gateway
-        self._settings = settings
+        self._current = current
+        self._settings = settings = current()
+        self.needs_tokens = settings.auth is not None
         self._host = host
         self._anonymous = Identity(anonymous)
         self._allows_host = lru_cache(maxsize=256)(self._judge_host)
@@ -153,7 +155,7 @@ class Access:
 
     def spend(self, caller: Caller, requests: int = 1) -> None:
         """A token bucket for each holder, on this replica. One is forgotten only when it is full again."""
-        if (limit := self._settings.rate_limit) is None:
+        if (limit := self._current().rate_limit) is None:
             return
         now, rate = time.monotonic(), limit.requests / limit.per
         holder = envelopes.holder(caller.chain).id

@@ -61,9 +61,17 @@ def _route(path: str, endpoint: Callable[..., object], method: str | None = None
 class HttpApp:
     """The ASGI application. It must be run by `listener.serving`, which gives it each client's socket."""
 
-    def __init__(self, gateway: Gateway, access: Access, limits: Limits, console: ASGIApp | None = None) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        access: Access,
+        limits: Limits,
+        metrics: Callable[[], Awaitable[str]],
+        console: ASGIApp | None = None,
+    ) -> None:
         self._gateway = gateway
         self._access = access
+        self._metrics = metrics
         self._console = console
         unwritten = Unwritten()
         self.sessions = Sessions(gateway, unwritten)
@@ -75,6 +83,7 @@ class HttpApp:
             _route("/mcp", self._identified(endpoints.end_session), "DELETE"),
             _route("/sse", self._identified(endpoints.open_sse), "GET"),
             _route("/messages", self._identified(endpoints.post_sse), "POST"),
+            _route("/metrics", self._scrape, "GET"),
             _route("/healthz", self._health),
             _route("/readyz", self._readiness),
             _route(_METADATA + "{resource:path}", self._resource_metadata),
@@ -111,7 +120,7 @@ class HttpApp:
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"].rstrip("/"), scope["state"]["headers"]
-        if self._access.issuer and path.split("/")[1:2] == ["login"]:  # they have checks of their own
+        if self._access.issuer and f"{path}/".startswith("/login/"):  # they have checks of their own
             await self._login_pages(scope, receive, send)
             return
         if path not in _PROBES:  # a balancer's probes come by any name, and learn nothing else
@@ -133,6 +142,12 @@ class HttpApp:
             return await endpoint(request, headers, identity)
 
         return serve
+
+    async def _scrape(self, request: Request) -> Response:
+        """With no `auth` the server is on loopback, where Prometheus is another OS user."""
+        if self._access.needs_tokens:
+            await self._access.identify(request.scope["state"]["headers"], ClientSocket.of(request.scope))
+        return Response(await self._metrics(), media_type="text/plain; version=0.0.4")
 
     async def _health(self, request: Request) -> Response:
         return json_response({"status": "ok"})

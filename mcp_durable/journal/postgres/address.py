@@ -63,6 +63,9 @@ class Address:
         port = f":{given['port']}" if "port" in given else ""
         self.description = f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"
 
+    def take_password(self, url: str) -> None:
+        self._parameters = Address(url)._parameters
+
     def parameters(self, application: str = APPLICATION) -> dict[str, Any]:
         return {**self._parameters, "application_name": application, "autocommit": True}
 

@@ -37,6 +37,7 @@ class PostgresStore:
         self.description = address.description
         self.witness = CatalogWitness()
         self._address = address
+        self.take_password = address.take_password
         self._leases = Leases(address.description)
         self._notices = Notices(self._notify_soon)
         self._threads = ThreadPoolExecutor(WRITERS, "journal-write")
