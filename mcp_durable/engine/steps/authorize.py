@@ -192,6 +192,7 @@ def _charged(draft: Draft, chain: Chain, now: float) -> Chain:
     """The chain with the new call counted. The call is told which role pays for it, if one must."""
     call, roles = draft.call, draft.tool.roles
     charged = spend(chain, call.twin, call.cost)
+    call.paid_by = None  # an earlier run of this step may have chosen one
     if roles and (payers := Rights.behind(call, chain, roles).payers(call.label, draft.arguments)):
         call.paid_by, charged[0] = allowances.spend(charged[0], payers, call, now)
     return charged
