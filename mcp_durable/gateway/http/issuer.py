@@ -17,6 +17,7 @@ from mcp_durable.catalog.settings import OAuth
 from mcp_durable.core import principals
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
+from mcp_durable.engine import ids
 from mcp_durable.engine.callers import BadToken
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
@@ -25,6 +26,7 @@ _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "E
 _KEYS_FRESH = 600.0
 _REFETCH_AT_MOST_EVERY = 2.0
 _LEEWAY = 5
+_MOST_VERIFIED = 4096
 _WORDS_IN_ONE_TEXT = ("scope", "scp")
 _END_OF_TIME = 2**33
 _FETCH_ERRORS = (jwt.PyJWTError, OSError, ValueError, KeyError, TypeError)
@@ -106,6 +108,8 @@ class Issuer:
         self._keys: list[JsonObject] | None = None
         self._fetched_at = self._tried_at = -float("inf")
         self._fetching = anyio.Lock()
+        self._verified: dict[str, User] = {}
+        """By a digest of the token, under the keys as they were last fetched."""
 
     def metadata(self) -> JsonObject:
         return {
@@ -115,7 +119,21 @@ class Issuer:
         }
 
     async def verify(self, token: str) -> User:
-        """Raises `BadToken`."""
+        """Raises `BadToken`. A signature is checked once, and again when the keys are due to be fetched."""
+        digest = ids.token_digest(token)
+        user = self._verified.get(digest)
+        if user is None or user.expires_at <= time.time() or self._keys_are_stale:
+            user = await self._check(token)
+            if len(self._verified) >= _MOST_VERIFIED:
+                self._verified.clear()
+            self._verified[digest] = user
+        return user
+
+    @property
+    def _keys_are_stale(self) -> bool:
+        return time.monotonic() - self._fetched_at > _KEYS_FRESH
+
+    async def _check(self, token: str) -> User:
         settings = self._settings
         try:
             key = await self._key_for(jwt.get_unverified_header(token))
@@ -147,7 +165,7 @@ class Issuer:
         if algorithm not in _ALGORITHMS:
             raise jwt.InvalidAlgorithmError("its algorithm is not accepted")
         # An unknown id may mean that the issuer has rotated its keys.
-        if not self._keys_named(key_id) or time.monotonic() - self._fetched_at > _KEYS_FRESH:
+        if not self._keys_named(key_id) or self._keys_are_stale:
             await self._refresh_keys()
         for key in self._keys_named(key_id):
             if key.get("alg", algorithm) == algorithm:
@@ -163,6 +181,7 @@ class Issuer:
                 with suppress(*_FETCH_ERRORS):
                     self._keys = await anyio.to_thread.run_sync(_fetch_signing_keys, self._settings)
                     self._fetched_at = time.monotonic()
+                    self._verified.clear()
                 self._tried_at = time.monotonic()
         if self._keys is None:
             raise DurableError(f"The keys of the issuer {self._settings.issuer} cannot be fetched. Try again shortly.")
