@@ -36,7 +36,7 @@ def test_the_examples_are_found():
 @pytest.mark.parametrize(("page", "block"), CATALOGS, ids=[page for page, _ in CATALOGS])
 def test_a_catalog_loads(tmp_path, page, block):
     (file := tmp_path / "catalog.json").write_text(block)
-    environ = dict.fromkeys(re.findall(r"\$\{(?:env:)?(\w+)", block), "c2VjcmV0LXZhbHVl")
+    environ = dict.fromkeys(re.findall(r"\$\{(?:env:)?(\w+)", block), "c2VjcmV0LXZhbHVl" * 2)
     environ |= {name: "postgresql://user@db/journal" for name in environ if "URL" in name or "STORE" in name}
     catalog = load_catalog([file], home=tmp_path, workspace=tmp_path, environ={"HOME": str(tmp_path), **environ})
     assert [each for each in catalog.skipped if each.fault] == []

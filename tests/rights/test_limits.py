@@ -1,5 +1,8 @@
 """A rule's `deny`, `rate_limit` and `max_concurrent`, on one machine."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from mcp_durable.client.outcomes import Denied, conclude
@@ -57,3 +60,14 @@ def test_a_call_that_was_promised_waits_for_room_and_a_retry_takes_none(proxy):
     assert standing(retry.result()) == standing(collect(client, timed)) == "completed"
     assert refs(proxy) == ["slow", "timed"]
     assert proxy.cli("replay", timed)["verified"]
+
+
+def test_pruning_forgets_a_count_only_once_its_limit_cannot_need_it(proxy):
+    proxy.configure(tools={"bank/charge": {"rate_limit": {"requests": 1, "per": "7d"}}})
+    client = proxy.connect()
+    client.call("bank__charge", {"ref": "a"})
+    with closing(sqlite3.connect(proxy.home / "journal.db", timeout=30, isolation_level=None)) as journal:
+        journal.execute("INSERT INTO limit_uses VALUES ('/of a rule that is gone/', 'c_1', 1, 2)")
+        proxy.cli("prune")
+        assert journal.execute("SELECT count(*) FROM limit_uses").fetchall() == [(1,)]
+    assert standing(client.call("bank__charge", {"ref": "b"})) == "denied"
