@@ -29,6 +29,7 @@ from tests.support.proxy import Proxy, eventually, free_port
 
 IN_FLIGHT = 48
 PRINCIPALS = 6
+RUNS = 5
 STAGES = 10
 DISTANCE = Path(__file__).with_name("distance.py")
 
@@ -138,16 +139,19 @@ class Replicas:
 
 
 def speed(directory, postgres, settings, calls):
-    """The median of three runs in each setting, and then the targets."""
+    """The median of `RUNS` in each setting, and the targets. Settings take turns, since a machine's speed drifts."""
+    with contextlib.ExitStack() as running:
+        started = {setting: running.enter_context(Replicas(directory, postgres, setting)) for setting in settings}
+        for replicas in started.values():
+            replicas.load(calls // 2)
+        alone = {setting: statistics.median(each.latency("write", 30)) for setting, each in started.items()}
+        turns = [{setting: each.measure(calls) for setting, each in started.items()} for _ in range(RUNS)]
     rates = {}
     for setting in settings:
-        with Replicas(directory, postgres, setting) as replicas:
-            replicas.load(calls // 4)
-            alone = statistics.median(replicas.latency("write", 30))
-            runs = [replicas.measure(calls) for _ in range(3)]
+        runs = [turn[setting] for turn in turns]
         medians = {name: round(statistics.median(run[name] for run in runs), 2) for name in runs[0]}
         rates[setting] = medians["writes a second"]
-        yield {"setting": str(setting), "a write alone, ms": round(alone, 1), **medians}
+        yield {"setting": str(setting), "a write alone, ms": round(alone[setting], 1), **medians}
     for name, (setting, against, target) in TARGETS.items():
         if setting in rates and against in rates:
             yield {"target": name, "at least": target, "measured": round(rates[setting] / rates[against], 2)}
@@ -191,7 +195,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="few calls: a check that it runs, not a result")
     parser.add_argument("--only", choices=("speed", "frozen", "memory"), help="run one measure")
-    parser.add_argument("--calls", type=int, help="in each run of speed (default 2,000), or of memory (200,000)")
+    parser.add_argument("--calls", type=int, help="in each run of speed (default 1,000), or of memory (200,000)")
     parser.add_argument("--json", action="store_true", help="print JSON, one row a line")
     options = parser.parse_args()
 
@@ -203,7 +207,7 @@ def main():
         about = {key: value for key, value in machine(Path(directory)).items() if key not in ("fastmcp", "mcp-proxy")}
         show({**about, "postgresql": query(postgres.url(), "SHOW server_version")[0][0]})
         measures = {
-            "speed": speed(directory, postgres, SETTINGS, options.calls or (200 if options.quick else 2000)),
+            "speed": speed(directory, postgres, SETTINGS, options.calls or (200 if options.quick else 1000)),
             "frozen": frozen(directory, postgres, 20 if options.quick else 200),
             "memory": memory(directory, postgres, options.calls or (2000 if options.quick else 200_000)),
         }

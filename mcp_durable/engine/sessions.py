@@ -74,7 +74,7 @@ class StoredSessions:
         """Once every replica has acted on what its client has said so far, or has had the time to."""
         look = partial(steps.look, holder=holder, subscription_changes=subscription_changes)
         give_up = time.monotonic() + URGENT_FOR
-        while (stored := await self._journal.read(look)) and stored.row.has_urgent_letters:
+        while (stored := await self._journal.look_up(look)) and stored.row.has_urgent_letters:
             if time.monotonic() > give_up:
                 break
             await anyio.sleep(_BETWEEN_LOOKS)

@@ -38,11 +38,11 @@ class TokenChecks:
 
     async def caller_for(self, token: str) -> Caller:
         """Raises `BadToken`."""
-        return await self._journal.read(partial(token_caller, token=token))
+        return await self._journal.look_up(partial(token_caller, token=token))
 
     async def require_living(self, delegate: Caller) -> Caller:
         """Returns it with its envelopes as they are now. Raises `BadToken` once its own is dead."""
-        return Caller(tuple(await self._journal.read(partial(living_chain, envelope=delegate.envelope))))
+        return Caller(tuple(await self._journal.look_up(partial(living_chain, envelope=delegate.envelope))))
 
     async def deaths(self, callers: Collection[Caller]) -> dict[str, str]:
         """Why each of these callers' envelopes is dead, by its id. The living are left out."""

@@ -212,7 +212,9 @@ class Journal:
         """
         outcome: asyncio.Future[T] = self._loop.create_future()
         debt = Debt(work, otherwise) if owed else None
-        self._queue.add(Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic, bulky, locking))
+        self._queue.add(
+            Write(work, self._begin, sync, time.monotonic(), outcome, debt, then, topic, bulky, locking, patient)
+        )
         if not patient:
             self._store.flush_soon()
         elif self._patience is None:
@@ -245,6 +247,13 @@ class Journal:
     async def read(self, work: Callable[[Tx], T]) -> T:
         """On one snapshot, off the event loop. Reads run side by side, and may end in any order."""
         return await self._store.read(lambda sql: work(Tx(sql, self._store, self.key)))
+
+    async def look_up(self, work: Callable[[Tx], T]) -> T:
+        """A `read` of a query or two that a request waits for. Each sees all that was committed before this began.
+
+        They may not share a snapshot, `now` may lag a little, and the work may run more than once, on the event loop.
+        """
+        return await self._store.look_up(lambda sql: work(Tx(sql, self._store, self.key)))
 
     async def latest_event(self) -> int:
         """As of now. It returns once every event up to that one can be read, by `Tx.events_after`."""

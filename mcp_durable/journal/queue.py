@@ -54,6 +54,7 @@ class Write(Struct, eq=False):
     topic: Hashable = None
     bulky: bool = False
     locking: Locking = None
+    patient: bool = False
     alone: bool = False
     """It shares its commit with no other."""
     error: Exception | None = None

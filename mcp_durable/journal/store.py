@@ -119,6 +119,10 @@ class Store(Protocol):
         """Run `work` on one snapshot, off the event loop."""
         ...
 
+    async def look_up(self, work: Callable[[Sql], T]) -> T:
+        """Like `read`, but perhaps on no one snapshot, and more than once."""
+        ...
+
     def glance(self, work: Callable[[Sql], T]) -> T | None:
         """Run `work` on one snapshot, at once. `None` if that would take a wait, or if the work tries to write."""
         ...

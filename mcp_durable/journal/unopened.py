@@ -62,6 +62,8 @@ class UnopenedStore:
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._store.read(work)
 
+    look_up = read
+
     def glance(self, work: Callable[[Sql], T]) -> T | None:
         return self._opened.glance(work) if self._opened else None
 

@@ -149,9 +149,10 @@ class Round:
     async def _show_life(self, seen: _Findings) -> None:
         """The writes are queued together, so that they share a commit."""
         presences = [member.presence for member in self._still_here(self._versions)]
-        for ping in seen.pings:
-            if member := self._members.get(ping.worker_id):
-                member.presence.answer(ping)
+        for presence in presences:
+            for ping in seen.pings:
+                if ping.worker_id == presence.worker_id:
+                    presence.answer(ping)
         await asyncio.gather(*[each.show_life(seen.rows.get(each.worker_id)) for each in presences])
 
 

@@ -9,7 +9,7 @@ import re
 import select
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,6 +20,9 @@ from psycopg.pq.abc import PGresult
 
 from mcp_durable.journal.postgres.address import PIN_SCHEMA, Address
 from mcp_durable.journal.store import LOCK_WAIT, Row
+
+Question = tuple[str, tuple[Any, ...]]
+"""A query and its values."""
 
 _PLACEHOLDER = re.compile(r"'[^']*'|\?")
 _NUMERIC = psycopg.postgres.types["numeric"].oid
@@ -73,7 +76,8 @@ class _Reply:
 
     awaited: deque[str | None]
     """For each result to come, the query that it prepares, if it does."""
-    last: PGresult | None = None
+    results: list[PGresult] = field(default_factory=list)
+    """One for each statement."""
     failure: psycopg.Error | None = None
 
 
@@ -117,7 +121,8 @@ class Link:
 
     def ask(self, query: str, values: Sequence[Any] = (), *, patience: float = LOCK_WAIT) -> list[Row]:
         """One round trip. `patience` is the longest that the server may be silent."""
-        reply = self._send(query, values)
+        self.queue(query, values)
+        reply = self._send()
         try:
             while not self._collect(reply):
                 if not self.receive(patience, sending=bool(self._wire.flush())):
@@ -128,7 +133,20 @@ class Link:
 
     async def ask_soon(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
         """`ask`, for the event loop. On a thread, each statement would queue for the interpreter lock."""
-        reply = self._send(query, values)
+        self.queue(query, values)
+        return self._outcome(await self._exchange())
+
+    async def ask_each(self, questions: Sequence[Question]) -> list[list[Row]]:
+        """In one round trip."""
+        for question in questions:
+            self.queue(*question)
+        reply = await self._exchange()
+        if reply.failure:
+            raise reply.failure
+        return [self._rows(result) for result in reply.results]
+
+    async def _exchange(self) -> _Reply:
+        reply = self._send()
         try:
             while not self._collect(reply):
                 sending = bool(self._wire.flush())
@@ -138,7 +156,7 @@ class Link:
                     raise psycopg.OperationalError(f"no answer for {LOCK_WAIT:g}s")
         except psycopg.OperationalError as error:
             raise _cause(error, reply) from None
-        return self._outcome(reply)
+        return reply
 
     async def _becomes_ready(self, *, sending: bool) -> bool:
         loop, socket = asyncio.get_running_loop(), self._wire.socket
@@ -160,8 +178,7 @@ class Link:
             if sending:
                 loop.remove_writer(socket)
 
-    def _send(self, query: str, values: Sequence[Any]) -> _Reply:
-        self.queue(query, values)
+    def _send(self) -> _Reply:
         queued, self._queued = self._queued, []
         awaited: deque[str | None] = deque()
         for text, encoded, formats in queued:
@@ -191,21 +208,22 @@ class Link:
             status, after_none = result.status, False
             if status == _SYNC:
                 return True
-            if reply.awaited and (prepares := reply.awaited.popleft()) and status != _DONE:
+            if not (reply.awaited and (prepares := reply.awaited.popleft())):
+                reply.results.append(result)
+            elif status != _DONE:
                 del self._prepared[prepares]
             if status == _FAILED and reply.failure is None:
                 reply.failure = errors.error_from_result(result)
                 if reply.failure.sqlstate is None:  # libpq's own report of a broken connection
                     raise psycopg.OperationalError(str(reply.failure))
-            reply.last = result
         return False
 
     def _outcome(self, reply: _Reply) -> list[Row]:
         if reply.failure:
             raise reply.failure
-        last = reply.last
-        self.rows_found = (last and last.command_tuples) or 0
-        return self._rows(last) if last and last.ntuples else []
+        last = reply.results[-1]
+        self.rows_found = last.command_tuples or 0
+        return self._rows(last)
 
     def receive(self, timeout: float, *, sending: bool = False) -> bool:
         """Take in what the server has sent. False if nothing could be done within the timeout."""
@@ -220,6 +238,8 @@ class Link:
         return self._wire.socket
 
     def _rows(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
         self._loader.set_pgresult(result)
         rows: list[Row] = self._loader.load_rows(0, result.ntuples, tuple)
         self._loader.set_pgresult(None)

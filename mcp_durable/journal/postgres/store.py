@@ -19,13 +19,15 @@ from mcp_durable.journal.postgres import schema as postgres_schema
 from mcp_durable.journal.postgres.address import Address, is_outage
 from mcp_durable.journal.postgres.lanes import Lanes, next_batch
 from mcp_durable.journal.postgres.leases import Leases
+from mcp_durable.journal.postgres.lookups import Lookups
 from mcp_durable.journal.postgres.notifications import CommitListener, Notices
+from mcp_durable.journal.postgres.pipeline import Question
 from mcp_durable.journal.postgres.readers import PostgresReaders
 from mcp_durable.journal.postgres.witness import CatalogWitness
 from mcp_durable.journal.postgres.writer import Batch, Writer
 from mcp_durable.journal.postgres.writers import WRITERS, Writers
 from mcp_durable.journal.queue import Lane, Write, WriteQueue
-from mcp_durable.journal.store import LOCK_WAIT, JournalError, Sql, T
+from mcp_durable.journal.store import LOCK_WAIT, JournalError, Row, Sql, T
 
 _BLOCKED = (LockNotAvailable, DeadlockDetected)
 
@@ -44,6 +46,7 @@ class PostgresStore:
         self._writers = Writers(partial(Writer, address, self._leases, self._notices, self._threads), self._threads)
         self._readers = PostgresReaders(address, self._leases)
         self._lanes = Lanes(queue, self._finish_some, lambda: self._down_since is not None)
+        self._lookups = Lookups(self._ask_each)
         self._blocked_lanes = asyncio.Semaphore(WRITERS // 2)
         """Those that wait for a frozen transaction must leave connections for the others."""
         self._notifying: asyncio.Task[None] | None = None
@@ -145,6 +148,15 @@ class PostgresStore:
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._readers.read(work)
 
+    async def look_up(self, work: Callable[[Sql], T]) -> T:
+        with suppress(psycopg.Error):  # a read tries on a new connection, and explains what is wrong
+            return await self._lookups.run(work, self._leases.about_now)
+        return await self.read(work)
+
+    async def _ask_each(self, questions: list[Question]) -> list[list[Row]]:
+        async with self._writer() as writer:
+            return await writer.ask_each(questions)
+
     def glance(self, work: Callable[[Sql], T]) -> T | None:
         return None  # every statement waits for the network
 
@@ -179,6 +191,7 @@ class PostgresStore:
 
     async def close(self) -> None:
         await self._lanes.close()
+        await self._lookups.close()
         self._notices.close()
         if self._notifying:
             await self._notifying

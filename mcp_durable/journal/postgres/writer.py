@@ -27,7 +27,7 @@ from mcp_durable.journal.postgres import foresight
 from mcp_durable.journal.postgres.address import APPLICATION, LOCK_CLASS, Address, is_outage
 from mcp_durable.journal.postgres.leases import CLOCK, Leases
 from mcp_durable.journal.postgres.notifications import Notices, channel
-from mcp_durable.journal.postgres.pipeline import Link
+from mcp_durable.journal.postgres.pipeline import Link, Question
 from mcp_durable.journal.postgres.schema import ALWAYS_SYNC
 from mcp_durable.journal.queue import Write
 from mcp_durable.journal.store import LOCK_WAIT, Row
@@ -244,6 +244,9 @@ class Writer:
         self._link.queue("ROLLBACK")
         self._link.queue("SELECT pg_advisory_unlock_all()")  # the wait may have ended just as it got `numbering`'s
         await self._link.ask_soon(_EVICT, (self._link.schema,))
+
+    async def ask_each(self, questions: Sequence[Question]) -> list[list[Row]]:
+        return await self._link.ask_each(questions)
 
     async def notify(self, notice: str) -> None:
         await self._link.ask_soon("SELECT pg_notify(?, ?)", (channel(self._link), notice))

@@ -252,6 +252,8 @@ class SqliteStore:
     async def read(self, work: Callable[[Sql], T]) -> T:
         return await self._readers.read(work)
 
+    look_up = read
+
     def size(self, sql: Sql) -> int:
         return int(sql.rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0])
 
