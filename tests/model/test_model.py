@@ -65,6 +65,18 @@ GUARDS = [
     ("NO_RECOVERY", "retries", "every_call_ends"),
 ]
 
+# The same for model/locks.pml.
+LOCK_GUARDS = {
+    "NO_TREE_LOCK": {"budget_exact", "one_call_a_key", "nothing_sent_after_cancel"},
+    "NO_LATE_READ": {"budget_exact"},
+    "NO_REACH": {"nothing_sent_after_cancel"},
+    "NO_WHOLE": {"no_call_without_a_worker"},
+    "NO_LIMIT_LOCK": {"shared_limit_exact"},
+    "NO_RESTART": {"no_deadlock"},
+    "NO_HORIZON": {"no_event_missed"},
+    "NO_TREES": {"others_go_on"},
+}
+
 ABSTRACTED = {
     (Phase.QUEUED, Kind.RESUMED),
     (Phase.QUEUED, Kind.LOST),
@@ -87,13 +99,13 @@ def run(*command, cwd):
     return done.stdout
 
 
-def search(switches, folder):
+def search(switches, folder, model="protocol.pml", *options):
     """Pan's report of an exhaustive search, or of its first error."""
     folder.mkdir()
-    run(tools.program("spin"), *(f"-D{each}" for each in switches.split()), "-a", MODEL / "protocol.pml", cwd=folder)
+    run(tools.program("spin"), *(f"-D{each}" for each in switches.split()), "-a", MODEL / model, cwd=folder)
     run(tools.program("gcc"), "-w", "-DSAFETY", "-DNOREDUCE", "-o", "pan", "pan.c", cwd=folder)
     # -E: the model has its own test of the states in which nothing more can happen.
-    return run(folder / "pan", "-n", "-E", "-w22", cwd=folder)
+    return run(folder / "pan", "-n", "-E", "-w22", *options, cwd=folder)
 
 
 def numbering():
@@ -139,7 +151,25 @@ def test_the_check_fails_without_a_guard(guard, scenario, broken, tmp_path):
 
 
 def test_every_guard_is_taken_out_and_every_property_is_seen_to_fail():
-    source = "".join(path.read_text() for path in MODEL.glob("*.pml"))
+    source = "".join(path.read_text() for path in MODEL.glob("*.pml") if path.name != "locks.pml")
     assert set(re.findall(r"\bNO_[A-Z_]+", source)) == {guard for guard, _, _ in GUARDS}
     properties = set(re.findall(r"CHECK\((\w+),", source)) - {"property", "legal_transition"}
     assert properties == {broken for _, _, broken in GUARDS}
+
+
+def test_the_locks_keep_every_count_exact_while_transactions_overlap(tmp_path):
+    for switches in ("", "FOLLOW"):
+        report = search(switches, tmp_path / f"search{switches}", "locks.pml")
+        assert "errors: 0" in report, report
+        assert not re.search("Search not completed|search depth too small|out of memory", report), report
+        print(f"locks {switches}: {re.search(r'([0-9.e+]+) states, stored', report)[1]} states")
+    source = (MODEL / "locks.pml").read_text()
+    assert set(re.findall(r"\bNO_[A-Z_]+", source)) == set(LOCK_GUARDS)
+    assert set(re.findall(r"CHECK\((\w+),", source)) - {"property"} == set().union(*LOCK_GUARDS.values())
+
+
+@pytest.mark.parametrize("guard", LOCK_GUARDS)
+def test_the_locks_fail_without_a_guard(guard, tmp_path):
+    switches = f"{guard} WRITES=2 FOLLOW={int(guard == 'NO_HORIZON')}"
+    report = search(switches, tmp_path / "search", "locks.pml", "-c0")  # it goes on after each error
+    assert LOCK_GUARDS[guard] <= set(re.findall(r"assertion violated (\w+) ", report)), report[-2000:]

@@ -116,8 +116,8 @@ CREATE TABLE limit_uses (
 CREATE INDEX limit_uses_by_time ON limit_uses (counter, used_at);
 
 -- One row for each step: the events that happened to one subject together, and the payload that came with them.
--- Every event has two numbers. Its `seq` counts through the whole journal in the order of commits, and is never
--- given twice, since sealing and the outboxes keep their place by it. Its `number` counts within its subject.
+-- Every event has two numbers. Its `seq` counts through the whole journal, and is never given twice, since sealing and
+-- the outboxes keep their place by it. `journal/history.py` says in what order. Its `number` counts within its subject.
 CREATE TABLE history (
     last_seq     INTEGER PRIMARY KEY,  -- the seq of the last event here; those before it count back from that
     subject      TEXT NOT NULL,        -- the id of a call, an envelope, a connection or an upstream
