@@ -320,6 +320,8 @@ def chaos(kills, seed, directory, new_round=Round):
             this.run(min(KILLS_A_ROUND, kills - done))
             for promise, cases in this.audit().items():
                 broken[promise] += [f"{world.root.name}: {case}" for case in cases]
+                if cases:
+                    print(f"{promise}: {broken[promise][-1]}", file=sys.stderr)
         figures.update(this.figures)
         so_far = f"{min(done + KILLS_A_ROUND, kills)} kills, {sum(map(len, broken.values()))} faults"
         print(f"{so_far}, {time.monotonic() - began:.0f} s", file=sys.stderr)

@@ -23,13 +23,14 @@ if __name__ == "__main__":
 from benchmarks.clients import HttpClient
 from benchmarks.speed import machine
 from benchmarks.usage import UPSTREAM
+from tests.journal.kit import on_sqlite
 from tests.support.issuer import Issuer
 from tests.support.postgres import Postgres, frozen_principal, query
 from tests.support.proxy import Proxy, eventually, free_port
 
 IN_FLIGHT = 48
 PRINCIPALS = 6
-RUNS = 5
+RUNS = 3
 STAGES = 10
 DISTANCE = Path(__file__).with_name("distance.py")
 
@@ -49,7 +50,7 @@ class Setting(NamedTuple):
 
 
 EMBEDDED, NEAR, FAR, THREE_FAR = Setting(0), Setting(1), Setting(1, 5), Setting(3, 5)
-SETTINGS = (EMBEDDED, NEAR, FAR, THREE_FAR, Setting(3, 5, routed=True), Setting(3))
+SETTINGS = (EMBEDDED, NEAR, FAR, THREE_FAR, Setting(3, 5, routed=True))
 TARGETS = {
     "with 5 ms to the database, against none": (FAR, NEAR, 0.6),
     "with 5 ms, three replicas against one": (THREE_FAR, FAR, 1),
@@ -121,10 +122,17 @@ class Replicas:
             spent.update(database=self.postgres.cpu_seconds(), log=int(log), commits=commits)
         return spent
 
+    def _is_sealed(self):
+        behind = "SELECT max(last_seq), (SELECT value FROM facts WHERE name = 'receipts/place') FROM history"
+        [(latest, place)] = query(self.database, behind) if self.database else on_sqlite(self.world.home, behind)
+        return place and json.loads(place)[0] >= latest
+
     def measure(self, calls):
         before, began = self.costs(), time.perf_counter()
         times = self.load(calls)
-        seconds, spent = time.perf_counter() - began, self.costs() - before
+        seconds = time.perf_counter() - began
+        eventually(self._is_sealed, 120, interval=0.2)  # that waits for a quiet second, and counts among the costs
+        spent = self.costs() - before
         return {
             "writes a second": len(times) / seconds,
             "99th centile, ms": 1000 * statistics.quantiles(times, n=100)[98],
@@ -143,9 +151,9 @@ def speed(directory, postgres, settings, calls):
     with contextlib.ExitStack() as running:
         started = {setting: running.enter_context(Replicas(directory, postgres, setting)) for setting in settings}
         for replicas in started.values():
-            replicas.load(calls // 2)
-        alone = {setting: statistics.median(each.latency("write", 30)) for setting, each in started.items()}
+            replicas.measure(calls // 2)
         turns = [{setting: each.measure(calls) for setting, each in started.items()} for _ in range(RUNS)]
+        alone = {setting: statistics.median(each.latency("write", 30)) for setting, each in started.items()}
     rates = {}
     for setting in settings:
         runs = [turn[setting] for turn in turns]

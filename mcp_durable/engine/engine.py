@@ -37,7 +37,7 @@ from mcp_durable.engine.run.scheduler import Scheduler
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
-from mcp_durable.engine.steps import admit, authorize, deliver
+from mcp_durable.engine.steps import admit, authorize, by_twin, deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt
 from mcp_durable.engine.steps.authorize import Draft
 from mcp_durable.engine.steps.run_envelopes import DeadRun
@@ -286,14 +286,12 @@ class Engine:
             self._runner.start(self._workspace, active)
 
     async def _silent_among(self, pings: list[TreePing]) -> set[str]:
-        def unanswered(tx: Tx) -> set[str]:
-            asked = {ping.worker_id for ping in pings if not tx.workers.is_answered(ping)}
-            return {each.id for each in tx.workers.all() if each.alive and each.id in asked}
-
         give_up = time.monotonic() + LIFE_SIGN_WAIT
-        while (silent := await self._journal.read(unanswered)) and time.monotonic() < give_up:
+        while True:
+            silent, may_yet_answer = await self._journal.read(partial(by_twin.silent_among, pings=pings))
+            if not may_yet_answer or time.monotonic() > give_up:
+                return silent
             await anyio.sleep(0.01)
-        return silent
 
     async def submit_unrecorded(
         self, waiter: Waiter, channel: Channel, tool: Tool, params: JsonObject, options: CallOptions

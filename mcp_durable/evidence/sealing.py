@@ -1,9 +1,11 @@
 """Turning events into the signed chain.
 
 Any process may seal. It drafts and signs from a snapshot, outside the write lock, and its commit counts only if
-the chain has not moved meanwhile. So there is one chain, and nobody waits for a sealer that has died.
+the chain has not moved meanwhile. So there is one chain, and nobody waits for a sealer that has died. One that loses
+such a race stands back for as long as the winner goes on.
 """
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +33,7 @@ TOTALS = "receipts/totals"
 _PLACE = "receipts/place"
 _KEYS = "receipts/keys"
 _BATCH = 400
+_STAND_BACK = 0.5
 _LARGEST_FIELD = 2**20
 
 
@@ -125,9 +128,16 @@ class Sealer:
                 reached = sealed.end.event
             else:
                 self.latency.merge(latency)
-                reached = sealed.start.event
+                reached = await self._after_others(sealed.start.event, goal)
             if report:
                 report(min(reached, goal) - first, goal - first)
+
+    async def _after_others(self, reached: int, goal: int) -> int:
+        """How far they have come, once they have reached the goal or stopped."""
+        while reached < (theirs := (await self._journal.read(place)).event) < goal:
+            reached = theirs
+            await asyncio.sleep(_STAND_BACK)
+        return theirs
 
 
 async def seal(

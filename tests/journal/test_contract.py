@@ -10,6 +10,7 @@ from mcp_durable.core import events
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.fold import fold
+from mcp_durable.engine.steps.by_twin import silent_among
 from mcp_durable.journal import CallFilter, JournalError
 from tests.journal.kit import Ear, answer_call, count_up, facts, printed, send_call, soon, worker_record
 from tests.support.waiting import TIMEOUT, eventually
@@ -193,6 +194,18 @@ async def test_pings_are_answered_by_announcing(journal):
 
     asked, [worker] = await journal.write(converse)
     assert (asked, worker.pongs, worker.stop, worker.record) == ((1, 2, 0), 2, True, worker_record(2))
+
+
+async def test_a_worker_that_is_taken_for_dead_has_not_thereby_answered(journal, monkeypatch):
+    def ask(tx):
+        tx.workers.announce("w_1", worker_record())
+        return [tx.workers.ping_about("w_1", tree) for tree in ("e_ada", "e_bob")]
+
+    for_ada, for_bob = await journal.write(ask)
+    await journal.write(lambda tx: tx.workers.answer(for_bob))
+    monkeypatch.setattr(journal._store, "lives", lambda *_: False)
+    assert await journal.read(lambda tx: silent_among(tx, [for_ada])) == ({"w_1"}, False)
+    assert await journal.read(lambda tx: silent_among(tx, [for_bob])) == (set(), False)
 
 
 async def test_a_record_is_the_fold_of_its_events(journal):

@@ -12,7 +12,7 @@ from mcp_durable.engine.steps import deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt, seat
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.recover import recover_dead_workers
-from mcp_durable.journal import Tx
+from mcp_durable.journal import TreePing, Tx
 
 
 def decide(tx: Tx, asked: Application, recorded: Call | None) -> Admission | Doubt | None:
@@ -128,6 +128,16 @@ def _doubt(tx: Tx, asked: Application, found: list[Call], *, unsure: bool) -> Do
     if others or unsure:
         return Doubt([tx.workers.ping_about(other, asked.request.caller.tree) for other in others])
     return None
+
+
+def silent_among(tx: Tx, pings: list[TreePing]) -> tuple[set[str], bool]:
+    """The workers that have not answered, and whether any of them lives.
+
+    One that is taken for dead is silent too. By the next transaction it may count as alive again, since an outage
+    gives every worker a new lease, and its request must not then pass for one that still waits.
+    """
+    silent = {ping.worker_id for ping in pings if not tx.workers.is_answered(ping)}
+    return silent, any(each.alive and each.id in silent for each in tx.workers.all())
 
 
 def _overtaken_by(tx: Tx, asked: Application, left_at: float) -> Call | None:

@@ -1,18 +1,5 @@
 -- Tables that nothing uses yet. They are part of the format so that the features which need them need no upgrade.
 
--- Steps that a consumer has yet to take, for consumers that lock rows instead of keeping a place by seq.
-CREATE TABLE outbox (
-    consumer     TEXT NOT NULL,     -- sealing, an exporter or a webhook
-    subject      TEXT NOT NULL,     -- with the next, a row of `history`
-    first_number INTEGER NOT NULL,  -- see above
-    due_at       REAL NOT NULL,     -- when to try next
-
-    -- A consumer takes a step once.
-    PRIMARY KEY (consumer, subject, first_number)
-);
--- The steps that are due.
-CREATE INDEX outbox_by_due ON outbox (consumer, due_at);
-
 -- Logins to upstreams, which replicas share.
 CREATE TABLE logins (
     principal  TEXT NOT NULL,     -- whose it is

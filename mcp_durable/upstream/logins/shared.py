@@ -38,7 +38,7 @@ class EncryptedRow:
         self._warned_of = 0
 
     async def read(self) -> Found:
-        row, now = await self._logins.journal.read(lambda tx: (tx.logins.get(self._principal, self._name), tx.now))
+        row, now = await self._logins.journal.look_up(lambda tx: (tx.logins.get(self._principal, self._name), tx.now))
         if not row.version:
             return Found(0, {}, now, False)
         keys = self._logins.keys()
@@ -112,4 +112,5 @@ class SharedLogin:
 
 
 def _is_leased(found: Found) -> bool:
-    return bool(found.now < found.content.get("leased_until", 0) <= found.now + LOCK_TIMEOUT)
+    """One that ends far ahead is from before the clock was set back. `now` may lag a little."""
+    return bool(found.now < found.content.get("leased_until", 0) <= found.now + 2 * LOCK_TIMEOUT)
