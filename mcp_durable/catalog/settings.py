@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, SecretStr, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, WithJsonSchema
 
 from mcp_durable.core.grants import Role
 from mcp_durable.core.model import Count, Duration, Model, Size
@@ -106,6 +106,12 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _long_enough(key: SecretStr) -> SecretStr:
+    if len(key.get_secret_value().strip()) < 32:
+        raise ValueError("a key needs at least 32 random characters; make one with `openssl rand -hex 32`")
+    return key
+
+
 def _hand_off(value: object) -> object:
     return value if value in ("auto", "off") else parse_duration(value)
 
@@ -176,7 +182,7 @@ class Settings(Model):
     receipts_key: str | None = None
     """An Ed25519 private key file (PEM) to sign receipts with. By default one is made in the home."""
     logins_key: Annotated[
-        list[Annotated[SecretStr, Field(min_length=32)]],
+        list[Annotated[SecretStr, AfterValidator(_long_enough)]],
         BeforeValidator(_one_or_more, json_schema_input_type=str | list[str]),
     ] = []
     """A random secret that encrypts users' logins to upstreams, or a list of them with the newest first."""

@@ -162,6 +162,9 @@ def test_a_ciphertext_opens_under_any_listed_key_and_for_its_own_purpose_alone(t
     assert keys(NEW_KEY, KEY).decrypt(["ada"], ciphertext) == {"a": 1}
     assert keys(KEY).decrypt(["eve"], ciphertext) is keys(NEW_KEY).decrypt(["ada"], ciphertext) is None
 
+    with pytest.raises(ValueError, match="at least 32 random characters"):
+        keys(KEY, "short")
+
     (pem := tmp_path / "receipts.pem").write_text("a key\n")
     ciphertext = keys(receipts_key=str(pem)).encrypt([], {"a": 1})
     assert Keys(Settings(receipts_key=str(pem)), tmp_path / "another home").decrypt([], ciphertext) == {"a": 1}
