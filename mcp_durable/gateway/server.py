@@ -138,9 +138,13 @@ class Gateway:
         """Why a balancer should send no calls here."""
         return "draining" if self._engine.draining else self._engine.trouble
 
+    def end_listening(self) -> None:
+        """Every `subscriptions/listen` is answered, from now on."""
+        self._methods.subscriptions.closing.set()
+
     async def settled(self) -> None:
         """Return once every request has been answered, or has left its call to go on."""
-        self._methods.subscriptions.closing.set()
+        self.end_listening()
         await self._requests.wait()
 
     def refuse(self, outlet: Outlet, request_id: Any, error: RpcError) -> None:

@@ -30,6 +30,7 @@ async def leave(proxy: Proxy, app: HttpApp, listener: Listener) -> None:
                 listener.stop_keeping_alive()
                 await _until_port_can_close(proxy, app.balancer, heirs, longest=timeout / 2)
                 await listener.close()
+                proxy.gateway.end_listening()
                 await _until_clients_have_gone(app, listener)
             await proxy.finish_in_flight()
     await proxy.shutdown.stop_upstreams()

@@ -5,9 +5,12 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
+from mcp_durable.gateway.http.readiness import Balancer
+from tests.holds.kit import JOB
 from tests.replicas.team import text_of
 from tests.support.client import SseClient
 from tests.support.nginx import Nginx
@@ -45,7 +48,7 @@ class Load:
 
 @pytest.mark.timeout(300)
 def test_a_rolling_restart_fails_no_request_and_repeats_no_effect(team):
-    replicas, load = team.start(3), Load()
+    replicas, load = team.start(3, tools={"bank/start_job": {"job": JOB}}, drain_timeout="60s"), Load()
     ports = [each.port for each in replicas]
     balancers = Nginx(team.proxy, ports), Nginx(team.proxy, ports, stock=True)
     with ThreadPoolExecutor(6) as pool:
@@ -53,7 +56,13 @@ def test_a_rolling_restart_fails_no_request_and_repeats_no_effect(team):
         try:
             for replica in replicas:
                 load.goes_on(running)
+                listening = replica.client.send("subscriptions/listen", {"notifications": {}})
+                job = replica.client.start("bank__start_job", {"gate": (gate := team.proxy.gate()).path})
+                team.ledger.wait_for("job", arguments={"gate": gate.path})
                 replica.process.terminate()
+                listening.result()
+                gate.open()
+                assert job.result()["structuredContent"]["status"] == "done", "another replica has followed it"
                 assert replica.process.wait(TIMEOUT) == 0
                 assert "Traceback" not in replica.stderr
                 team.add(replica.port)
@@ -95,15 +104,33 @@ def test_every_request_that_is_open_at_the_timeout_is_answered_with_its_call(tea
     assert Counter(each["tool"] for each in team.ledger.effects()) == {"charge": 4, "refund": 1}
 
 
-def test_a_server_that_is_alone_keeps_its_port_for_cancels(proxy):
-    server = proxy.serve_http()
-    client = server.connect()
+def test_a_server_that_is_alone_keeps_its_port_for_cancels_and_answers_whatever_is_left(proxy):
+    proxy.configure({"bank": proxy.bank("--era", "modern")}, drain_timeout="5s")
+    server, never = proxy.serve_http(), threading.Event()
+    client = server.connect(capabilities={"elicitation": {}}, handlers={"elicitation/create": lambda _: never.wait()})
+    unanswered = client.send("prompts/get", {"name": "bank__interview"})
     pending = client.start("bank__charge", arguments := {"ref": "a", "gate": proxy.gate().path, "effect_at": "end"})
-    proxy.ledger.wait_for("received")
+    proxy.ledger.wait_for("received", tool="charge")
+    eventually(lambda: client.questions)
     server.process.terminate()
     eventually(lambda: server.status("/readyz") == 503)
     retry = client.start("bank__charge", arguments)
     assert ("accepted earlier still stands" in retry.wait()["error"]["message"], retry.status) == (True, 503)
     pending.cancel("AbortError: stopped by the user")
     proxy.ledger.wait_for("cancelled")
+    assert "lost this request" in unanswered.wait()["error"]["message"]
     assert server.process.wait(TIMEOUT) == 0
+    never.set()
+
+
+def test_a_balancer_is_given_time_only_if_it_checks_or_may_be_shunning_a_replica():
+    with mock.patch("time.monotonic") as monotonic, mock.patch("time.time", monotonic):
+        balancer, monotonic.return_value = Balancer(), 100
+        balancer.checked()
+        balancer.called()
+        monotonic.return_value = 105
+        assert [balancer.needs_us_for(heirs) for heirs in ([99], [104], [102, 104], [99, 104])] == [0, 10, 8, 0]
+        balancer.checked()
+        assert balancer.needs_us_for([99]) == 16
+        monotonic.return_value = 130
+        assert balancer.needs_us_for([104]) == 0

@@ -1,7 +1,10 @@
 """A 2025 session is served by any replica, and outlives the one that began it."""
 
+import base64
 import json
+import sqlite3
 import time
+from contextlib import closing
 
 from tests.support.postgres import query
 from tests.support.proxy import call_id, call_meta, eventually
@@ -28,6 +31,15 @@ def effects(proxy, ref):
 
 def ping(client, **headers):
     return client.write(json.dumps({"jsonrpc": "2.0", "id": "ping", "method": "ping"}), headers).status
+
+
+def change(proxy, statement):
+    """In place of waiting."""
+    if proxy.store:
+        query(proxy.store, statement)
+    else:
+        with closing(sqlite3.connect(proxy.home / "journal.db", TIMEOUT, isolation_level=None)) as journal:
+            journal.execute(statement)
 
 
 def log(client, level):
@@ -170,6 +182,11 @@ def a_lost_stream_goes_on_elsewhere(proxy, first, second, third):
     at(third, client).write(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": {"action": "cancel"}}))
     assert resumed.answer()["structuredContent"]["replies"] == [{"action": "cancel"}]
 
+    prompt = {"jsonrpc": "2.0", "id": "prompt", "method": "prompts/get", "params": {"name": "bank__interview"}}
+    after = Stream(at(first, client), prompt).cut()
+    [told] = filter(None, Stream(at(second, client), after=after))
+    assert (told["id"], "Make the same request again" in told["error"]["message"]) == ("prompt", True)
+
 
 def only_its_caller_has_it_and_delete_ends_it_everywhere(proxy, first, second, third):
     client = first.connect()
@@ -177,6 +194,16 @@ def only_its_caller_has_it_and_delete_ends_it_everywhere(proxy, first, second, t
     for replica in (first, second):
         assert (ping(at(replica, client), **other), client.write(None, other, "DELETE").status) == (404, 404)
         assert ping(client) == 200
+
+    # An event's id is no right to the call that it names.
+    secret, delegate = call_id(client.call("bank__charge", {"ref": "secret"})), first.connect(headers=other)
+    own = Stream.call(delegate, {"ref": "own", "gate": proxy.gate().path}).cut_once_placed()
+    cursor, _, trail = own.partition("~")
+    forged = [*json.loads(base64.urlsafe_b64decode(trail + "=="))[:-1], [secret, "own"]]
+    after = f"{cursor}~{base64.urlsafe_b64encode(json.dumps(forged).encode()).decode().rstrip('=')}"
+    assert "There is no call" in list(Stream(at(second, delegate), after=after))[-1]["error"]["message"]
+    assert [Stream(delegate, after=f"{cursor}~{junk}").status for junk in ("A", "W10", "____", "bnVsbA")] == [204] * 4
+
     assert at(third, client).write(None, method="DELETE").status == 200
     assert [ping(at(replica, client)) for replica in (first, second, third)] == [404] * 3
     client.wait_for_stream_end()
@@ -187,7 +214,7 @@ def test_a_session_outlives_its_replica(proxy, store):
         {"bank": proxy.bank(transport="http")}, tools={"bank/refund": {"approval": True}}, hand_off_after="off"
     )
     first = proxy.serve_http()
-    client = first.connect()
+    client, abandoned = first.connect(), first.connect()
     client.send("logging/setLevel", {"level": "error"}).result()
     client.send("resources/subscribe", {"uri": "bank://rates"}).result()
     held = Stream.call(client, {"ref": "held"}, tool="bank__refund").once_placed()
@@ -199,8 +226,11 @@ def test_a_session_outlives_its_replica(proxy, store):
     client.call("bank__notify", {"method": "notifications/resources/updated", "params": {"uri": "bank://rates"}})
     client.wait_for_notification("notifications/resources/updated")
     resumed = Stream(client, after=held)
-    if store == "postgres":
-        query(proxy.store, "UPDATE workers SET lease_until = 0 WHERE record LIKE %s", [f'%"pid":{first.process.pid},%'])
+    change(proxy, f"UPDATE workers SET lease_until = 0 WHERE record LIKE '%\"pid\":{first.process.pid},%'")
     proxy.cli("approve", proxy.calls("--state", "held")[0]["id"])
     assert resumed.answer()["structuredContent"]["refunded"]
     assert len(proxy.ledger.effects("refund")) == 1
+
+    change(proxy, "UPDATE sessions SET used_at = used_at - 90000")
+    proxy.cli("prune")
+    assert (ping(client), ping(at(second, abandoned))) == (200, 404), "a day ends only one that no replica has"
