@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import RequestJoined
+from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import Effect
 
 TOGETHER = 1.0
@@ -46,6 +47,12 @@ def given_up_in_silence(waiting: Iterable[RequestJoined], new: RequestJoined) ->
 def may_have_overtaken(waiting: Iterable[RequestJoined], new: RequestJoined, waited: float) -> bool:
     """Whether to wait a moment, for a closed stream or a cancel that was sent ahead of the new request."""
     return not keeps_order(new) and waited < OVERTAKING and bool(sent_well_before(waiting, new))
+
+
+def may_cross_a_cancel(call: Call, request: RequestJoined, waited: float) -> bool:
+    """Whether its client may have timed out just before this answer, and only its twins would then show a retry."""
+    is_named = call.key or request.tool_call_id or request.run_attempt
+    return call.effect_class is EffectClass.WRITE and not is_named and waited >= TOGETHER / 2
 
 
 def doubted(twins: Sequence[Call], worker: str) -> set[str]:

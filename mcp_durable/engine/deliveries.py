@@ -13,11 +13,13 @@ from functools import partial
 from typing import TypeVar
 
 import anyio
+from msgspec.structs import replace
 
-from mcp_durable.core import delivery
+from mcp_durable.core import delivery, races
 from mcp_durable.core.calls import Call
 from mcp_durable.core.delivery import Ending, Report
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.sessions import URGENT_FOR
 from mcp_durable.engine import ids, topics
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
@@ -30,12 +32,16 @@ from mcp_durable.wire.large.turns import in_turns
 
 T = TypeVar("T")
 
+_BETWEEN_LOOKS = 0.01
+
 
 class Deliveries:
     def __init__(self, worker_id: str, journal: Journal, active_calls: ActiveCalls) -> None:
         self._worker_id = worker_id
         self._journal = journal
         self._active_calls = active_calls
+        self._held_back: dict[Waiter, Report] = {}
+        """Answers that were written, and do not count as delivered yet."""
 
     async def answer_of(self, call: Call, active: ActiveCall | None = None) -> JsonObject | None:
         """The upstream's answer, if it gave one and that is still to be had."""
@@ -76,6 +82,31 @@ class Deliveries:
                 if delivery.cancels(report, active.call) and not active.is_awaited(self._worker_id):
                     active.cancel_unless(recorded, report.reason)
 
+    def hold_back(self, waiter: Waiter, report: Report, waited: float) -> bool:
+        """In place of `report`, for an answer to a client whose cancels may come by way of another replica.
+
+        One that says it has timed out may be on its way, and its retry must not find the answer delivered. So the
+        request stays seated for a moment, and a twin waits for it. If this is true, `release_soon` must follow.
+        """
+        call = waiter.active.call if waiter.active else None
+        if waiter.report or not (
+            call and waiter.tells_outcome and races.may_cross_a_cancel(call, waiter.joining, waited)
+        ):
+            return False
+        waiter.report = self._held_back[waiter] = report
+        return True
+
+    async def release_soon(self, waiter: Waiter) -> None:
+        tree = waiter.caller.chain[0].id
+        try:
+            await anyio.sleep(races.OVERTAKING)
+            with anyio.move_on_after(URGENT_FOR), suppress(JournalError):
+                while await self._journal.look_up(lambda tx: tx.sessions.has_urgent_letters(tree)):
+                    await anyio.sleep(_BETWEEN_LOOKS)
+        finally:
+            if report := self._held_back.pop(waiter, None):
+                self._note_written(waiter, report)
+
     def step_away(self, waiter: Waiter, report: Report) -> None:
         """Its caller has left, but it stays beside its call, since that caller may `come_back`."""
         if waiter.report is None:
@@ -98,6 +129,8 @@ class Deliveries:
 
     def take_back(self, caller: Caller, call_id: str, why: str) -> None:
         """An answer that was written has turned out not to be read."""
+        for waiter in [each for each in self._held_back if each.call_id == call_id]:
+            self._note_written(waiter, replace(self._held_back.pop(waiter), late=True))
         step = partial(deliver.taken_back, call_id=call_id, why=why)
         self._journal.write(step, locking=caller.tree, owed=True, topic=topics.TAKEN_BACK)
 

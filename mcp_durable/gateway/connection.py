@@ -79,6 +79,8 @@ class Connection:
         self.initialized = asyncio.Event()
         self.log_level = "debug"
         self.closed = False
+        self.is_shared = False
+        """Other replicas may serve it too."""
         self.requests: dict[RequestId, Request] = {}
         self.prompts: dict[tuple[str, int], Prompt] = {}
         """By call and round."""

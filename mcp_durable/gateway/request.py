@@ -197,7 +197,11 @@ class Request(Struct, eq=False):
             return
         waited, is_fault = self.waited(), not (reply.handed_off or reply.turned_away)
         report = delivery.of_response(reply.answer, time.time(), waited, is_fault=is_fault)
-        connection.engine.deliveries.report(waiter, report)
+        deliveries = connection.engine.deliveries
+        if connection.is_shared and deliveries.hold_back(waiter, report, time.monotonic() - self.arrived):
+            connection.tasks.start(deliveries.release_soon, waiter)
+        else:
+            deliveries.report(waiter, report)
         if report.late:
             self.leave_uncollected()
         elif connection.id and waiter.tells_outcome and waiter.call_id:

@@ -144,6 +144,10 @@ class SessionRows:
         )
         self._concern.asked.add(worker)
 
+    def has_urgent_letters(self, tree: str) -> bool:
+        query = "SELECT 1 FROM letters WHERE tree = ? AND is_urgent = 1 AND posted_at > ? LIMIT 1"
+        return bool(self._sql.rows(query, (tree, self._sql.now - URGENT_FOR)))
+
     def letters(self, worker: str, limit: int) -> list[LetterRow]:
         """The oldest first."""
         rows = self._sql.rows(

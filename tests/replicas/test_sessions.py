@@ -3,8 +3,11 @@
 import base64
 import json
 import sqlite3
+import threading
 import time
 from contextlib import closing
+
+import psycopg
 
 from tests.support.postgres import query
 from tests.support.proxy import call_id, call_meta, eventually
@@ -54,6 +57,7 @@ def test_any_replica_serves_any_request_of_a_session(team):
     for check in (
         a_stop_cancels_just_that_call,
         a_retry_after_a_timeout_runs_once_and_a_repeat_runs,
+        a_retry_that_overtakes_the_cancel_of_an_answer_runs_once,
         a_retry_in_silence_is_known_by_its_connection,
         a_reply_reaches_the_replica_that_asked,
         the_log_level_and_the_subscriptions_hold_everywhere,
@@ -99,6 +103,31 @@ def a_retry_after_a_timeout_runs_once_and_a_repeat_runs(proxy, first, second, th
     assert call_id(at(third, client).call("bank__charge", {"ref": "crossed"})) == call_id(answered.result())
     at(second, client).call("bank__charge", {"ref": "crossed"})
     assert effects(proxy, "crossed") == 2
+
+
+def a_retry_that_overtakes_the_cancel_of_an_answer_runs_once(proxy, first, second, third):
+    client, again, gate = first.connect(), third.connect(), proxy.gate()
+    answered = client.start("bank__charge", arguments := {"ref": "overtaken", "gate": gate.path})
+    proxy.ledger.wait_for("effect", arguments={"ref": "overtaken"})
+    for replica in (second, third):
+        ping(at(replica, client))
+    time.sleep(1.1)  # nobody gives up sooner
+
+    # Every round waits for this table. So no letter is read, and the answer is written after its client has given up.
+    with psycopg.connect(proxy.store) as blocking:
+        blocking.execute("LOCK TABLE tree_pings")
+        cancelling = threading.Thread(target=lambda: at(second, client) and answered.cancel("Request timed out"))
+        cancelling.start()
+        eventually(lambda: query(proxy.store, "UPDATE letters SET posted_at = 1e10 WHERE is_urgent = 1 RETURNING 1"))
+        gate.open()
+        answered.result()
+        retry = again.start("bank__charge", arguments)
+        time.sleep(0.4)  # longer than any twin waits for a cancel that it does not know of
+    cancelling.join()
+    assert (call_id(retry.result()), effects(proxy, "overtaken")) == (call_id(answered.result()), 1)
+    for replica in (first, second):
+        at(replica, client).call("bank__charge", {"ref": "overtaken", "sleep": 0.6})
+    assert effects(proxy, "overtaken") == 3, "a deliberate repeat still runs"
 
 
 def a_retry_in_silence_is_known_by_its_connection(proxy, first, second, third):

@@ -7,6 +7,7 @@ from mcp_durable.core import races, runs, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.rules import EffectClass
+from mcp_durable.core.sessions import URGENT_FOR
 from mcp_durable.core.twins import Action, Arrival
 from mcp_durable.engine.steps import deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt, seat
@@ -38,7 +39,7 @@ def decide(tx: Tx, asked: Application, recorded: Call | None) -> Admission | Dou
     action, twin = twins.decide(found, arrival)
     if twin is None:
         being_written = any(span_id not in arrival.unheard for span_id in unwritten)
-        return _doubt(tx, asked, found, unsure=being_written or _may_have_overtaken(asked, found, waiting))
+        return _doubt(tx, asked, found, unsure=being_written or _may_have_overtaken(tx, asked, found, waiting))
     if not twins.stands_in(twin, request.caller.subtrees, asked.target):
         return Admission(action, twin)
     given_up = [span_id for span_id in twin.requests if action is Action.JOIN and span_id in arrival.given_up]
@@ -111,10 +112,15 @@ def _arrival(
     )
 
 
-def _may_have_overtaken(asked: Application, found: list[Call], waiting: dict[str, list[RequestJoined]]) -> bool:
-    open_writes = (twin for twin in found if twin.open and twin.effect_class is EffectClass.WRITE)
-    requests = [each for twin in open_writes for each in waiting.get(twin.id, ())]
-    return races.may_have_overtaken(requests, asked.request.joining, asked.waited)
+def _may_have_overtaken(tx: Tx, asked: Application, found: list[Call], waiting: dict[str, list[RequestJoined]]) -> bool:
+    writes = (twin for twin in found if twin.effect_class is EffectClass.WRITE)
+    requests = [each for twin in writes for each in waiting.get(twin.id, ())]
+    joining = asked.request.joining
+    if races.may_have_overtaken(requests, joining, asked.waited):
+        return True
+    # A cancel that has reached one replica may take longer to reach the one that has its request.
+    may_be_retry = races.may_have_overtaken(requests, joining, 0) and asked.waited < URGENT_FOR
+    return may_be_retry and tx.sessions.has_urgent_letters(asked.request.caller.chain[0].id)
 
 
 def _doubt(tx: Tx, asked: Application, found: list[Call], *, unsure: bool) -> Doubt | None:

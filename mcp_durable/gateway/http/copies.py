@@ -98,9 +98,9 @@ class Copy:
         self.holder = holder
         self.turn = turn
         """Reads of the journal may end in any order, and requests must keep theirs."""
-        self.is_shared = gateway.sessions.are_shared
         self._host = host
         self._connection = host.connection
+        self._connection.is_shared = gateway.sessions.are_shared
         self._gateway = gateway
         self._stored: StoredSessions = gateway.sessions
         self._forwarding = forwarding
@@ -120,7 +120,7 @@ class Copy:
         """For a session that began on another replica. Its servers start meanwhile, as they do in a handshake."""
         connection, handshake = self._connection, made.handshake
         self._number, self._is_stored = made.number, True
-        self.is_shared |= made.has_others
+        connection.is_shared |= made.has_others
         self._again("initialize", handshake.params, {"user-agent": handshake.agent})
         if connection.client:
             connection.client = replace_field(connection.client, revision=handshake.revision)
@@ -265,7 +265,7 @@ class Copy:
             method = each.get("method")
             if method == "notifications/cancelled":
                 writes.append(self._pass_cancel_on(object_at(each, "params"), arrived))
-            elif method == _ROOTS_CHANGED and self.is_shared:
+            elif method == _ROOTS_CHANGED and self._connection.is_shared:
                 writes.append(self._stored.tell(self.holder, Letter("notified", messages.notification(method, None))))
             elif method is None and sessions.copy_that_asked(each.get("id")) not in (None, self._number):
                 writes.append(self._stored.tell(self.holder, Letter("replied", each)))
@@ -282,7 +282,7 @@ class Copy:
         is_only_here = request is not None and not request.away
         self._remember(request_id, reason, arrived)
         noted = self._stored.cancel(self.holder, request_id, reason, arrived, pass_on=not is_only_here)
-        return noted if self.is_shared and not is_only_here else None
+        return noted if self._connection.is_shared and not is_only_here else None
 
     async def passed_on(self, writes: list[asyncio.Future[Any]]) -> None:
         """Until they have taken effect, so that a client which waits for its 202 has its messages keep their order.
@@ -329,7 +329,7 @@ class Copy:
     def read(self, letter: Letter, offset: float) -> None:
         """`offset` turns the journal's time into the monotonic clock's."""
         connection, body = self._connection, letter.body
-        self.is_shared = True
+        connection.is_shared = True
         connection.finish_handshake()  # its end may have gone to another replica
         match letter.kind:
             case "changed":

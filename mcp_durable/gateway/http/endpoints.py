@@ -151,7 +151,7 @@ class Endpoints:
         passing_on = copy.pass_on(message, arrived) if copy and (not has_requests or isinstance(message, list)) else []
         outlet = copy.storing(message, headers, outlet) if copy else outlet
         requests = self._room.receive(connection, message, memory, outlet, headers)
-        if copy and copy.is_shared:
+        if copy and connection.is_shared:
             copy.took(requests or [], arrived)
         if stream:
             stream.requests = requests or []

@@ -274,7 +274,7 @@ class Sessions:
                     return
         if copy := session.copy:
             copy.note_use()
-            if copy.is_shared or copy.turn.locked():
+            if session.connection.is_shared or copy.turn.locked():
                 await copy.catch_up(arrived)
 
     async def _copy(self, session_id: str, caller: Caller, turn: asyncio.Lock) -> None:
@@ -320,7 +320,7 @@ class Sessions:
         if (session := self._held(session_id, caller)) is None:
             if not await self._stored.end_if_callers(self._stored.holder(session_id, caller), caller, reason):
                 raise _no_such_session()
-        elif (ended := self.end(session, reason)) and session.copy and session.copy.is_shared:
+        elif (ended := self.end(session, reason)) and session.connection.is_shared:
             await self._stored.committed(ended)
 
     def end(self, session: Session, reason: str) -> asyncio.Future[bool] | None:
