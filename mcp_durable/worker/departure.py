@@ -1,7 +1,7 @@
 """An HTTP worker's way out, in which no request is lost.
 
 With other replicas to go to, it refuses no request: it serves whatever still reaches it, and closes its port, which
-every balancer takes as a sign to try the next. Alone, it keeps its port for cancels and replies, and refuses the rest.
+nginx takes as a sign to try the next. Alone, it keeps its port for cancels and replies, and refuses the rest.
 Either way, each request that is open when its time is up gets an answer.
 """
 

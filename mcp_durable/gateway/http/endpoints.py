@@ -30,7 +30,7 @@ from mcp_durable.gateway.http.responses import HttpError
 from mcp_durable.gateway.http.sessions import Session, Sessions
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.gateway.http.streams import RequestStream
-from mcp_durable.gateway.request import Outlet
+from mcp_durable.gateway.request import Request as McpRequest
 from mcp_durable.gateway.room import SMALL, Room
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.wire import headers as mirrored
@@ -131,44 +131,47 @@ class Endpoints:
             on_cut(cut)
 
     async def post(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
-        socket, caller, arrived = ClientSocket.of(request.scope), identity.caller, time.monotonic()
+        socket, caller, waited = ClientSocket.of(request.scope), identity.caller, 0.0
         if _SESSION in headers and headers.get(_VERSION) != revisions.MODERN:
-            await self._sessions.catch_up(headers[_SESSION], caller)  # first, since a body's room lasts for no `await`
-        waited = time.monotonic() - arrived
+            waited = await self._sessions.catch_up(headers[_SESSION], caller)  # a body's room lasts for no `await`
         message, memory = await self._bodies.read(request, headers)
-        arrived = time.monotonic() - waited
         if has_requests := self._admit_requests(message, caller):
             _require_share(socket, caller)
         connection, reply, session = self._route(message, headers, socket, caller)
-        copy, stream = session.copy if session else None, None
-        if session and has_requests:
+        if session is None or session.copy is None:
+            requests = self._room.receive(connection, message, memory, reply, headers)
+            return Response(status_code=202) if requests is None else self._answer(reply, requests, message, identity)
+
+        copy, arrived, stream = session.copy, time.monotonic() - waited, None
+        if has_requests:
             _free_ids(connection, message)
         # A client can resume a stream only in a session that it knows of already.
-        if session and has_requests and reply.is_open and headers.get(_SESSION) == session.id:
+        if has_requests and reply.is_open and headers.get(_SESSION) == session.id:
             stream = session.stream_for(reply, memory or int(headers.get("content-length", SMALL)), headers)
             stream.is_batch = isinstance(message, list)
-        outlet: Outlet = stream or reply
-        passing_on = copy.pass_on(message, arrived) if copy and (not has_requests or isinstance(message, list)) else []
-        outlet = copy.storing(message, headers, outlet) if copy else outlet
+        passing_on = copy.pass_on(message, arrived) if isinstance(message, list) or not has_requests else []
+        outlet = copy.storing(message, headers, stream or reply)
         requests = self._room.receive(connection, message, memory, outlet, headers)
-        if copy and connection.is_shared:
-            copy.took(requests or [], arrived)
-        if stream:
-            stream.requests = requests or []
-            return self._carry(stream, reply, identity)
         if requests is None:
-            if copy:
-                await copy.passed_on(passing_on)
+            await copy.passed_on(passing_on)
             return Response(status_code=202)
+        if waited:
+            copy.took(requests, arrived)
+        if stream is None:
+            return self._answer(reply, requests, message, identity)
+        stream.requests = requests
+        return self._carry(stream, reply, identity)
+
+    def _answer(self, reply: HttpReply, requests: list[McpRequest], message: Any, identity: Identity) -> ASGIApp:
+        """With a response that cannot be resumed."""
 
         def ended() -> None:
             if reply.cut_short:
                 for each in requests:
                     each.stream_closed()
 
-        return self._response(
-            reply, identity, partial(cut_off_reply, reply, requests, isinstance(message, list)), ended
-        )
+        on_cut = partial(cut_off_reply, reply, requests, isinstance(message, list))
+        return self._response(reply, identity, on_cut, ended)
 
     async def listen(self, request: Request, headers: Mapping[str, str], identity: Identity) -> ASGIApp:
         """A session's stream, for what belongs to no request. Or the rest of any stream that its client lost."""

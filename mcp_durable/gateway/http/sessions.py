@@ -263,19 +263,25 @@ class Sessions:
         own = self._by_envelope.get(caller.envelope.id)
         return own.get(session_id) if own else None
 
-    async def catch_up(self, session_id: str, caller: Caller) -> None:
-        """Have this caller's session here as the journal has it, if there is one. Raises `JournalError`."""
+    async def catch_up(self, session_id: str, caller: Caller) -> float:
+        """Have this caller's session here as the journal has it, if there is one. Returns how long that took.
+
+        Raises `JournalError`.
+        """
+        session = self._held(session_id, caller)
+        if session and session.copy:
+            session.copy.note_use()
+            if not (session.connection.is_shared or session.copy.turn.locked()):
+                return 0
         arrived = time.monotonic()
-        if (session := self._held(session_id, caller)) is None:
+        if session is None:
             turn = self._arriving.setdefault((caller.envelope.id, session_id), asyncio.Lock())
             async with turn:
                 if (session := self._held(session_id, caller)) is None:
                     await self._copy(session_id, caller, turn)
-                    return
-        if copy := session.copy:
-            copy.note_use()
-            if session.connection.is_shared or copy.turn.locked():
-                await copy.catch_up(arrived)
+        if session and session.copy:
+            await session.copy.catch_up(arrived)
+        return time.monotonic() - arrived
 
     async def _copy(self, session_id: str, caller: Caller, turn: asyncio.Lock) -> None:
         holder = self._stored.holder(session_id, caller)
