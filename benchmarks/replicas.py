@@ -130,13 +130,14 @@ class Replicas:
     def measure(self, calls):
         before, began = self.costs(), time.perf_counter()
         times = self.load(calls)
-        seconds = time.perf_counter() - began
-        eventually(self._is_sealed, 120, interval=0.2)  # that waits for a quiet second, and counts among the costs
+        seconds, serving = time.perf_counter() - began, self.costs() - before
+        eventually(self._is_sealed, 120, interval=0.2)  # that waits for a quiet second
         spent = self.costs() - before
         return {
             "writes a second": len(times) / seconds,
             "99th centile, ms": 1000 * statistics.quantiles(times, n=100)[98],
-            "replicas' CPU a write, ms": 1000 * spent["replicas"] / len(times),
+            "replicas' CPU a write, ms": 1000 * serving["replicas"] / len(times),
+            "and to seal it, ms": 1000 * (spent - serving)["replicas"] / len(times),
             "database's CPU a write, ms": 1000 * spent["database"] / len(times),
             "log a write, kB": spent["log"] / 1000 / len(times),
             "commits a write": spent["commits"] / len(times),
