@@ -82,6 +82,7 @@ def _prepare(tx: Tx, get_signer: Callable[[], "Signer"]) -> _Sealed | None:
     if not (batch := tx.events_after(start.event, _BATCH)):
         return None
     steps, tallies, totals = steps_in(tx, batch), Tallies(tx), Totals(tx.fact(TOTALS))
+    tallies.read_ahead(steps)
     totals.add(steps)
     tip, rows, signer = start.tip, [], None
     for draft in Drafter(tallies, tx.key).drafts(batch, steps):

@@ -117,13 +117,15 @@ def stories(tx: Tx, batch: Iterable[LoggedEvent]) -> list[list[Transition]]:
     for logged in batch:
         if is_call(logged.subject):
             by_call.setdefault(logged.subject, []).append(logged)
+    by_call = {call_id: own for call_id, own in by_call.items() if any(each.event.kind not in _ROUTINE for each in own)}
+    begun_earlier = [call_id for call_id, own in by_call.items() if not isinstance(own[0].event, events.CallAccepted)]
+    last = {call_id: by_call[call_id][-1].seq for call_id in begun_earlier}
+    by_call |= {call_id: [] for call_id in begun_earlier}
+    for logged in tx.events_of_each(begun_earlier):
+        if logged.seq <= last[logged.subject]:
+            by_call[logged.subject].append(logged)
     told = []
     for call_id, history in by_call.items():
-        if all(each.event.kind in _ROUTINE for each in history):
-            continue
-        if not isinstance(history[0].event, events.CallAccepted):
-            last = history[-1].seq
-            history = [each for each in tx.events_of(call_id) if each.seq <= last]
         try:
             told.append(tell(history))
         except (IllegalEvent, LookupError, ValueError) as error:

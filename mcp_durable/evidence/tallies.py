@@ -3,13 +3,15 @@
 Records cannot serve: they have moved on by then, and old calls are pruned.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.evidence.story import over
+from mcp_durable.core.ownership import ids_in
+from mcp_durable.evidence.story import Transition, over
 from mcp_durable.journal import Tx
 
 
@@ -85,6 +87,16 @@ class Tallies:
         self._tx = tx
         self._tallies: dict[str, Tally | None] = {}
         self._envelopes: dict[str, Envelope | None] = {}
+
+    def read_ahead(self, steps: Sequence[Transition]) -> None:
+        """All that these steps move, in two queries. One for each would be a round trip to PostgreSQL for each."""
+        envelope_ids = {each for step in steps for each in ids_in(step.call.envelope_path)}
+        subjects = envelope_ids.union(*(step.connections for step in steps))
+        stored = self._tx.facts_named([f"tally/{each}" for each in subjects])
+        for subject in subjects:
+            found = stored.get(f"tally/{subject}")
+            self._tallies[subject] = None if found is None else Tally(**found)
+        self._envelopes |= {each.id: each for each in self._tx.envelopes.get_each(envelope_ids)}
 
     def find(self, subject: str) -> Tally | None:
         if subject not in self._tallies:

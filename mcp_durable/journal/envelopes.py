@@ -1,6 +1,6 @@
 """Queries on envelopes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -25,6 +25,9 @@ class EnvelopeRows:
         if (locked := self._sql.locked) and envelope_id in locked.envelopes:
             return locked.envelopes[envelope_id]
         return next(iter(self._select("id = ?", (storable(envelope_id),))), None)
+
+    def get_each(self, ids: Collection[str]) -> list[Envelope]:
+        return self._select(f"id IN ({marks(ids)})", list(ids))
 
     def with_token(self, token_digest: str) -> Envelope | None:
         return next(iter(self._select("token_digest = ?", (token_digest,))), None)

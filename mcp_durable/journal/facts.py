@@ -1,5 +1,6 @@
 """Small things by name, as JSON."""
 
+from collections.abc import Collection
 from typing import Any
 
 from mcp_durable.journal import codec
@@ -10,6 +11,11 @@ from mcp_durable.journal.store import Sql
 def get(sql: Sql, name: str) -> Any:
     rows = sql.rows("SELECT value FROM facts WHERE name = ?", (storable(name),))
     return codec.decode_json(rows[0][0]) if rows else None
+
+
+def get_each(sql: Sql, names: Collection[str]) -> dict[str, Any]:
+    rows = sql.rows(f"SELECT name, value FROM facts WHERE name IN ({codec.marks(names)})", [*map(storable, names)])
+    return {name: codec.decode_json(value) for name, value in rows}
 
 
 def put(sql: Sql, name: str, value: Any) -> None:

@@ -4,7 +4,7 @@ A step takes the next numbers after the highest that was ever given. Within a pr
 commits. Across trees it is so only on SQLite, so whoever follows all events reads no further than `Sql.horizon`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -92,6 +92,11 @@ def _logged(rows: list[Row]) -> Iterator[LoggedEvent]:
 
 def of(sql: Sql, subject: str) -> list[LoggedEvent]:
     return list(_logged(sql.rows(f"{_SELECT} WHERE subject = ? ORDER BY first_number", (subject,))))
+
+
+def of_each(sql: Sql, subjects: Collection[str]) -> list[LoggedEvent]:
+    query = f"{_SELECT} WHERE subject IN ({codec.marks(subjects)}) ORDER BY subject, first_number"
+    return list(_logged(sql.rows(query, list(subjects)))) if subjects else []
 
 
 def after(sql: Sql, seq: int, limit: int) -> list[LoggedEvent]:

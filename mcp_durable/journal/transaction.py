@@ -4,7 +4,7 @@ A call is changed only by recording events, so its stored record is always the f
 record is for the caller to decide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -193,6 +193,10 @@ class Tx:
     def events_of(self, subject: str) -> list[LoggedEvent]:
         return history.of(self.sql, storable(subject))
 
+    def events_of_each(self, call_ids: Collection[str]) -> list[LoggedEvent]:
+        """In one query, one call after another."""
+        return history.of_each(self.sql, call_ids)
+
     def milestones(self, call: Call) -> Milestones:
         return twins.milestones((each.seq, each.event) for each in self.events_of(call.id))
 
@@ -222,6 +226,10 @@ class Tx:
 
     def fact(self, name: str) -> Any:
         return facts.get(self.sql, name)
+
+    def facts_named(self, names: Collection[str]) -> dict[str, Any]:
+        """Those of them that there are, in one query."""
+        return facts.get_each(self.sql, names)
 
     def set_fact(self, name: str, value: Any) -> None:
         facts.put(self.sql, name, value)
