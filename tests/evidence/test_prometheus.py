@@ -31,7 +31,8 @@ def figures(page):
     return {name: float(value) for name, value in samples}
 
 
-def test_the_page_shows_what_the_alerts_ask_for_and_only_to_a_token(proxy, store, receiver):
+def test_the_page_shows_what_the_alerts_ask_for_and_only_to_a_token(proxy, database, receiver):
+    proxy.store = database
     receiver.answer = lambda post: 500
     hooks = [{"url": receiver.url, "secret": "hush"}]
     proxy.configure(auth="tokens", webhooks=hooks, tools={"bank/refund": {"approval": True}})

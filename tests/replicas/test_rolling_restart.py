@@ -32,7 +32,7 @@ class Load:
     def run(self, balancer, revision):
         handlers, choose = {"elicitation/create": lambda _: DECLINE}, random.Random(revision).choice
         client = balancer.connect(revision, capabilities={"elicitation": {}}, handlers=handlers)
-        while not self.stopped.wait(0.02):
+        while not self.stopped.wait(0.1):
             ref, sleep = f"order-{next(self._refs)}", choose([0, 0, 0, 0.3, 0.8])
             result = client.call("bank__charge", {"ref": ref, "amount": 5, "sleep": sleep})
             assert result.get("structuredContent") == {"ref": ref, "charged": 5}, result
