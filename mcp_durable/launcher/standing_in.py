@@ -70,12 +70,19 @@ class _Launcher:
 
     def _be_served(self) -> bool:
         """By one worker. Whether the client needs another afterwards."""
-        with self._find_worker() as tether:
+        tether = self._find_worker()
+        try:
             self._send(tether, "pipes", descriptors=[0, 1, 2, *self._transcript])
             self._tether = tether
             word, *details = self._hear(tether)
+        except _WorkerLost:
+            tether.close()
+            raise
+        if word != Word.STOPPED:
+            return False  # the tether stays open: a Ctrl-C that ended the client may have reached this process too
+        tether.close()
         # Whoever stopped the worker may need the journal to themselves, so the next one starts only when it is needed.
-        return word == Word.STOPPED and (bool(details[0]) or pipes.wait_for_input(0))
+        return bool(details[0]) or pipes.wait_for_input(0)
 
     def _find_worker(self) -> socket.socket:
         for tether in finding.shared_workers(self._launch):

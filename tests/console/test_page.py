@@ -202,7 +202,7 @@ def test_an_operator_signs_in_and_steers_an_envelope(proxy, page):
         page.get_by_label("Token").fill(issuer.token("grace", roles=["ops"]))
         button(page, "Sign in").click()
         page.get_by_role("link", name="Envelopes").click()
-        button(page, "Pause").click()
+        button(card(page, "ada"), "Pause").click()
         button(page, "Pause envelope").click()
         expect(card(page, "ada")).to_contain_text("paused")
         held = client.call("bank__charge", {"ref": "during", "amount": 5}, BACKGROUND)
