@@ -174,7 +174,7 @@ def journal(run):
         grow(contenders[full].world.home, count)
         contenders[full].start()
         measured = {
-            "`calls`": run.interleave(contenders, list_calls),
+            "`calls`, without the start of Python": run.interleave(contenders, list_calls),
             "start to first tools/list": run.interleave(contenders, restart),
             "read": run.latency(contenders, "read"),
             "synced write": run.latency(contenders, "write"),
