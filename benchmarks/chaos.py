@@ -69,7 +69,9 @@ class Editor:
             while self.client is None or self.client.stdout_closed.is_set():
                 if self.client:
                     if self.client not in self.ended_by_us:
-                        self._on_lost(self.client.stderr[-300:] or f"launcher {self.client.process.pid}")
+                        self._on_lost(
+                            f"launcher {self.client.process.pid}: {self.client.stderr[-300:]}{self._errors()}"
+                        )
                     self.client.close()
                     self.client.process.wait(PATIENCE)
                     self.client = None
@@ -78,6 +80,12 @@ class Editor:
                 except (ConnectionError, TimeoutError) as error:
                     self._on_lost(f"in its handshake: {str(error)[-300:]}")
             return self.client
+
+    def _errors(self):
+        """The next restore takes the log away."""
+        log = self._world.home / "logs" / "worker.log"
+        lines = log.read_text().splitlines() if log.exists() else []
+        return "\n".join([line for line in lines if '"level":"error"' in line][-2:])
 
     @property
     def is_connected(self):

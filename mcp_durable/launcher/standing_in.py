@@ -16,9 +16,11 @@ from mcp_durable.launcher import finding, protocol
 from mcp_durable.launcher.protocol import Launch, Word
 from mcp_durable.platform import confinement, interrupts, local_sockets, pipes
 
-_MOST_FAILURES = 10
+_MOST_FALSE_STARTS = 10
+"""Of workers in a row that never began to serve."""
+_MOST_SHORT_LIVES = 100
+"""Of workers in a row that lasted no longer than `_SHORT_LIFE`. One that is killed may be found again as it dies."""
 _SHORT_LIFE = 2.0
-"""A worker that is lost sooner than this counts as a failure to start one."""
 _PATIENCE = 20.0
 _BETWEEN_LOOKS = 0.25
 
@@ -42,6 +44,7 @@ class _Launcher:
         self._heard = b""
         self._transcript: list[int] = []
         """The latest that a worker has sent. Only workers read it."""
+        self._false_starts = 0
         self._was_blocking = {number: os.get_blocking(number) for number in (0, 1)}
 
     def say_last_word(self, sender: str) -> None:
@@ -50,15 +53,16 @@ class _Launcher:
                 protocol.send(tether, sender)
 
     def run(self) -> None:
-        failures = 0
-        while failures < _MOST_FAILURES:
+        short_lives = 0
+        while short_lives < _MOST_SHORT_LIVES and self._false_starts < _MOST_FALSE_STARTS:
             began = time.monotonic()
             try:
                 if not self._be_served():
                     return
-                failures = 0
+                short_lives = 0
             except _WorkerLost:
-                failures = failures + 1 if time.monotonic() - began < _SHORT_LIFE else 0
+                short_lives = short_lives + 1 if time.monotonic() - began < _SHORT_LIFE else 0
+                self._false_starts += 1
                 if finding.CRASH_AT in self._launch.environ:
                     os._exit(1)
                 self._launch.environ.pop(finding.CRASH_WORKER_AT, None)
@@ -66,7 +70,7 @@ class _Launcher:
                 for number, blocking in self._was_blocking.items():  # a shell may share them
                     os.set_blocking(number, blocking)
         log = os.path.join(self._launch.home, "logs", "worker.log")
-        raise DurableError(f"A worker ended {failures} times in a row, as soon as it had started. See {log}.")
+        raise DurableError(f"One worker after another has ended as soon as it had started. See {log}.")
 
     def _be_served(self) -> bool:
         """By one worker. Whether the client needs another afterwards."""
@@ -123,6 +127,7 @@ class _Launcher:
                 raise (Refusal if is_refusal else DurableError)(str(message), code=str(code))
             if said[0] != Word.TRANSCRIPT:
                 return said
+            self._false_starts = 0  # it has begun to serve
 
     def _receive(self, tether: socket.socket) -> None:
         try:

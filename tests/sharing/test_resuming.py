@@ -183,3 +183,17 @@ def test_a_request_that_three_workers_died_with_is_given_up(proxy):
     with pytest.raises(RpcError, match="ended 3 times"):
         read.result()
     assert client.call("charge", CHARGE)["structuredContent"]["charged"] == 5
+
+
+def test_a_client_outlasts_many_workers_in_quick_succession(proxy):
+    client = wrapped(proxy)
+    for _ in range(11):
+        kill_worker(proxy)
+        assert client.send("ping").result() == {}
+
+
+def test_a_launcher_gives_up_where_no_worker_can_start(proxy):
+    (broken := proxy.root / "broken").mkdir()
+    (broken / "sitecustomize.py").write_text("import os, sys\nif 'mcp_durable.worker' in sys.orig_argv: os._exit(1)")
+    done = proxy.run("serve", env={"PYTHONPATH": broken})
+    assert (done.returncode, "One worker after another has ended" in done.stderr) == (2, True)
