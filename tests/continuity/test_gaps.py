@@ -172,7 +172,10 @@ def test_a_worker_whose_journal_was_taken_away_sends_no_write_and_exits_with_its
     client, gate = proxy.connect(), proxy.gate()
     in_flight = client.start("bank__charge", {"ref": "in flight", "gate": gate.path})
     proxy.ledger.wait_for("effect")
+    (worker,) = proxy.workers()
+    worker.suspend()  # or it would log the loss into the folder that is being removed
     take_away(proxy.home)
+    worker.resume()
     gate.open()
     assert in_flight.result()["structuredContent"]["ref"] == "in flight"
     assert "removed, moved or replaced" in words(keyed(client, "retried"))
