@@ -217,8 +217,7 @@ class Engine:
             return admission
 
         def step(tx: Tx) -> Admission | Doubt:
-            if not self._presence.enrolled:
-                self._presence.enrol(tx)
+            self._presence.enrol_if_new(tx)
             return admit.admit(tx, asked)
 
         def admitted(decided: Admission | Doubt) -> None:

@@ -60,15 +60,11 @@ class StoredSessions:
 
     def begin(self, holder: Holder, caller: Caller, connection_id: str, handshake: Handshake) -> asyncio.Future[bool]:
         def begin(tx: Tx, holder: Holder) -> bool:
-            self._enrol(tx)
+            self._presence.enrol_if_new(tx)
             steps.begin(tx, holder, caller.envelope.id, connection_id, handshake)
             return True
 
         return self._write(holder, begin, owed=True)
-
-    def _enrol(self, tx: Tx) -> None:
-        if not self._presence.enrolled:
-            self._presence.enrol(tx)
 
     async def look(self, holder: Holder, subscription_changes: int = 0) -> Stored | None:
         """Once every replica has acted on what its client has said so far, or has had the time to."""
@@ -82,7 +78,7 @@ class StoredSessions:
 
     async def copy(self, holder: Holder, number: int | None = None) -> NewCopy | None:
         def copy(tx: Tx, holder: Holder) -> NewCopy | None:
-            self._enrol(tx)
+            self._presence.enrol_if_new(tx)
             return steps.copy(tx, holder, number)
 
         return await self._write(holder, copy)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import anyio
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, principals
 from mcp_durable.core.calls import UNLISTED
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
@@ -89,7 +89,7 @@ class ServerTools:
         self._tools: dict[bool, list[Tool]] = {}
         self._fetched: anyio.Event | None = None
         # One stored copy for each credential. Every local workspace has the same user's.
-        owner = "local" if upstream.principal.startswith("local:") else jsontext.digest(upstream.principal)
+        owner = "local" if upstream.principal.startswith(principals.LOCAL) else jsontext.digest(upstream.principal)
         self._fact = f"listing/{upstream.entry.identity}/{owner}"
         self._entry_digest = upstream.entry.format_2_digest(journal.key)
         tasks.start(self._load_copy)

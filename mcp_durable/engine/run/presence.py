@@ -104,6 +104,10 @@ class Presence:
             listens_since=self._listens_since,
         )
 
+    def enrol_if_new(self, tx: Tx) -> None:
+        if not self.enrolled:
+            self.enrol(tx)
+
     def enrol(self, tx: Tx) -> None:
         """Before anything is tied to this worker. A lapsed lease takes its row."""
         if not tx.workers.exists(self.worker_id):

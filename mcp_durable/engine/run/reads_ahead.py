@@ -58,8 +58,7 @@ class ReadAhead:
         if self._begun and tx.calls.exists(self._read.call.id):
             return
         self._begun = True
-        if not self._presence.enrolled:
-            self._presence.enrol(tx)
+        self._presence.enrol_if_new(tx)
         record_read.record(tx, self._read)
 
     async def record(self, outcome: Step, smaller: Step | None) -> None:

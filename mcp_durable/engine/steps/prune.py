@@ -146,9 +146,12 @@ async def _drop_payloads(
 
 def _to_purge(tx: Tx, *, reads: bool, closed_by: float, most_bytes: float) -> list[Call]:
     chosen: list[Call] = []
+    size = 0
     for call in tx.calls.with_old_payloads(reads=reads, closed_before=closed_by, limit=_BATCH):
-        if sum(each.payload_bytes for each in chosen) < most_bytes:
-            chosen.append(call)
+        if size >= most_bytes:
+            break
+        chosen.append(call)
+        size += call.payload_bytes
     return chosen
 
 

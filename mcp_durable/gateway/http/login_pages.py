@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from mcp_durable.core import jsontext
+from mcp_durable.core import jsontext, principals
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.plain import printable
 from mcp_durable.engine.engine import LINK_LIFE, BrowserLogins, JournalError
@@ -68,7 +68,7 @@ async def _shown(page: Callable[[Request], Awaitable[Response]], request: Reques
 async def _ask(logins: BrowserLogins, request: Request) -> Response:
     """It changes nothing, since chat programs fetch the links that they show."""
     ticket = await logins.read(request.query_params.get("ticket", ""))
-    user, server = _text(ticket.principal.removeprefix("oauth:")), _text(ticket.server)
+    user, server = _text(ticket.principal.removeprefix(principals.OAUTH)), _text(ticket.server)
     return _page(f"Log in to {server}", _QUESTION.format(user=user, server=server))
 
 
@@ -83,7 +83,7 @@ async def _begin(logins: BrowserLogins, request: Request) -> Response:
     response = RedirectResponse(departure.url, 303)
     response.set_cookie(
         _cookie_name(departure.state),
-        departure.receipt,
+        departure.voucher,
         max_age=int(LINK_LIFE),
         path=f"{site.path}/login",
         secure=site.scheme == "https",
@@ -101,10 +101,10 @@ def _is_from(request: Request, host: str | None) -> bool:
 
 
 async def _finish(logins: BrowserLogins, request: Request) -> Response:
-    receipt = request.cookies.get(_cookie_name(request.query_params.get("state", "")))
-    if receipt is None:
+    voucher = request.cookies.get(_cookie_name(request.query_params.get("state", "")))
+    if voucher is None:
         raise Refusal("This login was not begun in this browser, or took too long. Open the link again.")
-    ticket = await logins.finish(receipt, request.path_params["server"], request.url.query)
+    ticket = await logins.finish(voucher, request.path_params["server"], request.url.query)
     return _page(f"Logged in to {_text(ticket.server)}", "<p>You can close this tab, and tell your agent to go on.</p>")
 
 

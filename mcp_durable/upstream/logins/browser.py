@@ -1,10 +1,10 @@
 """A user's login to an upstream, made in their own browser by way of `serve --http`. Any replica takes any step.
 
 1. A call that is refused for want of a login gives a *ticket*. It names the user and the server, and soon expires.
-2. The user confirms it, and their browser is sent to the authorization server with a *receipt* in a cookie.
-3. The browser comes back. Only with that receipt are the tokens fetched and stored, and then the ticket is spent.
+2. The user confirms it, and their browser is sent to the authorization server with a *voucher* in a cookie.
+3. The browser comes back. Only with that voucher are the tokens fetched and stored, and then the ticket is spent.
 
-Tickets and receipts are encrypted, and are stored nowhere. The journal has the one login that a user has under way.
+Tickets and vouchers are encrypted, and are stored nowhere. The journal has the one login that a user has under way.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.upstream.logins.tokens import StoredLogin, client_of
 
 LIFE = 15 * MINUTE
-"""Of a ticket, and again of a receipt."""
+"""Of a ticket, and again of a voucher."""
 _ASK_AGAIN = "Ask your agent to call the tool again, and open the link that it is given."
 
 
@@ -37,13 +37,13 @@ class Ticket(NamedTuple):
     logins_before: int
     expires_at: float
     state: str = ""
-    """In a receipt: that of the authorization request which its browser was sent with."""
+    """In a voucher: that of the authorization request which its browser was sent with."""
 
 
 class Departure(NamedTuple):
     url: str
     state: str
-    receipt: str
+    voucher: str
 
 
 class BrowserLogins:
@@ -73,12 +73,12 @@ class BrowserLogins:
             login = await sdk.Login.begin(entry, asked.scopes, earlier.tokens if earlier else None)
             pending = await login.set_out(redirect_uri)
         await self._note(asked, found, {"logins": asked.logins_before, "pending": pending})
-        receipt = asked._replace(state=pending["state"], expires_at=time.time() + LIFE)
-        return Departure(pending["url"], pending["state"], self._encrypt("receipt", receipt))
+        voucher = asked._replace(state=pending["state"], expires_at=time.time() + LIFE)
+        return Departure(pending["url"], pending["state"], self._encrypt("voucher", voucher))
 
-    async def finish(self, receipt: str, server: str, query: str) -> Ticket:
+    async def finish(self, voucher: str, server: str, query: str) -> Ticket:
         """`server` is the one whose redirect URI the browser has come back to, with this `query`."""
-        asked, entry, found = await self._open("receipt", receipt)
+        asked, entry, found = await self._open("voucher", voucher)
         pending = found.content.get("pending")
         if not pending or (asked.state, asked.server) != (pending["state"], server):
             raise Refusal(f"This is not the latest login that was begun. {_ASK_AGAIN}")
