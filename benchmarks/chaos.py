@@ -16,7 +16,6 @@ is up to the scheduler. The exit status is 1 when a promise was broken.
 import argparse
 import asyncio
 import contextlib
-import itertools
 import json
 import os
 import random
@@ -36,7 +35,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from benchmarks import chaos_replicas
-from benchmarks.promises import CHARGE_RULES, KEY, broken_promises, replayed_records, stamp_of
+from benchmarks.promises import CHARGE_RULES, KEY, broken_promises, replayed_records, stamp_of, writes_of
 from tests.sharing.kit import worker_processes
 from tests.support.clock import DAY, HOUR, Clock
 from tests.support.proxy import BANK, Proxy, eventually
@@ -170,11 +169,7 @@ class Round:
         return None
 
     def _agent(self, number):
-        dice = random.Random(f"{self.seed}/{number}")
-        for count in itertools.count():
-            if self._over.is_set():
-                return
-            ref = f"{number}-{count}"
+        for ref, dice in writes_of(number, self.seed, self._over):
             self.told[ref] = self._write(self.editors[number % EDITORS], dice, ref)
 
     def _back_up(self, number):

@@ -17,7 +17,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from benchmarks.promises import KEY, broken_promises, replayed_records, stamp_of
+from benchmarks.promises import KEY, broken_promises, replayed_records, stamp_of, writes_of
 from receipts.keys import new_private_key
 from tests.support.issuer import Issuer
 from tests.support.postgres import Postgres, query
@@ -97,11 +97,7 @@ class Round:
         return None
 
     def _agent(self, number):
-        dice = random.Random(f"{self.seed}/{number}")
-        for count in itertools.count():
-            if self._over.is_set():
-                return
-            ref = f"{number}-{count}"
+        for ref, dice in writes_of(number, self.seed, self._over):
             self.told[ref] = self._write(number % USERS, dice, ref)
 
     def _kill(self, victim, dice):

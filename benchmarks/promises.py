@@ -1,5 +1,7 @@
 """What both kinds of chaos run ask of the bank, and the promises that they check afterwards."""
 
+import itertools
+import random
 from collections import defaultdict
 
 from mcp_durable.catalog.settings import Settings
@@ -16,6 +18,15 @@ PROBE = {
 }
 CHARGE_RULES = ({"reconcile": PROBE}, {"idempotency_arg": "request_id"})
 """Rounds take turns with these. `refund` has no rule, so its lost answers stay unknown."""
+
+
+def writes_of(agent, seed, over):
+    """The ref of each write that this agent makes until `over` is set, and its own dice."""
+    dice = random.Random(f"{seed}/{agent}")
+    for count in itertools.count():
+        if over.is_set():
+            return
+        yield f"{agent}-{count}", dice
 
 
 def stamp_of(response):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -52,6 +53,15 @@ def store(request, proxy):
     if request.param == "postgres":
         proxy.store = request.getfixturevalue("database")
     return request.param
+
+
+@pytest.fixture
+def with_a_browser(tmp_path):
+    """Variables under which `login` opens its address in a program that follows every redirect."""
+    script = tmp_path / "browser"
+    script.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nprint(urllib.request.urlopen(sys.argv[1]))")
+    script.chmod(0o700)
+    return {"BROWSER": script}
 
 
 @pytest.fixture

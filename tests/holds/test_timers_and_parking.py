@@ -1,6 +1,5 @@
 """Calls that wait for a time, for `resume`, or for their upstream."""
 
-import sys
 from datetime import datetime
 
 import pytest
@@ -100,13 +99,10 @@ def test_only_a_promised_call_is_parked_while_its_upstream_is_down(proxy):
     assert (refs(proxy), refs(proxy, "refund")) == (["approved"], [])
 
 
-def test_an_approved_call_is_parked_until_its_user_logs_in_again(proxy):
-    browser = proxy.root / "browser"
-    browser.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
-    browser.chmod(0o700)
+def test_an_approved_call_is_parked_until_its_user_logs_in_again(proxy, with_a_browser):
     with AuthorizationServer() as wiki:
         proxy.configure({"wiki": {"url": wiki.url}}, tools={"wiki/*": {"approval": True}})
-        proxy.cli("login", "wiki", env={"BROWSER": browser})
+        proxy.cli("login", "wiki", env=with_a_browser)
         client = proxy.connect()
         id = begin(client, "wiki__whoami")
         proxy.cli("login", "--logout", "wiki")
@@ -115,7 +111,7 @@ def test_an_approved_call_is_parked_until_its_user_logs_in_again(proxy):
         assert "mcp-durable login wiki" in words(collect(client, id, 0))
         assert not wiki.calls
 
-        proxy.cli("login", "wiki", env={"BROWSER": browser})
+        proxy.cli("login", "wiki", env=with_a_browser)
         assert standing(collect(client, id, 60)) == "completed"
         assert wiki.calls == ["ada"]
 

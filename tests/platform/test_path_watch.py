@@ -32,7 +32,7 @@ def replace_whole(path):
 async def test_each_way_to_change_a_file_is_noticed_and_its_neighbours_are_not(tmp_path):
     first, second, link = tmp_path / "first" / "inner", tmp_path / "second", tmp_path / "link"
     second.mkdir()
-    (second / "catalog").symlink_to("../shared")
+    (second / "catalog").symlink_to("../target")
     link.symlink_to(first)
     with closing(PathWatch([str(link / "catalog")], ear := Ear())):
         for change in [
@@ -43,15 +43,15 @@ async def test_each_way_to_change_a_file_is_noticed_and_its_neighbours_are_not(t
             lambda: (first / "catalog").chmod(0o400),
             lambda: first.parent.rename(tmp_path / "moved"),
             lambda: relink(link, "second"),
-            lambda: (tmp_path / "shared").write_text("behind two links"),
-            lambda: replace_whole(tmp_path / "shared"),
+            lambda: (tmp_path / "target").write_text("behind two links"),
+            lambda: replace_whole(tmp_path / "target"),
         ]:
             change()
             assert await ear.hears()
         (second / "neighbour").write_text("busy")
         (tmp_path / "neighbour").write_text("busy")
         assert not await ear.hears(0.7)
-        (tmp_path / "shared").unlink()
+        (tmp_path / "target").unlink()
         assert await ear.hears()
     assert asyncio.get_running_loop() not in watching._instances
 

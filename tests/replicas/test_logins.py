@@ -3,7 +3,6 @@
 import asyncio
 import json
 import sqlite3
-import sys
 from contextlib import closing
 
 import psycopg
@@ -33,14 +32,6 @@ def issuer(company):
 def wiki():
     with AuthorizationServer() as wiki:
         yield wiki
-
-
-@pytest.fixture
-def terminals_browser(tmp_path):
-    script = tmp_path / "browser"
-    script.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])")
-    script.chmod(0o700)
-    return {"BROWSER": script}
 
 
 def names(client):
@@ -127,10 +118,10 @@ def test_a_login_is_finished_only_by_the_browser_that_began_it(proxy, issuer, wi
     assert (whoami(delegate), text_of(client.call("wiki__login"))[:21]) == ("ada", "The user is logged in")
 
 
-def test_the_command_acts_for_the_user_that_the_server_knows(proxy, issuer, wiki, terminals_browser):
+def test_the_command_acts_for_the_user_that_the_server_knows(proxy, issuer, wiki, with_a_browser):
     proxy.configure({"wiki": {"url": wiki.url}}, auth=issuer.auth())
     client = proxy.serve_http().connect(MODERN, headers=issuer.bearer("ada"))
-    assert proxy.cli("login", "wiki", "--principal", "ada", env=terminals_browser)["principal"] == "oauth:ada"
+    assert proxy.cli("login", "wiki", "--principal", "ada", env=with_a_browser)["principal"] == "oauth:ada"
     assert whoami(client) == "ada"
 
     proxy.configure({"wiki": {"url": wiki.url}}, auth=issuer.auth(), logins_key=KEY)
@@ -142,9 +133,9 @@ def test_the_command_acts_for_the_user_that_the_server_knows(proxy, issuer, wiki
     assert link_in(client.call("wiki__whoami"))
 
 
-def test_a_login_in_a_file_moves_into_the_journal(proxy, issuer, wiki, terminals_browser):
+def test_a_login_in_a_file_moves_into_the_journal(proxy, issuer, wiki, with_a_browser):
     proxy.configure({"wiki": {"url": wiki.url}}, auth=issuer.auth())
-    proxy.cli("login", "wiki", env=terminals_browser)
+    proxy.cli("login", "wiki", env=with_a_browser)
     entry = ServerEntry("wiki", "", "http", url=wiki.url)
     file = TokenFile(proxy.home, entry, "local:").path.rename(TokenFile(proxy.home, entry, "oauth:ada").path)
 

@@ -41,14 +41,6 @@ def wiki(world, issuer):
     return world.entry(name="wiki", transport="http", url=issuer.url)
 
 
-@pytest.fixture
-def browser(tmp_path):
-    script = tmp_path / "browser"
-    script.write_text(f"#!{sys.executable}\nimport sys, urllib.request\nprint(urllib.request.urlopen(sys.argv[1]))")
-    script.chmod(0o700)
-    return {"BROWSER": script}
-
-
 async def login(world, entry, scopes=()):
     def show(url):
         threading.Thread(target=lambda: urllib.request.urlopen(url).close()).start()
@@ -61,12 +53,12 @@ def let_time_pass(world, entry):
     file.write(StoredLogin(file.read().tokens | {"issued_at": 1, "expires_at": 2}))
 
 
-async def test_a_running_worker_picks_up_a_login_and_a_logout(world, issuer, wiki, browser):
+async def test_a_running_worker_picks_up_a_login_and_a_logout(world, issuer, wiki, with_a_browser):
     upstream = world.pool().get(wiki, principal="local:/some/workspace")
     with pytest.raises(LoginRequired, match=r"run mcp-durable login wiki$"):
         await upstream.ready()
     world.proxy.configure({"wiki": {"url": issuer.url}})
-    report = world.proxy.cli("login", "wiki", env=browser)
+    report = world.proxy.cli("login", "wiki", env=with_a_browser)
     assert report == {"server": "wiki", "principal": None, "logged_in": True, "scopes": ["bank"]}
     assert "result" in await upstream.ask("tools/call", WHOAMI)
     assert world.ear.heard("tools/list_changed")
@@ -239,7 +231,7 @@ async def test_a_damaged_token_file_asks_for_a_login(world, wiki):
         await world.ready(wiki)
 
 
-async def test_a_wrapped_server_is_told_a_command_that_logs_in_with_its_settings(world, issuer, browser):
+async def test_a_wrapped_server_is_told_a_command_that_logs_in_with_its_settings(world, issuer, with_a_browser):
     issuer.registers, port = False, free_port()
     issuer.clients["c"] = {"redirect_uris": [f"http://localhost:{port}/callback"], "client_secret": "hunter2"}
     settings = ("client_id=c", "client_secret=env:MCP_DURABLE_SECRET", f"callback_port={port}")
@@ -248,7 +240,7 @@ async def test_a_wrapped_server_is_told_a_command_that_logs_in_with_its_settings
     client.send("initialize", {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test"}})
     [command] = await until(lambda: re.findall("run mcp-durable (.*)", client.stderr)[:1])
     assert ("hunter2" in command, issuer.url in command) == (False, False)
-    another_shell = {"MCP_DURABLE_HOME": None, "MCP_DURABLE_CONFIG": None, **browser}
+    another_shell = {"MCP_DURABLE_HOME": None, "MCP_DURABLE_CONFIG": None, **with_a_browser}
     assert world.proxy.cli(*shlex.split(command), env=another_shell)["logged_in"]
     client.close()
     assert words(world.proxy.connect(args=arguments, env={"MCP_DURABLE_SECRET": "hunter2"}).call("whoami")) == "ada"
