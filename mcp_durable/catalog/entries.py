@@ -19,7 +19,8 @@ from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 
-HANDED_OVER = "env:MCP_DURABLE_"
+OUR_VARIABLES = "MCP_DURABLE_"
+HANDED_OVER = f"env:{OUR_VARIABLES}"
 """Starts a `--url` or `--header` value that names a variable, in a spelling that no client expands."""
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -131,6 +132,11 @@ def resolve(name: str, form: JsonObject, scope: Scope) -> ServerEntry:
 
 def _handed_over(value: str) -> str:
     return f"${{{value}}}" if value.startswith(HANDED_OVER) else value
+
+
+def handed_over_in(argument: str) -> list[str]:
+    """The variables that one of `serve`'s arguments names in that way."""
+    return re.findall(rf"env:({OUR_VARIABLES}\w+)", argument)
 
 
 def split_headers(headers: Sequence[str]) -> dict[str, str]:

@@ -77,6 +77,10 @@ def _is_credential(name: str, value: str) -> bool:
     return bool(re.fullmatch(_CREDENTIAL_NAME, name)) and not re.fullmatch(_NO_CREDENTIAL, value)
 
 
+def is_of_session(name: str) -> bool:
+    return bool(re.fullmatch(_SESSION_VARIABLE, name.upper()))
+
+
 def lasting_variables(given: Mapping[str, str], ours: Mapping[str, str], *, inherits: bool) -> dict[str, str]:
     """The variables that a server is given, less those that belong to this login or window.
 
@@ -85,7 +89,7 @@ def lasting_variables(given: Mapping[str, str], ours: Mapping[str, str], *, inhe
     lasting = {}
     for name, value in given.items():
         passed_on = inherits or (bool(ours.get(name)) and ours[name] in value)
-        if not (passed_on and re.fullmatch(_SESSION_VARIABLE, name.upper())):
+        if not (passed_on and is_of_session(name)):
             lasting[name] = value
     return lasting
 
@@ -131,3 +135,9 @@ class Separator:
             else:
                 kept.append(self.text("argument", word))
         return kept
+
+
+def has_credential(name: str, value: str) -> bool:
+    separator = Separator()
+    separator.named({name: value})
+    return bool(separator.credentials)

@@ -19,7 +19,7 @@ from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.clients.setup import UserFolders
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
-from mcp_durable.catalog.install import merging, own, places, plans, undoing, unmerging
+from mcp_durable.catalog.install import merging, own, places, plans, records, undoing, unmerging
 from mcp_durable.catalog.install.backups import Backups
 from mcp_durable.catalog.install.obstacles import Surroundings
 from mcp_durable.catalog.install.plans import Rewrite
@@ -236,6 +236,8 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
         for outcome in outcomes:
             if outcome.differs and not dry_run:
                 _write(outcome, options.home)
+            if not dry_run and (named or not _is_shared(outcome.before.path, client)):
+                records.keep(options.home, outcome.plan.document, client)
     for name, source in {each.name: each.file for each in dialect.rules.extensions(_user())}.items():
         reason = f"an extension brings it ({source}), so it stays a direct connection"
         outcomes[0].plan.skipped.append(Skipped(name, reason, fault=False))
@@ -259,6 +261,7 @@ def uninstall(options: Options, client: str, file: str | None, dry_run: bool) ->
             outcomes.append(outcome := _Outcome(document, plan))
             if outcome.differs and not dry_run:
                 outcome.backup = backups.replace(document, plan.document, installing=False)
+                records.keep(options.home, plan.document, client)
     bodies = (entry.body for each in outcomes if each.plan.changed for entry in dialects.listed(each.before))
     merged = filter(None, map(plans.merged_catalog, bodies))
     notes = [f"{each} is kept. What you changed there is not copied back." for each in merged]

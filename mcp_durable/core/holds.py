@@ -198,4 +198,4 @@ def needs_worker(call: Call, now: float) -> bool:
         return call.settling
     if call.phase is Phase.CANCELLED:
         return call.settling or call.tries < 5
-    return call.job is not None or call.due_at <= now + HOUR
+    return call.job is not None or call.pause_reason is PauseReason.TIMER or call.due_at <= now + HOUR

@@ -182,6 +182,11 @@ class CallQueries(PayloadQueries, TwinQueries):
         query = f"SELECT due_at FROM calls WHERE due_at > ? AND {theirs} ORDER BY due_at LIMIT 1"
         return next((float(moment) for (moment,) in self._sql.rows(query, (after, *values))), None)
 
+    def a_timer(self, owners: Sequence[str], workspaces: Sequence[WorkspaceRecord]) -> list[Call]:
+        """One of the calls that `due` will have at their set time, however far off that is."""
+        theirs, values = _work_of(owners, workspaces)
+        return self._select(f"due_at > 0 AND pause_reason = 'timer' AND {theirs} ORDER BY due_at LIMIT 1", values)
+
     def due_after(self, moment: float) -> list[Call]:
         return self._select("due_at > ?", (moment,))
 

@@ -1,11 +1,11 @@
 """What one `serve` asks of a worker. Nothing here depends on the worker's own environment or folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from mcp_durable.catalog import forwarded, loading, proxies
+from mcp_durable.catalog import forwarded, proxies, startups
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.reloading import Reloader
 from mcp_durable.core.workers import Mode
@@ -28,6 +28,8 @@ class Plan:
     client_timeout: float | None
     run: RunName
     """For the calls that name none themselves."""
+    wrapper: list[str] = field(repr=False)
+    """The arguments that say which server it wraps, if it wraps one."""
 
 
 def plan_of(launch: Launch, *, http: bool = False) -> Plan:
@@ -37,23 +39,17 @@ def plan_of(launch: Launch, *, http: bool = False) -> Plan:
     if launch.token is not None:
         proxies.allow_calling_back(environ)
     run = RunName() if launch.background else RunName.of(environ)
-    load = partial(_loader(launch), home=home, workspace=Path(launch.folder), environ=environ, serving=True)
+    wrapper, configs = _wrapper(launch), [Path(path) for path in launch.configs]
+    load = partial(
+        startups.catalog_of, wrapper, configs, home=home, folder=Path(launch.folder), environ=environ, serving=True
+    )
     reloader = Reloader(load, lambda settings: receivers.check(settings.webhooks), http=http)
     mode: Mode = "http" if http else "background" if launch.background else "stdio"
-    return Plan(home, mode, reloader(), reloader, launch.token, launch.started_at, launch.client_timeout, run)
+    return Plan(home, mode, reloader(), reloader, launch.token, launch.started_at, launch.client_timeout, run, wrapper)
 
 
-def _loader(launch: Launch) -> Callable[..., Catalog]:
-    configs = [Path(path) for path in launch.configs]
+def _wrapper(launch: Launch) -> list[str]:
     if not (launch.url or launch.command):
-        return partial(loading.load_catalog, configs)
-    return partial(
-        loading.wrap,
-        configs,
-        name=launch.name,
-        command=launch.command,
-        url=launch.url,
-        headers=launch.headers,
-        transport="sse" if launch.sse else "http",
-        login=None if launch.no_oauth else launch.oauth,
-    )
+        return []
+    login = None if launch.no_oauth else launch.oauth
+    return startups.wrapper_arguments(launch.name, launch.command, launch.url, launch.headers, login, sse=launch.sse)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import itertools
+import logging
 import signal
 import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
@@ -10,8 +11,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+import anyio
+import anyio.to_thread
 import uvloop
 
+from mcp_durable.catalog import launches
 from mcp_durable.core.workers import owner_id
 from mcp_durable.engine import ids
 from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_kin, token_caller
@@ -25,6 +29,8 @@ from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.worker.plan import Plan
 from mcp_durable.worker.proxy import Common, Proxy
+
+logger = logging.getLogger(__name__)
 
 _LAST_FLUSH = 1.0
 _SWITCH_INTERVAL = 0.0002
@@ -63,6 +69,8 @@ class Worker:
             async with owned_tasks() as tasks:
                 proxy = Proxy(tasks, owner_id(self._id, next(self._numbers)), plan, caller, self._common, stderr)
                 self.scheduler.add(proxy.member)
+                if plan.wrapper:
+                    tasks.start_soon(_note_launch, plan, proxy)
                 try:
                     yield proxy
                 finally:
@@ -90,6 +98,15 @@ class Worker:
             return await self.journal.read(partial(local_caller_with_kin, folder=plan.catalog.workspace))
         except DiskFull:  # it records no write until it is restarted, unless the journal is a new one
             return local_caller(plan.catalog.workspace)
+
+
+async def _note_launch(plan: Plan, proxy: Proxy) -> None:
+    (target,) = proxy.workspace.targets.values()
+    try:
+        with anyio.CancelScope(shield=True):  # a client may come and go before this has begun
+            await anyio.to_thread.run_sync(launches.remember, plan.home, plan.catalog, plan.wrapper, target.digest)
+    except OSError as error:
+        logger.info("How this server was launched could not be noted: %s", error)
 
 
 @asynccontextmanager

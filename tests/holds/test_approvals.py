@@ -227,10 +227,10 @@ def test_a_changed_entry_or_tool_waits_for_resume_and_a_damaged_call_never_runs(
     assert proxy.cli("replay", moved)["verified"]
 
 
-def test_a_wrapped_commands_call_waits_for_its_next_worker(proxy):
+def test_a_call_whose_secret_only_its_client_has_waits_for_its_next_worker(proxy):
     proxy.configure({}, tools=ASK)
     wrapped = ["--name", "bank", "--", *proxy.bank_command()]
-    client = proxy.connect(args=wrapped)
+    client = proxy.connect(args=wrapped, env={"BANK_TOKEN": "a secret"})
     sound, damaged = (begin(client, "charge", ref=ref) for ref in ("sound", "damaged"))
     proxy.kill_all()
     for id in (sound, damaged):
@@ -238,7 +238,7 @@ def test_a_wrapped_commands_call_waits_for_its_next_worker(proxy):
     assert not proxy.processes()
     edit_journal(proxy, FORGE_REQUEST, b'{"arguments": {"ref": "other"}}', damaged)
 
-    client = proxy.connect(args=wrapped)
+    client = proxy.connect(args=wrapped, env={"BANK_TOKEN": "a secret"})
     assert standing(collect(client, sound)) == "completed"
     comes_to(client, damaged, "tool_changed")
     assert "damaged" in refusal(proxy, "resume", damaged)

@@ -29,7 +29,7 @@ def test_a_timer_outlives_every_process_and_runs_once_with_two_workers(proxy):
     assert NOT_BEFORE not in received["_meta"]
 
 
-def test_durable_start_and_which_timers_a_worker_stays_for(proxy):
+def test_durable_start_and_a_worker_that_stays_for_timers(proxy):
     proxy.configure(control_tools=["start", "wait", "cancel"])
     client = proxy.connect()
 
@@ -51,9 +51,11 @@ def test_durable_start_and_which_timers_a_worker_stays_for(proxy):
     client.call("durable_cancel", {"id": cancelled})
     assert [standing(distant), standing(start("soon", not_before=after(2)))] == ["timer"] * 2
     client.close()
-    eventually(lambda: not proxy.processes())
-    assert refs(proxy) == ["now", "past", "soon"]
+    eventually(lambda: refs(proxy) == ["now", "past", "soon"])
     assert proxy.show(call_id(distant))["pause_reason"] == "timer"
+    assert proxy.workers()
+    proxy.cli("cancel", call_id(distant))
+    eventually(lambda: not proxy.processes())
 
 
 def test_pausing_a_call_or_an_envelope(proxy):

@@ -1,1 +1,1 @@
-"""The commands that write catalogs: `install`, `uninstall` and `servers`. Serving imports none of this."""
+"""Writing clients' files and catalogs, and finding again what was installed. Serving imports none of this."""

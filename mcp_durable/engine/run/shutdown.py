@@ -146,7 +146,8 @@ class Shutdown:
 
     def _own_work(self, tx: Tx) -> list[Call]:
         worker_id = self._presence.worker_id
-        calls = tx.calls.due([worker_id], [self._presence.workspace.record], tx.now + HOUR, _MOST_LOOKED_AT)
+        owners, workspaces = [worker_id], [self._presence.workspace.record]
+        calls = tx.calls.due(owners, workspaces, tx.now + HOUR, _MOST_LOOKED_AT) + tx.calls.a_timer(owners, workspaces)
         return calls + [call for call in tx.calls.tied_to(worker_id) if call.owner == worker_id]
 
     async def _stop_idle_upstreams(self) -> None:

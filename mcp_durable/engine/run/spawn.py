@@ -1,30 +1,29 @@
 """Starting a worker for work that a command has made due, when no live one can do it.
 
-The new worker loads the call's own catalog, in the call's own folder. If what it finds there is not the server that
-the call was accepted for, `authorize` holds the call.
+The new worker serves the call's own catalog or wrapped server, in the call's own folder. If what it finds there is not
+the server that the call was accepted for, `authorize` holds the call.
 """
 
-import os
 import subprocess
-import sys
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 
-from mcp_durable.catalog.loading import load_catalog
+from mcp_durable.catalog import loading, reading
 from mcp_durable.catalog.model import Catalog
+from mcp_durable.catalog.startups import Startup
 from mcp_durable.core.calls import Call
-from mcp_durable.core.errors import ConfigError, DurableError
+from mcp_durable.core.errors import DurableError
 from mcp_durable.core.holds import needs_worker
+from mcp_durable.core.origins import Origin
 from mcp_durable.journal import Journal, JournalError, Tx
 
 LIFE_SIGN_WAIT = 2.0
 """How long a worker that was pinged has to answer."""
-
-_NOT_INHERITED = ("MCP_DURABLE_CONFIG", "MCP_DURABLE_ENVELOPE")
 
 
 async def find_workers(
@@ -37,11 +36,11 @@ async def find_workers(
             stranded = await _stranded(journal, call_ids)
     started, waiting = set(), []
     for call in stranded:
-        place = (call.checkpoint.cwd, *call.checkpoint.catalog)
+        origin = Origin.of(call)
         try:
-            if place not in started:
-                await spawn_worker(call, home, environ)
-                started.add(place)
+            if origin.workspace not in started:
+                await spawn_worker(origin, journal, home, environ)
+                started.add(origin.workspace)
         except (DurableError, OSError, subprocess.SubprocessError) as error:
             waiting.append(f"Call {call.id} waits for its next worker: {str(error).rstrip('.')}.")
     return waiting
@@ -66,27 +65,23 @@ async def _stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
     return found
 
 
-async def spawn_worker(call: Call, home: Path, environ: Mapping[str, str]) -> None:
-    """Returns once the call's workspace is in the journal. The shared worker takes it, if there is one."""
-    catalog_of(call, home, environ)
-    # -P keeps the workspace's own files off the import path.
-    command = [sys.executable, "-P", "-m", "mcp_durable", "serve", "--background", f"--home={home}"]
-    command += [f"--config={path}" for path in call.checkpoint.catalog]
-    env = {name: value for name, value in environ.items() if name not in _NOT_INHERITED}
-    nothing = subprocess.DEVNULL
-    await anyio.run_process(command, cwd=call.checkpoint.cwd, env=env, stdin=nothing, stdout=nothing, stderr=nothing)
+async def spawn_worker(origin: Origin, journal: Journal, home: Path, environ: Mapping[str, str]) -> None:
+    """Returns once the workspace is in the journal. The shared worker takes it, if there is one."""
+    startup = await startup_of(origin, journal, home, environ)
+    command, nothing = startup.command(home, "--background"), subprocess.DEVNULL
+    await anyio.run_process(command, cwd=origin.cwd, env=startup.environ, stdin=nothing, stdout=nothing, stderr=nothing)
+
+
+async def startup_of(origin: Origin, journal: Journal, home: Path, environ: Mapping[str, str]) -> Startup:
+    """Raises `ConfigError`, which says why it cannot be started from here."""
+    from mcp_durable.catalog.install import restarting
+
+    return await anyio.to_thread.run_sync(restarting.startup_of, origin, home, environ, journal.key)
 
 
 def catalog_of(call: Call, home: Path, environ: Mapping[str, str]) -> Catalog:
-    """The catalog that the call was made under, as it is now. Raises `ConfigError`."""
-    if call.checkpoint.trust == "command_line":
-        raise ConfigError(f"{call.server} is a wrapped server, which has no catalog")
-    files = [Path(path) for path in call.checkpoint.catalog]
-    catalog = load_catalog(files, home=home, workspace=Path(call.checkpoint.cwd), environ=environ)
-    entry = catalog.servers.get(call.server)
-    if entry is None or call.upstream not in (entry.identity, entry.resolved_identity):
-        # A whole file that is not in use, such as an untrusted one, is listed under its own name.
-        about = [each for each in catalog.skipped if each.name == call.server or os.sep in each.name]
-        why = "; ".join(each.reason.rstrip(".") for each in about) or "it is not in its catalog"
-        raise ConfigError(f"{call.server} cannot be started from here: {why}")
-    return catalog
+    """For the rules that the call would come under now. A wrapper's has no server in it. Raises `ConfigError`."""
+    files, folder = [Path(path) for path in call.checkpoint.catalog], Path(call.checkpoint.cwd)
+    if call.checkpoint.wrapping:
+        return Catalog({}, reading.read(files, home, folder, environ, search=False).settings(salvage=False), folder)
+    return loading.load_catalog(files, home=home, workspace=folder, environ=environ)

@@ -23,8 +23,18 @@ from mcp_durable.journal.sqlite.file import FILE_NAME
 from mcp_durable.journal.store import LOCK_WAIT
 from mcp_durable.platform import files, locks
 
-_KEPT = ("receipts.key", "catalog.json", "trust.json", "copies", "tokens", "backups", "merged")
-_HOLD_NOTHING = ("logs", "workers", "servers", "departures", "demo", "copies", witness.FOLDER, room.RESERVE_NAME)
+_KEPT = ("receipts.key", "catalog.json", "trust.json", "installs.json", "copies", "tokens", "backups", "merged")
+_HOLD_NOTHING = (
+    "logs",
+    "workers",
+    "servers",
+    "departures",
+    "demo",
+    "copies",
+    "launches",
+    witness.FOLDER,
+    room.RESERVE_NAME,
+)
 """What a home that counts as empty may have, beside locks and a journal with no history."""
 _JOURNAL_FILES = (FILE_NAME, f"{FILE_NAME}-wal", f"{FILE_NAME}-shm")
 _COMMENT = b"mcp-durable backup"
