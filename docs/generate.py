@@ -57,8 +57,10 @@ ROUTES = {
 }
 EXIT_STATUSES = {
     0: "It worked",
-    1: "A refusal, or a check that failed",
+    1: "A refusal, a check that failed, or a tool that reported an error",
     2: "Wrong usage, bad configuration, or something unreachable",
+    3: "For `call`: whether it took effect is unknown",
+    4: "For `call`: it has not ended yet",
     130: "Interrupted with Ctrl-C",
 }
 CLIENT_NOTES = (

@@ -16,6 +16,7 @@ from mcp_durable.core.errors import DurableError
 # The module of each subcommand, in the order that `--help` lists them.
 COMMANDS = {
     "serve": "serve",
+    "call": "call",
     "demo": "demo",
     "install": "install",
     "uninstall": "install",

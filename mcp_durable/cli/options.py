@@ -12,6 +12,7 @@ import click
 from mcp_durable.platform import homes
 
 if TYPE_CHECKING:
+    from mcp_durable.catalog.install.inventory import Inventory
     from mcp_durable.catalog.model import Catalog
     from mcp_durable.catalog.settings import Settings
 
@@ -28,6 +29,12 @@ class Options:
         from mcp_durable.catalog.loading import load_catalog
 
         return load_catalog(self.configs, home=self.home, workspace=Path.cwd())
+
+    def inventory(self) -> "Inventory":
+        """The catalog's servers. With no `--config`, also those that clients reach through this home."""
+        from mcp_durable.catalog.install import inventory
+
+        return inventory.take(self.configs, home=self.home, folder=Path.cwd(), environ=os.environ)
 
     def settings(self) -> "Settings":
         """For a command that needs only the journal. It warns of a file that does not load, and goes on."""

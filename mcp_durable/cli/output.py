@@ -33,6 +33,15 @@ def warn(text: str) -> None:
     click.echo(printable(text, keep="\n"), err=True)
 
 
+def print_text(text: str) -> None:
+    """An upstream's text, for a person or for the next command in a pipe. That one gets it as it came."""
+    ending = "" if text.endswith("\n") else "\n"
+    if sys.stdout.isatty():
+        click.echo(printable(text, keep="\n\t") + ending, nl=False)
+    else:
+        click.echo((text + ending).encode(errors="replace"), nl=False)
+
+
 def print_json(value: Any) -> None:
     from mcp_durable.core import jsontext
 

@@ -12,8 +12,9 @@ from mcp_durable.catalog import credentials, dialects, entries, entry_form, vari
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.install import own, registry, wrappers
+from mcp_durable.catalog.install.inventory import KnownServer
 from mcp_durable.catalog.install.registry_inputs import label_of
-from mcp_durable.catalog.model import ServerEntry, Skipped
+from mcp_durable.catalog.model import Skipped
 from mcp_durable.catalog.reading import in_workspace, user_catalog
 from mcp_durable.catalog.sources import folder_of
 from mcp_durable.catalog.variables import Unusable
@@ -44,10 +45,12 @@ def servers() -> None:
     """List the servers in the catalog, or change your own catalog."""
 
 
-def _listed(entry: ServerEntry) -> JsonObject:
+def _listed(server: KnownServer) -> JsonObject:
+    entry = server.entry
     reach = "command" if entry.command else "url"
     return {
-        "name": entry.name,
+        "name": server.name,
+        "installed_in": [{"client": each.file.client, "file": str(each.file.document.path)} for each in server.sources],
         "transport": entry.transport,
         reach: credentials.shown(entry.command or [entry.url], entry.secrets),
         "cwd": entry.cwd,
@@ -63,19 +66,28 @@ def _listed(entry: ServerEntry) -> JsonObject:
 @_catalog_option
 @with_options
 def list_servers(options: Options, catalog: str | None) -> None:
-    """Show the servers that would be served, and why any other is not. Nothing is started."""
+    """Show the catalog's servers and those that `install` wrapped, and why any is not in use. Nothing is started."""
     if catalog:
         options = replace(options, configs=(*options.configs, _target(options, catalog)))
-    loaded = options.catalog()
-    found = [_listed(loaded.servers[name]) for name in sorted(loaded.servers)]
+    loaded = options.inventory()
+    known = sorted(loaded.servers, key=lambda each: each.name)
+    found = list(map(_listed, known))
     if options.json:
         print_json({"servers": found, "skipped": [asdict(each) for each in loaded.skipped]})
         return
     if found:
-        rows = ([each["name"], each["transport"], each.get("command") or each["url"]] for each in found)
-        click.echo(table(["SERVER", "TRANSPORT", "COMMAND OR URL"], rows))
+        rows = (
+            [
+                each["name"],
+                ", ".join(server.clients) or "catalog",
+                each["transport"],
+                each.get("command") or each["url"],
+            ]
+            for server, each in zip(known, found, strict=True)
+        )
+        click.echo(table(["SERVER", "IN", "TRANSPORT", "COMMAND OR URL"], rows))
     else:
-        say("No servers. Add some with `mcp-durable servers add` or `mcp-durable servers import`.")
+        say("No servers. Run `mcp-durable install CLIENT`, or add some with `servers add` or `servers import`.")
     for each in loaded.skipped:
         say(printable(f"Skipped {each.name}: {each.reason}"))
 

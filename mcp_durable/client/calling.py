@@ -17,7 +17,7 @@ from typing import Any, Literal, Self
 
 from mcp_durable import __version__
 from mcp_durable.client.bearer import Token
-from mcp_durable.client.link import Dropped, ProxyLink, Refused
+from mcp_durable.client.link import Dropped, OnProgress, ProxyLink, Refused
 from mcp_durable.client.outcomes import (
     CallError,
     Cancelled,
@@ -46,7 +46,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 @dataclass
-class _CallState:
+class CallState:
     """What is known so far of one call."""
 
     key: str | None = None
@@ -55,10 +55,13 @@ class _CallState:
     replayed: bool = False
     in_doubt: bool = False
     """A request was lost that the proxy may have taken."""
+    on_progress: OnProgress | None = None
 
     def note_progress(self, params: JsonObject) -> None:
         if stamp := stamp_of(params):
             self.call_id, self.replayed = stamp["id"], stamp["replayed"]
+        if self.on_progress:
+            self.on_progress(params)
 
     def refusal(self, message: str) -> CallError:
         """A request that is turned away says nothing of an earlier one."""
@@ -77,41 +80,13 @@ def _serve_options(config: StrPath | Sequence[StrPath], home: StrPath | None) ->
     return [f"--{name}={os.path.abspath(os.path.expanduser(path))}" for name, path in paths]
 
 
-class AsyncClient:
-    """Calls tools through the proxy at `url`, or else through one that it starts on stdio.
-
-    `config`, `home` and `workspace` are for the one that it starts: its catalogs, its journal, and the directory that
-    it runs in, which scopes keys. `token` is an envelope token, or with a `url` any bearer token or a function that
-    returns a fresh one. `run` and `attempt` are by default those of the environment. After losing the proxy, a request
-    keeps trying for `reconnect_for` seconds.
-    """
+class Calls:
+    """Over any link to the proxy. `run` and `attempt` are by default those of the environment."""
 
     def __init__(
-        self,
-        url: str | None = None,
-        *,
-        token: Token | None = None,
-        run: str | None = None,
-        attempt: str | None = None,
-        config: StrPath | Sequence[StrPath] = (),
-        home: StrPath | None = None,
-        workspace: StrPath | None = None,
-        reconnect_for: float = 60.0,
+        self, link: ProxyLink, *, run: str | None = None, attempt: str | None = None, reconnect_for: float = 60.0
     ) -> None:
-        self._link: ProxyLink
-        if url is None:
-            env = dict(os.environ)
-            if callable(token):
-                raise ValueError("A function that renews the token is for a url. On stdio, give the token itself.")
-            if token is not None:
-                env["MCP_DURABLE_ENVELOPE"] = token
-            self._link = StdioLink(_serve_options(config, home), os.path.abspath(workspace or "."), env)
-        elif config or home or workspace:
-            raise ValueError("config, home and workspace are for a proxy that the client starts, and not for a url.")
-        else:
-            from mcp_durable.client.http import HttpLink
-
-            self._link = HttpLink(url, token)
+        self._link = link
         self._run = RunName.of(os.environ).under(run, attempt)
         self._reconnect_for = reconnect_for
         self._numbers = itertools.count(1)
@@ -141,7 +116,11 @@ class AsyncClient:
         Every call with one `key` is one call. Without a key a random one is used, which covers this call's own
         reconnections and not a restart of your program. A run's attempts cover that.
         """
-        known = self._new_call(key)
+        return await self._call(self._new_call(key), tool, arguments, timeout)
+
+    async def _call(
+        self, known: CallState, tool: str, arguments: Mapping[str, Any] | None, timeout: float | None
+    ) -> Result:
         async with _bounded_wait(known, timeout):
             result = await self._submit(known, tool, arguments, {})
             stamp = stamp_of(result)
@@ -172,33 +151,33 @@ class AsyncClient:
 
     async def wait(self, call_id: str, *, timeout: float | None = None) -> Result:
         """Wait for a call to end, from any process, with the result or the error that `call` would give."""
-        known = _CallState(call_id=call_id)
+        known = CallState(call_id=call_id)
         async with _bounded_wait(known, timeout):
             return await self._follow(known)
 
     async def cancel(self, call_id: str) -> None:
         """Cancel a call, unless it has ended. `wait` then says what came of it."""
-        await self._task(_CallState(call_id=call_id), "tasks/cancel")
+        await self._task(CallState(call_id=call_id), "tasks/cancel")
 
     async def resolve(self, call_id: str, outcome: Verdict, evidence: str) -> None:
         """Settle a call whose outcome is unknown. After `run_again`, `wait` follows the new call."""
         arguments = {"call_id": call_id, "outcome": outcome, "evidence": evidence}
-        known = _CallState(in_doubt=True)
+        known = CallState(in_doubt=True)
         params = {"name": "durable_resolve", "arguments": arguments, "_meta": {meta.BACKGROUND: True}}
         response = await self._ask(known, "tools/call", params)
         result = object_at(response, "result")
         if not known.call_id and not stamp_of(result):
             raise failure(CallError, object_at(response, "error").get("message") or Result(result, None).text, call_id)
 
-    def _new_call(self, key: str | None) -> _CallState:
+    def _new_call(self, key: str | None) -> CallState:
         """In a run a random key would make each attempt's calls new ones, and a random tool-call id does not."""
         if key is not None:
-            return _CallState(key)
+            return CallState(key)
         random = uuid.uuid4().hex
-        return _CallState(tool_call_id=random) if self._run.run else _CallState(random)
+        return CallState(tool_call_id=random) if self._run.run else CallState(random)
 
     async def _submit(
-        self, known: _CallState, tool: str, arguments: Mapping[str, Any] | None, options: JsonObject
+        self, known: CallState, tool: str, arguments: Mapping[str, Any] | None, options: JsonObject
     ) -> JsonObject:
         """The first result, once the call is accepted. It is empty where the call must be asked about by its id."""
         names = {meta.IDEMPOTENCY_KEY: known.key, meta.TOOL_CALL_ID: known.tool_call_id}
@@ -216,7 +195,7 @@ class AsyncClient:
             raise known.refusal(object_at(response, "error").get("message") or Result(result, None).text)
         return result
 
-    async def _follow(self, known: _CallState) -> Result:
+    async def _follow(self, known: CallState) -> Result:
         """As a task, since the control tools may not be listed."""
         polls = 0
         while True:
@@ -242,13 +221,13 @@ class AsyncClient:
             else:
                 return conclude(object_at(task, "result"), stamp, replayed=known.replayed)
 
-    async def _task(self, known: _CallState, method: str) -> JsonObject:
+    async def _task(self, known: CallState, method: str) -> JsonObject:
         response = await self._ask(known, method, {"taskId": known.call_id})
         if error := object_at(response, "error"):
             raise failure(CallError, error["message"], known.call_id)
         return object_at(response, "result")
 
-    async def _ask(self, known: _CallState, method: str, params: JsonObject) -> JsonObject:
+    async def _ask(self, known: CallState, method: str, params: JsonObject) -> JsonObject:
         """The response, across reconnections. It is empty if a `tools/call` was lost after its call was named."""
         of_task = method != "tools/call"
         give_up, tries = None, 0
@@ -284,8 +263,46 @@ class AsyncClient:
         raise known.refusal("The client is closed.")
 
 
+class AsyncClient(Calls):
+    """Calls tools through the proxy at `url`, or else through one that it starts on stdio.
+
+    `config`, `home` and `workspace` are for the one that it starts: its catalogs, its journal, and the directory that
+    it runs in, which scopes keys. `token` is an envelope token, or with a `url` any bearer token or a function that
+    returns a fresh one. `run` and `attempt` are by default those of the environment. After losing the proxy, a request
+    keeps trying for `reconnect_for` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: Token | None = None,
+        run: str | None = None,
+        attempt: str | None = None,
+        config: StrPath | Sequence[StrPath] = (),
+        home: StrPath | None = None,
+        workspace: StrPath | None = None,
+        reconnect_for: float = 60.0,
+    ) -> None:
+        link: ProxyLink
+        if url is None:
+            env = dict(os.environ)
+            if callable(token):
+                raise ValueError("A function that renews the token is for a url. On stdio, give the token itself.")
+            if token is not None:
+                env["MCP_DURABLE_ENVELOPE"] = token
+            link = StdioLink(_serve_options(config, home), os.path.abspath(workspace or "."), env)
+        elif config or home or workspace:
+            raise ValueError("config, home and workspace are for a proxy that the client starts, and not for a url.")
+        else:
+            from mcp_durable.client.http import HttpLink
+
+            link = HttpLink(url, token)
+        super().__init__(link, run=run, attempt=attempt, reconnect_for=reconnect_for)
+
+
 @asynccontextmanager
-async def _bounded_wait(known: _CallState, timeout: float | None) -> AsyncIterator[None]:
+async def _bounded_wait(known: CallState, timeout: float | None) -> AsyncIterator[None]:
     """Bound the wait, and put the key on whatever error comes of it."""
     try:
         async with asyncio.timeout(timeout):

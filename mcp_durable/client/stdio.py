@@ -90,6 +90,11 @@ class _ProxyProcess(asyncio.SubprocessProtocol):
         finally:
             self._waiting.pop(request["id"], None)
 
+    def stop_requests(self) -> None:
+        for request_id in self._waiting:
+            stopping = {"requestId": request_id, "reason": "The user stopped it."}
+            self._write(messages.notification("notifications/cancelled", stopping))
+
     async def close(self) -> None:
         """This ends the launcher. Its worker goes on with the calls in flight."""
         self._stdin.close()
@@ -117,6 +122,11 @@ class StdioLink:
             if self._proxy is None or not self._proxy.usable:
                 self._proxy = await self._start()
         return await self._proxy.exchange(request, on_progress)
+
+    def stop_requests(self) -> None:
+        """Cancel those that are open, and with them their calls."""
+        if self._proxy:
+            self._proxy.stop_requests()
 
     async def _start(self) -> _ProxyProcess:
         if self._proxy:

@@ -2,15 +2,17 @@
 
 import asyncio
 import itertools
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-from mcp_durable.catalog.loading import load_catalog, load_settings
+from mcp_durable.catalog.install import inventory
+from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.errors import DurableError
-from mcp_durable.doctor import servers, system
+from mcp_durable.doctor import installs, servers, system
 from mcp_durable.doctor.checks import Check
 from mcp_durable.doctor.journal import check_home, check_journal
 from mcp_durable.journal import Journal
@@ -22,15 +24,16 @@ async def examine(
     configs: Sequence[Path], home: Path, workspace: Path, *, patience: float, report: Callable[[int, int], None]
 ) -> list[Check]:
     try:
-        catalog = load_catalog(configs, home=home, workspace=workspace)
-        checks, settings = list(servers.check_catalog(catalog)), catalog.settings
+        known = inventory.take(configs, home=home, folder=workspace, environ=os.environ)
+        checks, settings = list(servers.check_catalog(known)), known.own.catalog.settings
+        checks += [check for file in known.files for check in installs.check_file(file, workspace)]
     except DurableError as error:
-        catalog, settings = None, Settings()
+        known, settings = None, Settings()
         with suppress(DurableError):
             settings = load_settings(configs, home=home, workspace=workspace)
         advice = "No write is sent until it is mended. The checks below use the settings that can still be told."
         checks = [Check("catalog", "file", "failed", error.message, advice)]
-    done, total = itertools.count(), 2 + (len(catalog.servers) if catalog else 0)
+    done, total = itertools.count(), 2 + (len(known.servers) if known else 0)
 
     def advance() -> None:
         report(next(done), total)
@@ -45,11 +48,11 @@ async def examine(
             of_journal = [Check("journal", "open", "failed", error.message)]
         checks += [*of_journal, *check_home(home, embedded=settings.store is None)]
         advance()
-        if catalog:
+        if known:
             if any(each.status == "failed" for each in of_journal):  # listings are stored, so they need some journal
                 journal = await Journal.open(Path(stack.enter_context(tempfile.TemporaryDirectory())), Settings())
                 stack.push_async_callback(journal.close)
-            checks += await servers.check_servers(catalog, journal, home, patience=patience, on_each=advance)
+            checks += await servers.check_servers(known, journal, home, patience=patience, on_each=advance)
     checks.append(system.check_sharing())
     checks += await asyncio.gather(system.check_detaching(), system.check_telemetry(settings))
     advance()

@@ -1,14 +1,15 @@
-"""The catalog's servers, each really started, and its rules against the tools that they list."""
+"""The servers, each really started, and the rules against the tools that they list."""
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import anyio
 
-from mcp_durable.catalog.model import Catalog, ServerEntry
+from mcp_durable.catalog.install.inventory import Inventory, KnownServer
+from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, redacted
 from mcp_durable.core.rules import Rule, Step
@@ -16,9 +17,11 @@ from mcp_durable.core.units import spoken_duration
 from mcp_durable.doctor.checks import Check, Status
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.journal import Journal
+from mcp_durable.tools import finder
 from mcp_durable.tools.directory import Viewpoint
+from mcp_durable.tools.finder import Survey
 from mcp_durable.tools.server_tools import ServerTools
-from mcp_durable.tools.survey import findings, surveying
+from mcp_durable.tools.survey import findings
 from mcp_durable.tools.tool import rule_of
 from mcp_durable.upstream.contract import ClientIdentity
 
@@ -36,49 +39,58 @@ _TO_LIST = 2.0
 """Time for a listing, on top of the time to start. It also lets a start that times out say why."""
 
 
-def check_catalog(catalog: Catalog) -> Iterator[Check]:
+def check_catalog(inventory: Inventory) -> Iterator[Check]:
+    catalog = inventory.own.catalog
     if fault := catalog.settings.fault:
         yield Check("catalog", "file", "failed", fault.message, "No write is sent until it is mended.")
-    if catalog.servers or catalog.skipped:
+    if inventory.servers or inventory.skipped:
         where = f", from {', '.join(map(str, catalog.named_files))}" if catalog.named_files else ""
-        yield Check("catalog", "servers", "ok", f"{counted(len(catalog.servers), 'server')} in use{where}")
+        yield Check("catalog", "servers", "ok", f"{counted(len(inventory.servers), 'server')} in use{where}")
     else:
-        advice = "Name your editor's file with --config, or run `mcp-durable servers add`."
+        advice = "Run `mcp-durable install CLIENT` or `mcp-durable servers add`, or name a file with --config."
         yield Check("catalog", "servers", "warning", "The catalog has no servers.", advice)
-    for each in catalog.skipped:
-        is_file = Path(each.name) in catalog.watched_files
+    for each in inventory.skipped:
         status: Status = "failed" if each.fault else "skipped"
-        if is_file:
+        if os.path.isabs(each.name) and (Path(each.name) in catalog.watched_files or os.path.isfile(each.name)):
             yield Check("catalog", Path(each.name).name, status, f"{each.name}: {each.reason}")
         else:
             yield Check("server", each.name, status, f"Not in use: {each.reason}")
 
 
-def _path_advice(entry: ServerEntry, *, started: bool) -> str | None:
+def _path_advice(server: KnownServer, *, started: bool) -> str | None:
     """Desktop editors start their servers with a much shorter PATH than a shell's."""
+    entry = server.entry
     if not entry.command or os.sep in (command := entry.command[0]):
         return None
-    found = shutil.which(command, path=entry.env.get("PATH"))
-    if found and started and "PATH" not in entry.env and not shutil.which(command, path=_DESKTOP_PATH):
+    found = shutil.which(command, path=entry.environment().get("PATH"))
+    # A wrapped server is found just as its client found it before.
+    if (
+        found
+        and started
+        and not server.sources
+        and "PATH" not in entry.env
+        and not shutil.which(command, path=_DESKTOP_PATH)
+    ):
         return (
             f"An editor that is started from the desktop has a short PATH, and may not find {command}. "
             f'Set "command" to {found}.'
         )
+    mend = "In its entry, replace it with" if server.startup.wrapper else 'Set "command" to'
     places = [*(place for each in _USUAL_PLACES for place in Path.home().glob(each)), "/opt/homebrew/bin"]
     if not found and (elsewhere := shutil.which(command, path=os.pathsep.join([*map(str, places), _DESKTOP_PATH]))):
-        return f'{command} is installed, but not on the PATH that the server gets. Set "command" to {elsewhere}.'
+        return f"{command} is installed, but not on the PATH that the server gets. {mend} {elsewhere}."
     return None
 
 
-def _check_server(server: ServerTools, found: JsonObject, patience: float) -> Check:
+def _check_server(known: KnownServer, server: ServerTools, found: JsonObject, patience: float) -> Check:
     upstream, entry = server.upstream, server.upstream.entry
-    advice = _path_advice(entry, started=server.fresh)
+    advice = _path_advice(known, started=server.fresh)
     if not server.fresh or upstream.peer is None:
         late = f"It started, and did not list its tools within {spoken_duration(patience)}. Try a longer --timeout."
         problem = server.problem or upstream.problem or late
         if entry.startup_timeout == patience and "did not answer the handshake" in problem:
             advice = "That limit was doctor's own --timeout, so try a longer one first."
-        return Check("server", entry.name, "failed", problem, advice)
+        return Check("server", known.name, "failed", problem, advice)
     repairs, withheld = (
         [each for each in found[kind] if each["server"] == entry.name] for kind in ("repairs", "withheld")
     )
@@ -94,7 +106,7 @@ def _check_server(server: ServerTools, found: JsonObject, patience: float) -> Ch
     advice = " ".join([*notes, advice or ""]).strip() or None
     facts = {"started_in": upstream.started_in, "transport": entry.transport, "revision": upstream.peer.revision}
     facts |= {"tools": tools, "repairs": len(repairs), "withheld": len(withheld)}
-    return Check("server", entry.name, "warning" if advice else "ok", detail, advice, facts)
+    return Check("server", known.name, "warning" if advice else "ok", detail, advice, facts)
 
 
 def _steps(rule: Rule) -> dict[str, Step | None]:
@@ -118,36 +130,39 @@ def _without_secrets(check: Check, secrets: list[str]) -> Check:
     return replace(check, detail=redacted(check.detail, secrets), advice=advice)
 
 
+def _check_rules(inventory: Inventory, surveys: Sequence[Survey]) -> list[Check]:
+    started = [(survey.startup.catalog, server) for survey in surveys for server in survey.view.servers]
+    faults = [check for catalog, server in started for check in _check_steps(catalog, server)]
+    advice = "Rules are patterns over server/tool, with the tool's name as its server gives it."
+    for pattern in finder.idle_rules(inventory, surveys):
+        faults.append(Check("rule", pattern, "failed", "It matches no tool.", advice))
+    rules = {pattern for survey in surveys for pattern in survey.startup.catalog.settings.tools}
+    if faults or not rules:
+        return faults
+    unseen = any(not server.fresh for _, server in started) or any(each.fault for each in inventory.skipped)
+    detail = f"{counted(len(rules), 'rule')}, with no fault"
+    return [Check("rule", "all", "ok", detail + (" for the servers that started" if unseen else ""))]
+
+
 async def check_servers(
-    catalog: Catalog, journal: Journal, home: Path, *, patience: float, on_each: Callable[[], None]
+    inventory: Inventory, journal: Journal, home: Path, *, patience: float, on_each: Callable[[], None]
 ) -> list[Check]:
     """All at once. A server has its own `startup_timeout` to start, or `patience` if that is shorter."""
-    entries = {
-        name: replace(entry, startup_timeout=min(entry.startup_timeout, patience))
-        for name, entry in catalog.servers.items()
-    }
-    at = Viewpoint(local_caller(catalog.workspace).principal, "", ClientIdentity())
-    async with surveying(replace(catalog, servers=entries), journal, home) as directory:
+    at = Viewpoint(local_caller(inventory.own.catalog.workspace).principal, "", ClientIdentity())
 
-        async def list_tools(server: ServerTools) -> None:
-            with anyio.move_on_after(patience + _TO_LIST):
-                await server.refresh(at.client).wait()
-            on_each()
+    async def list_tools(server: ServerTools) -> None:
+        with anyio.move_on_after(patience + _TO_LIST):
+            await server.refresh(at.client).wait()
+        on_each()
 
+    async with finder.surveys_of(inventory, journal, home, at, start_within=patience) as surveys:
         async with anyio.create_task_group() as listing:
-            for each in directory.view(at).servers:
-                listing.start_soon(list_tools, each)
-        view = directory.view(at)
-        found = findings(directory, view)
-        checks = [
-            _without_secrets(_check_server(server, found, patience), list(server.upstream.entry.secrets))
-            for server in view.servers
-        ]
-        faults = [check for server in view.servers for check in _check_steps(catalog, server)]
-    advice = "Rules are patterns over server/tool, with the tool's name as its server gives it."
-    faults += [Check("rule", each, "failed", "It matches no tool.", advice) for each in found["unmatched_rules"]]
-    if catalog.settings.tools and not faults:
-        unseen = any(not server.fresh for server in view.servers) or any(each.fault for each in catalog.skipped)
-        detail = f"{counted(len(catalog.settings.tools), 'rule')}, with no fault"
-        faults = [Check("rule", "all", "ok", detail + (" for the servers that started" if unseen else ""))]
-    return [*checks, *faults]
+            for server in (server for survey in surveys for server in survey.view.servers):
+                listing.start_soon(list_tools, server)
+        checks = []
+        for survey in surveys:
+            found = findings(survey.view)
+            for server in survey.view.servers:
+                check = _check_server(survey.servers[server.name], server, found, patience)
+                checks.append(_without_secrets(check, list(server.upstream.entry.secrets)))
+        return checks + _check_rules(inventory, surveys)

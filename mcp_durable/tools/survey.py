@@ -46,8 +46,8 @@ async def surveying(catalog: Catalog, journal: Journal, home: Path) -> AsyncIter
             await directory.pool.close()
 
 
-def findings(directory: ToolDirectory, view: View) -> JsonObject:
-    """What was repaired, what is withheld and why, and what is wrong with servers and rules."""
+def findings(view: View) -> JsonObject:
+    """What was repaired, what is withheld and why, and what is wrong with servers."""
     tools = view.tools.items()
     repairs = [
         {"tool": name, "server": tool.entry.name, **asdict(repair)}
@@ -86,11 +86,9 @@ def findings(directory: ToolDirectory, view: View) -> JsonObject:
         for server in view.servers
         if not server.fresh
     ]
-    problems += [{"server": each.name, "reason": each.reason} for each in directory.catalog.skipped if each.fault]
     return {
         "repairs": repairs,
         "withheld": withheld,
         "bytes_saved": sum(tool.sanitized.bytes_saved for _, tool in tools if not tool.withheld),
         "problems": problems,
-        "unmatched_rules": directory.idle_rules(view),
     }

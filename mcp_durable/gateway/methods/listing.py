@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from mcp_durable.catalog.clients import profile_of
-from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rights import Rights
 from mcp_durable.engine.engine import ClientIdentity, Engine, Tool, View, apps
@@ -25,7 +24,7 @@ async def list_tools(engine: Engine, audience: Audience, ownership: Ownership, r
     directory.note_seen(view, request.client.name)
     directory.warn_of_idle_rules(view)
     result = list_fields([server.extras for server in view.servers])
-    tools = tools_for(view, engine.catalog, request.rights, request.client)
+    tools = as_listed(view.tools, request.rights, request.client) + control_tools.listed(engine.catalog)
     for index, listed in enumerate(tools):
         if tool := view.tools.get(listed["name"]):
             tools[index] = ownership.in_tool(request.viewpoint, tool.entry.name, listed)
@@ -46,10 +45,6 @@ def _for_pages(view: View, tools: list[JsonObject], client: ClientIdentity) -> l
 async def list_others(lists: CatalogLists, request: Request) -> JsonObject:
     _refuse_cursor(request)
     return _signed(await lists.list_all(request, request.method.removesuffix("/list")), request)
-
-
-def tools_for(view: View, catalog: Catalog, rights: Rights, client: ClientIdentity) -> list[JsonObject]:
-    return as_listed(view.tools, rights, client) + control_tools.listed(catalog)
 
 
 def as_listed(named: Mapping[str, Tool], rights: Rights, client: ClientIdentity) -> list[JsonObject]:
