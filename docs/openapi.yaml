@@ -550,17 +550,22 @@ components:
           type: array
           items:
             type: object
-            required: [id, server, tool, status, detail, undo, compensation]
+            required: [id, server, tool, summary, sent_at, workspace, status, detail, undo, then, captured, compensation]
             properties:
               id: { type: string }
               server: { type: string }
               tool: { type: string }
-              status: { type: string, enum: [to_undo, under_way, undone, failed, no_undo, unknown, not_applied] }
+              summary: { type: string, description: "The call's own arguments, on one line." }
+              sent_at: { $ref: "#/components/schemas/MaybeTime" }
+              workspace: { type: string }
+              status: { type: string, enum: [to_undo, under_way, undone, failed, changed, no_undo, unknown, not_applied] }
               detail: { type: string }
               undo:
                 type: [object, "null"]
                 required: [tool, arguments]
                 properties: { tool: { type: string }, arguments: { type: string, description: JSON text. } }
+              then: { type: array, items: { type: object, description: "A further step of the undo: its `tool` and `arguments`." } }
+              captured: { type: boolean, description: The undo puts back what was read before the call. }
               compensation: { type: [string, "null"] }
         total: { type: integer }
         to_undo: { type: integer }

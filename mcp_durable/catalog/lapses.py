@@ -8,6 +8,7 @@ from typing import get_args
 
 from mcp_durable.catalog.settings import Auth, ControlTool, Settings
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.rules import PackName
 
 _SEND_DATA_OUT = ("telemetry", "webhooks", "trace_url")
 _OFFERED_BY_DEFAULT = ("wait", "calls", "cancel", "resolve")
@@ -36,6 +37,8 @@ def stricter(trusted: Settings, others: Settings) -> Settings:
         "allowed_hosts": [each for each in trusted.allowed_hosts if each in others.allowed_hosts],
         "allowed_origins": [each for each in trusted.allowed_origins if each in others.allowed_origins],
     }
+    if trusted.packs != others.packs:
+        changes["packs"] = {name: trusted.uses_pack(name) and others.uses_pack(name) for name in get_args(PackName)}
     if others.record == "digests":
         changes["record"] = "digests"
     if trusted.auth and others.auth and trusted.auth != others.auth:

@@ -225,13 +225,18 @@ def wrap(
 
 
 def load_settings(
-    configs: Sequence[Path], *, home: Path, workspace: Path, environ: Mapping[str, str] | None = None
+    configs: Sequence[Path],
+    *,
+    home: Path,
+    workspace: Path,
+    environ: Mapping[str, str] | None = None,
+    wrapping: bool = False,
 ) -> Settings:
     """For finding and reading the journal. They may have a `fault`, and then nothing may be deleted on their word.
 
-    Raises `ConfigError` where the fault leaves no journal to read.
+    With `wrapping`, those that a wrapped server gets. Raises `ConfigError` where the fault leaves no journal to read.
     """
-    settings = read(configs, home, workspace, environ, search=True).settings(salvage=True)
+    settings = read(configs, home, workspace, environ, search=not wrapping).settings(salvage=True)
     if (fault := settings.fault) and ("store" in fault.unknown or not (settings.store or home.exists())):
         raise ConfigError(fault.message)
     return settings

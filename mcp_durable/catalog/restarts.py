@@ -27,6 +27,8 @@ RELOADS = frozenset(
         "rate_limit",
         "trace_url",
         "webhooks",
+        "packs",
+        "captures",
         "tools",
     }
 )

@@ -14,14 +14,15 @@ from pydantic_core import ErrorDetails
 
 from mcp_durable.catalog.formats.documents import Document, nearest
 from mcp_durable.catalog.formats.jsonc import KeyPath
-from mcp_durable.catalog.settings import Settings
+from mcp_durable.catalog.settings import Settings, WrittenRule
 from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.hints import selector
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import redacted
 
-_MERGED_OBJECTS = ("telemetry", "retention", "rate_limit")
+_MERGED_OBJECTS = ("telemetry", "retention", "rate_limit", "packs", "captures")
 
 
 def _spelled(path: KeyPath) -> str:
@@ -47,6 +48,12 @@ def _expanded(value: Any, path: KeyPath, document: Document, scope: Scope) -> An
         raise ConfigError(f"{document.where('durable', *path)}: {_spelled(path)}: {error}.") from None
 
 
+def _respelled(pattern: str) -> str:
+    if "*" in pattern:
+        return pattern.replace("*", "**", 1)
+    return f"{pattern}[]" if selector(pattern).names == pattern else f"{pattern} "
+
+
 def merge_rules(earlier: JsonObject, later: JsonObject) -> JsonObject:
     """One mapping that decides as the two would, read one after the other. Raises `Unusable`."""
     merged = dict(earlier)
@@ -55,18 +62,19 @@ def merge_rules(earlier: JsonObject, later: JsonObject) -> JsonObject:
             # Moving the old rule to the end must not lift its keys over the rules that came after it.
             names = list(merged)
             between = names[names.index(pattern) + 1 :]
-            wild = "*" in pattern or "?" in pattern
+            by_hints = any(selector(name).tests for name in (pattern, *between))
+            wild = "*" in pattern or "?" in pattern or by_hints
             rivals = [name for name in between if wild or patterns.covers(name, pattern)]
             contested = {key for name in rivals for key in object_at(merged, name)} - rule.keys()
             if wild and contested & old.keys():
-                if "*" not in pattern:
+                if "*" not in pattern and not by_hints:
                     raise Unusable(
                         f'an earlier file also has a rule for "{pattern}", and the two cannot be ordered. '
                         "Repeat that rule's keys here"
                     )
                 alias = pattern  # the same pattern in another spelling, to keep the old rule in its place
                 while alias in merged or alias in later:
-                    alias = alias.replace("*", "**", 1)
+                    alias = _respelled(alias)
                 merged = {alias if name == pattern else name: value for name, value in merged.items()}
             else:
                 rule = {key: value for key, value in old.items() if key not in contested} | rule
@@ -160,7 +168,13 @@ def settings_of(files: Sequence[tuple[Document, Scope]]) -> Settings:
     if not merged:
         return Settings.model_construct()  # building the validators would slow every start
     try:
-        return Settings.model_validate(merged)
+        settings = Settings.model_validate(merged)
     except ValidationError as failure:
         secrets = [value for _, scope in files for value in scope.used.values() if len(value) >= 6]
         raise _explained(failure, written, secrets) from None
+    return settings.written_as(tuple(rule for each in written for rule in _rules_in(*each)))
+
+
+def _rules_in(document: Document, section: JsonObject) -> Iterator[WrittenRule]:
+    for pattern, rule in object_at(section, "tools").items():
+        yield WrittenRule(str(document.path), pattern, tuple(object_at(rule)))

@@ -1,13 +1,15 @@
 """Everything under the configuration's `durable` key."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, WithJsonSchema
 
+from mcp_durable.core.calls import Call
 from mcp_durable.core.grants import Role
+from mcp_durable.core.hints import UNSAID, Hints
 from mcp_durable.core.model import Count, Duration, Model, Size
-from mcp_durable.core.rules import Rule, rule_for
+from mcp_durable.core.rules import PackName, Rule, checked_pattern, checked_rules, rule_for
 from mcp_durable.core.strictness import stricter
 from mcp_durable.core.units import DAY, MINUTE, parse_duration
 
@@ -61,6 +63,15 @@ class Retention(Model):
     """Records and their events. One with an idempotency key stays at least a week."""
     max_size: Size = 2**30
     """Past this many bytes of payloads, the oldest go sooner."""
+
+
+class Captures(Model):
+    """The limits of the read that keeps what a write replaces. Past one, the write is sent and cannot be undone."""
+
+    max_size: Annotated[Size, Field(le=16 * 2**20)] = 2**20
+    """The most that is kept for one write."""
+    timeout: Annotated[Duration, Field(gt=0, le=MINUTE)] = 3.0
+    """How long a write waits for the read before it, and its answer for the read after it."""
 
 
 class OAuth(Model):
@@ -125,6 +136,14 @@ class Fault:
     """Patterns of the tools that a rule may be meant for. Their reads are not sent either."""
     unknown: frozenset[str] = frozenset()
     """The settings of which not even an earlier value is known."""
+
+
+class WrittenRule(NamedTuple):
+    """Where one rule stands, and which keys it has there."""
+
+    file: str
+    pattern: str
+    keys: tuple[str, ...]
 
 
 class Settings(Model):
@@ -194,11 +213,16 @@ class Settings(Model):
     """Where spans and metrics go."""
     webhooks: list[Webhook] = []
     """Receivers of signed notices."""
-    tools: dict[str, Rule] = {}
-    """Rules, by pattern over `server/tool`."""
+    packs: bool | dict[PackName, bool] = True
+    """`false` turns off the rules that come with mcp-durable, and `{"git": false}` those for one kind of server."""
+    captures: Captures = Captures.model_construct()
+    """The limits of the read that keeps what a write replaces."""
+    tools: Annotated[dict[Annotated[str, AfterValidator(checked_pattern)], Rule], AfterValidator(checked_rules)] = {}
+    """Rules, by pattern over `server/tool`. A pattern may end in hints, as `*/*[destructive]` does."""
 
     _fault: Fault | None = PrivateAttr(None)
     _other_rules: dict[str, Rule] | None = PrivateAttr(None)
+    _written_rules: tuple[WrittenRule, ...] = PrivateAttr(())
 
     @property
     def fault(self) -> Fault | None:
@@ -214,8 +238,25 @@ class Settings(Model):
         settings._other_rules = rules
         return settings
 
-    def rule_for(self, server: str, tool: str) -> Rule:
-        rule = rule_for(self.tools, server, tool)
+    @property
+    def written_rules(self) -> tuple[WrittenRule, ...]:
+        """In the order in which they apply."""
+        return self._written_rules
+
+    def written_as(self, rules: tuple[WrittenRule, ...]) -> Self:
+        settings = self.model_copy()
+        settings._written_rules = rules
+        return settings
+
+    def uses_pack(self, name: PackName) -> bool:
+        return self.packs if isinstance(self.packs, bool) else self.packs.get(name, True)
+
+    def rule_for(self, server: str, tool: str, hints: Hints = UNSAID) -> Rule:
+        """The user's own, with nothing of a pack."""
+        rule = rule_for(self.tools, server, tool, hints)
         if self._other_rules is None:
             return rule
-        return stricter(rule, rule_for(self._other_rules, server, tool))
+        return stricter(rule, rule_for(self._other_rules, server, tool, hints))
+
+    def rule_for_call(self, call: Call) -> Rule:
+        return self.rule_for(call.server, call.tool, call.checkpoint.hints)

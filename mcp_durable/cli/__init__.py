@@ -25,6 +25,7 @@ COMMANDS = {
     "login": "login",
     "doctor": "doctor",
     "tools": "tools",
+    "rules": "rules",
     "calls": "calls",
     "show": "show",
     "replay": "show",

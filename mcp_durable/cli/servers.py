@@ -25,7 +25,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
 from mcp_durable.platform import locks
 
-_catalog_option = click.option(
+catalog_option = click.option(
     "--catalog",
     type=click.Path(),
     help="The catalog to work on, in place of your own (catalog.json in the home).",
@@ -33,7 +33,7 @@ _catalog_option = click.option(
 _force_option = click.option("--force", is_flag=True, help="Replace a server of the same name.")
 
 
-def _target(options: Options, catalog: str | None) -> Path:
+def catalog_to_edit(options: Options, catalog: str | None) -> Path:
     if catalog is None and options.configs and user_catalog(options.home) not in options.configs:
         warn("Note: --config is only ever read. To change that file, name it with --catalog.")
     return Path(os.path.abspath(os.path.expanduser(catalog))) if catalog else user_catalog(options.home)
@@ -63,12 +63,12 @@ def _listed(server: KnownServer) -> JsonObject:
 
 
 @servers.command("list")
-@_catalog_option
+@catalog_option
 @with_options
 def list_servers(options: Options, catalog: str | None) -> None:
     """Show the catalog's servers and those that `install` wrapped, and why any is not in use. Nothing is started."""
     if catalog:
-        options = replace(options, configs=(*options.configs, _target(options, catalog)))
+        options = replace(options, configs=(*options.configs, catalog_to_edit(options, catalog)))
     loaded = options.inventory()
     known = sorted(loaded.servers, key=lambda each: each.name)
     found = list(map(_listed, known))
@@ -119,7 +119,7 @@ def _typed_form(
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="A variable for the command. Repeatable.")
 @click.option("--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For the URL. Repeatable.")
 @_force_option
-@_catalog_option
+@catalog_option
 @with_options
 def add(
     options: Options,
@@ -141,7 +141,7 @@ def add(
         own.check(name, form)
     except Unusable as error:
         raise ConfigError(f"The server was not added: {error}.") from None
-    path = _target(options, catalog)
+    path = catalog_to_edit(options, catalog)
     with locks.editing(options.home):
         document = own.opened(path)
         if object_at(document.data, "mcpServers").get(name, form) != form and not force:
@@ -155,11 +155,11 @@ def add(
 
 @servers.command()
 @click.argument("name")
-@_catalog_option
+@catalog_option
 @with_options
 def remove(options: Options, name: str, catalog: str | None) -> None:
     """Remove a server."""
-    path = _target(options, catalog)
+    path = catalog_to_edit(options, catalog)
     with locks.editing(options.home):
         own.remove(path, name)
     if options.json:
@@ -225,7 +225,7 @@ def _preview(name: str, form: JsonObject, notes: list[str]) -> JsonObject:
 @click.option("--dry-run", is_flag=True, help="Show what would be saved, and save nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask. Without a terminal, nothing is asked anyway.")
 @_force_option
-@_catalog_option
+@catalog_option
 @with_options
 def import_servers(
     options: Options,
@@ -239,7 +239,7 @@ def import_servers(
     catalog: str | None,
 ) -> int:
     """Copy the servers of any client's file, or of an MCP Registry server.json."""
-    source, path = documents.read(Path(os.path.abspath(os.path.expanduser(file)))), _target(options, catalog)
+    source, path = documents.read(Path(os.path.abspath(os.path.expanduser(file)))), catalog_to_edit(options, catalog)
     offered: list[tuple[str, JsonObject] | Skipped]
     notes: list[str] = []
     if server := registry.described(source.data):

@@ -141,9 +141,9 @@ async def _compensate(operations: Operations, order: Order) -> JsonObject:
     plan = await operations.compensate(order.id, dry_run=True)
     if order.action == "plan":
         return display.plan(plan)
-    if order.plan != display.plan_digest(plan):
+    if order.plan != plan["digest"]:
         raise Refusal("What there is to undo has changed. Nothing was sent; look at the plan again.", code="moved_on")
-    return display.plan(await operations.compensate(order.id, patience=_COMPENSATION_PATIENCE))
+    return display.plan(await operations.carry_out(plan, patience=_COMPENSATION_PATIENCE))
 
 
 async def _already(operations: Operations, order: Order) -> list[str]:

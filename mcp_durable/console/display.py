@@ -63,10 +63,6 @@ def envelope(record: JsonObject) -> JsonObject:
     return {**record, "scope": [each if isinstance(each, str) else jsontext.dumps(each) for each in record["scope"]]}
 
 
-def plan_digest(report: JsonObject) -> str:
-    return jsontext.digest([[each["id"], each["undo"]] for each in report["calls"] if each["undo"]])
-
-
 def plan(report: JsonObject) -> JsonObject:
     """A compensation's plan or report."""
     calls = report["calls"]
@@ -75,4 +71,4 @@ def plan(report: JsonObject) -> JsonObject:
         for each in calls[:_MOST_PLANNED]
     ]
     to_undo = sum(each["status"] == "to_undo" for each in calls)
-    return {**report, "calls": shown, "total": len(calls), "to_undo": to_undo, "digest": plan_digest(report)}
+    return {**report, "calls": shown, "total": len(calls), "to_undo": to_undo}

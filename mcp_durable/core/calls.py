@@ -10,9 +10,10 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from mcp_durable.core import jsontext
+from mcp_durable.core.hints import UNSAID, Hints
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import ids_in
-from mcp_durable.core.rules import NO_RULE, EffectClass, Job, Rule
+from mcp_durable.core.rules import NO_RULE, EffectClass, Job, Reconcile, Rule
 from mcp_durable.core.states import OPEN, STATE_OF, UNCERTAIN, Effect, Kind, PauseReason, Phase, State
 from mcp_durable.core.tracing import TraceContext
 
@@ -62,6 +63,8 @@ class Checkpoint(Stored, frozen=True, dict=True):
     client: ClientInfo
     isolation: str
     epoch: int
+    hints: Hints = UNSAID
+    """Its tool's, by which a rule that is added later may match it."""
     webhooks: list[str] = []
     """Digests of the webhooks that are to hear of it."""
 
@@ -126,6 +129,21 @@ class Verdict(Stored, frozen=True):
     """The upstream's answer came after all, and said otherwise."""
 
 
+class Captured(Stored, frozen=True):
+    """How the capture of a write went. What was read is in its payloads `before` and `after`."""
+
+    subject: str = ""
+    """A keyed digest of its first read, and so equal for writes to one thing."""
+    before: str | None = None
+    """This and `after` are keyed digests of those payloads."""
+    after: str | None = None
+    limit: int = 0
+    """The most bytes that were worth reading after it."""
+    bytes: int = 0
+    missed: str | None = None
+    """Why it cannot be undone."""
+
+
 class Departure(Stored, frozen=True):
     connection: str
     at: float
@@ -164,6 +182,12 @@ class Call(Struct, omit_defaults=True, gc=False):
     compensates: str | None = None
     after: str | None = None
     """A compensation that must end before this one is sent."""
+    wakes: str | None = None
+    """The path of another principal's root, whose compensation waits for this one."""
+    expects: str | None = None
+    """For an undo that rests on a capture: a keyed digest of the only state in which it may be sent."""
+    more_to_undo: bool = False
+    """It is not the last step of its undo."""
     tool_call_id: str | None = None
     """The id that its caller gave it."""
     run: str | None = None
@@ -216,6 +240,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     progress: float | None = None
     purged: bool = False
     child_envelope: str | None = None
+    captured: Captured | None = None
 
     answered: bool = False
     """The upstream itself answered."""
@@ -295,6 +320,18 @@ class Call(Struct, omit_defaults=True, gc=False):
         return self.effect_class is EffectClass.READ
 
     @property
+    def reads_first(self) -> bool:
+        """What it will replace is read just before it is sent."""
+        rule = self.rule
+        return self.expects is not None or (rule.capture is not None and not self.is_read and rule.record != "digests")
+
+    @property
+    def probe(self) -> Reconcile | None:
+        """A pack's compares with what was captured, and can say nothing without that."""
+        probe = self.rule.reconcile
+        return None if probe and probe.pack and not (self.captured and self.captured.before) else probe
+
+    @property
     def folder(self) -> str | None:
         """Where its server's command runs. A URL means the same from anywhere."""
         return self.checkpoint.cwd if self.checkpoint.transport == "stdio" else None
@@ -345,8 +382,10 @@ class Call(Struct, omit_defaults=True, gc=False):
 
     @property
     def payload_bytes(self) -> int:
-        """About how much its stored request and answer take. Never 0 until they are dropped."""
-        return 0 if self.purged else 1 + self.bytes_sent + self.bytes_received
+        """About how much its stored payloads take. Never 0 until they are dropped."""
+        if self.purged:
+            return 0
+        return 1 + self.bytes_sent + self.bytes_received + (self.captured.bytes if self.captured else 0)
 
     def within(self, subtrees: Subtrees) -> bool:
         return self.envelope_path.startswith(subtrees)

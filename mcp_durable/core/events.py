@@ -6,7 +6,7 @@ payloads. `core.states` says when each event of a call may happen, and `core.fol
 
 from typing import ClassVar, get_args
 
-from mcp_durable.core.calls import Ack, Call, Change, OpenJob, Stored
+from mcp_durable.core.calls import Ack, Call, Captured, Change, OpenJob, Stored
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import Effect, PauseReason
@@ -105,6 +105,7 @@ class CallSent(Sending, frozen=True, tag="sent"):
     credential: str | None = None
     after_seq: int | None = None
     """For a read that was sent before this was recorded: the journal's latest event at that time."""
+    captured: Captured | None = None
 
 
 class CallResent(Sending, frozen=True, tag="resent"):
@@ -152,6 +153,7 @@ class Answering(Event, frozen=True):
     is_error: bool = False
     code: int | None = None
     progress: float | None = None
+    captured: Captured | None = None
 
 
 class CallAnswered(Answering, frozen=True, tag="answered"):

@@ -182,6 +182,7 @@ def _send(call: Call, event: events.Sending) -> None:
         call.child_envelope = event.child_envelope
         call.effect_class = event.effect_class or call.effect_class
         call.credential = event.credential or call.credential
+        call.captured = event.captured or call.captured
     call.attempts += 1
     call.attempt = event.span_id
     call.sent_at = call.sent_at or event.at
@@ -214,6 +215,7 @@ def _answer(call: Call, before: Call, event: events.Answering) -> None:
     call.key = before.live_key  # a key that was freed may be another call's by now
     call.answer_digest = event.digest
     call.bytes_received += event.bytes
+    call.captured = event.captured or call.captured
     call.is_error = event.is_error or isinstance(event, events.CallErrored)
     _keep_progress(call, event.progress)
     if before.effect is not Effect.COMPENSATED and not call.is_read:

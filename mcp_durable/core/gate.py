@@ -13,6 +13,7 @@ from mcp_durable.core import allowances, approvers, envelopes, holds
 from mcp_durable.core.calls import Call, Change, Target
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rights import Rights, Roles
 from mcp_durable.core.rules import (
     BY_CAUTION,
@@ -26,6 +27,9 @@ from mcp_durable.core.rules import (
 )
 from mcp_durable.core.states import Effect, PauseReason
 from mcp_durable.core.units import spoken_moment
+
+WITHHELD = "withheld"
+"""Stands for the digest of a tool that is disabled, or pinned and changed."""
 
 
 class Outage(NamedTuple):
@@ -45,6 +49,8 @@ class ToolState(Struct):
     outage: Outage | None = None
     starting: bool = False
     """The upstream is not up, and has not been waited for yet."""
+    in_turn: bool = False
+    """A new call is to wait for a capture: its own, or that of a call ahead of it."""
     roles: Roles = None
 
 
@@ -135,6 +141,17 @@ def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
     if tool.target and not tool.target.is_that_of(call):
         return f"the entry of {call.server} changed after the call was accepted"
     return tool.outage.message if tool.outage else None
+
+
+def keeps_pack_from_reading(tool: ToolState, known: list[JsonObject]) -> bool:
+    """Whether the user has restricted a read that a pack would make. `known` is what its conditions can read.
+
+    A step that users wrote themselves may use any tool. A pack's was never asked for, so all that they set binds it.
+    """
+    rule = tool.rule
+    if tool.digest == WITHHELD or tool.effect_class is not EffectClass.READ or rule.hide or rule.record == "digests":
+        return True
+    return any(denial(rule, facts) or (rule.approval and needs_approval(rule.approval, facts)) for facts in known)
 
 
 def may_go_unrecorded(call: Call, at: Situation) -> bool:
@@ -266,6 +283,8 @@ def _not_ready(call: Call, at: Situation) -> CallHeld | CallFailed | None:
         return holds.hold(PauseReason.TOOL_CHANGED, at.now, why, changed=changed)
     if at.tool.starting:
         return holds.briefly(at.now, "its server is starting")
+    if at.tool.in_turn:
+        return holds.briefly(at.now, "what a write will replace is being read")
     if outage := at.tool.outage:
         return holds.after_outage(call, outage.reason, outage.message, at.now)
     return None

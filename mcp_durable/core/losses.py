@@ -55,7 +55,7 @@ def may_resend(call: Call, now: float, twin_window: float) -> bool:
 def _first_settlement(call: Call, now: float, loss: Loss) -> float | None:
     if call.rule.idempotency_arg and not (call.job or loss.repeats):
         return now
-    return now + call.rule.reconcile.after if call.rule.reconcile else None
+    return now + call.probe.after if call.probe else None
 
 
 def answer_lost(call: Call, now: float, loss: Loss) -> list[Event]:
@@ -83,7 +83,7 @@ def overdue(now: float, progress: float | None) -> list[Event]:
 
 def asked_for(call: Call, now: float, twin_window: float) -> CallProbed | None:
     """A twin has come for an uncertain write: have one more try at a settlement, where the rule has one."""
-    probe = call.rule.reconcile
+    probe = call.probe
     if not call.uncertain or call.doubted or call.settling or not (probe or may_resend(call, now, twin_window)):
         return None
     if call.phase is Phase.UNKNOWN:
@@ -99,7 +99,7 @@ def unsettled(call: Call, now: float, found: str, twin_window: float, *, resends
 
     `resends`: the call can still be sent again under its key, now or later.
     """
-    probe = call.rule.reconcile
+    probe = call.probe
     too_old = now - (call.ended_at or now) > twin_window
     if too_old or not (probe or resends):
         return CallProbed(now, found)

@@ -10,7 +10,7 @@ from mcp_durable.core.footprint import is_affordable
 from mcp_durable.core.jsontext import JsonObject
 
 _STEP = re.compile(r"""\.([^.\[\]*]+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*)'\]""")
-ROOTS = ("arguments", "principal", "roles", "output", "job", "call_id")
+ROOTS = ("arguments", "principal", "roles", "output", "text", "before", "job", "call_id")
 
 
 class MissingField(Refusal):
@@ -64,15 +64,26 @@ def fill(template: JsonObject, facts: JsonObject) -> JsonObject:
     return filled
 
 
+def text_of(result: JsonObject) -> str | None:
+    """`$.text`: a result's first text block."""
+    content = result.get("content")
+    for block in content if isinstance(content, list) else []:
+        if isinstance(block, dict) and isinstance(text := block.get("text"), str):
+            return text
+    return None
+
+
 def output_of(result: JsonObject) -> Any:
     """`$.output`: a result's `structuredContent`, or else its first text block read as JSON."""
     if result.get("structuredContent") is not None:
         return result["structuredContent"]
-    content = result.get("content")
-    for block in content if isinstance(content, list) else []:
-        if isinstance(block, dict) and isinstance(block.get("text"), str):
-            try:
-                return jsontext.loads(block["text"]) if is_affordable(block["text"]) else block["text"]
-            except (ValueError, RecursionError):
-                return block["text"]
-    return None
+    text = text_of(result)
+    try:
+        return jsontext.loads(text) if text is not None and is_affordable(text) else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def shown_by(result: JsonObject) -> JsonObject:
+    """What a path can read of a result."""
+    return {"output": output_of(result), "text": text_of(result)}

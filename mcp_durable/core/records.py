@@ -15,6 +15,7 @@ from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.units import iso
 from mcp_durable.core.workers import WorkerRecord, worker_of
 
+_LONGEST_NAME, _LONGEST_TEXT, _LONGEST_GLIMPSE = 300, 60, 700
 _MOMENTS = ("at", "until", "not_before")
 _RESUMABLE = (
     PauseReason.PAUSED,
@@ -190,3 +191,17 @@ def worker_record(worker_id: str, rows: list[tuple[WorkerRecord, int]]) -> JsonO
         "calls": sum(each["calls"] for each in workspaces),
         "workspaces": workspaces,
     }
+
+
+def glimpse(arguments: JsonObject) -> str:
+    """One line, by which a person can tell a call from its neighbours. It is not yet `printable`."""
+    shown = []
+    for name, value in arguments.items():
+        text = jsontext.dumps(value)
+        is_name = len(text) <= _LONGEST_NAME and "\\n" not in text
+        shown.append(f"{name}={text if is_name else _shortened(text, _LONGEST_TEXT)}")
+    return _shortened(" ".join(shown), _LONGEST_GLIMPSE)
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({len(text)} characters)"

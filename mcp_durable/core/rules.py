@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mcp_durable.core import paths, patterns, principals
+from mcp_durable.core import paths, principals
 from mcp_durable.core.conditions import Condition, evaluate
 from mcp_durable.core.folding import Clash, ReadKeys, Steps
 from mcp_durable.core.grants import Conditions, Grant
+from mcp_durable.core.hints import NAMES, UNSAID, Hints, selector
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.limits import CallCap, CallRate, Limit
 from mcp_durable.core.model import Amount, Duration, Model
@@ -27,6 +28,7 @@ class EffectClass(StrEnum):
 
 
 BY_CAUTION = (EffectClass.READ, EffectClass.IDEMPOTENT, EffectClass.WRITE)
+PackName = Literal["filesystem", "git", "memory"]
 
 
 def _checked_path(path: str) -> str:
@@ -38,6 +40,12 @@ def _checked_argument(path: str) -> str:
     root, *rest = paths.steps(path)
     if root != "arguments" or not rest:
         raise ValueError(f"{path!r} names no argument; write a path such as $.arguments.ref")
+    return path
+
+
+def _checked_reading(path: str) -> str:
+    if paths.steps(path)[0] not in ("output", "text"):
+        raise ValueError(f"{path!r} is not in what the read returns; write $.output, $.text or a path below $.output")
     return path
 
 
@@ -68,6 +76,22 @@ class Step(Model):
     """The tool's name at the upstream."""
     arguments: Annotated[JsonObject, AfterValidator(paths.check_template)] = {}
     """A template: each string that is a path is replaced by the value there."""
+
+
+class PackStep(Step):
+    pack: PackName | None = None
+    """The pack whose code works the step out, where no template could."""
+
+
+class Capture(PackStep):
+    """A read, made just before each call and just after it, of what the call replaces."""
+
+    value: Annotated[str, AfterValidator(_checked_reading)] = "$.output"
+    """The part of its result that counts. `compensate` has it as `$.before`, and is sent only if it is unchanged."""
+
+
+class Undo(PackStep):
+    """The call that undoes another."""
 
 
 class Approval(Model):
@@ -105,15 +129,21 @@ class Denial(Model):
     """What the caller is told, in place of the condition."""
 
 
-class Reconcile(Step):
+class Reconcile(PackStep):
     """A probe that asks the upstream whether a call whose answer was lost took effect."""
 
     after: Duration = 5.0
     """How long to wait before probing."""
-    applied_if: Test
-    """What the probe's output shows when the call took effect."""
+    applied_if: Test | None = None
+    """What the probe's output shows when the call took effect. Only a pack's probe needs none."""
     trust_absence: bool = False
     """Settle `not_applied` on an empty probe even when the upstream may still be working on the call."""
+
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        if not (self.applied_if or self.pack):
+            raise ValueError('a probe needs the key "applied_if"')
+        return self
 
 
 class Job(Model):
@@ -200,8 +230,12 @@ class Rule(Model):
     """Limit how many calls to the matching tools run at once, all of them together."""
     reconcile: Reconcile | None = None
     """Settle unknown outcomes by asking the upstream."""
-    compensate: Step | None = None
+    capture: Capture | None = None
+    """Keep what each call replaces, so that `compensate` can put it back."""
+    compensate: Undo | None = None
     """The call that undoes this one."""
+    no_undo: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
+    """Why calls cannot be undone, for a tool that has no `compensate`."""
     job: Job | None = None
     """Follow the job that this tool starts."""
     delegate: Grant | None = None
@@ -228,14 +262,47 @@ class RuleInDoubt(Rule):
 NO_RULE = Rule.model_construct()
 
 
-def rule_for(rules: Mapping[str, Rule], server: str, tool: str) -> Rule:
+def checked_pattern(pattern: str) -> str:
+    if mistakes := selector(pattern).mistakes:
+        raise ValueError(f"{mistakes[0]!r} is no hint; write one of {', '.join(NAMES)}, or one of those after 'not'")
+    return pattern
+
+
+def checked_rules(rules: dict[str, Rule]) -> dict[str, Rule]:
+    for pattern, rule in rules.items():
+        if selector(pattern).tests and (rule.pin is not None or rule.rename):
+            raise ValueError(f"{pattern!r} goes by hints, which a server can change, so it cannot have pin or rename")
+    return rules
+
+
+def rule_for(rules: Mapping[str, Rule], server: str, tool: str, hints: Hints = UNSAID) -> Rule:
     merged: JsonObject = {}
     for pattern, rule in rules.items():
-        if patterns.matches(pattern, f"{server}/{tool}"):
+        if selector(pattern).matches(f"{server}/{tool}", hints):
             for name in rule.model_fields_set:
                 value = getattr(rule, name)
                 merged[name] = value.over(pattern) if isinstance(value, Limit) else value
     return Rule.model_construct(**merged) if merged else NO_RULE
+
+
+def over_pack(own: Rule, packed: Rule) -> Rule:
+    """The user's keys win. A pack's undo and probe rest on its capture, so the three stand or fall together."""
+    if not packed.model_fields_set:
+        return own
+    given = {name: getattr(own, name) for name in own.model_fields_set}
+    brought = {name: getattr(packed, name) for name in packed.model_fields_set - given.keys()}
+    if given.keys() & {"compensate", "no_undo"}:
+        brought.pop("compensate", None)
+        brought.pop("no_undo", None)
+    capture = given.get("capture", packed.capture)
+    if own.record == "digests" or capture is None or capture.pack is None:
+        brought.pop("reconcile", None)
+        if brought.pop("compensate", None):
+            brought["no_undo"] = "its rule keeps the pack from capturing what it replaces"
+    steps = (given.get(name, brought.get(name)) for name in ("compensate", "reconcile"))
+    if not any(step and step.pack for step in steps):
+        brought.pop("capture", None)
+    return Rule.model_construct(**brought, **given)
 
 
 def effect_class(definition: JsonObject, rule: Rule, *, trust_annotations: bool) -> EffectClass:
@@ -252,13 +319,13 @@ def _read_by(rule: Rule) -> Iterator[Steps]:
     """Every path that the rule reads or writes."""
     conditions = list(rule.approval.when) if rule.approval else []
     conditions += [condition for denial in rule.deny for condition in denial.when]
-    steps = [rule.reconcile, rule.compensate]
+    steps: list[Step | None] = [rule.reconcile, rule.capture, rule.compensate]
     if rule.idempotency_arg:
         yield "arguments", rule.idempotency_arg
     if rule.key_from:
         yield paths.steps(rule.key_from)
     if rule.reconcile:
-        conditions += rule.reconcile.applied_if
+        conditions += rule.reconcile.applied_if or ()
     if job := rule.job:
         conditions += [*job.done_if, *(job.failed_if or ())]
         steps += [job.poll, job.cancel]

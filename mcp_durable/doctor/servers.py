@@ -9,7 +9,6 @@ from pathlib import Path
 import anyio
 
 from mcp_durable.catalog.install.inventory import Inventory, KnownServer
-from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, redacted
 from mcp_durable.core.rules import Rule, Step
@@ -22,7 +21,6 @@ from mcp_durable.tools.directory import Viewpoint
 from mcp_durable.tools.finder import Survey
 from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.survey import findings
-from mcp_durable.tools.tool import rule_of
 from mcp_durable.upstream.contract import ClientIdentity
 
 _DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))
@@ -111,14 +109,14 @@ def _check_server(known: KnownServer, server: ServerTools, found: JsonObject, pa
 
 def _steps(rule: Rule) -> dict[str, Step | None]:
     job = {"job.poll": rule.job.poll, "job.cancel": rule.job.cancel} if rule.job else {}
-    return {"reconcile": rule.reconcile, "compensate": rule.compensate, **job}
+    return {"reconcile": rule.reconcile, "capture": rule.capture, "compensate": rule.compensate, **job}
 
 
-def _check_steps(catalog: Catalog, server: ServerTools) -> Iterator[Check]:
+def _check_steps(server: ServerTools) -> Iterator[Check]:
     """A missing step would otherwise show only on the day that it is needed."""
     tools = server.definitions or {}
     for name in tools if server.fresh else ():
-        for key, step in _steps(rule_of(catalog.settings, server.name, name)).items():
+        for key, step in _steps(server.rulebook.judge(name, tools[name].tool)[1]).items():
             if step and step.tool not in tools:
                 detail = f"Its {key} step names the tool {step.tool!r}, which {server.name} does not have."
                 advice = "Use the name that the server itself gives the tool, with no prefix."
@@ -131,15 +129,15 @@ def _without_secrets(check: Check, secrets: list[str]) -> Check:
 
 
 def _check_rules(inventory: Inventory, surveys: Sequence[Survey]) -> list[Check]:
-    started = [(survey.startup.catalog, server) for survey in surveys for server in survey.view.servers]
-    faults = [check for catalog, server in started for check in _check_steps(catalog, server)]
+    started = [server for survey in surveys for server in survey.view.servers]
+    faults = [check for server in started for check in _check_steps(server)]
     advice = "Rules are patterns over server/tool, with the tool's name as its server gives it."
     for pattern in finder.idle_rules(inventory, surveys):
         faults.append(Check("rule", pattern, "failed", "It matches no tool.", advice))
     rules = {pattern for survey in surveys for pattern in survey.startup.catalog.settings.tools}
     if faults or not rules:
         return faults
-    unseen = any(not server.fresh for _, server in started) or any(each.fault for each in inventory.skipped)
+    unseen = any(not server.fresh for server in started) or any(each.fault for each in inventory.skipped)
     detail = f"{counted(len(rules), 'rule')}, with no fault"
     return [Check("rule", "all", "ok", detail + (" for the servers that started" if unseen else ""))]
 

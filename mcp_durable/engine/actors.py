@@ -52,11 +52,13 @@ class Actor:
         return self.envelope.path if self.envelope else "/"
 
     def sees(self, call: Call, settings: Settings) -> bool:
+        if self.envelope and call.expects:  # its arguments were captured, which may be more than an agent may read
+            return False
         if not self.only_approves:
             return call.within(self.subtrees)
         if not (call.pause_reason is PauseReason.APPROVAL or call.approval or call.phase is Phase.DENIED):
             return False
-        rules = call.rule, settings.rule_for(call.server, call.tool)
+        rules = call.rule, settings.rule_for_call(call)
         return any(approvers.is_named(rule.approval, self.names) for rule in rules)
 
     def require_person(self, action: str) -> None:

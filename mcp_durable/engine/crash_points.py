@@ -19,6 +19,7 @@ class CrashPoint(StrEnum):
     BEFORE_DECISION = auto()
     AFTER_DECISION = auto()
     AFTER_ADOPTION = auto()
+    AFTER_CAPTURE = auto()
     BEFORE_RELEASE = auto()
     AFTER_RELEASE = auto()
     AFTER_CANCEL = auto()

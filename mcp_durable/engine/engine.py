@@ -36,6 +36,7 @@ from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.scheduler import Scheduler
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.spawn import LIFE_SIGN_WAIT
+from mcp_durable.engine.run.turns import Turn
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel, ClientGone, Signal, Waiter
 from mcp_durable.engine.steps import admit, authorize, by_twin, deliver
 from mcp_durable.engine.steps.application import Admission, Application, Doubt
@@ -210,6 +211,19 @@ class Engine:
     async def _admit(
         self, draft: Draft, waiter: Waiter, channel: Channel, tool: Tool, options: CallOptions
     ) -> Admission:
+        """A turn is taken as the call arrives, since the next may come before this one is recorded."""
+        if (turn := self._active_calls.turns.take(draft.call)) is None:
+            return await self._record_admission(draft, waiter, channel, tool, options)
+        draft.tool.in_turn = True
+        try:
+            return await self._record_admission(draft, waiter, channel, tool, options, turn)
+        finally:
+            if not turn.has_task:
+                turn.end()
+
+    async def _record_admission(
+        self, draft: Draft, waiter: Waiter, channel: Channel, tool: Tool, options: CallOptions, turn: Turn | None = None
+    ) -> Admission:
         key = None if tool.key_from else options.key
         asked = Application(draft, waiter, key, options.later, self.settings, options.attempt)
         reach(CrashPoint.BEFORE_CHECKPOINT)
@@ -228,6 +242,8 @@ class Engine:
                     active.give_up(decided.given_up)
                 if decided.action is Action.RUN:
                     self._start(active, decided, tool, draft.request, waiter.relayed)
+                    if turn and active.running and not turn.is_over:
+                        active.turn, turn.has_task = turn, True
 
         if not draft.call.is_read:  # a read can simply be made again
             channel.stands_for(draft.call.id)

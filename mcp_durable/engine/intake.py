@@ -174,6 +174,7 @@ def _checkpoint(
         ),
         isolation=waiter.caller.envelope.isolation,
         epoch=0,  # until it is accepted
+        hints=tool.hints,
         webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],
     )
     if tool.checkpoint is None or tool.checkpoint != checkpoint:

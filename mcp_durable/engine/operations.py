@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from mcp_durable.catalog.model import Catalog
+from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import holds, principals, runs
 from mcp_durable.core.calls import RUN_PREFIX, Call
@@ -31,11 +31,11 @@ from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import Caller, current_chain, living_chain, root_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.queries import Queries, record_of
-from mcp_durable.engine.run.spawn import catalog_of, find_workers
+from mcp_durable.engine.run.spawn import find_workers
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
 from mcp_durable.engine.steps.changes import cancel_envelope
-from mcp_durable.engine.steps.compensate import PlanItem
+from mcp_durable.engine.steps.compensate import CurrentSettings, PlanItem
 from mcp_durable.journal import Journal, JournalError, Tx, tree_of
 from mcp_durable.tools import pins
 
@@ -112,7 +112,7 @@ class Operations:
 
     async def approve(self, call_id: str, reason: str | None = None) -> JsonObject:
         def approve(tx: Tx, call: Call) -> Call:
-            needed = decide.approvals_of(tx, call, ToolState(self.settings.rule_for(call.server, call.tool)))
+            needed = decide.approvals_of(tx, call, ToolState(self.settings.rule_for_call(call)))
             decide.require_approver(tx, call, needed, self.actor.names)
             return decide.approve(tx, call, self.actor.name, reason, self.actor.names)
 
@@ -196,64 +196,134 @@ class Operations:
             return await self._on_envelope(subject, partial(delegate.resume, by=self.actor.name))
         return await self._on_call(subject, partial(decide.resume, by=self.actor.name))
 
+    # Undoing
+
     async def compensate(
-        self, subject: str, *, dry_run: bool = False, patience: float = 0, left_over: bool = False
+        self,
+        subject: str | None,
+        *,
+        since: float | None = None,
+        dry_run: bool = False,
+        patience: float = 0,
+        left_over: bool = False,
     ) -> JsonObject:
-        """Undo a call, or an envelope's calls, latest first. Returns the plan, or the report after `patience`."""
+        """Undo a call, an envelope's calls or everyone's, latest first. `since` is how many seconds to go back.
+
+        Returns the plan, which `carry_out` takes, or the report after `patience`.
+        """
         self.actor.require_operator("compensate")
-        if left_over and not subject.startswith(RUN_PREFIX):
+        if left_over and not (subject or "").startswith(RUN_PREFIX):
             raise DurableError("left-over is for a run. Nothing was undone.", code="usage")
-        calls = await self.queries.look(partial(self._to_compensate, subject=subject, left_over=left_over))
-        catalogs = self._catalogs_of(calls)
+        is_one_call = subject is not None and not _is_envelope(subject)
+        if is_one_call and since is not None:
+            raise DurableError("since is for a run or an envelope, not one call. Nothing was undone.", code="usage")
+        calls = await self.queries.look(partial(self._to_compensate, subject=subject, since=since, left_over=left_over))
+        current = self._settings_of(calls)
 
-        def assess(tx: Tx, *, retry: bool) -> list[PlanItem]:
-            current = [self.queries.call_in(tx, each.id) for each in calls]
-            return [compensate.assess(tx, call, catalogs.get(call.upstream), retry=retry) for call in current]
-
-        def begin(tx: Tx) -> JsonObject:
-            items = assess(tx, retry=True)
-            if not _is_envelope(subject) and items[0].status != "to_undo":
+        def require_undoable(items: list[PlanItem]) -> list[PlanItem]:
+            if is_one_call and items[0].status != "to_undo":
                 raise items[0].refusal()
-            for item in items:
-                if needed := compensate.reserved_approvals(tx, item, catalogs.get(item.call.upstream)):
-                    decide.require_approver(tx, item.call, needed, self.actor.names)
-            if not dry_run:
-                compensate.begin(tx, items, self.actor.name, self.settings, catalogs)
-            return {"id": subject, "dry_run": dry_run, "calls": [each.record() for each in items]}
+            return items
 
-        if dry_run:
-            return await self.journal.read(begin)
-        await find_workers(
-            self.journal, self.home, self._environ, [call.compensation for call in calls if call.compensation]
-        )
-        return await self._see_through(await self._act(begin, subject), partial(assess, retry=False), patience)
+        def plan(tx: Tx) -> list[PlanItem]:
+            return require_undoable(self._assess(tx, calls, current))
 
-    def _to_compensate(self, tx: Tx, subject: str, left_over: bool) -> list[Call]:
+        if not dry_run:
+            return {"id": subject, **await self._undo(calls, plan, current, patience)}
+        items = await self.journal.read(plan)
+        if any(item.change for item in items):
+            from mcp_durable.engine.run import forecast
+
+            await forecast.check(items, self.journal, self.home, self._environ)
+        records = [item.record() for item in require_undoable(items)]
+        return {"id": subject, "dry_run": True, "digest": compensate.plan_digest(items), "calls": records}
+
+    async def carry_out(self, plan: JsonObject, *, patience: float = 0) -> JsonObject:
+        """Send what a plan from `compensate` showed, and nothing else. Returns the report."""
+        self.actor.require_operator("compensate")
+        shown = {row["id"]: row for row in plan["calls"] if row["status"] in ("to_undo", "under_way")}
+        calls = await self.queries.look(lambda tx: [self.queries.call_in(tx, each) for each in shown])
+        current = self._settings_of(calls)
+
+        def same_plan(tx: Tx) -> list[PlanItem]:
+            items = self._assess(tx, calls, current)
+            items = [item for item in items if shown[item.call.id]["undo"] or item.status == "under_way"]
+            if compensate.plan_digest(items) != plan["digest"]:
+                why = "What there is to undo has changed. Nothing was sent; look at the plan again."
+                raise Refusal(why, code="moved_on")
+            return items
+
+        report = await self._undo(calls, same_plan, current, patience)
+        newer = {row["id"]: row for row in report["calls"]}
+        return {**plan, **report, "calls": [newer.get(row["id"], row) for row in plan["calls"]]}
+
+    def _to_compensate(self, tx: Tx, subject: str | None, since: float | None, left_over: bool) -> list[Call]:
+        moment = None if since is None else tx.now - since
+        if subject is None:
+            return compensate.candidates(tx, "/", moment)
         if not _is_envelope(subject):
             return [self.queries.call_in(tx, subject)]
         envelope = self.queries.envelope_in(tx, subject)
-        calls = compensate.candidates(tx, envelope.path)
+        calls = compensate.candidates(tx, envelope.path, moment)
         return [call for call in calls if not left_over or runs.is_left_over(call, envelope)]
 
-    def _catalogs_of(self, calls: list[Call]) -> dict[str, Catalog]:
-        """By the calls' upstreams, for the rules as they are now."""
-        catalogs = {}
-        for upstream, call in {call.upstream: call for call in calls}.items():
-            with suppress(ConfigError):
-                catalogs[upstream] = catalog_of(call, self.home, self._environ)
-        return catalogs
+    def _settings_of(self, calls: list[Call]) -> CurrentSettings:
+        """For the rules as they are now. Those need no server, so they are read whether or not that could start."""
 
-    async def _see_through(
-        self, report: JsonObject, assess: Callable[[Tx], list[PlanItem]], patience: float
+        def source(call: Call) -> tuple[bool, str, tuple[str, ...]]:
+            return call.checkpoint.wrapping, call.checkpoint.cwd, tuple(call.checkpoint.catalog)
+
+        found = {}
+        for each in set(map(source, calls)):
+            wrapping, folder, files = each
+            with suppress(ConfigError):
+                found[each] = load_settings(
+                    [*map(Path, files)],
+                    home=self.home,
+                    workspace=Path(folder),
+                    environ=self._environ,
+                    wrapping=wrapping,
+                )
+        return lambda call: found.get(source(call))
+
+    def _assess(self, tx: Tx, calls: list[Call], current: CurrentSettings) -> list[PlanItem]:
+        items = [compensate.assess(tx, self.queries.call_in(tx, call.id), current) for call in calls]
+        for item in items:
+            if needed := compensate.reserved_approvals(tx, item, current):
+                decide.require_approver(tx, item.call, needed, self.actor.names)
+        return items
+
+    async def _undo(
+        self, calls: list[Call], plan: Callable[[Tx], list[PlanItem]], current: CurrentSettings, patience: float
     ) -> JsonObject:
+        """`plan` is made in the transaction that records the undos."""
+        items: list[PlanItem] = []
+
+        def begin(tx: Tx) -> JsonObject:
+            items[:] = plan(tx)
+            compensate.begin(tx, items, self.actor.name, self.settings, current)
+            return {"dry_run": False}
+
+        if not calls:
+            return {"dry_run": False, "calls": []}
+        begun = [call.compensation for call in calls if call.compensation]
+        await find_workers(self.journal, self.home, self._environ, begun)
+        return await self._see_through(await self._act(begin, calls[0].id), items, patience)
+
+    async def _see_through(self, report: JsonObject, items: list[PlanItem], patience: float) -> JsonObject:
         """Wait while the undos take their turns. Each may be of another catalog, and so need another worker."""
+
+        def look(tx: Tx) -> list[PlanItem]:
+            return [compensate.follow(tx, each) if each.status in ("to_undo", "under_way") else each for each in items]
+
         give_up, turn = time.monotonic() + patience, None
         while True:
-            items = await self.queries.look(assess)
+            items = await self.queries.look(look)
             undos = [each.call.compensation or "" for each in items if each.status == "under_way"]
             if undos and undos[0] != turn and "notes" not in report:
                 turn = undos[0]
-                if notes := await find_workers(self.journal, self.home, self._environ, [turn]):
+                steps = await self.journal.read(partial(compensate.steps_of, undo_id=turn))
+                if notes := await find_workers(self.journal, self.home, self._environ, steps):
                     report["notes"] = notes
             if not undos or "notes" in report or time.monotonic() >= give_up:
                 return {**report, "calls": [each.record() for each in items]}

@@ -106,6 +106,7 @@ class Queries:
 
         def look(tx: Tx) -> list[JsonObject]:
             found = tx.calls.find(self.filter_in(tx, wanted), limit)
+            found = [call for call in found if self.actor.sees(call, self.settings)]
             return [record_of(tx, call) for call in recover.as_recovered(tx, found)]
 
         return await self.look(look)

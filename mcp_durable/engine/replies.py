@@ -38,7 +38,7 @@ class Replies:
             return False
         modes = waiter.client.capabilities.get("elicitation")
         takes_forms = isinstance(modes, dict) and (not modes or "form" in modes)
-        current = self._workspace.settings.rule_for(call.server, call.tool)
+        current = self._workspace.settings.rule_for_call(call)
         approvals = [rule.approval for rule in (call.rule, current) if rule.approval]
         return takes_forms and bool(approvals) and all(each.elicit and not each.by for each in approvals)
 

@@ -21,7 +21,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.calls import UNLISTED, Call, Target, destination
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.core.gate import Outage, ToolState
+from mcp_durable.core.gate import WITHHELD, Outage, ToolState
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
@@ -66,6 +66,15 @@ def outage_of(error: NotTaken) -> Outage:
     if isinstance(error, LoginRequired):
         return Outage(PauseReason.REAUTH_REQUIRED, error.message)
     return Outage(PauseReason.UPSTREAM_UNAVAILABLE, error.message)
+
+
+def state_of(server: ServerTools, name: str, definition: JsonObject) -> ToolState:
+    """A tool as its server lists it and the rules treat it."""
+    entry, (_, rule) = server.upstream.entry, server.rulebook.judge(name, definition)
+    tool = ToolState(rule, effect_class=effect_class(definition, rule, trust_annotations=entry.trust_annotations))
+    if name in server.pending or not entry.offers(name):
+        tool.digest = WITHHELD
+    return tool
 
 
 async def _until_ready(server: ServerTools, client: ClientIdentity, *, needs_listing: bool) -> None:
@@ -113,7 +122,8 @@ class Workspace:
 
     def route(self, call: Call) -> Route:
         """By the catalog alone. No upstream is started or asked."""
-        tool = ToolState(rule_of(self.settings, call.server, call.tool), roles=self.settings.roles)
+        rule = rule_of(self.settings, call.server, call.tool, call.checkpoint.hints)
+        tool = ToolState(rule, roles=self.settings.roles)
         entry = self.catalog.servers.get(call.server)
         if entry is None or not self.record.serves(call):
             tool.outage = outage_of(NotTaken(f"the server {call.server} is no longer in the catalog"))
@@ -142,11 +152,11 @@ class Workspace:
             route.tool.outage = outage_of(error)
             return route
         route.upstream = server.upstream
-        route.definition, route.tool.digest = ({}, UNLISTED) if needs_no_listing else server.definition(call.tool)
-        if call.tool in server.pending or not (route.entry.offers(call.tool) or call.compensates):
-            route.tool.digest = "withheld"
-        trusted = route.entry.trust_annotations
-        route.tool.effect_class = effect_class(route.definition, route.tool.rule, trust_annotations=trusted)
+        route.definition, digest = ({}, UNLISTED) if needs_no_listing else server.definition(call.tool)
+        listed = state_of(server, call.tool, route.definition)
+        route.tool.rule, route.tool.effect_class = listed.rule, listed.effect_class
+        withheld = call.tool in server.pending or not (route.entry.offers(call.tool) or call.compensates)
+        route.tool.digest = WITHHELD if withheld else digest
         return route
 
     def watch_catalog(self) -> None:

@@ -49,7 +49,7 @@ def _add_payloads(tx: Tx, call: Call, span: Span) -> None:
     request, answer = tx.calls.read_payload(call.id, "request"), tx.calls.read_payload(call.id, "answer")
     found = {"arguments": request and request.get("arguments"), "result": answer and answer.get("result")}
     for name, value in found.items():
-        if value is None or call.rule.record == "digests":
+        if value is None or call.rule.record == "digests" or call.expects:  # an undo holds what was captured
             continue
         if len(body := jsontext.encode(value)) <= LARGEST_PAYLOAD:
             span.note({f"gen_ai.tool.call.{name}": body.decode()})

@@ -46,6 +46,15 @@ _RECENT_TWIN = """
     ORDER BY seq DESC LIMIT 1
 """
 
+# A call that was held may be much older than its sending. Each part has an index.
+_ACTIVE_SINCE = """
+    SELECT seq FROM calls WHERE id >= ?
+    UNION SELECT seq FROM calls WHERE is_read = 0 AND closed_at IS NOT NULL AND payload_bytes > 0 AND closed_at >= ?
+    UNION SELECT seq FROM calls WHERE state IN ('held', 'running', 'unknown')
+    UNION SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL
+    UNION SELECT seq FROM calls WHERE tied_to IS NOT NULL
+"""
+
 
 @dataclass(frozen=True)
 class CallFilter:
@@ -218,6 +227,10 @@ class CallQueries(PayloadQueries, TwinQueries):
         """Newest first. A limit of 0 is all."""
         where, values = clause_for(wanted)
         return self._select(f"{where} ORDER BY seq DESC LIMIT ?", (*values, limit or 2**62))
+
+    def writes_active_since(self, moment: float, first_id: str) -> list[Call]:
+        """Newest first. Ids begin with their time, and `first_id` with that moment."""
+        return self._select(f"is_read = 0 AND seq IN ({_ACTIVE_SINCE}) ORDER BY seq DESC", (first_id, moment))
 
     def count(self, wanted: CallFilter) -> int:
         where, values = clause_for(wanted)

@@ -31,6 +31,11 @@ class LimitUses:
         rows = self._sql.rows(f"SELECT used_at FROM limit_uses WHERE counter = ? AND {_IS_UNDER_WAY}", (counter,))
         return [float(moment) for (moment,) in rows]
 
+    def counted(self, counter: str) -> dict[str, bool]:
+        """Whether each is under way, by its id."""
+        rows = self._sql.rows(f"SELECT call_id, {_IS_UNDER_WAY} FROM limit_uses WHERE counter = ?", (counter,))
+        return {call_id: bool(under_way) for call_id, under_way in rows}
+
     def count_while_under_way(self, counter: str, call_id: str, now: float) -> None:
         self._sql.run(f"DELETE FROM limit_uses WHERE counter = ? AND NOT {_IS_UNDER_WAY}", (counter,))
         self._sql.run(_ADD, (counter, call_id, now, now))

@@ -1,4 +1,4 @@
-"""A call's payloads: its request, its answer, and the upstream's open questions.
+"""A call's payloads: its request, its answer, the upstream's open questions, and what was captured around a write.
 
 A small payload for an empty slot goes in the row of `history` that it comes with, which costs no statement of its own.
 Any other goes to `payloads`, in pieces, and first empties the slot. So one that is in `history` is always the latest.
@@ -14,8 +14,8 @@ from mcp_durable.core import jsontext
 from mcp_durable.journal.codec import marks
 from mcp_durable.journal.store import Row, Sql
 
-Slot = Literal["request", "answer", "input"]
-SLOTS: tuple[Slot, ...] = ("request", "answer", "input")
+Slot = Literal["request", "answer", "input", "before", "after"]
+SLOTS: tuple[Slot, ...] = ("request", "answer", "input", "before", "after")
 _PIECE = 2**18
 _IS_PARTIAL = "SELECT 1 FROM partial_payloads WHERE call_id = ? AND slot = ?"
 

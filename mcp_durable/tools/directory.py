@@ -18,6 +18,7 @@ from mcp_durable.catalog.model import Catalog, ServerEntry
 from mcp_durable.catalog.settings import ControlTool
 from mcp_durable.core import jsontext, patterns
 from mcp_durable.core.errors import Refusal
+from mcp_durable.core.hints import selector
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import Journal
 from mcp_durable.platform.tasks import Subtasks
@@ -330,7 +331,10 @@ class ToolDirectory:
         unheard = [name for name in self.catalog.servers if name not in heard]
         unheard += [each.name for each in self.catalog.skipped]
 
-        def is_idle(pattern: str) -> bool:
+        def is_idle(written: str) -> bool:
+            pattern, by_hints = selector(written)
+            if by_hints and not pattern.strip("*/"):  # it is for whatever servers there will be
+                return False
             names_server = partial(patterns.matches, pattern.partition("/")[0])
             if self.catalog.wrapping and not any(map(names_server, self.catalog.servers)):
                 return False  # one file of rules serves many wrapped servers

@@ -14,6 +14,7 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.startups import Startup
 from mcp_durable.core import patterns
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.core.hints import selector
 from mcp_durable.journal import Journal
 from mcp_durable.tools.directory import ToolDirectory, View, Viewpoint
 from mcp_durable.tools.survey import surveying
@@ -111,7 +112,7 @@ def idle_rules(inventory: Inventory, surveys: Sequence[Survey]) -> list[str]:
 
 
 def _names_one_of(pattern: str, servers: Collection[str]) -> bool:
-    return any(patterns.matches(pattern.partition("/")[0], name) for name in servers)
+    return any(patterns.matches(selector(pattern).names.partition("/")[0], name) for name in servers)
 
 
 def servers_named_in(inventory: Inventory, name: str) -> list[KnownServer]:

@@ -21,6 +21,7 @@ from mcp_durable.journal import Journal, JournalError, Tx
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.schemas import sanitize
 from mcp_durable.tools import pins
+from mcp_durable.tools.rulebook import Rulebook
 from mcp_durable.tools.tool import Tool, rule_of
 from mcp_durable.upstream.contract import ClientIdentity, Peer, UpstreamError
 from mcp_durable.upstream.server import Upstream
@@ -98,6 +99,11 @@ class ServerTools:
     def peer(self) -> Peer | None:
         return self.upstream.peer or self._stored_peer
 
+    @property
+    def rulebook(self) -> Rulebook:
+        info, trusted = self.peer.info if self.peer else {}, self.upstream.entry.trust_annotations
+        return Rulebook(self._settings, self.name, info, lambda name: self.definition(name).tool, trusted=trusted)
+
     def definition(self, name: str) -> Definition:
         return (self.definitions or {}).get(name) or Definition({}, UNLISTED)
 
@@ -113,16 +119,16 @@ class ServerTools:
         return self._tools[modern]
 
     def describe(self, name: str, listed: Definition, *, modern: bool) -> Tool | None:
-        rule = rule_of(self._settings, self.name, name)
+        definition, digest = listed
+        hints, rule = self.rulebook.judge(name, definition)
         if rule.hide or not self.upstream.entry.offers(name):
             return None
-        definition, digest = listed
         sanitized = sanitize(definition, self._settings.schema_profile, modern=modern, keep_draft_7=self._wrapped)
         withheld = sanitized.withheld
         if name in self.pending:
             withheld = f"its definition changed; review it, then run: mcp-durable tools --accept {self.name}/{name}"
         fresh = self.fresh and name not in self.pending
-        return Tool(self.upstream, name, definition, digest, rule, sanitized, withheld, fresh)
+        return Tool(self.upstream, name, definition, digest, hints, rule, sanitized, withheld, fresh)
 
     def mark_stale(self) -> None:
         if self.fresh:
@@ -207,7 +213,12 @@ class ServerTools:
     async def _store(self, listed: list[JsonObject], definitions: dict[str, Definition]) -> set[str]:
         """Keep a copy, and return the pinned tools that changed. Without the journal, that is all of them."""
         peer = self.upstream.peer
-        copy = {"entry": self._entry_digest, "peer": peer and asdict(replace(peer, said={})), "tools": listed}
+        copy: JsonObject = {
+            "entry": self._entry_digest,
+            "peer": peer and asdict(replace(peer, said={})),
+            "tools": listed,
+        }
+        copy["trust_annotations"] = self.upstream.entry.trust_annotations
 
         def store(tx: Tx) -> set[str]:
             if peer and tx.fact(self._fact) != copy:

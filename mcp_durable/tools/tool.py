@@ -8,21 +8,22 @@ from functools import cached_property
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import patterns
 from mcp_durable.core.calls import Checkpoint
+from mcp_durable.core.hints import UNSAID, Hints, selector
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.rules import EffectClass, Rule, RuleInDoubt, effect_class
+from mcp_durable.core.rules import NO_RULE, EffectClass, Rule, RuleInDoubt, effect_class, over_pack
 from mcp_durable.schemas import Sanitized
 from mcp_durable.upstream.server import Upstream
 
 
-def rule_of(settings: Settings, server: str, tool: str) -> Rule:
-    """With the defaults that the settings give every rule."""
-    rule = settings.rule_for(server, tool)
+def rule_of(settings: Settings, server: str, tool: str, hints: Hints = UNSAID, packed: Rule = NO_RULE) -> Rule:
+    """With the defaults that the settings give every rule. `packed` is what a pack has for the tool."""
+    rule = settings.rule_for(server, tool, hints)
     if rule.record is None and settings.record == "digests":
         rule = rule.model_copy(update={"record": "digests"})
+    rule = over_pack(rule, packed)
     if fault := settings.fault:
-        doubted = any(patterns.matches(pattern, f"{server}/{tool}") for pattern in fault.doubted)
+        doubted = any(selector(pattern).matches(f"{server}/{tool}", hints) for pattern in fault.doubted)
         return RuleInDoubt.of(rule, fault.message, stops_reads=doubted)
     return rule
 
@@ -34,6 +35,7 @@ class Tool:
     """At the upstream."""
     definition: JsonObject
     digest: str
+    hints: Hints
     rule: Rule
     sanitized: Sanitized
     withheld: str | None

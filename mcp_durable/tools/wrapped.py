@@ -15,6 +15,7 @@ import anyio
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import patterns
 from mcp_durable.core.calls import UNLISTED
+from mcp_durable.core.hints import selector
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.tools.names import keep_names
 from mcp_durable.tools.server_tools import LONGEST_WAIT, Definition, ServerTools, by_name
@@ -130,6 +131,9 @@ class WrappedTools:
         """A lenient server would run `Wipe` as `wipe`, and no rule for `wipe` would have seen it."""
         server, rule_for, spelling = self.server, self._settings.rule_for, patterns.loose(name)
         alike = [each for each in server.definitions or {} if patterns.loose(each) == spelling]
-        if any(rule_for(server.name, each) != rule_for(server.name, name) for each in alike):
+        hints = (server.rulebook.judge(each, server.definition(each).tool)[0] for each in alike)
+        own_rule = rule_for(server.name, name)
+        if any(rule_for(server.name, *each) != own_rule for each in zip(alike, hints, strict=True)):
             return True
-        return any(patterns.misses_by_spelling(each, f"{server.name}/{name}") for each in self._settings.tools)
+        named = (selector(each).names for each in self._settings.tools)
+        return any(patterns.misses_by_spelling(each, f"{server.name}/{name}") for each in named)

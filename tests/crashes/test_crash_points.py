@@ -134,6 +134,7 @@ SCENARIOS = [
     Scenario(P.AFTER_DECISION, crash_approve, APPLIED, rule=APPROVAL),
     Scenario(P.AFTER_DECISION, crash_resolve, APPLIED, calls=2, arguments=DIES_BEFORE),
     Scenario(P.AFTER_ADOPTION, approve_then_crash_the_worker, APPLIED, rule=APPROVAL),
+    Scenario(P.AFTER_CAPTURE, call, APPLIED, calls=2, rule={"capture": {"tool": "balance"}}),
     Scenario(P.BEFORE_RELEASE, approve_then_crash_the_worker, APPLIED, rule=APPROVAL),
     Scenario(P.AFTER_RELEASE, approve_then_crash_the_worker, UNKNOWN, effects=(0,), rule=APPROVAL),
     Scenario(P.AFTER_POLL, call, APPLIED, rule={"job": JOB}),

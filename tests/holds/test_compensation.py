@@ -63,7 +63,8 @@ def test_an_envelope_is_undone_latest_first_and_goes_on_after_a_crash(proxy):
     assert statuses(report) == ["unknown", "unknown", "undone", "no_undo", "undone"]
     proxy.cli("resolve", report["calls"][0]["compensation"], "applied", "--evidence", "the refund is in the ledger")
     table = proxy.run("compensate", helper["id"])
-    assert (table.returncode, table.stdout.count("undone"), table.stdout.count("no undo")) == (0, 3, 1)
+    shown = [line.partition("  ")[0] for line in table.stdout.splitlines()]
+    assert (table.returncode, shown.count("undone"), shown.count("no undo")) == (0, 3, 1)
     assert refs(proxy, "refund") == ["c", "b", "a"]
 
 

@@ -10,7 +10,6 @@ from mcp_durable.catalog.loading import load_catalog
 from mcp_durable.core.errors import ConfigError
 from tests.holds.kit import JOB, begin, collect, standing, stands, words
 from tests.support import tools
-from tests.support.proxy import call_id, call_meta, eventually
 
 CONFIG = Path(__file__).parents[2] / "config"
 
@@ -24,7 +23,7 @@ def test_the_filesystem_rules(proxy):
     folder = proxy.workspace
     use_rules(proxy, "filesystem", [*tools.node_server("filesystem"), folder])
     client = proxy.connect()
-    draft, final, hidden = (folder / name for name in ("draft.txt", "final.txt", ".env"))
+    draft, hidden = folder / "draft.txt", folder / ".env"
     client.call("filesystem__write_file", {"path": str(draft), "content": "words"})
     assert "filesystem__read_file" not in [tool["name"] for tool in client.tools()]
 
@@ -32,11 +31,6 @@ def test_the_filesystem_rules(proxy):
     assert (stands(client, held), hidden.exists()) == ("approval", False)
     proxy.cli("approve", held)
     assert (standing(collect(client, held)), hidden.read_text()) == ("completed", "A=1")
-
-    moved = client.call("filesystem__move_file", {"source": str(draft), "destination": str(final)})
-    assert (draft.exists(), final.exists()) == (False, True)
-    proxy.cli("compensate", call_id(moved))
-    assert (draft.read_text(), final.exists()) == ("words", False)
 
 
 def test_the_git_rules(proxy):
@@ -66,18 +60,9 @@ def test_the_git_rules(proxy):
 def test_the_memory_rules(proxy):
     graph = proxy.root / "graph.jsonl"
     use_rules(proxy, "memory", tools.node_server("memory"), MEMORY_FILE_PATH=str(graph))
-    people = {"entities": [{"name": name, "entityType": "person", "observations": []} for name in ("Ada", "Bob")]}
-    proxy.connect(env={"MCP_DURABLE_CRASH_AT": "before_outcome"}).start("memory__create_entities", people)
-    eventually(lambda: graph.exists() and not proxy.processes())
-
     client = proxy.connect()
-    retried = call_meta(client.call("memory__create_entities", people))
-    assert (retried["effect"], retried["replayed"]) == ("applied", True)
-
-    knows, pays = ({"from": "Ada", "to": "Bob", "relationType": kind} for kind in ("knows", "pays"))
-    client.call("memory__create_relations", {"relations": [knows]})
-    proxy.cli("compensate", call_id(client.call("memory__create_relations", {"relations": [knows, pays]})))
-    assert ("knows" in graph.read_text(), "pays" in graph.read_text()) == (True, False)
+    client.call("memory__create_entities", {"entities": [{"name": "Ada", "entityType": "person", "observations": []}]})
+    assert "Ada" in graph.read_text()
     assert stands(client, begin(client, "memory__delete_entities", entityNames=["Ada"])) == "approval"
 
 

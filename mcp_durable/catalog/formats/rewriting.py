@@ -171,6 +171,23 @@ def rewritten(document: Document, data: JsonObject) -> Document:
     return result
 
 
+def with_first_member(document: Document, path: tuple[str, ...], value: Any) -> Document:
+    """The same file with a new key ahead of those that its object has, for where their order counts."""
+    *above, key = path
+    if document.format != "json":
+        where = document.where(*above)
+        raise ConfigError(f"{where}: nothing was changed. Add {_inline(key)}: {_inline(value)} here, first, by hand.")
+    text = document.text
+    plain = jsonc.plain(text)
+    start = jsonc.find(plain, above).value_start
+    indent = _own_line_indent(text, next(jsonc.children(plain, start)).start)
+    member = f"{_inline(key)}: {_inline(value)},"
+    if indent is None:
+        return document.with_text(f"{text[: start + 1]}{member} {text[start + 1 :]}")
+    ending = "\r\n" if "\r\n" in text else "\n"
+    return document.with_text(f"{text[: start + 1]}{ending}{indent}{member}{text[start + 1 :]}")
+
+
 def new_json(data: JsonObject) -> bytes:
     return jsontext.dumps(data, indent=2).encode() + b"\n"
 

@@ -7,6 +7,7 @@ has two, and a fault in one costs only that call.
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -17,6 +18,7 @@ from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine import topics
 from mcp_durable.engine.crash_points import CrashPoint, reach
+from mcp_durable.engine.run.capturing import Capturing
 from mcp_durable.engine.run.jobs import Jobs
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.sender import Sender
@@ -24,6 +26,7 @@ from mcp_durable.engine.run.settler import Settler
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Signal
 from mcp_durable.engine.steps import authorize, record_outcome, recover
 from mcp_durable.engine.steps.authorize import SendPermit
+from mcp_durable.engine.steps.captures import Overtaken, Reading
 from mcp_durable.engine.workspace import Route, Workspace
 from mcp_durable.evidence.logs import current_call
 from mcp_durable.journal import Journal, JournalError, Tx
@@ -69,6 +72,7 @@ class Runner:
             while self._is_due(active.call, trusted=trusted):
                 version, trusted = active.call.version, False
                 await self._step(workspace, active)
+                active.end_turn()
                 if active.call.version == version:
                     break
         except JournalError as error:
@@ -83,6 +87,7 @@ class Runner:
             await anyio.sleep(1)  # so that a fault that repeats does not spin
         finally:
             current_call.reset(logging_as)
+            active.end_turn()
             active.running = False
             self.busy -= 1
             self._active_calls.release(active)
@@ -123,31 +128,48 @@ class Runner:
             active.update(adopted)
 
     async def _release(self, workspace: Workspace, active: ActiveCall) -> None:
-        call = active.call
-        if (route := await self._look_up(workspace, active)) is None:
+        if active.turn is None and active.call.reads_first:
+            active.turn = self._active_calls.turns.take(active.call)
+        capturing = None
+        if active.turn:
+            capturing = Capturing(self._journal, workspace, self._active_calls, active, active.turn)
+        if (route := await self._look_up(workspace, active, capturing)) is None:
             return
+        while True:
+            reading = await capturing.before(route) if capturing else None
+            if reading:
+                reach(CrashPoint.AFTER_CAPTURE)
+                route = await workspace.look_up(active.call)  # the read may have outlasted the server, or its rules
+            with suppress(Overtaken):
+                permit = await self._authorize(workspace, active, route, reading)
+                break
+        if permit and route.upstream:
+            reach(CrashPoint.AFTER_RELEASE)
+            await self._sender.send(active, permit, route.upstream, route.definition, capturing=capturing)
+
+    async def _authorize(
+        self, workspace: Workspace, active: ActiveCall, route: Route, reading: Reading | None
+    ) -> SendPermit | None:
+        call = active.call
 
         def release(tx: Tx) -> SendPermit | None:
             # A worker with the call's own server may have come while this one's was starting.
             if not _is_bound_here(workspace, call) and recover.hand_over(tx, call):
                 return None
-            return authorize.held_call(tx, call, route.tool, active.request)
+            return authorize.held_call(tx, call, route.tool, active.request, reading)
 
         still_a_read = call.is_read and route.tool.effect_class is EffectClass.READ
         reach(CrashPoint.BEFORE_RELEASE)
         try:
             topic = topics.releases(self._presence.worker_id, call)
-            permit = await self._journal.write(release, locking=call, sync=not still_a_read, topic=topic)
+            return await self._journal.write(release, locking=call, sync=not still_a_read, topic=topic)
         except JournalError as error:
             undo = partial(authorize.withdraw, before=call, worker_id=self._presence.worker_id, why=error.message)
             self._journal.write(partial(undo, retry=True), owed=True, locking=call)
             raise
-        if permit and route.upstream:
-            reach(CrashPoint.AFTER_RELEASE)
-            await self._sender.send(active, permit, route.upstream, route.definition)
 
-    async def _look_up(self, workspace: Workspace, active: ActiveCall) -> Route | None:
-        """An upstream may take long to start. `None` if meanwhile the call is no longer to be sent."""
+    async def _look_up(self, workspace: Workspace, active: ActiveCall, capturing: Capturing | None) -> Route | None:
+        """An upstream may take long to start, and a turn to come. `None` if the call is no longer to be sent."""
 
         async def watch() -> None:
             while active.call.phase is Phase.QUEUED and not self._presence.stopping:
@@ -158,6 +180,10 @@ class Runner:
 
         async with owned_tasks() as looking:
             looking.start_soon(watch)
+            route = await workspace.look_up(active.call)
+            if capturing is None or route.upstream is None:
+                return route
+            await capturing.wait()
             return await workspace.look_up(active.call)
         return None
 

@@ -21,6 +21,7 @@ from mcp_durable.core.states import Phase
 from mcp_durable.core.units import MINUTE
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.attempt import TASK_TIMEOUT, Attempt, Overdue
+from mcp_durable.engine.run.capturing import Capturing
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.reads_ahead import ReadAhead
 from mcp_durable.engine.run.waiters import ActiveCall, ActiveCalls, Channel
@@ -78,6 +79,7 @@ class Sender:
         upstream: Upstream,
         definition: JsonObject,
         ahead: ReadAhead | None = None,
+        capturing: Capturing | None = None,
     ) -> None:
         attempt, exchange = self.attempt(active, permit), None
         try:
@@ -87,12 +89,17 @@ class Sender:
             if active.call.phase is Phase.CANCELLED or active.unrecorded_cancel:
                 raise NotTaken("it was cancelled first")
             exchange = attempt.send(upstream, definition)
+            self._active_calls.turns.note_sent(permit.call, active.turn)
             if self._overdue and (earlier := self._overdue.pop(permit.call.id, None)):
                 exchange = Race(earlier, exchange)
             reach(CrashPoint.AFTER_SEND)
             message = await attempt.answer_of(exchange)
             active.notice = upstream.take_restart_notice() if active.channels else None
-            recording = self.interpret(active, permit, await self.prepare(message, attempt.progress))
+            answer = await self.prepare(message, attempt.progress)
+            if capturing and not answer.is_error:
+                with anyio.CancelScope(shield=True):  # as in `prepare`
+                    answer.capture = await capturing.after(permit)
+            recording = self.interpret(active, permit, answer)
         except Overdue:
             assert exchange
             self._keep_for_next_attempt(permit.call.id, exchange)
@@ -156,7 +163,7 @@ class Sender:
             return _job_started(call, OpenJob("task", task_id, time.time() + TASK_TIMEOUT), 0.05)
         if (job := call.rule.job) and not answer.is_error:
             try:
-                ref = paths.lookup(job.ref, {**call.facts(permit.request), "output": paths.output_of(result)})
+                ref = paths.lookup(job.ref, call.facts(permit.request) | paths.shown_by(result))
                 return _job_started(call, OpenJob("job", ref, time.time() + job.timeout), job.every)
             except paths.MissingField as missing:
                 active.notice = f"{MARK} The job that this call started is not being followed: {missing.message}."

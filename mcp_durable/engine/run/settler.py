@@ -16,10 +16,11 @@ from mcp_durable.core.jsontext import object_at
 from mcp_durable.core.rules import Reconcile
 from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.run.attempt import UNATTENDED_DEADLINE
-from mcp_durable.engine.run.follow_up import FollowUp
+from mcp_durable.engine.run.follow_up import FollowUp, read_state
 from mcp_durable.engine.run.sender import Sender
 from mcp_durable.engine.run.waiters import ActiveCall
-from mcp_durable.engine.steps import authorize, settle
+from mcp_durable.engine.steps import authorize, captures, settle
+from mcp_durable.engine.steps.authorize import SendPermit
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.journal import Journal, JournalError
 from mcp_durable.upstream.contract import AnswerLost, NotTaken
@@ -33,7 +34,7 @@ class Settler:
     async def try_once(self, workspace: Workspace, active: ActiveCall) -> None:
         """Where a rule has both ways they take turns, so that a probe always waits its delay after a send."""
         call, began, window = active.call, time.time(), workspace.settings.twin_window
-        probe, stopped = call.rule.reconcile, False
+        probe, stopped = call.probe, False
         try:
             if losses.may_resend(call, began, window) and not (probe and call.tries % 2):
                 found = await self._resend(workspace, active)
@@ -83,9 +84,14 @@ class Settler:
         call = active.call
         target = workspace.route(call).tool.target
         asking = await FollowUp.open(self._journal, workspace, call)
-        result, facts = await asking.call_tool(probe)
+        if probe.pack:
+            found = await self._compare(workspace, asking.permit)
+        else:
+            result, facts = await asking.call_tool(probe)
+            found = None if result.get("isError") else evaluate(probe.applied_if or [], facts)
         reach(CrashPoint.AFTER_PROBE)
-        found = None if result.get("isError") else evaluate(probe.applied_if, facts)
+        if found is None and probe.pack:
+            return f"{probe.tool} shows a change that may be another's"
         if found is None:
             return f"{probe.tool} reported an error, or its output does not fit applied_if"
         if not found and not (call.sender_stopped or probe.trust_absence):
@@ -96,3 +102,14 @@ class Settler:
         await self._journal.write(step, locking=call, sync=True)
         reach(CrashPoint.AFTER_SETTLEMENT)
         return "it was settled meanwhile"
+
+    async def _compare(self, workspace: Workspace, permit: SendPermit) -> bool | None:
+        """A pack's probe reads again what was captured before the call. If that is as it was, nothing was applied."""
+        call, request = permit.call, permit.request
+        before = await self._journal.read(partial(captures.state_before, write=call))
+        reader = captures.reader_for(call, request, workspace.settings.captures.max_size)
+        now = await read_state(self._journal, workspace, call, request, reader, by_pack=True)
+        if now == before:
+            return False
+        recipe = captures.recipe_of(call)
+        return recipe.applied(call.arguments_sent(request), before, now) if recipe and recipe.applied else None

@@ -13,8 +13,6 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from mcp_durable.catalog import loading, reading
-from mcp_durable.catalog.model import Catalog
 from mcp_durable.catalog.startups import Startup
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
@@ -77,11 +75,3 @@ async def startup_of(origin: Origin, journal: Journal, home: Path, environ: Mapp
     from mcp_durable.catalog.install import restarting
 
     return await anyio.to_thread.run_sync(restarting.startup_of, origin, home, environ, journal.key)
-
-
-def catalog_of(call: Call, home: Path, environ: Mapping[str, str]) -> Catalog:
-    """For the rules that the call would come under now. A wrapper's has no server in it. Raises `ConfigError`."""
-    files, folder = [Path(path) for path in call.checkpoint.catalog], Path(call.checkpoint.cwd)
-    if call.checkpoint.wrapping:
-        return Catalog({}, reading.read(files, home, folder, environ, search=False).settings(salvage=False), folder)
-    return loading.load_catalog(files, home=home, workspace=folder, environ=environ)

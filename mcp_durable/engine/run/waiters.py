@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from mcp_durable.core.calls import Call
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.engine.run.turns import Turn, Turns
 from mcp_durable.engine.steps.deliver import OpenRequest
 from mcp_durable.engine.steps.record_outcome import Answer
 from mcp_durable.upstream.contract import ClientIdentity
@@ -82,6 +83,7 @@ class ActiveCall(Signal):
         self.channels: dict[Waiter, Channel] = {}
         self.running = False
         """A task of this worker is working on it."""
+        self.turn: Turn | None = None
         self.request: JsonObject | None = None
         """Kept here only when the journal may not have it."""
         self.relayed: JsonObject = {}
@@ -100,6 +102,11 @@ class ActiveCall(Signal):
         if call.version >= self.call.version:
             self.call, self.provisional, self.fault = call, None, None
             self.wake()
+
+    def end_turn(self) -> None:
+        if self.turn:
+            self.turn.end()
+            self.turn = None
 
     def is_awaited(self, worker_id: str) -> bool:
         """For this worker's own requests it goes by what it has seen, which the journal may not have yet."""
@@ -136,6 +143,7 @@ class ActiveCalls:
         self.by_id: dict[str, ActiveCall] = {}
         self.unstored: dict[str, JsonObject] = {}
         """The latest answers that the journal does not have, by call id."""
+        self.turns = Turns()
         self.looked = Signal()
         """The scheduler has looked at the journal for this workspace, or tried to. It does when an envelope dies."""
         self._worker_id = worker_id

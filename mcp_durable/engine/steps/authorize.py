@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from mcp_durable.core import allowances, gate, holds, jsontext
 from mcp_durable.core.calls import Call
+from mcp_durable.core.captures import NoUndo, ToolCall
 from mcp_durable.core.envelopes import Chain, Envelope, spend, without_runs
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.events import CallDenied, CallFailed, CallHeld, CallResent, CallSent, CallUnsent, Event
@@ -18,7 +19,8 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rights import Rights
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.engine import ids
-from mcp_durable.engine.steps import delegate, limits, line
+from mcp_durable.engine.steps import captures, delegate, limits, line
+from mcp_durable.engine.steps.captures import Reading
 from mcp_durable.engine.steps.changes import change, end_envelope, owned, written_since
 from mcp_durable.journal import NewCall, Payload, Tx
 
@@ -109,8 +111,13 @@ def read_ahead(tx: Tx, draft: Draft, chain: Chain, first_events: list[Event]) ->
     return (read, permit) if permit else None
 
 
-def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None) -> SendPermit | None:
-    """Let a held call go, if all that was true when it was accepted still is. `unstored` is its request in memory."""
+def held_call(
+    tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None, reading: Reading | None = None
+) -> SendPermit | None:
+    """Let a held call go, if all that was true when it was accepted still is. `unstored` is its request in memory.
+
+    Raises `Overtaken` if what was read for it is out of date.
+    """
     call = owned(tx, known)
     if call is None or call.phase is not Phase.QUEUED or call.pause_reason in holds.WAITS_FOR_OTHERS:
         return None
@@ -126,7 +133,7 @@ def held_call(tx: Tx, known: Call, tool: ToolState, unstored: JsonObject | None)
     chain = tx.envelopes.chain(call.envelope_path)
     at = Situation(tx.now, chain, request.get("arguments") or {}, tool, _calls_ahead(tx, call, chain))
     at.written_since = written_since(tx, call)
-    decision = _decide(tx, call, at, size or len(body))
+    decision = _decide(tx, call, at, size or len(body), reading)
     if decision.chain is not chain:
         for each in decision.chain:
             tx.envelopes.update(each)
@@ -159,6 +166,37 @@ def follow_up(tx: Tx, call: Call, tool: ToolState) -> SendPermit:
     if request is None and not is_task:
         raise DamagedCheckpoint
     return SendPermit(call, call.trace.span_id, request or {}, tx.envelopes.chain(call.caller_path)[-1])
+
+
+def capture(
+    tx: Tx, known: Call, request: JsonObject, tool: ToolState, read: ToolCall, pack_reads: ToolState | None
+) -> SendPermit:
+    """For one read of what a call replaces. Raises `NotPermitted`, or `NoUndo` if that read is not to be made at all.
+
+    `pack_reads` is the tool that is read with, where a pack chose it. What is read goes to no caller, so it needs no
+    scope. But a read outside the scope is made as the principal's, so the delegate hears nothing that it causes.
+    """
+    chain = tx.envelopes.chain(known.envelope_path)
+    at = Situation(tx.now, chain, request.get("arguments") or {}, tool)
+    if known.phase is Phase.QUEUED:
+        _require_sendable(tx, known, at)
+    elif why := gate.follow_up_obstacle(known, tool):
+        raise NotPermitted(why)
+    rights = gate.rights(known, at)
+    if pack_reads and gate.keeps_pack_from_reading(pack_reads, rights.facts(read.arguments)):
+        raise NoUndo(f"the rules restrict {read.tool}, so what it touched was not read")
+    in_scope = rights.refusal(f"{known.server}/{read.tool}", read.arguments) is None
+    return SendPermit(known, known.trace.span_id, request, without_runs(chain)[-1] if in_scope else chain[0])
+
+
+def _require_sendable(tx: Tx, known: Call, at: Situation) -> None:
+    """Nothing is read for a call that would not be sent."""
+    call = owned(tx, known)
+    if call is None or call.phase is not Phase.QUEUED or call.pause_reason in holds.WAITS_FOR_OTHERS:
+        raise NotPermitted("its call was not to be sent")
+    at.ahead = _calls_ahead(tx, call, at.chain)
+    if _obstacle(tx, call, at):
+        raise NotPermitted("its call was not to be sent yet")
 
 
 def unrecorded(draft: Draft, chain: Chain, now: float) -> SendPermit | None:
@@ -198,13 +236,19 @@ def _charged(draft: Draft, chain: Chain, now: float) -> Chain:
     return charged
 
 
-def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
+def _obstacle(tx: Tx, call: Call, at: Situation) -> Event | None:
     obstacle, rule = gate.obstacle(call, at), at.tool.rule
-    is_limited = gate.is_limited(call, rule, obstacle)
-    if is_limited and (excess := limits.excess(tx, call, at.chain, rule)):
-        obstacle = holds.over_limit(call, excess, tx.now)
-    if obstacle:
+    if gate.is_limited(call, rule, obstacle) and (excess := limits.excess(tx, call, at.chain, rule)):
+        return holds.over_limit(call, excess, tx.now)
+    return obstacle
+
+
+def _decide(tx: Tx, call: Call, at: Situation, size: int, reading: Reading | None = None) -> _Decision:
+    if obstacle := _obstacle(tx, call, at):
         return _Decision(obstacle, at.chain)
+    reading = reading and captures.still_true(tx, reading)
+    if refused := captures.undo_obstacle(tx, call, reading):
+        return _Decision(refused, at.chain)
     child = token = None
     if grant := call.rule.delegate:
         if call.child_envelope and (earlier := tx.envelopes.get(call.child_envelope)):
@@ -216,9 +260,11 @@ def _decide(tx: Tx, call: Call, at: Situation, size: int) -> _Decision:
         except Refusal as refusal:
             why = f"its delegate rule cannot be met. {refusal.message}"
             return _Decision(CallDenied(tx.now, by="policy", reason=why), at.chain)
-    if is_limited:
-        limits.count(tx, call, at.chain, rule)
+    if gate.is_limited(call, at.tool.rule, None):
+        limits.count(tx, call, at.chain, at.tool.rule)
     sent, chain = gate.sending(call, at, ids.span_id(), size, child)
+    if reading:
+        sent = replace(sent, captured=captures.keep(tx, call, reading))
     return _Decision(sent, chain, child, token)
 
 

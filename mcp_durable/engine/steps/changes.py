@@ -55,12 +55,15 @@ def follow_change(tx: Tx, before: Call, call: Call) -> Call:
     """All else that follows, once the call is recorded."""
     if call.phase is before.phase and call.effect is before.effect and call.pause_reason is before.pause_reason:
         return call
-    if call.compensates and call.effect is Effect.APPLIED:
+    if call.compensates and call.effect is Effect.APPLIED and not call.more_to_undo:
         undone = tx.calls.get(call.compensates)
         if undone and undone.effect is Effect.APPLIED:
             tx.record(undone, CallCompensated(tx.now, call.id))
     if not call.open:
         _close(tx, before, call)
+        if call.wakes:
+            tx.lock_everything()
+            line.wake(tx, call.wakes)
     if call.phase is not Phase.RUNNING and tx.calls.anyone_in_line(call.envelope_path):
         line.wake(tx, call.envelope_path)
     return tx.changed[call.id]

@@ -26,6 +26,7 @@ from mcp_durable.core.plain import pieces_without_tokens, without_tokens
 from mcp_durable.core.slices import Steps
 from mcp_durable.core.states import TRANSITIONS, Effect, Kind, Phase
 from mcp_durable.engine.steps.authorize import SendPermit
+from mcp_durable.engine.steps.captures import Outcome
 from mcp_durable.engine.steps.changes import change, change_if_current, written_since
 from mcp_durable.journal import Payload, Tx
 from mcp_durable.wire.large import writing
@@ -40,6 +41,7 @@ class Answer(Struct):
     body: bytes
     digest: str
     progress: float | None
+    capture: Outcome | None = None
 
     @classmethod
     def of(cls, message: JsonObject, key: bytes, progress: float | None = None) -> "Answer":
@@ -63,7 +65,8 @@ class Answer(Struct):
 
     def event(self, now: float) -> Event:
         if self.message.get("error") is None:
-            return CallAnswered(now, self.digest, len(self.body), self.is_error, None, self.progress)
+            captured = self.capture.captured if self.capture else None
+            return CallAnswered(now, self.digest, len(self.body), self.is_error, None, self.progress, captured)
         code = object_at(self.message, "error").get("code")
         return CallErrored(now, self.digest, len(self.body), True, code if type(code) is int else None, self.progress)
 
@@ -78,14 +81,21 @@ def answered(tx: Tx, known: Call, answer: Answer, *, store: bool) -> None:
     event = answer.event(tx.now)
     payload = answer.payload if store else None
     if known.phase is Phase.RUNNING and change_if_current(tx, known, event, payload=payload):
+        _keep_capture(tx, known, answer, store=store)
         return
     call = tx.calls.get(known.id)
     if call is None or event.kind not in TRANSITIONS[call.phase] or call.answered:
         return
     if call.phase is not Phase.CANCELLED or not answer.only_confirms_cancel:
         change(tx, call, event, payload=payload)
+        _keep_capture(tx, call, answer, store=store)
     elif call.terminal_ack != "answered":
         change(tx, call, CallAcknowledged(tx.now, "answered", progress=answer.progress))
+
+
+def _keep_capture(tx: Tx, call: Call, answer: Answer, *, store: bool) -> None:
+    if store and answer.capture and answer.capture.payload:
+        tx.calls.put_payload(call.id, *answer.capture.payload)
 
 
 def in_flight(tx: Tx, known: Call) -> Call | None:

@@ -60,6 +60,8 @@ def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -
         ordinal=call.ordinal,
         cost=call.cost,
         compensates=call.compensates,
+        expects=call.expects,
+        more_to_undo=call.more_to_undo,
         not_before=call.not_before,
     )
     settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)

@@ -102,7 +102,7 @@ CREATE TABLE attempt_places (
     PRIMARY KEY (run_id, attempt, twin)
 );
 
--- The calls that a rule's `rate_limit` or `max_concurrent` has counted.
+-- The calls that a rule's `rate_limit` or `max_concurrent` has counted, and the latest writes to what is captured.
 CREATE TABLE limit_uses (
     counter    TEXT NOT NULL,  -- the path of the envelope whose calls it counts, if any, and a digest of the limit
     call_id    TEXT NOT NULL,  -- the call
@@ -135,7 +135,7 @@ CREATE UNIQUE INDEX history_by_subject ON history (subject, first_number);
 -- The payloads that are in no row of `history`: large ones, and those that replace another.
 CREATE TABLE payloads (
     call_id TEXT NOT NULL,     -- whose it is
-    slot    TEXT NOT NULL,     -- request, answer, or input (the upstream's open questions)
+    slot    TEXT NOT NULL,     -- request, answer, input (the upstream's open questions), or a capture's before or after
     piece   INTEGER NOT NULL,  -- from 0
     body    BLOB NOT NULL,     -- that piece of it
 
