@@ -69,7 +69,7 @@ async def demo(options: Options) -> int:
     began = time.monotonic()
     if not options.json:
         say("An agent, a bank's MCP server, and mcp-durable between them, in real processes.")
-        say("Each result is read from the bank's own ledger or from the proxy's journal.")
+        say("Each result is read from the bank's own ledger and files, or from the proxy's journal.")
     try:
         async with staged(home) as stage:
             with _interruptible():

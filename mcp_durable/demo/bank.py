@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-LEDGER, SLOW, CRASH = "ledger.jsonl", "slow", "crash"
+LEDGER, SLOW, CRASH, FILES = "ledger.jsonl", "slow", "crash", "files"
 _SLOWEST = 60.0
 _output = threading.Lock()
 
@@ -74,8 +74,19 @@ def job_status(job_id: str) -> object:
     return {"job_id": job_id, "status": "running" if os.path.exists(SLOW) else "done"}
 
 
-_READS: list[Callable[..., object]] = [find_charges, audit, job_status]
-_WRITES: list[Callable[..., object]] = [charge, refund, start_payroll]
+def read_file(name: str) -> object:
+    """Read one of the bank's files."""
+    return {"text": Path(FILES, Path(name).name).read_text()}
+
+
+def write_file(name: str, text: str) -> object:
+    """Replace one of the bank's files."""
+    Path(FILES, Path(name).name).write_text(text)
+    return {"written": name}
+
+
+_READS: list[Callable[..., object]] = [find_charges, audit, job_status, read_file]
+_WRITES: list[Callable[..., object]] = [charge, refund, start_payroll, write_file]
 _TOOLS = {tool.__name__: tool for tool in (*_READS, *_WRITES)}
 
 
@@ -102,7 +113,7 @@ def _answer(method: str, params: dict[str, Any]) -> dict[str, object]:
         return {"error": {"code": -32601, "message": "Method not found"}}
     try:
         output = _TOOLS[params["name"]](**params.get("arguments", {}))
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, OSError) as error:
         return {"error": {"code": -32602, "message": f"Unknown tool, or wrong arguments: {error}"}}
     return {"result": {"content": [{"type": "text", "text": json.dumps(output)}], "structuredContent": output}}
 

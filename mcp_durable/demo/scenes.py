@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from mcp_durable.core import jsontext, meta
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted
-from mcp_durable.demo import waterfall
+from mcp_durable.demo import bank, waterfall
 from mcp_durable.demo.agent import Agent, DemoFailed, stamp
 from mcp_durable.demo.stage import APPROVAL_ABOVE, Stage
 from mcp_durable.demo.telling import Line, Scene
@@ -15,6 +15,7 @@ from mcp_durable.evidence.lookup import spans_of
 _AGENT_TIMEOUT = 0.4
 _LONGEST_SCENE = 60.0
 _LARGE = {"order": "laptop", "amount": 900}
+_FILES = {"rates.csv": "savings,2.1\n", "terms.md": "# Terms\n", "staff.txt": "Ada\nBob\n"}
 
 
 def _charges(stage: Stage, scene: Scene, order: JsonObject, told: int, figure: str = "charges") -> str:
@@ -139,6 +140,27 @@ async def compensation(stage: Stage, scene: Scene) -> None:
     scene.found("ledger", f"{counted(len(refunds), 'refund')}, ${refunds[0]['amount']}; the charge is {effect}")
 
 
+async def undo(stage: Stage, scene: Scene) -> None:
+    agent, folder = await stage.agent(), stage.folder / bank.FILES
+    folder.mkdir()
+    for name, text in _FILES.items():
+        (folder / name).write_text(text)
+
+    def intact() -> int:
+        return sum((folder / name).read_text() == text for name, text in _FILES.items())
+
+    # A run of its own keeps the command from other work in the same home.
+    run = f"tidy-{stage.folder.name.removeprefix('run-')}"
+    scene.tell("The agent overwrites three of the bank's files. A rule captures them first.")
+    scene.tell("The reference filesystem server needs no such rule: one comes built in.")
+    for name in _FILES:
+        await agent.call("write_file", {"name": name, "text": "TODO"}, {meta.RUN: run})
+    scene.expect("intact_before", intact(), 0)
+    await _run(stage, scene, "compensate", run)
+    scene.expect("intact", intact(), len(_FILES))
+    scene.found("disk", f"{', '.join(_FILES)} are back as they were")
+
+
 async def spans(stage: Stage, scene: Scene) -> None:
     call = await stage.until_call(tool="charge", arguments=_LARGE)
     ids = (call["id"], call["compensation"])
@@ -168,6 +190,7 @@ SCENES: dict[Callable[[Stage, Scene], Awaitable[None]], str] = {
     approval: "An approval",
     unknown: "An unknown outcome, settled",
     compensation: "A compensation",
+    undo: "Three files overwritten, and brought back",
     spans: "The span tree",
     receipts: "Verified receipts",
 }

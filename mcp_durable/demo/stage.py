@@ -33,6 +33,10 @@ _RULES = {
         "approval": {"when": {"path": "$.arguments.amount", "greater_than": APPROVAL_ABOVE}},
         "compensate": {"tool": "refund", "arguments": {"order": "$.arguments.order", "amount": "$.arguments.amount"}},
     },
+    "bank/write_file": {
+        "capture": {"tool": "read_file", "arguments": {"name": "$.arguments.name"}, "value": "$.output.text"},
+        "compensate": {"tool": "write_file", "arguments": {"name": "$.arguments.name", "text": "$.before"}},
+    },
     "bank/start_payroll": {
         "job": {
             "ref": "$.output.job_id",

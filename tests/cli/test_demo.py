@@ -32,11 +32,11 @@ def test_it_tells_its_story_and_leaves_no_trace(proxy, temporary):
     assert list(temporary.iterdir()) == list(proxy.user_home.iterdir()) == list(proxy.workspace.iterdir()) == []
 
     text = plain(output)
-    assert re.findall(r"^\d\. (.*)", text, re.MULTILINE) == list(scenes.SCENES.values())
+    assert re.findall(r"^\d+\. (.*)", text, re.MULTILINE) == list(scenes.SCENES.values())
     assert re.search(r"✗ ledger  without the proxy: 2 charges, \$80\n.*with the proxy: +1 charge, \$40", text)
     assert re.search(r"├─ approval +━", text)
     assert "\x1b[32m" in output
-    assert len(text.splitlines()) < 60
+    assert len(text.splitlines()) < 66
 
 
 def test_it_keeps_its_journal_and_plays_twice_beside_other_work(proxy):
@@ -54,7 +54,7 @@ def test_it_keeps_its_journal_and_plays_twice_beside_other_work(proxy):
     played = proxy.cli("demo", "--home", proxy.home)
     assert set(proxy.processes()) == before
     figures = {scene["name"]: scene["figures"] for scene in played["scenes"]}
-    assert " ".join(figures) == "timeout job delegate kill approval unknown compensation spans receipts"
+    assert " ".join(figures) == "timeout job delegate kill approval unknown compensation undo spans receipts"
     assert (figures["timeout"]["charges_direct"], figures["timeout"]["charges_proxied"]) == (2, 1)
     ledger = map(json.loads, Path(played["folder"], "ledger.jsonl").read_text().splitlines())
     charged = [entry["order"] for entry in ledger if entry["kind"] == "charge"]
