@@ -23,7 +23,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.platform import files
 
 _SECRET = "$secret"
-_MAY_HOLD_SECRETS = ("store", "telemetry", "webhooks")
+_MAY_HOLD_SECRETS = ("store", "telemetry", "webhooks", "notify")
 _DATABASE_PASSWORD = re.compile(r"://[^/@:]*+:([^@]+)@|password=([^&]+)")
 # Each place where one may begin, since a lost quote would put all the later ones out of step.
 _QUOTED = re.compile(r"""(?=("(?:[^"\\\n]++|\\.)*+")|'([^'\n]*+)')""")

@@ -10,7 +10,7 @@ from mcp_durable.catalog.settings import Auth, ControlTool, Settings
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.rules import PackName
 
-_SEND_DATA_OUT = ("telemetry", "webhooks", "trace_url")
+_SEND_DATA_OUT = ("telemetry", "webhooks", "notify", "notify_arguments", "trace_url")
 _OFFERED_BY_DEFAULT = ("wait", "calls", "cancel", "resolve")
 
 
@@ -30,6 +30,7 @@ def stricter(trusted: Settings, others: Settings) -> Settings:
     """`trusted` has what was kept, and `others` is what would hold without it."""
     changes: JsonObject = {
         "pin": trusted.pin or others.pin,
+        "desktop_notices": trusted.desktop_notices or others.desktop_notices,
         "twin_window": max(trusted.twin_window, others.twin_window),
         "rate_limit": trusted.rate_limit or others.rate_limit,
         "auth": trusted.auth or others.auth,

@@ -1,5 +1,6 @@
 """Everything under the configuration's `durable` key."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -123,6 +124,14 @@ def _long_enough(key: SecretStr) -> SecretStr:
     return key
 
 
+def _apprise_url(url: SecretStr) -> SecretStr:
+    """Only its form. Apprise knows the services, and is too heavy to load at every start."""
+    text = url.get_secret_value().strip()
+    if not re.fullmatch(r"[A-Za-z0-9]{1,32}://[^\x00-\x1f]*", text):
+        raise ValueError("it should be an Apprise URL, such as ntfys://ntfy.sh/TOPIC")
+    return SecretStr(text)
+
+
 def _hand_off(value: object) -> object:
     return value if value in ("auto", "off") else parse_duration(value)
 
@@ -211,6 +220,15 @@ class Settings(Model):
     """The console's link to a trace, with `{trace_id}` in it."""
     telemetry: Telemetry = Telemetry.model_construct()
     """Where spans and metrics go."""
+    notify: Annotated[
+        list[Annotated[SecretStr, AfterValidator(_apprise_url)]],
+        BeforeValidator(_one_or_more, json_schema_input_type=str | list[str]),
+    ] = []
+    """Apprise URLs at which a person is told that a call needs them: Slack, ntfy, mail and many more."""
+    notify_arguments: bool = False
+    """Put a call's arguments in its notice, on the desktop and at each `notify` URL."""
+    desktop_notices: bool = True
+    """Show a notice on this machine's desktop when a call needs a person."""
     webhooks: list[Webhook] = []
     """Receivers of signed notices."""
     packs: bool | dict[PackName, bool] = True

@@ -24,6 +24,7 @@ COMMANDS = {
     "trust": "trust",
     "login": "login",
     "doctor": "doctor",
+    "notify": "notify",
     "tools": "tools",
     "rules": "rules",
     "calls": "calls",

@@ -11,6 +11,8 @@ from mcp_durable.core.plain import printable
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import token_caller
 from mcp_durable.engine.operations import Operations
+from mcp_durable.evidence.notify import notifiers
+from mcp_durable.evidence.notify.dispatcher import Dispatcher
 from mcp_durable.journal import Journal
 
 
@@ -24,7 +26,10 @@ async def open_operations(options: Options) -> AsyncIterator[Operations]:
         if (token := options.token) is not None:
             caller = await journal.read(lambda tx: token_caller(tx, token))
             actor = Actor.person(caller, operator=True) if caller.is_operator else Actor.agent(caller)
-        yield Operations(journal, settings, options.home, os.environ, actor)
+        dispatcher = Dispatcher(journal, options.home)  # it may recover a dead worker's write, for one
+        dispatcher.use("", notifiers.of(settings, os.environ, journal.key), settings, {})
+        async with dispatcher.running():
+            yield Operations(journal, settings, options.home, os.environ, actor)
     finally:
         await journal.close()
 

@@ -68,7 +68,7 @@ def _review(document: Document, root: Path) -> tuple[JsonObject, JsonObject]:
     settings = document.data.get("durable")
     named = (each for text in entry_form.templates(settings) for each in variables.references(text))
     included += [scope.path(each[5:], scope.beside) for each in named if each.startswith("file:")]
-    written = jsontext.dumps(settings)
+    written = jsontext.dumps(_without_notify_secrets(settings))
     report = {
         "file": str(document.path),
         "servers": servers,
@@ -76,6 +76,14 @@ def _review(document: Document, root: Path) -> tuple[JsonObject, JsonObject]:
         "settings": redacted(written, credentials.worth_hiding(credentials.in_text(written))) if settings else None,
     }
     return report, workspace.pin_of(document, included)
+
+
+def _without_notify_secrets(settings: object) -> object:
+    """Any part of such a URL may be a token, its host too."""
+    if not (isinstance(settings, dict) and "notify" in settings):
+        return settings
+    urls = entry_form.templates(settings["notify"])
+    return settings | {"notify": [f"{url.partition('://')[0]}://***" if "://" in url else "***" for url in urls]}
 
 
 def _show(report: JsonObject) -> None:

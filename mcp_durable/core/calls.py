@@ -67,6 +67,9 @@ class Checkpoint(Stored, frozen=True, dict=True):
     """Its tool's, by which a rule that is added later may match it."""
     webhooks: list[str] = []
     """Digests of the webhooks that are to hear of it."""
+    notifiers: list[str] = []
+    """The marks of the notifiers that are to tell a person, should it need one."""
+    notify_arguments: bool = False
 
     @property
     def wrapping(self) -> bool:

@@ -61,7 +61,8 @@ class Stage:
         self._started: list[anyio.TaskHandle[asyncio.subprocess.Process]] = []
         self._agent: Agent | None = None
         self._connecting: anyio.TaskHandle[Agent | DemoFailed] | None = None
-        catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": {"tools": _RULES}}
+        settings = {"tools": _RULES, "desktop_notices": False}
+        catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": settings}
         (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
         (folder / bank.LEDGER).touch()
         # None of the user's tokens, catalogs or telemetry settings reach what the demo starts.

@@ -15,6 +15,7 @@ from mcp_durable.core.errors import DurableError
 from mcp_durable.doctor import installs, servers, system
 from mcp_durable.doctor.checks import Check
 from mcp_durable.doctor.journal import check_home, check_journal
+from mcp_durable.doctor.notices import check_notices
 from mcp_durable.journal import Journal
 
 _AREAS = ("catalog", "server", "rule", "journal", "system")
@@ -54,6 +55,7 @@ async def examine(
                 stack.push_async_callback(journal.close)
             checks += await servers.check_servers(known, journal, home, patience=patience, on_each=advance)
     checks.append(system.check_sharing())
+    checks += await check_notices(settings, home)
     checks += await asyncio.gather(system.check_detaching(), system.check_telemetry(settings))
     advance()
     return sorted(checks, key=lambda check: _AREAS.index(check.area))

@@ -176,6 +176,8 @@ def _checkpoint(
         epoch=0,  # until it is accepted
         hints=tool.hints,
         webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],
+        notifiers=[each.mark for each in workspace.notifiers],
+        notify_arguments=catalog.settings.notify_arguments,
     )
     if tool.checkpoint is None or tool.checkpoint != checkpoint:
         tool.checkpoint = checkpoint

@@ -26,6 +26,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
 from mcp_durable.core.workers import WorkspaceRecord
+from mcp_durable.evidence.notify import notifiers
 from mcp_durable.platform.path_watch import PathWatch
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
@@ -110,6 +111,7 @@ class Workspace:
         self._reloading = asyncio.Lock()
         self._waiting_for_reload = 0
         self._watch: PathWatch | None = None
+        self.notifiers = notifiers.of(self.settings, self.catalog.environ, key)
         self.record = self._take_stock()
 
     @property
@@ -200,6 +202,7 @@ class Workspace:
             self.watch_catalog()
         # Editors keep their own state in the same file.
         if catalog != self.catalog or _rules_digest(catalog) != _rules_digest(self.catalog):
+            self.notifiers = notifiers.of(catalog.settings, catalog.environ, self._key)
             self.directory.reload(catalog)
             self.record = self._take_stock()
             self.report_catalog()

@@ -10,6 +10,7 @@ from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.locks import Locking, tree_of
+from mcp_durable.journal.owed_notices import OwedNotice
 from mcp_durable.journal.payloads import Payload, Slot
 from mcp_durable.journal.queue import Commit
 from mcp_durable.journal.sessions import CopyRow, LetterRow, SessionRow
@@ -33,6 +34,7 @@ __all__ = [
     "NewCall",
     "NoticeRow",
     "NoticeRows",
+    "OwedNotice",
     "Payload",
     "ReceiptRow",
     "SessionRow",

@@ -23,6 +23,8 @@ class Concern:
     everyone: bool = False
     other_events: bool = False
     """It added events that are no call's, which concerns whoever seals them."""
+    notices: bool = False
+    """It left a call in need of a person, who is to be told."""
 
     def note_call(self, call: Call) -> None:
         self.tied.update(call.requests.values())

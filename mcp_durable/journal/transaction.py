@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mcp_durable.core import twins
+from mcp_durable.core import attention, twins
 from mcp_durable.core.calls import Call
 from mcp_durable.core.clock import Clock
 from mcp_durable.core.events import Event, Sending
@@ -26,6 +26,7 @@ from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.limits import LimitUses
 from mcp_durable.journal.logins import LoginRows
 from mcp_durable.journal.news import Concern
+from mcp_durable.journal.owed_notices import OwedNotices
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
 from mcp_durable.journal.sessions import SessionRows
@@ -123,6 +124,10 @@ class Tx:
         return NoticeRows(self.sql, receiver)
 
     @property
+    def owed_notices(self) -> OwedNotices:
+        return OwedNotices(self.sql, self.concern)
+
+    @property
     def browse(self) -> Browsing:
         return Browsing(self.sql)
 
@@ -171,6 +176,8 @@ class Tx:
             history.add_step(self.sql, call.id, before.version + 1, events, payload)
         if not call.is_read and any(isinstance(each, Sending) for each in events):
             history.note_write(self.sql, call)
+        if call.checkpoint.notifiers and (need := attention.need_of(call)):
+            self.owed_notices.follow(before, call, events, need)
         self.changed[call.id] = call
         self.concern.note_call(before)
         self.concern.note_call(call)
@@ -182,6 +189,8 @@ class Tx:
             locked.require_tree(call.envelope_path)
             locked.versions[call.id] = 0
         history.delete(self.sql, call.id)
+        if call.checkpoint.notifiers:
+            self.owed_notices.forget(call.id)
         self.calls.delete(call.id)
         self.changed.pop(call.id, None)
 

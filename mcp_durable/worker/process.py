@@ -22,6 +22,7 @@ from mcp_durable.engine.callers import Caller, local_caller, local_caller_with_k
 from mcp_durable.engine.run.scheduler import Scheduler
 from mcp_durable.evidence import logs
 from mcp_durable.evidence.logs import Everyone, Stderr
+from mcp_durable.evidence.notify.dispatcher import Dispatcher
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import DiskFull, Journal
 from mcp_durable.platform import allocator
@@ -37,7 +38,9 @@ _SWITCH_INTERVAL = 0.0002
 
 
 class Worker:
-    def __init__(self, journal: Journal, first: Plan, environ: Mapping[str, str], everyone: Everyone) -> None:
+    def __init__(
+        self, journal: Journal, first: Plan, environ: Mapping[str, str], everyone: Everyone, dispatcher: Dispatcher
+    ) -> None:
         """Its journal, its telemetry and its receipts key are as its first plan has them."""
         self._id = ids.new_id("w")
         self._numbers = itertools.count(1)
@@ -48,7 +51,7 @@ class Worker:
         self.journal = journal
         self.evidence = Evidence(journal, settings, home=first.home, worker_id=self._id, environ=environ)
         self.scheduler = Scheduler(journal, first.home)
-        self._common = Common(journal, self.evidence, self.scheduler, Watchdog())
+        self._common = Common(journal, self.evidence, dispatcher, self.scheduler, Watchdog())
         self.is_closed = False
         """It takes no more workspaces."""
 
@@ -79,6 +82,7 @@ class Worker:
                     finally:
                         self.scheduler.remove(proxy.member)
                         self.evidence.receivers.leave(proxy.presence.worker_id)
+                        self._common.dispatcher.leave(proxy.presence.worker_id)
         finally:
             self._workspaces -= 1
             if not self._workspaces:
@@ -114,11 +118,13 @@ async def running(first: Plan, environ: Mapping[str, str]) -> AsyncIterator[Work
     everyone = logs.configure(first.home)
     journal = await Journal.open_for_worker(first.home, first.catalog.settings)
     try:
-        worker = Worker(journal, first, environ, everyone)
+        dispatcher = Dispatcher(journal, first.home)
+        worker = Worker(journal, first, environ, everyone, dispatcher)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, worker.scheduler.stop_asked.set)
-        async with owned_tasks() as tasks:
+        async with dispatcher.running(), owned_tasks() as tasks:
             tasks.start_soon(worker.evidence.run)
+            tasks.start_soon(dispatcher.follow_others)
             tasks.start_soon(worker.scheduler.run)
             yield worker
     finally:

@@ -21,6 +21,7 @@ from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.sessions import StoredSessions
 from mcp_durable.engine.workspace import Workspace
 from mcp_durable.evidence.logs import Stderr
+from mcp_durable.evidence.notify.dispatcher import Dispatcher
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
@@ -42,6 +43,7 @@ class Common:
 
     journal: Journal
     evidence: Evidence
+    dispatcher: Dispatcher
     scheduler: Scheduler
     watchdog: Watchdog
 
@@ -90,6 +92,7 @@ class Proxy:
         self.shutdown = Shutdown(journal, presence, active_calls, runner)
         self._common, self._owner, self._settings = common, owner, settings
         self._use_webhooks()
+        self._use_notifiers()
         directory.subscribe(self._follow_settings)
         self.gateway = Gateway(tasks, engine, StoredSessions(journal, presence, mailbox), audience, plan.client_timeout)
 
@@ -99,6 +102,8 @@ class Proxy:
         self._settings = settings
         if settings.webhooks != earlier.webhooks:
             self._use_webhooks()
+        if settings is not earlier:
+            self._use_notifiers()
         if settings.store and settings.store != earlier.store:
             self._common.journal.take_password(settings.store.get_secret_value())
 
@@ -106,6 +111,12 @@ class Proxy:
         catalog = self.workspace.catalog
         environ = {**catalog.environ, **forwarded.network_in(catalog.environ, str(catalog.workspace))}
         self._common.evidence.receivers.use(self._owner, catalog.settings.webhooks, environ)
+
+    def _use_notifiers(self) -> None:
+        catalog, dispatcher = self.workspace.catalog, self._common.dispatcher
+        network = forwarded.network_in(catalog.environ, str(catalog.workspace))
+        dispatcher.use(self._owner, self.workspace.notifiers, catalog.settings, network)
+        dispatcher.look_soon()
 
     def prestart(self) -> None:
         """Spawn the caller's servers while its client is still on its way."""

@@ -29,7 +29,8 @@ def test_it_tells_its_story_and_leaves_no_trace(proxy, temporary):
         output = Terminal(proxy, "demo", env=ours).finish()
         assert (proxy.processes(), collector.posts) == ([], [])
     assert not proxy.home.exists()
-    assert list(temporary.iterdir()) == list(proxy.user_home.iterdir()) == list(proxy.workspace.iterdir()) == []
+    assert list(temporary.iterdir()) == list(proxy.workspace.iterdir()) == []
+    assert set(proxy.user_home.rglob("*")) == {proxy.desktop_switch, *proxy.desktop_switch.parents[:2]}
 
     text = plain(output)
     assert re.findall(r"^\d+\. (.*)", text, re.MULTILINE) == list(scenes.SCENES.values())

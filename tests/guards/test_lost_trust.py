@@ -96,6 +96,7 @@ def test_what_it_tightened_stays_and_what_it_loosened_goes(proxy, found):
     theirs = {"tools": {"bank/a": loose, "bank/b": strict, "bank/c": {"effect": "read"}}, "record": "payloads"}
     theirs |= {"auth": "tokens", "allowed_hosts": ["a.example"], "control_tools": ["wait", "delegate"]}
     theirs |= {"webhooks": [{"url": "http://127.0.0.1:9/", "secret": "s"}], "telemetry": {"capture_payloads": False}}
+    theirs |= {"notify": ["json://127.0.0.1:9/"], "notify_arguments": True, "desktop_notices": False}
     servers = {"live": {"command": "x", "disabled": True}, "notes": {"command": "x", "envFile": ".env"}}
     write(found, mcpServers=servers, durable=theirs)
     proxy.cli("trust")
@@ -109,6 +110,7 @@ def test_what_it_tightened_stays_and_what_it_loosened_goes(proxy, found):
     assert list(catalog.servers) == ["bank"]
     assert (settings.record, bool(settings.auth), settings.control_tools) == ("digests", True, ["wait"])
     assert (settings.allowed_hosts, settings.webhooks, settings.telemetry.capture_payloads) == ([], [], False)
+    assert (settings.notify, settings.notify_arguments, settings.desktop_notices) == ([], False, True)
 
 
 def test_the_journal_stays_the_one_that_was_trusted(proxy, found, database):

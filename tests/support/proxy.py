@@ -100,7 +100,9 @@ class Proxy:
         self.root = Path(directory).resolve() / f"world-{os.urandom(6).hex()}"
         self.home, self.workspace, self.user_home = (self.root / name for name in ("home", "workspace", "user"))
         self.workspace.mkdir(parents=True)
-        self.user_home.mkdir()
+        self.desktop_switch = self.user_home / ".config" / "mcp-durable" / "no-desktop-notices"
+        self.desktop_switch.parent.mkdir(parents=True)
+        self.desktop_switch.touch()  # or a developer's desktop would be found, whatever the environment
         self.catalog = self.root / "catalog.json"
         self.ledger = Ledger(self.root / "ledger.jsonl")
         self.store = None
