@@ -112,7 +112,7 @@ def paragraphs(text):
 
 
 def commands_part():
-    root = click.Context(cli, info_name="mcp-durable")
+    root = click.Context(cli, info_name="mcp-durable", **cli.context_settings)
     yield "## Commands"
     yield "Every command takes these, before or after its name:"
     yield from options_table(root, leave_out={"version"})

@@ -332,9 +332,9 @@ components:
       type: object
       required:
         [id, server, tool, state, effect, uncertain, effect_class, pause_reason, reason, attempts, principal, roles,
-         envelope_id, run, run_attempt, left_over, key, tool_call_id, epoch, trace_id, span_id, created_at, sent_at,
-         ended_at, expires_at, not_before, retry_at, delivered, owner, approval, job, cancel, terminal_ack, verdict,
-         repeated, compensates, compensation, usage, actions]
+         envelope_id, run, run_attempt, schedule, left_over, key, tool_call_id, epoch, trace_id, span_id, created_at,
+         sent_at, ended_at, expires_at, not_before, retry_at, delivered, owner, approval, job, cancel, terminal_ack,
+         verdict, repeated, compensates, compensation, usage, actions]
       properties:
         id: { type: string }
         server: { type: string }
@@ -351,6 +351,7 @@ components:
         envelope_id: { type: string }
         run: { type: [string, "null"] }
         run_attempt: { type: [string, "null"] }
+        schedule: { type: [string, "null"], description: The name of the schedule that it is a firing of. }
         left_over: { type: boolean, description: Its run has begun again and gone on without it. }
         key: { type: [string, "null"], description: Its idempotency key. }
         tool_call_id: { type: [string, "null"] }

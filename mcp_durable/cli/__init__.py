@@ -38,6 +38,7 @@ COMMANDS = {
     "pause": "steer",
     "resume": "steer",
     "compensate": "compensate",
+    "schedule": "schedule",
     "delegate": "envelopes",
     "operator": "envelopes",
     "envelopes": "envelopes",

@@ -203,6 +203,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """Those that its caller had."""
     paid_by: str | None = None
     """The role whose budget counts it."""
+    schedule: str | None = None
+    """The name of the schedule that it is a firing of."""
 
     phase: Phase = Phase.NEW
     effect: Effect = Effect.NONE

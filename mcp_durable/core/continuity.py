@@ -26,7 +26,7 @@ class Cause(StrEnum):
     EMPTIED = auto()
 
 
-_WHAT_HAPPENED = {
+WHAT_HAPPENED = {
     Cause.RESTORED: "the journal was restored from a backup",
     Cause.COPIED: "the journal is a copy, and the original may have gone on",
     Cause.BEHIND: "the journal is older than it was: a copy was put back, or its -wal file was lost",
@@ -56,6 +56,8 @@ class Gap(Stored, frozen=True):
     """How many writes the witness remembered, which the journal had lost."""
     tokens: int
     """How many delegates' envelopes were alive, and so were paused."""
+    schedules: int = 0
+    """How many schedules were active, and so were paused."""
 
 
 class Sighting(Struct, array_like=True, omit_defaults=True):
@@ -83,7 +85,7 @@ def doubted(call: Call, now: float, why: Cause) -> CallDoubted | None:
     """A read may run again. So may nothing else, not even a re-send: the call may have been settled otherwise."""
     if call.is_read or call.doubted or not (call.open or call.phase is Phase.UNKNOWN):
         return None
-    return CallDoubted(now, _WHAT_HAPPENED[why])
+    return CallDoubted(now, WHAT_HAPPENED[why])
 
 
 def sighting(call: Call, seq: int) -> Sighting | None:
@@ -110,7 +112,7 @@ def recalled(call: Call, last: Sighting, why: Cause) -> list[Event]:
     """A history for a write that the journal has lost, which stops its retries. It is empty if none need be stopped."""
     if last.effect is Effect.NONE:
         return []
-    history = [CallAccepted(call.created_at, call), CallDoubted(last.at, _WHAT_HAPPENED[why])]
+    history = [CallAccepted(call.created_at, call), CallDoubted(last.at, WHAT_HAPPENED[why])]
     if last.effect is Effect.APPLIED:
         history.append(CallApplied(last.at, "witness", "a note kept beside the journal says so", automatic=True))
     return history
@@ -122,7 +124,7 @@ def still_matters(gap: Gap, now: float, unsettled: bool) -> bool:
 
 
 def words(gap: Gap) -> str:
-    happened = _WHAT_HAPPENED[gap.cause]
+    happened = WHAT_HAPPENED[gap.cause]
     missed = f"It may lack what happened after {spoken_moment(gap.since)}" if gap.since else "It has lost its history"
     said = [f"{happened[0].upper()}{happened[1:]}.", f"{missed}, so a retry of a write that it lacks would run again."]
     if gap.recalled:
@@ -132,4 +134,6 @@ def words(gap: Gap) -> str:
         said.append(f"{counted(gap.unknown, 'call')} became unknown, and nothing is sent for those: {how}.")
     if gap.tokens:
         said.append(f"It paused {counted(gap.tokens, 'envelope')}, in case of a cancel that it lacks: see `envelopes`.")
+    if gap.schedules:
+        said.append(f"It paused {counted(gap.schedules, 'schedule')}, lest one fire twice: see `schedule list`.")
     return " ".join(said)

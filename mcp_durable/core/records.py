@@ -69,6 +69,7 @@ def call_record(call: Call, request: JsonObject | None, envelope: Envelope | Non
         "envelope_id": call.envelope_id,
         "run": call.run,
         "run_attempt": call.run_attempt,
+        "schedule": call.schedule,
         "left_over": runs.is_left_over(call, envelope),
         "key": call.written_key,
         "tool_call_id": call.tool_call_id,

@@ -121,6 +121,8 @@ def matters(call: Call) -> bool:
     """Whether a later twin could be stopped by this call. The journal indexes no others."""
     if call.compensates:
         return False
+    if call.schedule and call.rule.dedupe != "always":  # nobody asked for it, so no later call is its retry
+        return blocks(call)
     if call.open or blocks(call):
         return True
     if not call.answered and call.effect is Effect.NONE:

@@ -8,11 +8,13 @@ import time
 
 from msgspec.structs import replace
 
+from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext, meta, runs, tracing, twins
 from mcp_durable.core.calls import Call, Checkpoint, ClientInfo, Target
 from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.slices import Steps
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.engine import ids
@@ -106,14 +108,22 @@ def _new_call(
         roles=envelope.roles,
     )
     if path := tool.key_from:
-        text = key_from(path, request.get("arguments") or {})
-        # For its own tool alone, so that a refund can have the reference of its charge.
-        _give_key(call, text, twins.key_digest(envelope.id, [entry.name, tool.name, text], secret), target, secret)
+        give_key_from(call, path, request.get("arguments") or {}, target, secret)
     elif options.key:
         _give_key(call, options.key, twins.key_digest(envelope.id, options.key, secret), target, secret)
     ready = tool.fresh and tool.upstream.up
     roles = workspace.settings.roles
     return call, ToolState(tool.rule, target, tool.digest, tool.effect_class, starting=not ready, roles=roles)
+
+
+def give_key_from(call: Call, path: str, arguments: JsonObject, target: Target, secret: bytes) -> None:
+    """For its own tool alone, so that a refund can have the reference of its charge. Raises `BadRequest`."""
+    text, caller = key_from(path, arguments), ids_in(call.caller_path)[-1]
+    _give_key(call, text, twins.key_digest(caller, [call.server, call.tool, text], secret), target, secret)
+
+
+def webhook_marks(settings: Settings, secret: bytes) -> list[str]:
+    return [jsontext.digest(each.url, secret) for each in settings.webhooks]
 
 
 def _give_key(call: Call, text: str, digest: str, target: Target, secret: bytes) -> None:
@@ -175,7 +185,7 @@ def _checkpoint(
         isolation=waiter.caller.envelope.isolation,
         epoch=0,  # until it is accepted
         hints=tool.hints,
-        webhooks=[jsontext.digest(each.url, secret) for each in catalog.settings.webhooks],
+        webhooks=webhook_marks(catalog.settings, secret),
         notifiers=[each.mark for each in workspace.notifiers],
         notify_arguments=catalog.settings.notify_arguments,
     )

@@ -75,6 +75,10 @@ class Operations:
         self.actor = actor
         self.queries = Queries(journal, settings, actor)
 
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self._environ
+
     async def _act(self, work: Callable[[Tx], JsonObject], subject: str) -> JsonObject:
         """`subject` is the call or the envelope in whose tree it acts."""
 

@@ -22,6 +22,7 @@ from mcp_durable.core.calls import UNLISTED, Call, Target, destination
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.gate import WITHHELD, Outage, ToolState
+from mcp_durable.core.hints import Hints
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
@@ -47,6 +48,7 @@ class Route(Struct):
     entry: ServerEntry | None = None
     upstream: Upstream | None = None
     definition: JsonObject = {}
+    hints: Hints | None = None
 
 
 def viewpoint_of(call: Call) -> Viewpoint:
@@ -157,6 +159,7 @@ class Workspace:
         route.definition, digest = ({}, UNLISTED) if needs_no_listing else server.definition(call.tool)
         listed = state_of(server, call.tool, route.definition)
         route.tool.rule, route.tool.effect_class = listed.rule, listed.effect_class
+        route.hints, _ = server.rulebook.judge(call.tool, route.definition)
         withheld = call.tool in server.pending or not (route.entry.offers(call.tool) or call.compensates)
         route.tool.digest = WITHHELD if withheld else digest
         return route

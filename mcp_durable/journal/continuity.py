@@ -10,7 +10,7 @@ import secrets
 import msgspec
 from msgspec.structs import replace
 
-from mcp_durable.core import continuity, jsontext
+from mcp_durable.core import continuity, jsontext, schedules
 from mcp_durable.core.calls import Call
 from mcp_durable.core.continuity import Cause, Gap, Sighting
 from mcp_durable.core.envelopes import Standing
@@ -99,7 +99,10 @@ def _bridge(tx: Tx, cause: Cause, lost: list[Sighting]) -> None:
     for each in delegated:  # what it has missed may be a cancel
         tx.envelopes.update(replace(each, standing=Standing.PAUSED))
         tx.append(each.id, EnvelopePaused(tx.now, each.epoch, by="proxy"))
-    gap = Gap(cause, tx.now, since, unknown, recalled, len(delegated))
+    active = [each for each in tx.schedules.all() if each.due_at is not None]
+    for schedule in active:  # it may have missed a firing, or its removal
+        tx.schedules.put(schedules.stopped(schedule, schedules.Standing.PAUSED, continuity.WHAT_HAPPENED[cause]))
+    gap = Gap(cause, tx.now, since, unknown, recalled, len(delegated), len(active))
     tx.set_fact(_GAP, jsontext.to_plain(gap))
     tx.drop_fact(BACKED_UP_AT)
     logger.warning("%s", continuity.words(gap))

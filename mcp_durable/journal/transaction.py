@@ -29,6 +29,7 @@ from mcp_durable.journal.news import Concern
 from mcp_durable.journal.owed_notices import OwedNotices
 from mcp_durable.journal.payloads import Payload
 from mcp_durable.journal.runs import RunQueries
+from mcp_durable.journal.schedules import ScheduleRows
 from mcp_durable.journal.sessions import SessionRows
 from mcp_durable.journal.store import Sql, Store
 from mcp_durable.journal.workers import WorkerRows
@@ -111,6 +112,10 @@ class Tx:
     @property
     def sessions(self) -> SessionRows:
         return SessionRows(self.sql, self.concern)
+
+    @property
+    def schedules(self) -> ScheduleRows:
+        return ScheduleRows(self.sql, self.concern)
 
     @property
     def receipts(self) -> ReceiptRows:

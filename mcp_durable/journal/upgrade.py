@@ -60,13 +60,13 @@ class BulkSql(Sql, Protocol):
 def upgrade(sql: BulkSql, dialect: Dialect, found: int) -> None:
     """`found` is the journal's format version, or 0 for a new one."""
     if found == 0:
-        _create(sql, dialect, "common.sql", "calls.sql", "sessions.sql", "notices.sql", "reserved.sql")
+        _create(sql, dialect, "common.sql", "calls.sql", "sessions.sql", "notices.sql", "logins.sql", "schedules.sql")
         return
     logger.info("Upgrading the journal from format %d to %d", found, schema.FORMAT_VERSION)
     stored_key = sql.rows("SELECT value FROM facts WHERE name = 'digest_key'")
     key = bytes.fromhex(codec.decode_json(stored_key[0][0])) if stored_key else b""
     _set_aside(sql, dialect)
-    _create(sql, dialect, "calls.sql", "sessions.sql", "notices.sql", "reserved.sql")
+    _create(sql, dialect, "calls.sql", "sessions.sql", "notices.sql", "logins.sql", "schedules.sql")
     writes = _latest_writes(sql)
     _copy_events(sql, key)
     server_names = _copy_calls(sql, key)

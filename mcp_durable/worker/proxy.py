@@ -8,9 +8,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from mcp_durable.catalog import forwarded
+from mcp_durable.engine import schedule_calls
 from mcp_durable.engine.callers import Caller
 from mcp_durable.engine.engine import Engine
 from mcp_durable.engine.replies import token_lives
+from mcp_durable.engine.run.firings import Firings
 from mcp_durable.engine.run.mailbox import Mailbox
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
@@ -82,13 +84,14 @@ class Proxy:
         sender = Sender(journal, presence, active_calls)
         mailbox = Mailbox(owner, journal)
         runner = Runner(journal, presence, active_calls, sender)
+        firings = Firings(journal, presence, partial(schedule_calls.firing, workspace, common.evidence, journal.key))
         engine = Engine(
             workspace, journal, presence, active_calls, sender, runner, scheduler, common.evidence, plan.run
         )
 
         self.caller, self.workspace, self.presence = caller, workspace, presence
         self.stop_asked = scheduler.stop_asked
-        self.member = Member(presence, active_calls, runner, mailbox)
+        self.member = Member(presence, active_calls, runner, mailbox, firings)
         self.shutdown = Shutdown(journal, presence, active_calls, runner)
         self._common, self._owner, self._settings = common, owner, settings
         self._use_webhooks()

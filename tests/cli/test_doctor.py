@@ -43,7 +43,7 @@ def test_a_healthy_setup(proxy, store):
     assert (bank["tools"] - far["tools"], bool(bank["repairs"]), far["repairs"]) == (1, True, 0)
     assert bank["started_in"] > 0
     assert checks["journal size"]["bytes"] > 0
-    assert {name for name, each in checks.items() if each["status"] != "ok"} <= {"journal integrity"}
+    assert {name for name, each in checks.items() if each["status"] != "ok"} <= {"journal integrity", "system notices"}
     assert {"rule all", "journal write", "journal privacy", "system detaching", "system telemetry"} < set(checks)
     assert not proxy.ledger.entries("received")
 

@@ -51,7 +51,7 @@ def test_the_desktop_tells_once_of_each_hold_and_uncertain_write_and_sums_up_a_b
 
         cancelled = charge(client, "stopped", BACKGROUND, amount=1, gate=proxy.gate().path)
         eventually(lambda: proxy.ledger.effects("charge", ref="stopped"))
-        client.call("durable_cancel", {"call_id": cancelled})
+        client.call("durable_cancel", {"id": cancelled})
         desktop.wait_for(cancelled, "cancelled after it was sent")
 
         neighbour.close()
@@ -86,7 +86,7 @@ def test_a_url_is_told_after_an_outage_and_a_restart_and_its_secret_goes_nowhere
     settled = charge(client, "settled", BACKGROUND)
     eventually(lambda: receiver.posts)
     waiting = charge(client, "<!channel>", BACKGROUND)
-    client.call("durable_cancel", {"call_id": settled})
+    client.call("durable_cancel", {"id": settled})
     (courier,) = couriers(proxy)
     seen = [*courier.cmdline(), *courier.environ().values()]
     client.close()
@@ -110,7 +110,10 @@ def test_a_url_is_told_after_an_outage_and_a_restart_and_its_secret_goes_nowhere
     with psycopg.connect(database) as journal:
         for table in ("calls", "history", "facts", "owed_notices", "workers"):
             seen += map(str, journal.execute(f"SELECT * FROM {table}"))
-    seen += [json.dumps(doctor), *(each.read_text(errors="replace") for each in proxy.home.rglob("*") if each.is_file())]
+    seen += [
+        json.dumps(doctor),
+        *(each.read_text(errors="replace") for each in proxy.home.rglob("*") if each.is_file()),
+    ]
     assert "will be tried again" in "".join(seen)
     assert "hush" not in "".join(seen)
 

@@ -1,7 +1,7 @@
 """Runs the commands by which tests only look at the journal, each in a fork of one process that has imported them.
 
-Tests ask `show`, `calls` and `status` thousands of times, and nine tenths of such a command is its imports. Every other
-command, and these too through `Proxy.run`, starts afresh.
+Tests ask `show`, `calls` and `status` thousands of times, and nine tenths of such a command is its imports. `schedule`
+is here for its `list`. Every other command, and these too through `Proxy.run`, starts afresh.
 """
 
 import json
@@ -14,7 +14,7 @@ import threading
 from functools import cache
 from importlib import import_module
 
-COMMANDS = ("calls", "envelopes", "replay", "show", "status")
+COMMANDS = ("calls", "envelopes", "replay", "schedule", "show", "status")
 _TIMEOUT = 60
 _lock = threading.Lock()
 

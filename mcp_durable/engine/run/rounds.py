@@ -12,7 +12,10 @@ from dataclasses import dataclass
 from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope
+from mcp_durable.core.schedules import Schedule
 from mcp_durable.engine import ids
+from mcp_durable.engine.run import firings
+from mcp_durable.engine.run.firings import Firings
 from mcp_durable.engine.run.mailbox import Mailbox
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
@@ -35,6 +38,7 @@ class Member:
     active_calls: ActiveCalls
     runner: Runner
     mailbox: Mailbox
+    firings: Firings
 
 
 @dataclass
@@ -45,6 +49,8 @@ class _Findings:
     letters: dict[Member, list[LetterRow]]
     envelopes: dict[str, Envelope]
     due: list[Call]
+    to_fire: list[tuple[Schedule, str]]
+    """Each with the row of the member that is to fire it."""
     pings: list[TreePing]
     untidy: recover.Untidiness | None
     pause: float
@@ -93,7 +99,9 @@ class Round:
         moments = [tx.calls.next_due(owners, workspaces, tx.now), tx.calls.next_lapse(), tx.envelopes.next_expiry()]
         if tx.leases:
             moments += [row.lease_until for row in rows]
-        if due:
+        to_fire, next_firing = self._schedules_to_fire(tx, rows)
+        moments.append(next_firing)
+        if due or to_fire:
             moments.append(tx.now)
         pauses = (moment - tx.now for moment in moments if moment is not None)
         watched = set().union(*self._watched.values())
@@ -104,10 +112,17 @@ class Round:
             letters={member: member.mailbox.look(tx) for member in self._versions},
             envelopes={each.id: each for each in map(tx.envelopes.get, watched) if each},
             due=due,
+            to_fire=to_fire,
             pings=pings,
             untidy=recover.untidiness(tx, rows),
             pause=min((pause if pause > 0 else RETRY for pause in pauses), default=math.inf),
         )
+
+    def _schedules_to_fire(self, tx: Tx, rows: list[WorkerRow]) -> tuple[list[tuple[Schedule, str]], float | None]:
+        """Also when there may next be one."""
+        due, next_at = tx.schedules.due({each for record in self._taking_work.values() for each in record.upstreams})
+        firers = [(schedule, firings.firer_among(self._taking_work, rows, schedule)) for schedule in due]
+        return [(schedule, row) for schedule, row in firers if row], next_at
 
     # What follows
 
@@ -134,6 +149,9 @@ class Round:
                 continue  # the step that was due may have been taken, and the next must wait its delay
             if member := self._taker_of(call):
                 member.runner.start(member.presence.workspace, member.active_calls.hold(call))
+        for schedule, row in seen.to_fire:
+            if member := _taking_work(self._members).get(row):
+                member.firings.start(schedule)
 
     def _taker_of(self, call: Call) -> Member | None:
         """Its owner must deal with it, even if its server has left the catalog."""

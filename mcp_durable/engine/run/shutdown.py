@@ -17,6 +17,7 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.holds import needs_worker
 from mcp_durable.core.units import HOUR
 from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.engine.run.firings import needs_to_stay
 from mcp_durable.engine.run.presence import Presence
 from mcp_durable.engine.run.runner import Runner
 from mcp_durable.engine.run.waiters import ActiveCalls
@@ -37,6 +38,7 @@ class Shutdown:
         self._presence = presence
         self._active_calls = active_calls
         self._runner = runner
+        self._keeps_schedules = False
 
     async def drain(self) -> None:
         """With no client left: return once nothing is in flight, and no waiting work needs this worker."""
@@ -129,7 +131,7 @@ class Shutdown:
         record = self._presence.record()
 
         def retire(tx: Tx) -> float | None:
-            if _any_needs(record, self._own_work(tx), tx.now):
+            if _any_needs(record, self._own_work(tx), tx.now) or needs_to_stay(tx, self._presence):
                 return _STOP_IDLE_EVERY
             if record.mode == "background" and _any_needs(record, _others_work(tx), tx.now):
                 return _LOOK_AGAIN
@@ -140,9 +142,12 @@ class Shutdown:
             self._presence.stopping |= pause is None
 
         try:
-            return await self._journal.write(retire, then=stop)
+            # By a look first, since it may stay for months, and that write takes the whole journal.
+            self._keeps_schedules = await self._journal.read(partial(needs_to_stay, presence=self._presence))
+            return _STOP_IDLE_EVERY if self._keeps_schedules else await self._journal.write(retire, then=stop)
         except JournalError as error:
-            return _LOOK_AGAIN if self._journal.has_debts and error.code != REPLACED else None
+            outlasts_fault = self._journal.has_debts or self._keeps_schedules
+            return _LOOK_AGAIN if outlasts_fault and error.code != REPLACED else None
 
     def _own_work(self, tx: Tx) -> list[Call]:
         worker_id = self._presence.worker_id

@@ -6,9 +6,11 @@ the server that the call was accepted for, `authorize` holds the call.
 
 import subprocess
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
@@ -18,7 +20,10 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.holds import needs_worker
 from mcp_durable.core.origins import Origin
+from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.journal import Journal, JournalError, Tx
+
+T = TypeVar("T")
 
 LIFE_SIGN_WAIT = 2.0
 """How long a worker that was pinged has to answer."""
@@ -31,7 +36,7 @@ async def find_workers(
     stranded: list[Call] = []
     if call_ids:
         with suppress(JournalError):  # the action stands, and must not be reported as failed
-            stranded = await _stranded(journal, call_ids)
+            stranded = await left_without_worker(journal, partial(_stranded, call_ids=call_ids))
     started, waiting = set(), []
     for call in stranded:
         origin = Origin.of(call)
@@ -44,14 +49,19 @@ async def find_workers(
     return waiting
 
 
-async def _stranded(journal: Journal, call_ids: Collection[str]) -> list[Call]:
+def _stranded(tx: Tx, workers: list[WorkerRecord], call_ids: Collection[str]) -> list[Call]:
     """Those that need a worker, and have none that could take them."""
+    needy = [call for call in map(tx.calls.get, call_ids) if call and needs_worker(call, tx.now)]
+    return [call for call in needy if not any(worker.serves(call) for worker in workers)]
+
+
+async def left_without_worker(journal: Journal, find: Callable[[Tx, list[WorkerRecord]], list[T]]) -> list[T]:
+    """What `find` gives, when it is told which workers are sure to be alive."""
     pings: dict[str, int] = {}
 
-    def look(tx: Tx) -> list[Call]:
-        needy = [call for call in map(tx.calls.get, call_ids) if call and needs_worker(call, tx.now)]
+    def look(tx: Tx) -> list[T]:
         workers = [each.record for each in tx.workers.all() if each.alive and each.pongs >= pings.get(each.id, 0)]
-        return [call for call in needy if not any(worker.serves(call) for worker in workers)]
+        return find(tx, workers)
 
     if journal.leases:  # a lease outlasts its worker, so only one that answers counts
         pings |= await journal.write(

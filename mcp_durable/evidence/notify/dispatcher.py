@@ -12,7 +12,6 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,7 +115,9 @@ class Dispatcher:
     async def _dispatch(self, *, leaving: bool) -> float | None:
         """Returns how soon to look again, should there be no news."""
         by_mark = {each.errand.notifier.mark: each for named in self._named.values() for each in named}
-        owed = await self._journal.read(lambda tx: [each for each in by_mark if tx.owed_notices.due_in(each) is not None])
+        owed = await self._journal.read(
+            lambda tx: [each for each in by_mark if tx.owed_notices.due_in(each) is not None]
+        )
         pauses = [await self._dispatch_to(by_mark[mark], leaving=leaving) for mark in owed]
         return min((pause for pause in pauses if pause is not None), default=None)
 
@@ -133,13 +134,15 @@ class Dispatcher:
             notifier.store(tx, replace(state, claimed_until=tx.now + CLAIM, courier=None))
             return True, CLAIM
 
-        _, pause = await self._journal.write(claim, locking=notifier.lock, then=partial(self._start_courier, named))
+        def claimed(outcome: tuple[bool, float | None]) -> None:
+            """Straight from the commit, so that no exit comes between the claim and its courier."""
+            if outcome[0]:
+                self._start_courier(named)
+
+        _, pause = await self._journal.write(claim, locking=notifier.lock, then=claimed)
         return pause
 
-    def _start_courier(self, named: _Named, claim: tuple[bool, float | None]) -> None:
-        """Straight from the commit, so that no exit comes between the claim and its courier."""
-        if not claim[0]:
-            return
+    def _start_courier(self, named: _Named) -> None:
         command = [sys.executable, "-P", "-m", "mcp_durable.evidence.notify.courier", str(self._home)]
         try:
             courier = subprocess.Popen(

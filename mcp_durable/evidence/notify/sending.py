@@ -71,7 +71,7 @@ def _prepare() -> None:
     for library in ("apprise", "urllib3", "requests_oauthlib", "oauthlib"):
         logging.getLogger(library).propagate = False
         logging.getLogger(library).addHandler(logging.NullHandler())
-    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if direct != "*":
         os.environ["no_proxy"] = ",".join(filter(None, (direct, "localhost", "127.0.0.1", "::1")))
     if roots := ssl.get_default_verify_paths().cafile:
