@@ -20,9 +20,6 @@ from tests.support.proxy import call_id, free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("mcp_durable", "receipts")
-UV = shutil.which("uv")
-PIP = [sys.executable, "-m", "pip"]
-"""Without uv, `dev` has given our own environment a pip."""
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -59,10 +56,17 @@ def install(python, requirement, sdk=None):
     """The lock only chooses versions here: what is installed is what the package declares."""
     lock = (ROOT / "requirements.lock").read_text()
     (python.parent / "requirements.lock").write_text(re.sub(r"(?m)^mcp==\S+", sdk, lock) if sdk else lock)
-    installer = (
-        [UV, "pip", "install", "--python", python] if UV else [*PIP, "--python", python, "install", "--no-compile"]
+    run(
+        tools.UV,
+        "pip",
+        "install",
+        "--python",
+        python,
+        "--constraint",
+        "requirements.lock",
+        requirement,
+        cwd=python.parent,
     )
-    run(*installer, "--constraint", "requirements.lock", requirement, cwd=python.parent)
     return python.with_name("mcp-durable")
 
 
@@ -85,10 +89,7 @@ def assert_serves(command, proxy):
 
 def test_the_wheel_is_whole_and_does_the_main_job(source, python, proxy, tmp_path):
     wanted = {str(file.relative_to(source)) for file in source.glob("*/**/*") if file.is_file()}
-    if UV:
-        run(UV, "build", "--wheel", "--python", python, "--out-dir", tmp_path / "dist", source)
-    else:
-        run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", source)
+    run(tools.UV, "build", "--wheel", "--python", python, "--out-dir", tmp_path / "dist", source)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted

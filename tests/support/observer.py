@@ -1,7 +1,7 @@
-"""Runs the commands by which tests only look at the journal, each in a fork of one process that has imported them.
+"""Runs the commands that tests use most, each in a fork of one process that has imported them.
 
-Tests ask `show`, `calls` and `status` thousands of times, and nine tenths of such a command is its imports. `schedule`
-is here for its `list`. Every other command, and these too through `Proxy.run`, starts afresh.
+Tests run them thousands of times, and nine tenths of such a command is its imports. Every other command starts afresh,
+and so do these through `Proxy.run`, or while another thread has the fork.
 """
 
 import json
@@ -14,7 +14,11 @@ import threading
 from functools import cache
 from importlib import import_module
 
-COMMANDS = ("calls", "envelopes", "replay", "schedule", "show", "status")
+COMMANDS = (
+    *("calls", "envelopes", "replay", "show", "stats", "status", "receipts"),
+    *("approve", "deny", "resolve", "cancel", "pause", "resume", "compensate"),
+    *("delegate", "operator", "limit", "prune", "stop", "trust", "schedule", "servers", "install", "uninstall"),
+)
 _TIMEOUT = 60
 _lock = threading.Lock()
 
@@ -27,14 +31,18 @@ def _server():
 
 
 def run(words, env, cwd):
-    with _lock:
+    """`None` while another thread has it, so that commands which are meant to race do."""
+    if not _lock.acquire(blocking=False):
+        return None
+    try:
         print(json.dumps([words, env, str(cwd)]), file=_server().stdin, flush=True)
-        try:
-            return subprocess.CompletedProcess(words, *json.loads(_server().stdout.readline()))
-        except BaseException:  # its answer must not be taken for the next one's
-            _server().kill()
-            _server.cache_clear()
-            raise
+        return subprocess.CompletedProcess(words, *json.loads(_server().stdout.readline()))
+    except BaseException:  # its answer must not be taken for the next one's
+        _server().kill()
+        _server.cache_clear()
+        raise
+    finally:
+        _lock.release()
 
 
 def _serve():
@@ -42,8 +50,8 @@ def _serve():
 
     for name in COMMANDS:
         import_module(f"mcp_durable.cli.{cli.COMMANDS[name]}")
-    import_module("mcp_durable.catalog.loading")
-    import_module("mcp_durable.journal.sqlite.store")
+    for name in ("catalog.install.restarting", "journal.sqlite.store", "journal.postgres.store"):
+        import_module(f"mcp_durable.{name}")
     for line in sys.stdin:
         words, env, cwd = json.loads(line)
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
@@ -59,8 +67,10 @@ def _become(main, words, env, cwd, output, errors):
     status = 70
     try:
         signal.alarm(_TIMEOUT)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(output.fileno(), 1)
         os.dup2(errors.fileno(), 2)
+        os.environ.clear()
         os.environ.update(env)
         os.chdir(cwd)
         sys.argv = ["mcp-durable", *words]

@@ -30,6 +30,8 @@ __all__ = ["BANK", "COMMAND", "Gate", "HttpProxy", "Proxy", "call_id", "call_met
 COMMAND = str(Path(sys.executable).with_name("mcp-durable"))
 BANK = str(Path(__file__).with_name("bank.py"))
 INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
+READ_AT_START = ("PYTHON", "LD_PRELOAD", "TZ", "MCP_DURABLE_CRASH")
+"""A command that is given such a variable needs a process of its own."""
 _reserved = []
 
 
@@ -194,10 +196,12 @@ class Proxy:
 
     def cli(self, *args, status=0, **options):
         """Run a command with `--json`, check its exit status, and return what it printed."""
-        if args[0] in observer.COMMANDS and not options and "PYTHONPATH" not in self.env:
-            done = observer.run(["--json", *map(str, args)], **self._place(args, None, None))
-        else:
-            done = self.run("--json", *args, **options)
+        done = None
+        if args[0] in observer.COMMANDS and options.keys() <= {"env", "cwd"}:
+            place = self._place(args, options.get("env"), options.get("cwd"))
+            if not any(name.startswith(READ_AT_START) for name in place["env"]):
+                done = observer.run(["--json", *map(str, args)], **place)
+        done = done or self.run("--json", *args, **options)
         assert done.returncode == status, f"{args} exited with {done.returncode}: {done.stdout}{done.stderr}"
         return json.loads(done.stdout)
 

@@ -14,6 +14,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+UV = Path(sys.executable).with_name("uv")
 PINS = Path(__file__).resolve().with_name("pins")
 TOOLS = (PINS.parents[2] / ".tools").resolve()  # checkouts may share it through a link
 
@@ -46,14 +47,9 @@ def python_env(name):
 
     def install(target):
         python = target / "bin" / "python"
-        if uv := shutil.which("uv"):
-            _run(uv, "venv", "--python", sys.executable, target)
-            bytecode = "--compile-bytecode" if timed else "--no-compile-bytecode"
-            _run(uv, "pip", "install", "--python", python, "--no-deps", bytecode, "-r", pins)
-        else:
-            _run(sys.executable, "-m", "venv", target)
-            bytecode = "--compile" if timed else "--no-compile"
-            _run(python, "-m", "pip", "install", "--no-deps", bytecode, "-r", pins)
+        _run(UV, "venv", "--python", sys.executable, target)
+        bytecode = "--compile-bytecode" if timed else "--no-compile-bytecode"
+        _run(UV, "pip", "install", "--python", python, "--no-deps", bytecode, "-r", pins)
 
     return _installed(name, pins.read_bytes() + sys.version.encode(), install) / "bin"
 
@@ -149,6 +145,7 @@ def _install(name):
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [*TEST_NODE_PINS, *sorted(pins.stem for pins in PINS.glob("*.in"))]
+    for_tests = sorted(pins.stem for pins in PINS.glob("*.in") if pins.stem != "peers")
+    names = sys.argv[1:] or [*TEST_NODE_PINS, *for_tests]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         sys.exit(max(pool.map(_install, names)))

@@ -55,7 +55,8 @@ class Gemini(TerminalAgent):
         (folder / "policies" / "bank.toml").write_text("\n".join(rule))
 
     def environment(self):
-        return {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": API_KEY}
+        compiled = {"NODE_COMPILE_CACHE": str(self.world.root / "compiled")}  # saves a third of each start
+        return {"GOOGLE_GEMINI_BASE_URL": self.model.url, "GEMINI_API_KEY": API_KEY} | compiled
 
     def command(self, interactive):
         headless = [] if interactive else ["-p", PROMPT]
