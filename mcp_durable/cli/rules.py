@@ -16,7 +16,7 @@ from mcp_durable.cli.servers import catalog_option, catalog_to_edit
 from mcp_durable.core import jsontext, patterns
 from mcp_durable.core.errors import NotFound
 from mcp_durable.core.hints import selector
-from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.journal import Journal
@@ -115,11 +115,12 @@ async def explain(options: Options, name: str) -> None:
 
 
 def _row(found: JsonObject) -> list[str]:
-    rule, shown = found["rule"], ("effect", "compensate", "no_undo", "approval")
-    asks = "" if not rule.get("approval") and rule.get("approval") != {} else "always"
-    asks = "sometimes" if asks and rule["approval"].get("when") else asks
-    others = [key for key, value in rule.items() if key not in shown and value not in (None, False, [])]
-    undo = rule["compensate"]["tool"] if rule.get("compensate") else ""
+    rule = {key: value for key, value in found["rule"].items() if value}
+    asks = ""
+    if "approval" in rule:
+        asks = "sometimes" if object_at(rule, "approval").get("when") else "always"
+    undo = object_at(rule, "compensate").get("tool", "")
+    others = [key for key in rule if key not in ("effect", "approval", "compensate", "no_undo")]
     return [f"{found['server']}/{found['tool']}", found["effect"], asks, undo, ", ".join(others)]
 
 

@@ -18,6 +18,7 @@ from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import holds, principals, runs
 from mcp_durable.core.calls import RUN_PREFIX, Call
+from mcp_durable.core.captures import NoUndo
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.errors import ConfigError, DurableError, Refusal
 from mcp_durable.core.gate import ToolState
@@ -33,7 +34,7 @@ from mcp_durable.engine.crash_points import CrashPoint, reach
 from mcp_durable.engine.queries import Queries, record_of
 from mcp_durable.engine.run.spawn import find_workers
 from mcp_durable.engine.run.waiters import ActiveCalls
-from mcp_durable.engine.steps import cancel, compensate, decide, delegate, prune, recover, settle
+from mcp_durable.engine.steps import cancel, captures, compensate, decide, delegate, prune, recover, settle
 from mcp_durable.engine.steps.changes import cancel_envelope
 from mcp_durable.engine.steps.compensate import CurrentSettings, PlanItem
 from mcp_durable.journal import Journal, JournalError, Tx, tree_of
@@ -260,6 +261,19 @@ class Operations:
         report = await self._undo(calls, same_plan, current, patience)
         newer = {row["id"]: row for row in report["calls"]}
         return {**plan, **report, "calls": [newer.get(row["id"], row) for row in plan["calls"]]}
+
+    async def captured(self, call_id: str) -> JsonObject:
+        """What a write replaced, for a person who must put it back by hand."""
+
+        def look(tx: Tx) -> JsonObject:
+            call = self.queries.call_in(tx, call_id)
+            try:
+                return {"id": call.id, "before": captures.state_before(tx, call)}
+            except NoUndo as why:
+                raise Refusal(f"Nothing is kept of call {call.id}: {why.message}.", code="no_undo") from None
+
+        self.actor.require_operator("read what a write replaced")
+        return await self.queries.look(look)
 
     def _to_compensate(self, tx: Tx, subject: str | None, since: float | None, left_over: bool) -> list[Call]:
         moment = None if since is None else tx.now - since

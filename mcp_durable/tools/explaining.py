@@ -61,6 +61,8 @@ def explain(rulebook: Rulebook, name: str, *, server_pins: bool = False) -> Json
         written.keys() | rulebook.packed(name, definition).model_fields_set | {"effect", "record", "pin", "no_undo"}
     )
     keys = {key: value for key, value in keys.items() if key in stated}
+    if keys.get("approval") == {}:
+        keys["approval"] = True
     return {
         "server": rulebook.server,
         "tool": name,

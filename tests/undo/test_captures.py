@@ -116,7 +116,7 @@ def test_what_runs_is_the_plan_that_was_shown_and_is_checked_again_as_it_runs(pr
     files[1].write_text("the person's")
     write(files[2])
     terminal.type("y\n")
-    assert "Took back 1 of 2 calls" in terminal.finish(1)
+    assert "Undone: 1 of 2 calls" in terminal.finish(1)
     assert [each.read_text() for each in files] == ["just before", "the person's", "new"]
 
 
@@ -134,6 +134,8 @@ def test_what_was_captured_reaches_no_agent_and_no_evidence_and_is_pruned(proxy)
         result = client.call(*writing(file, "new"), {ENVELOPE: token})
         (undone,) = proxy.cli("compensate", call_id(result))["calls"]
         assert file.read_text() == secret
+        as_delegate = {"env": {"MCP_DURABLE_ENVELOPE": token}}
+        assert "Only an operator" in refusal(proxy, "compensate", call_id(result), "--captured", **as_delegate)
 
         reads = heard(proxy).count("read_text_file")
         kept = call_id(client.call(*writing(file_with(proxy, secret, ".env"), "new")))

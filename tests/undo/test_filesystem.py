@@ -73,6 +73,7 @@ def test_one_command_restores_an_agents_work_with_the_editor_closed(proxy):
     why = {created: "no tool that deletes", made: "removes a directory", tried: "changed nothing"}
     for id, words in (why | {lossy[name]: words for name, (_, words) in INEXACT.items()}).items():
         assert (rows(report)[id]["status"], words in rows(report)[id]["detail"]) == ("no_undo", True)
+    assert proxy.run("compensate", touched, "--captured").stdout == "one\n"
     left = (*INEXACT, "created.txt", "touched.txt", "taken.txt", "elsewhere.txt")
     assert contents(folder) == before | {name: after[name] for name in left}
     assert (folder / "plain.txt").stat().st_mode & 0o777 == 0o751

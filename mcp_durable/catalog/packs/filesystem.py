@@ -55,6 +55,8 @@ def _cannot_be_rewritten(arguments: JsonObject, before: State) -> str | None:
             return "the file did not exist before, and its server has no tool that deletes one"
         case {"kind": "large", "size": size}:
             return f"the file had {size} bytes, which is more than is captured (captures.max_size)"
+        case {"kind": "no file"}:
+            return "what it replaced was not a regular file"
         case dict():
             return captures.NOT_TEXT
     return None

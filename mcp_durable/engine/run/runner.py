@@ -72,7 +72,8 @@ class Runner:
             while self._is_due(active.call, trusted=trusted):
                 version, trusted = active.call.version, False
                 await self._step(workspace, active)
-                active.end_turn()
+                if active.turn and not active.turn.is_waiting:  # a call that could not be sent keeps its place
+                    active.end_turn()
                 if active.call.version == version:
                     break
         except JournalError as error:
@@ -128,8 +129,11 @@ class Runner:
             active.update(adopted)
 
     async def _release(self, workspace: Workspace, active: ActiveCall) -> None:
-        if active.turn is None and active.call.reads_first:
-            active.turn = self._active_calls.turns.take(active.call)
+        call = active.call
+        # One that comes straight from its request, with no turn, came before all who have one.
+        just_came = call.pause_reason is PauseReason.UPSTREAM_UNAVAILABLE and not call.promised
+        if active.turn is None and (call.reads_first or not just_came):
+            active.turn = self._active_calls.turns.take(call)
         capturing = None
         if active.turn:
             capturing = Capturing(self._journal, workspace, self._active_calls, active, active.turn)

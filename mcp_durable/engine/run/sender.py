@@ -89,7 +89,8 @@ class Sender:
             if active.call.phase is Phase.CANCELLED or active.unrecorded_cancel:
                 raise NotTaken("it was cancelled first")
             exchange = attempt.send(upstream, definition)
-            self._active_calls.turns.note_sent(permit.call, active.turn)
+            if not exchange.answer.done():  # or else it was refused on the spot
+                self._active_calls.turns.note_sent(permit.call, active.turn)
             if self._overdue and (earlier := self._overdue.pop(permit.call.id, None)):
                 exchange = Race(earlier, exchange)
             reach(CrashPoint.AFTER_SEND)
@@ -222,8 +223,11 @@ class Sender:
 
 
 def _to_store_and_to_tell(error: UpstreamError, call: Call) -> tuple[str, str]:
-    """A server's words are stored only where the call's answer would be. Any others go to a caller who waits."""
-    if error.quote.of_request and call.rule.record != "digests":
+    """A server's words are stored only where the call's answer would be. Any others go to a caller who waits.
+
+    Its words about an undo may repeat what was captured.
+    """
+    if error.quote.of_request and call.rule.record != "digests" and not call.expects:
         return f"{error.message} {error.quote.sentence}", ""
     return error.message, error.quote.for_viewer(call.caller_path)
 

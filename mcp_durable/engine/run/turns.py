@@ -51,6 +51,10 @@ class Turn:
         line.waiting[self] = None
         line.move_up()
 
+    @property
+    def is_waiting(self) -> bool:
+        return self in self.line.waiting
+
     def pass_on(self) -> None:
         """Its call has been sent."""
         if self._captures:

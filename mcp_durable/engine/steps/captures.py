@@ -145,7 +145,7 @@ def outcome(captured: Captured, state: State, limit: int, key: bytes) -> Outcome
 
 def state_before(tx: Tx, write: Call) -> State:
     """Raises `NoUndo`."""
-    if (captured := write.captured) is None or captured.missed:
+    if (captured := write.captured) is None or captured.before is None:
         raise NoUndo((captured and captured.missed) or NOT_CAPTURED)
     state = tx.calls.read_payload(write.id, "before")
     if state is None or seal(captures.marks(state), tx.key) != captured.before:
@@ -155,6 +155,8 @@ def state_before(tx: Tx, write: Call) -> State:
 
 def change_by(tx: Tx, write: Call, request: JsonObject) -> Change:
     """Raises `NoUndo`."""
+    if write.captured and write.captured.missed:
+        raise NoUndo(write.captured.missed)
     before, after = state_before(tx, write), tx.calls.read_payload(write.id, "after")
     if not (write.captured and write.captured.after):
         raise NoUndo("its answer came late or not at all, so a later change could not be told from its own")
