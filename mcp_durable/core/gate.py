@@ -144,14 +144,16 @@ def follow_up_obstacle(call: Call, tool: ToolState) -> str | None:
 
 
 def keeps_pack_from_reading(tool: ToolState, known: list[JsonObject]) -> bool:
-    """Whether the user has restricted a read that a pack would make. `known` is what its conditions can read.
+    """Whether the user has ruled out a read that a pack would make. `known` is what its conditions can read.
 
-    A step that users wrote themselves may use any tool. A pack's was never asked for, so all that they set binds it.
+    Only an operator sees what is captured. So what merely keeps a tool from the agent, as `hide` or an operator's
+    approval does, is no obstacle. A step that users wrote themselves has none at all.
     """
     rule = tool.rule
-    if tool.digest == WITHHELD or tool.effect_class is not EffectClass.READ or rule.hide or rule.record == "digests":
+    if tool.digest == WITHHELD or rule.record == "digests":
         return True
-    return any(denial(rule, facts) or (rule.approval and needs_approval(rule.approval, facts)) for facts in known)
+    reserved = rule.approval if rule.approval and rule.approval.by else None
+    return any(denial(rule, facts) or (reserved and needs_approval(reserved, facts)) for facts in known)
 
 
 def may_go_unrecorded(call: Call, at: Situation) -> bool:

@@ -89,6 +89,13 @@ class Capture(PackStep):
     value: Annotated[str, AfterValidator(_checked_reading)] = "$.output"
     """The part of its result that counts. `compensate` has it as `$.before`, and is sent only if it is unchanged."""
 
+    @model_validator(mode="after")
+    def _can_be_made_first(self) -> Self:
+        for root, *_ in paths.read_by(self.arguments):
+            if root not in ("arguments", "principal", "roles", "call_id"):
+                raise ValueError(f"$.{root} is not known before a call is sent, so a capture cannot use it")
+        return self
+
 
 class Undo(PackStep):
     """The call that undoes another."""

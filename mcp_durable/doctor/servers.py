@@ -10,6 +10,7 @@ import anyio
 
 from mcp_durable.catalog.install.inventory import Inventory, KnownServer
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.paths import read_by
 from mcp_durable.core.plain import counted, redacted
 from mcp_durable.core.rules import Rule, Step
 from mcp_durable.core.units import spoken_duration
@@ -116,7 +117,15 @@ def _check_steps(server: ServerTools) -> Iterator[Check]:
     """A missing step would otherwise show only on the day that it is needed."""
     tools = server.definitions or {}
     for name in tools if server.fresh else ():
-        for key, step in _steps(server.rulebook.judge(name, tools[name].tool)[1]).items():
+        _, rule = server.rulebook.judge(name, tools[name].tool)
+        if (
+            rule.compensate
+            and not rule.capture
+            and any(path[0] == "before" for path in read_by(rule.compensate.arguments))
+        ):
+            advice = "Give the rule a capture, which reads what each call replaces."
+            yield Check("rule", f"{server.name}/{name}", "failed", "Its compensate step uses $.before.", advice)
+        for key, step in _steps(rule).items():
             if step and step.tool not in tools:
                 detail = f"Its {key} step names the tool {step.tool!r}, which {server.name} does not have."
                 advice = "Use the name that the server itself gives the tool, with no prefix."

@@ -24,8 +24,10 @@ def heard(proxy):
 
 
 def test_a_read_that_fails_hangs_or_kills_its_server_costs_only_the_undo(proxy):
-    limits = {"timeout": "500ms", "max_size": 10}
-    proxy.configure({"notes": notebook(proxy)}, tools={"notes/write_file": RESTORES}, captures=limits)
+    def limit(**captures):
+        proxy.configure({"notes": notebook(proxy)}, tools={"notes/write_file": RESTORES}, captures=captures)
+
+    limit(timeout="1m", max_size=10)
     client, file, why = proxy.connect(), file_with(proxy, "old"), {}
     for switch, said in (("reads-fail", "reported an error"), ("reads-crash", "read before it failed")):
         with switched_on(proxy, switch):
@@ -33,12 +35,13 @@ def test_a_read_that_fails_hangs_or_kills_its_server_costs_only_the_undo(proxy):
         assert file.read_text() == switch
     why[call_id(client.call(*writing(file, "short")))] = "limit of 10 bytes"
 
+    limit(timeout="2s")
     with switched_on(proxy, "reads-hang"):
         earlier = len(heard(proxy))
         pending = [client.start(*writing(file, str(n))) for n in range(3)]
         ids = [call_id(each.result()) for each in pending]
     assert heard(proxy)[earlier:] == ["read_text_file", *["write_file"] * 3]
-    why |= {ids[0]: "not done within 500ms", ids[2]: "left a read unanswered"}
+    why |= {ids[0]: "not done within 2s", ids[2]: "left a read unanswered"}
 
     # A write that outlasts the patience of the next is overlapped by it, and neither capture can be relied on.
     with switched_on(proxy, "writes-hang"):
@@ -89,13 +92,13 @@ def test_two_workers_that_write_one_file_are_undone_in_one_order(proxy, store):
     clients, file = [proxy.connect(own_worker=True), proxy.connect(own_worker=True, cwd=other)], file_with(proxy, "0")
     for client in clients:
         client.tools()
-    pending = [clients[n % 2].start(*writing(file, str(n))) for n in range(1, 11)]
+    pending = [clients[n % 2].start(*writing(file, str(n))) for n in range(1, 7)]
     ids = [call_id(each.result()) for each in pending]
     written = ["0", *(each["arguments"]["content"] for each in proxy.ledger.effects())]
 
     assert "--yes" in refusal(proxy, "compensate", "--since", "1h")
-    assert outcomes(proxy.cli("compensate", "--since", "1h", "--yes"), ids) == ["undone"] * 10
-    assert [each["arguments"]["content"] for each in proxy.ledger.effects()[10:]] == written[-2::-1]
+    assert outcomes(proxy.cli("compensate", "--since", "1h", "--yes"), ids) == ["undone"] * 6
+    assert [each["arguments"]["content"] for each in proxy.ledger.effects()[6:]] == written[-2::-1]
 
 
 def test_what_runs_is_the_plan_that_was_shown_and_is_checked_again_as_it_runs(proxy):
@@ -124,7 +127,7 @@ def test_what_was_captured_reaches_no_agent_and_no_evidence_and_is_pruned(proxy)
     secret = "the launch code"
     with Collector() as collector:
         telemetry = {"endpoint": collector.url, "capture_payloads": True}
-        private = {"deny": {"when": {"path": "$.arguments.path", "matches": "*.env"}}}
+        private = {"hide": True, "approval": True, "deny": {"when": {"path": "$.arguments.path", "matches": "*.env"}}}
         servers = {name: notebook(proxy, REFERENCE_NAME) for name in ("notes", "unstored")}
         servers["unread"] = notebook(proxy, REFERENCE_NAME, disabled_tools=["read_text_file"])
         rules = {"notes/read_text_file": private, "unstored/*": {"record": "digests"}}

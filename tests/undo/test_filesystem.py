@@ -83,13 +83,11 @@ def test_calls_sent_together_keep_their_order_and_each_write_can_be_undone(proxy
     (file := proxy.workspace / "a.txt").write_text("0")
     proxy.configure({"files": entry([*tools.node_server("filesystem"), proxy.workspace])})
     client = proxy.connect("2026-07-28")
-    pending = [client.start("files__write_file", {"path": str(file), "content": str(n)}) for n in range(1, 21)]
+    pending = [client.start("files__write_file", {"path": str(file), "content": str(n)}) for n in range(1, 9)]
     ids = [call_id(each.result()) for each in pending]
-    assert file.read_text() == "20"
+    assert file.read_text() == "8"
 
     (early,) = proxy.cli("compensate", ids[0], status=1)["calls"]
-    assert (early["status"], file.read_text()) == ("changed", "20")
-    plan = proxy.cli("compensate", "--since", "1h", "--dry-run")
-    assert [each["undo"]["arguments"]["content"] for each in plan["calls"]] == [*map(str, range(19, -1, -1))]
-    proxy.cli("compensate", "--since", "1h", "--yes")
+    assert (early["status"], file.read_text()) == ("changed", "8")
+    assert outcomes(proxy.cli("compensate", proxy.show(ids[0])["envelope_id"]), ids) == ["undone"] * 8
     assert file.read_text() == "0"

@@ -107,6 +107,7 @@ def test_a_pattern_goes_by_hints(pattern, annotations, matches):
         ({"tools": {"*/*[destructiveHint]": {"approval": True}}}, "'destructiveHint' is no hint"),
         ({"tools": {"*/*[destructive]": {"pin": True}}}, "cannot have pin"),
         ({"tools": {"a/b": {"capture": {"tool": "c", "value": "$.arguments.x"}}}}, "not in what the read returns"),
+        ({"tools": {"a/b": {"capture": {"tool": "c", "arguments": {"x": "$.output.x"}}}}}, "not known before"),
         ({"tools": {"a/b": {"reconcile": {"tool": "c"}}}}, 'needs the key "applied_if"'),
         ({"packs": {"gti": False}}, "'filesystem', 'git' or 'memory'"),
         ({"captures": {"max_size": "1GB"}}, "max_size"),
