@@ -58,26 +58,33 @@ paths:
           in: query
           description: "`unknown` takes in every uncertain write, a cancelled one too."
           schema: { $ref: "#/components/schemas/State" }
-        - { name: effect, in: query, schema: { $ref: "#/components/schemas/Effect" } }
+        - name: effect
+          in: query
+          description: "`changed` stands for `applied`, `unknown` and `compensated`."
+          schema: { oneOf: [{ $ref: "#/components/schemas/Effect" }, { const: changed }] }
+        - name: since
+          in: query
+          description: Only calls made, sent or ended since. A duration such as `1h`, or a time, in UTC unless it says.
+          schema: { type: string }
+        - { name: until, in: query, description: Only calls made by then., schema: { type: string } }
+        - name: errors
+          in: query
+          description: Only calls that failed, were denied, are uncertain or got an error result.
+          schema: { type: boolean }
+        - { name: undos, in: query, description: Only calls that undo another., schema: { type: boolean } }
+        - { name: workspace, in: query, description: "A folder's whole path, or its name.", schema: { type: string } }
+        - { name: run, in: query, description: "A run's name, or its envelope's id.", schema: { type: string } }
         - { name: held, in: query, schema: { $ref: "#/components/schemas/PauseReason" } }
         - name: search
           in: query
-          description: Part of `server/tool` or of an id, or a whole run, key or tool-call id.
+          description: Text in the tool's name, the arguments, the result, the error, the key, the run or any id.
           schema: { type: string, maxLength: 200 }
         - { name: envelope, in: query, description: Only the calls beneath this envelope., schema: { type: string } }
         - { name: limit, in: query, description: At most 50., schema: { type: integer, minimum: 1, default: 50 } }
         - { name: below, in: query, description: The `next` of the page before., schema: { type: integer, minimum: 1 } }
-        - name: window
-          in: query
-          description: How many calls to look through for a filter that no index serves. At most 20,000.
-          schema: { type: integer, minimum: 1, default: 20000 }
-        - name: also
-          in: query
-          description: Up to 50 ids with spaces between, which are tested even if they lie beyond the window.
-          schema: { type: string }
       responses:
         "200":
-          description: A short or empty page is not the last one unless `next` is null.
+          description: It is the last page if `next` is null.
           content:
             application/json:
               schema:
@@ -334,7 +341,7 @@ components:
         [id, server, tool, state, effect, uncertain, effect_class, pause_reason, reason, attempts, principal, roles,
          envelope_id, run, run_attempt, schedule, left_over, key, tool_call_id, epoch, trace_id, span_id, created_at,
          sent_at, ended_at, expires_at, not_before, retry_at, delivered, owner, approval, job, cancel, terminal_ack,
-         verdict, repeated, compensates, compensation, usage, actions]
+         verdict, repeated, repeats, compensates, compensation, usage, actions, is_error, workspace]
       properties:
         id: { type: string }
         server: { type: string }
@@ -342,6 +349,9 @@ components:
         state: { $ref: "#/components/schemas/State" }
         effect: { $ref: "#/components/schemas/Effect" }
         uncertain: { type: boolean, description: It is a write that may or may not have taken effect. }
+        is_error: { type: boolean, description: Its server answered with an error. }
+        workspace: { type: string, description: The folder in which it was made. }
+        repeats: { type: [string, "null"], description: The call that it runs again. }
         effect_class: { type: string, enum: [read, idempotent, write] }
         pause_reason: { oneOf: [{ $ref: "#/components/schemas/PauseReason" }, { type: "null" }] }
         reason: { type: [string, "null"], description: "Why it is held, or why it ended without an answer." }
@@ -440,14 +450,17 @@ components:
       allOf:
         - $ref: "#/components/schemas/Call"
         - type: object
-          required: [arguments, request_bytes, caller, is_error]
+          required: [arguments, request_bytes, caller, cautions]
           properties:
             arguments:
               type: [string, "null"]
               description: JSON text. Null once it is pruned, and above 8,000 bytes, which `payload` gives.
             request_bytes: { type: [integer, "null"] }
             caller: { type: string, description: "The principal, or the delegate." }
-            is_error: { type: boolean }
+            cautions:
+              description: What to know before acting on it, such as that it risks a duplicate or has a timer.
+              type: array
+              items: { type: string }
 
     Detail:
       allOf:

@@ -5,7 +5,8 @@ import click
 from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import Options, with_options
-from mcp_durable.core import jsontext
+from mcp_durable.cli.output import readable
+from mcp_durable.core.plain import printable
 from mcp_durable.core.records import run_again_as
 from mcp_durable.core.states import VERDICTS
 
@@ -17,12 +18,9 @@ from mcp_durable.core.states import VERDICTS
 async def approve(options: Options, call_id: str, reason: str | None) -> None:
     """Let a held call be sent. `show` prints its exact arguments."""
     async with open_operations(options) as operations:
-        record = await operations.approve(call_id, reason)
-    report(
-        options,
-        record,
-        f"Approved {named(record)} with these arguments:\n{jsontext.dumps(record['arguments'], indent=2)}",
-    )
+        record = await operations.approve(await operations.queries.call_id_of(call_id), reason)
+    where, arguments = printable(record["workspace"]), readable(record["arguments"])
+    report(options, record, f"Approved {named(record)} in {where} with these arguments:\n{arguments}")
 
 
 @click.command()
@@ -32,7 +30,7 @@ async def approve(options: Options, call_id: str, reason: str | None) -> None:
 async def deny(options: Options, call_id: str, reason: str | None) -> None:
     """Refuse a call that waits for approval."""
     async with open_operations(options) as operations:
-        record = await operations.deny(call_id, reason)
+        record = await operations.deny(await operations.queries.call_id_of(call_id), reason)
     report(options, record, f"Denied {named(record)}. Nothing was sent.")
 
 
@@ -47,6 +45,6 @@ async def resolve(options: Options, call_id: str, outcome: str, evidence: str) -
     run_again also gives a second effect to a write whose answer nobody got.
     """
     async with open_operations(options) as operations:
-        record = await operations.resolve(call_id, outcome, evidence)
+        record = await operations.resolve(await operations.queries.call_id_of(call_id), outcome, evidence)
     again = run_again_as(record)
     report(options, record, f"Settled {named(record)} as {outcome}." + (f" It runs again as {again}." if again else ""))

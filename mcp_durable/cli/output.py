@@ -1,28 +1,25 @@
 """Printing. Everything passes through `printable`, since much of it comes from upstreams."""
 
-import shutil
+import re
 import sys
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from mcp_durable.cli.tables import table as table
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.plain import printable
 
-_COLOURS = {
-    "completed": "green",
-    "applied": "green",
-    "ok": "green",
-    "running": "cyan",
-    "held": "yellow",
-    "warning": "yellow",
-    "unknown": "magenta",
-    "failed": "red",
-    "denied": "red",
-}
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_MEMBER = re.compile(r'( *)((?:"(?:[^"\\]|\\.)*+": )?)"((?:[^"\\]|\\.)*+)"(,?)')
+_LINE = re.compile(r"(?:[^\\]|\\[^n])*+\\n")
+_MOST_BLANK = 2
 
 
 def say(text: str = "") -> None:
@@ -62,54 +59,56 @@ def fail_with(error: DurableError | OSError, *, as_json: bool) -> NoReturn:
     fail("io_error", str(error), 2, as_json=as_json)
 
 
-def _width(text: str) -> int:
-    """In a terminal's cells."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+def _as_block(line: str) -> Iterator[str]:
+    """A line of indented JSON, and if it is a string with line breaks, that string's lines."""
+    member = _MEMBER.fullmatch(line)
+    parts = [each[:-2] for each in _LINE.findall(f"{member[3]}\\n")] if member else []
+    if not member or len(parts) < 2:
+        yield line
+        return
+    indent, key, _, comma = member.groups()
+    yield f'{indent}{key}"'
+    for is_blank, run in groupby(parts, key=lambda each: not each.strip()):
+        lines = list(run)
+        if is_blank and len(lines) > _MOST_BLANK:
+            yield f"{indent}  ┆ ({len(lines)} blank lines)"
+        else:
+            yield from (f"{indent}  │ {each}" for each in lines)
+    yield f'{indent}"{comma}'
 
 
-def _cut(text: str, room: int) -> str:
-    if _width(text) <= room:
-        return text
-    text = text[: room - 1]
-    while _width(text) >= room:
-        text = text[:-1]
-    return text + "…"
+def readable(value: Any) -> str:
+    """JSON for a person, with line breaks as line breaks.
 
-
-def table(
-    headings: Sequence[str], rows: Iterable[Sequence[object]], *, spare_last: bool = False, whole: bool = False
-) -> str:
-    """Aligned columns, for `click.echo`.
-
-    On a terminal the last column is cut to fit, unless it must be `whole`. If it is spare it may be left out.
+    Each line of a string has a bar before it, so that none can pose as another argument. Blank lines are counted, so
+    that they cannot push an argument off the screen.
     """
-    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
-    widths = [max(_width(row[column]) for row in cells) for column in range(len(headings) - 1)]
-    room = shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths)
-    lines = []
-    for *leading, last in cells:
-        if sys.stdout.isatty() and spare_last:
-            last = _cut(last, room) if room >= 10 else ""
-        elif sys.stdout.isatty() and not whole:
-            last = _cut(last, max(room, 24))
-        padded = [*(cell + " " * (width - _width(cell)) for cell, width in zip(leading, widths, strict=True)), last]
-        colours = (_COLOURS.get(cell.partition(" ")[0]) for cell in padded)
-        styled = (click.style(cell, fg=fg) if fg else cell for cell, fg in zip(padded, colours, strict=True))
-        lines.append("  ".join(styled).rstrip())
-    return "\n".join([click.style(lines[0], bold=True), *lines[1:]])
+    from mcp_durable.core import jsontext
+
+    lines = jsontext.dumps(value, indent=2).split("\n")
+    return printable("\n".join(shown for line in lines for shown in _as_block(line)), keep="\n")
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields `report(done, total)`, which draws a bar when stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
+def progress(label: str, *, seldom: bool = False) -> Iterator[Callable[[int, int], None]]:
+    """Yields `report(done, total)`. It draws a bar when stderr is a terminal: at once, or if there is `seldom`
+    anything to wait for, from the first report.
+    """
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
-        bar = bars.add_task(label, total=None)
-        yield lambda done, total: bars.update(bar, completed=done, total=total)
+    @cache
+    def bars() -> "Progress":
+        from rich.console import Console
+        from rich.progress import Progress
+
+        shown = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+        shown.add_task(label, total=None)
+        return shown
+
+    def report(done: int, total: int) -> None:
+        if sys.stderr.isatty():
+            bars().update(bars().task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        if sys.stderr.isatty() and not seldom:
+            bars()
+        yield report

@@ -8,8 +8,7 @@ from mcp_durable.cli.calls import effect, standing
 from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
-from mcp_durable.cli.output import print_json, say, table
-from mcp_durable.core import jsontext
+from mcp_durable.cli.output import print_json, readable, say, table
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import parse_moment, spoken_duration
@@ -40,10 +39,14 @@ def _print_story(record: JsonObject) -> None:
         "Effect": effect(record),
         "Attempts": record["attempts"],
         "Cancel": record["terminal_ack"],
+        "Not before": record["not_before"],
         "Expires": record["expires_at"],
         "Principal": record["principal"],
+        "Workspace": record["workspace"],
         "Envelope": record["envelope_id"],
         "Run": _run(record),
+        "Repeats": record["repeats"],
+        "Undoes": record["compensates"],
         "Key": record["key"],
         "Tool call": record["tool_call_id"],
         "Trace": record["trace_id"],
@@ -54,17 +57,19 @@ def _print_story(record: JsonObject) -> None:
             say(f"{name:<10} {printable(str(value))}")
     for name in ("arguments", "questions", "result", "error"):
         if record[name] is not None:
-            shown = jsontext.dumps(record[name], indent=2)
+            shown = readable(record[name])
             if name == "result" and len(shown) > _MOST_RESULT:  # arguments are always whole: someone may approve them
                 shown = f"{shown[:_MOST_RESULT]}\n… {len(shown) - _MOST_RESULT} more characters; --json prints them"
             say(f"\n{name.capitalize()}")
-            say(textwrap.indent(printable(shown, keep="\n"), "  "))
+            say(textwrap.indent(shown, "  "))
     began = parse_moment(record["created_at"])
     rows = [
         (f"+{spoken_duration(max(parse_moment(each['at']) - began, 0))}", each["kind"], _gist(each["data"]))
         for each in record["events"]
     ]
     click.echo("\n" + table(["WHEN", "EVENT", ""], rows))
+    for caution in record["cautions"]:
+        say(f"\n{printable(caution)}")
     if record["actions"]:
         say(f"\nNext: mcp-durable {'|'.join(record['actions'])} {record['id']}")
 
@@ -75,7 +80,7 @@ def _print_story(record: JsonObject) -> None:
 async def show(options: Options, call_id: str) -> None:
     """Show a call: its arguments, its result and its timeline."""
     async with open_operations(options) as operations:
-        record = await operations.queries.show(call_id)
+        record = await operations.queries.show(await operations.queries.call_id_of(call_id))
     (print_json if options.json else _print_story)(record)
 
 
@@ -85,7 +90,7 @@ async def show(options: Options, call_id: str) -> None:
 async def replay(options: Options, call_id: str) -> int:
     """Re-derive a call from its events, and check it. Nothing is sent."""
     async with open_operations(options) as operations:
-        record = await operations.queries.replay(call_id)
+        record = await operations.queries.replay(await operations.queries.call_id_of(call_id))
     if options.json:
         print_json(record)
     else:

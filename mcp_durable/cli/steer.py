@@ -5,7 +5,9 @@ import click
 from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import named, open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
-from mcp_durable.cli.output import table
+from mcp_durable.cli.output import say, table
+from mcp_durable.core.plain import counted
+from mcp_durable.core.states import Effect
 
 
 @click.command()
@@ -30,6 +32,8 @@ async def cancel(options: Options, subject: str, reason: str | None, retry_after
     if calls and not options.json:
         rows = [(each["id"], each["state"], each["effect"], each["terminal_ack"] or "pending") for each in calls]
         click.echo(table(["CALL", "STATE", "EFFECT", "ACKNOWLEDGEMENT"], rows))
+        if late := sum(each["effect"] == Effect.APPLIED for each in calls):
+            say(f"{counted(late, 'call')} took effect all the same. A cancel undoes nothing; `compensate` may.")
 
 
 @click.command()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 
 import click
 
@@ -14,6 +15,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, printable
 from mcp_durable.core.records import gap_record
 from mcp_durable.core.states import State
+from mcp_durable.engine import ids
 from mcp_durable.journal import CallFilter
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.platform.lock_holders import LockHolder
@@ -80,6 +82,16 @@ async def status(options: Options) -> None:
         say(f"\n{problem}")
 
 
+def _worker_named(given: str, live: Collection[str]) -> str:
+    found = [each for each in live if each.startswith(given) and ids.is_prefix(given)]
+    if not found:
+        raise NotFound(f"No worker {given!r} is running. `mcp-durable status` lists them.")
+    if len(found) > 1:
+        why = f"{given!r} begins the id of more than one worker. Nothing was done. Give more of one: {', '.join(found)}."
+        raise Refusal(why, code="ambiguous")
+    return found[0]
+
+
 @click.command()
 @click.argument("worker_ids", metavar="[WORKER]...", nargs=-1)
 @click.option("--wait", type=DURATION, default="60s", show_default=True, help="How long to wait for them to exit.")
@@ -91,9 +103,7 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
     """
     async with open_operations(options) as operations:
         live = {each["id"]: each for each in await operations.queries.workers()}
-        if missing := [each for each in worker_ids if each not in live]:
-            raise NotFound(f"No worker {missing[0]!r} is running. `mcp-durable status` lists them.")
-        await operations.stop_workers(asked := list(worker_ids or live))
+        await operations.stop_workers(asked := list(dict.fromkeys(_worker_named(each, live) for each in worker_ids)) or list(live))
         give_up = time.monotonic() + wait
         while wait and (left := [each["id"] for each in await operations.queries.workers() if each["id"] in asked]):
             if time.monotonic() > give_up:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC
 from enum import StrEnum
 from typing import Literal
 
@@ -10,11 +11,12 @@ from mcp_durable.console import display
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model, checked
-from mcp_durable.core.states import Effect, PauseReason, State
+from mcp_durable.core.periods import period
+from mcp_durable.core.states import CHANGES, Effect, PauseReason, State
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import MOST_COUNTED, Overview
 from mcp_durable.evidence.measures import COUNTS, TIMES
-from mcp_durable.journal import WINDOW, CallFilter, Slot, Stretch
+from mcp_durable.journal import CallFilter, Slot
 
 Query = Mapping[str, str]
 
@@ -65,10 +67,16 @@ def _number(query: Query, name: str) -> int | None:
     return int(text)
 
 
-def _choice(query: Query, name: str, among: type[StrEnum]) -> list[str]:
+def _choice(query: Query, name: str, among: type[StrEnum]) -> tuple[str, ...]:
     if (given := query.get(name)) and given not in list(among):
         raise DurableError(f"{name} must be one of {', '.join(among)}.", code="usage")
-    return [given] if given else []
+    return (given,) if given else ()
+
+
+def _flag(query: Query, name: str) -> bool:
+    if (given := query.get(name) or "false") not in ("true", "false"):
+        raise DurableError(f"{name} must be true or false.", code="usage")
+    return given == "true"
 
 
 async def _pulse(overview: Overview, query: Query) -> JsonObject:
@@ -82,19 +90,21 @@ async def _attention(overview: Overview, query: Query) -> JsonObject:
 async def _calls(overview: Overview, query: Query) -> JsonObject:
     if len(search := query.get("search", "").strip()) > _MOST_SEARCH:
         raise Refusal(f"The search is {len(search)} characters; the limit is {_MOST_SEARCH}.", code="too_large")
+    since, until = period(query.get("since") or None, query.get("until") or None, time.time(), UTC)
     wanted = CallFilter(
         states=_choice(query, "state", State),
-        effects=_choice(query, "effect", Effect),
+        effects=CHANGES if query.get("effect") == "changed" else _choice(query, "effect", Effect),
         pause_reason=next(iter(_choice(query, "held", PauseReason)), None),
+        run=query.get("run") or None,
+        since=since,
+        until=until,
+        errors=_flag(query, "errors"),
+        undos=_flag(query, "undos"),
+        workspaces=(folder,) if (folder := query.get("workspace")) else (),
         search=search or None,
     )
-    stretch = Stretch(
-        limit=min(_number(query, "limit") or _PAGE, _PAGE),
-        below=_number(query, "below"),
-        window=min(_number(query, "window") or WINDOW, WINDOW),
-        also=query.get("also", "").split()[:_PAGE],
-    )
-    page = await overview.page(wanted, stretch, query.get("envelope"))
+    limit = min(_number(query, "limit") or _PAGE, _PAGE)
+    page = await overview.page(wanted, limit, _number(query, "below"), query.get("envelope"))
     return {**page, "calls": [*map(display.row, page["calls"])]}
 
 

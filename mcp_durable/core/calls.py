@@ -183,6 +183,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     not_before: float | None = None
     cost: float = 0
     compensates: str | None = None
+    repeats: str | None = None
+    """The call that someone asked to run again, as this one."""
     after: str | None = None
     """A compensation that must end before this one is sent."""
     wakes: str | None = None
@@ -359,6 +361,21 @@ class Call(Struct, omit_defaults=True, gc=False):
     def uncertain(self) -> bool:
         """Its answer was lost, or it was cancelled after sending, and nobody has said whether it took effect."""
         return self.phase in UNCERTAIN and self.effect is Effect.UNKNOWN and self.verdict is None
+
+    @property
+    def went_wrong(self) -> bool:
+        """Its server answered with an error, it failed or was denied, or nobody knows whether it took effect."""
+        return self.is_error or self.uncertain or self.phase in (Phase.FAILED, Phase.DENIED)
+
+    @property
+    def met_approval(self) -> bool:
+        """It waits for one, has one, or may have been refused one."""
+        return self.pause_reason is PauseReason.APPROVAL or self.approval is not None or self.phase is Phase.DENIED
+
+    @property
+    def last_acted_at(self) -> float:
+        """When it was made, sent or ended, whichever was last. A call that waited a day for approval acts today."""
+        return max(self.created_at, self.sent_at or 0, self.ended_at or 0)
 
     @property
     def stopped_behind_caller(self) -> bool:

@@ -266,7 +266,8 @@ def _for_approval(call: Call, at: Situation) -> CallHeld | None:
         return None
     approval = needed[0]
     if call.approval is None:
-        return holds.for_approval(approval, at.now, "a person must approve it")
+        again = f"; it runs call {call.repeats} again, which risks a duplicate" if call.repeats else ""
+        return holds.for_approval(approval, at.now, f"a person must approve it{again}")
     if unmet := approvers.excluding(needed, call.approval.approver):
         why = f"it must be approved by {approvers.spoken(unmet)}, which {call.approval.by} is not"
         return replace(holds.for_approval(approval, at.now, why), disapproved=True)

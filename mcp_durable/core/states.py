@@ -42,6 +42,10 @@ class Effect(StrEnum):
     COMPENSATED = auto()
 
 
+CHANGES = (Effect.APPLIED, Effect.UNKNOWN, Effect.COMPENSATED)
+"""The effects of a call that changed something, or may have."""
+
+
 class PauseReason(StrEnum):
     APPROVAL = auto()
     INPUT = auto()

@@ -11,7 +11,6 @@ from mcp_durable.core import approvers, principals
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain, Envelope, Standing
 from mcp_durable.core.errors import Refusal
-from mcp_durable.core.states import PauseReason, Phase
 from mcp_durable.engine.callers import Caller
 from mcp_durable.platform.files import user_name
 
@@ -56,7 +55,7 @@ class Actor:
             return False
         if not self.only_approves:
             return call.within(self.subtrees)
-        if not (call.pause_reason is PauseReason.APPROVAL or call.approval or call.phase is Phase.DENIED):
+        if not call.met_approval:
             return False
         rules = call.rule, settings.rule_for_call(call)
         return any(approvers.is_named(rule.approval, self.names) for rule in rules)

@@ -6,6 +6,7 @@ An id begins with its kind: `c` for a call, `e` an envelope, `n` a connection, `
 import hashlib
 import os
 import random
+import re
 import time
 
 from mcp_durable.core.jsontext import digest
@@ -19,6 +20,11 @@ def earliest_id(prefix: str, at: float) -> str:
 def new_id(prefix: str) -> str:
     """Sorts by time, which keeps the journal's indexes compact, and ends in 96 bits that nobody can guess."""
     return earliest_id(prefix, time.time()) + os.urandom(12).hex()
+
+
+def is_prefix(text: str) -> bool:
+    """Whether it may stand for an id that begins so. Its kind alone does not, which is what an empty variable leaves."""
+    return re.fullmatch(r"[a-z]_[0-9a-z]+", text) is not None
 
 
 def span_id() -> str:

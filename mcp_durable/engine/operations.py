@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from mcp_durable.catalog.loading import load_settings
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core import holds, principals, runs
+from mcp_durable.core import cautions, envelopes, holds, principals, runs
 from mcp_durable.core.calls import RUN_PREFIX, Call
 from mcp_durable.core.captures import NoUndo
 from mcp_durable.core.envelopes import Chain, Envelope
@@ -27,11 +27,11 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted
 from mcp_durable.core.records import acknowledgement, envelope_record
 from mcp_durable.core.rights import Rights
-from mcp_durable.core.states import VERDICTS, Kind
+from mcp_durable.core.states import VERDICTS, Kind, PauseReason
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import Caller, current_chain, living_chain, root_caller
 from mcp_durable.engine.crash_points import CrashPoint, reach
-from mcp_durable.engine.queries import Queries, record_of
+from mcp_durable.engine.queries import Queries, cautions_of, record_of
 from mcp_durable.engine.run.spawn import find_workers
 from mcp_durable.engine.run.waiters import ActiveCalls
 from mcp_durable.engine.steps import cancel, captures, compensate, decide, delegate, prune, recover, settle
@@ -52,6 +52,18 @@ def _tree_with(tx: Tx, subject: str) -> str:
     if _is_envelope(subject):
         return tree_of(envelope.path) if (envelope := tx.envelopes.get(subject)) else subject
     return tree_of(call.envelope_path) if (call := tx.calls.get(subject)) else subject
+
+
+def _notes_on_successor(tx: Tx, call: Call) -> list[str]:
+    """Of a call that is to run again, and cannot yet."""
+    verdict = call.repeated or call.verdict
+    again = tx.calls.get(verdict.successor) if verdict and verdict.successor else None
+    if again is None:
+        return []
+    waits = cautions.delays(again, tx.envelopes.chain(again.envelope_path), tx.now)
+    if again.pause_reason is PauseReason.APPROVAL:
+        waits.append(f"It is not sent again until someone approves call {again.id}.")
+    return waits
 
 
 class Operations:
@@ -97,14 +109,20 @@ class Operations:
         record, due = await self.journal.write(act, locking=tree, sync=True)
         reach(CrashPoint.AFTER_DECISION)
         waiting = await find_workers(self.journal, self.home, self._environ, due)
-        return {**record, "notes": waiting} if waiting else record
+        notes = [*record.pop("notes", []), *waiting]
+        return {**record, "notes": notes} if notes else record
 
-    async def _on_call(self, call_id: str, work: Callable[[Tx, Call], Call]) -> JsonObject:
+    async def _on_call(
+        self, call_id: str, work: Callable[[Tx, Call], Call], notes: Callable[[Tx, Call], list[str]] | None = None
+    ) -> JsonObject:
+        """`notes` says what the action has not brought about, that its name would suggest."""
+
         def act(tx: Tx) -> JsonObject:
             call = self.queries.call_in(tx, call_id)
             if expired := holds.expiry(call, tx.now):  # its owner has yet to notice
                 raise Refusal(f"Call {call.id} is no longer held: {expired.reason}.", code="moved_on")
-            return record_of(tx, work(tx, call))
+            call = work(tx, call)
+            return {**record_of(tx, call), "notes": notes(tx, call) if notes else []}
 
         return await self._act(act, call_id)
 
@@ -122,7 +140,7 @@ class Operations:
             return decide.approve(tx, call, self.actor.name, reason, self.actor.names)
 
         self.actor.require_person("approve a call")
-        return await self._on_call(call_id, approve)
+        return await self._on_call(call_id, approve, cautions_of)
 
     async def deny(self, call_id: str, reason: str | None = None) -> JsonObject:
         self.actor.require_person("deny a call")
@@ -143,7 +161,7 @@ class Operations:
         if outcome not in VERDICTS or not evidence.strip():
             why = "A verdict is applied, not_applied or run_again, with evidence: what you checked."
             raise DurableError(why, code="usage")
-        return await self._on_call(call_id, resolve)
+        return await self._on_call(call_id, resolve, _notes_on_successor)
 
     # A call or an envelope
 
@@ -196,10 +214,16 @@ class Operations:
         return await self._on_call(subject, partial(decide.pause, by=self.actor.name))
 
     async def resume(self, subject: str) -> JsonObject:
+        def resume_all(tx: Tx) -> JsonObject:
+            envelope = delegate.resume(tx, self.queries.envelope_in(tx, subject), self.actor.name)
+            above = envelopes.paused(tx.envelopes.chain(envelope.path))
+            notes = [cautions.of_pause(above, "Its calls are still held")] if above else []
+            return {**envelope_record(envelope), "notes": notes}
+
         self.actor.require_operator("resume")
         if _is_envelope(subject):
-            return await self._on_envelope(subject, partial(delegate.resume, by=self.actor.name))
-        return await self._on_call(subject, partial(decide.resume, by=self.actor.name))
+            return await self._act(resume_all, subject)
+        return await self._on_call(subject, partial(decide.resume, by=self.actor.name), cautions_of)
 
     # Undoing
 

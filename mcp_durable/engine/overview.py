@@ -13,10 +13,10 @@ from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import call_record, envelope_record, event_record
 from mcp_durable.core.states import PauseReason
-from mcp_durable.engine.queries import Queries
+from mcp_durable.engine.queries import Queries, cautions_of
 from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import lookup, stats
-from mcp_durable.journal import CallFilter, Slot, Stretch, Tx
+from mcp_durable.journal import CallFilter, Slot, Tx
 from mcp_durable.tools import inventory
 
 MOST_COUNTED = 1000
@@ -36,7 +36,7 @@ def _summary(tx: Tx, call: Call) -> JsonObject:
         **call_record(call, request, envelope),
         "request_bytes": size,
         "caller": _holder(envelope) if envelope else call.principal,
-        "is_error": call.is_error,
+        "cautions": cautions_of(tx, call),
     }
 
 
@@ -107,19 +107,17 @@ class Overview(Queries):
 
         return await self.look(look)
 
-    async def page(self, wanted: CallFilter, stretch: Stretch, envelope_id: str | None = None) -> JsonObject:
-        """See `Browsing.page`."""
+    async def page(self, wanted: CallFilter, limit: int, below: int | None, envelope_id: str | None) -> JsonObject:
+        """Newest first. `next` is the `below` that goes on from there, if any are left."""
 
         def look(tx: Tx) -> JsonObject:
             within = self.envelope_in(tx, envelope_id).path if envelope_id else None
-            named = tx.calls.get(wanted.search) if wanted.search else None
-            part = replace(stretch, window=0, also=[named.id]) if named else stretch
-            found, after = tx.browse.page(self.filter_in(tx, replace(wanted, within=within)), part)
-            found = [(seq, call) for seq, call in found if self.actor.sees(call, self.settings)]
-            records = _summaries(tx, [call for _, call in found])
-            calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=True)]
-            return {"calls": calls, "next": None if named else after}
+            found = tx.calls.find_numbered(self.filter_in(tx, replace(wanted, within=within)), limit + 1, below)
+            records = _summaries(tx, [call for _, call in found[:limit]])
+            calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=False)]
+            return {"calls": calls, "next": calls[-1]["seq"] if found[limit:] else None}
 
+        await self.journal.index_for(wanted)
         return await self.look(look)
 
     async def summary(self, call_id: str) -> JsonObject:

@@ -5,9 +5,11 @@ recovers dead workers, so nothing is shown as running that nobody runs.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 import anyio
@@ -16,6 +18,7 @@ from msgspec.structs import asdict
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext, twins
 from mcp_durable.core.calls import RUN_PREFIX, Call
+from mcp_durable.core.cautions import cautions
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import NotFound, Refusal
 from mcp_durable.core.fold import fold
@@ -23,6 +26,7 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import acknowledgement, call_record, envelope_record, event_record, worker_record
 from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
 from mcp_durable.core.workers import WorkerRecord
+from mcp_durable.engine import ids
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.steps import deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
@@ -56,23 +60,45 @@ class Queries:
             raise NotFound(f"There is no envelope {envelope_id[:80]!r}.")
         return envelope
 
-    async def id_of(self, subject: str) -> str:
-        """A run can be given by its name, wherever an envelope can."""
+    async def call_id_of(self, given: str) -> str:
+        """The id that begins so, among the calls that the actor sees."""
+        return await self.journal.read(lambda tx: _only(given, self._calls_named(tx, given), "call"))
+
+    async def id_of(self, given: str) -> str:
+        """The same for a call or an envelope. A run can be given by its name, wherever an envelope can."""
 
         def look(tx: Tx) -> str:
-            if tx.calls.exists(subject) or tx.envelopes.get(subject):
-                return subject
-            named = filter(None, map(tx.envelopes.get, tx.runs.named(subject)))
-            found = [each for each in named if each.path.startswith(self.actor.subtree)]
-            if len(found) > 1:
-                some = ", ".join(f"{each.id} (of {each.delegator})" for each in found[:_MOST_NAMED])
-                why = f"{len(found)} runs are named {subject!r}. Nothing was done. Give the id of one, such as {some}."
+            if tx.calls.exists(given) or tx.envelopes.get(given):
+                return given
+            named = self._seen(filter(None, map(tx.envelopes.get, tx.runs.named(given))))
+            if len(named) > 1:
+                some = ", ".join(f"{each.id} (of {each.delegator})" for each in named[:_MOST_NAMED])
+                why = f"{len(named)} runs are named {given!r}. Nothing was done. Give the id of one, such as {some}."
                 raise Refusal(why, code="ambiguous")
-            if not (found or subject.startswith(("c_", "e_"))):
-                raise NotFound(f"There is no call, envelope or run {subject[:80]!r}.")
-            return found[0].id if found else subject
+            if named:
+                return named[0].id
+            if given.startswith("c_"):
+                return _only(given, self._calls_named(tx, given), "call")
+            if given.startswith("e_"):
+                return _only(given, self._envelopes_named(tx, given), "envelope")
+            raise NotFound(f"There is no call, envelope or run {given[:80]!r}.")
 
         return await self.journal.read(look)
+
+    def _seen(self, envelopes: Iterable[Envelope]) -> list[Envelope]:
+        return [each for each in envelopes if each.path.startswith(self.actor.subtree)]
+
+    def _calls_named(self, tx: Tx, given: str) -> dict[str, str]:
+        """A few of them, each with a word on what it is."""
+        if tx.calls.exists(given) or not ids.is_prefix(given):
+            return {given: ""}
+        found = tx.calls.beginning_with(given, self.actor.subtrees)
+        seen = (call for call in found if self.actor.sees(call, self.settings))
+        return {call.id: f"{call.label}, {call.state}" for call in islice(seen, _MOST_NAMED + 1)}
+
+    def _envelopes_named(self, tx: Tx, given: str) -> dict[str, str]:
+        found = self._seen(tx.envelopes.beginning_with(given)) if ids.is_prefix(given) else []
+        return {each.id: f"run {each.run}" if each.is_run else f"of {each.delegatee}" for each in found}
 
     async def call(self, call_id: str) -> Call:
         """For a client that polls. It leaves recovery to the worker, and shows what that will make of the call."""
@@ -93,16 +119,12 @@ class Queries:
         def look(tx: Tx) -> list[Call]:
             if before is not None:
                 self.call_in(tx, before)
-            return tx.calls.find(CallFilter(within=self.actor.subtrees, before=before), limit)
+            return tx.calls.find(self.filter_in(tx, CallFilter(before=before)), limit)
 
         return await self.journal.read(look)
 
     async def calls(self, wanted: CallFilter, limit: int) -> list[JsonObject]:
         """Newest first. A limit of 0 is all."""
-        if self.actor.envelope and not (
-            isinstance(wanted.within, str) and wanted.within.startswith(self.actor.subtrees)
-        ):
-            wanted = replace(wanted, within=self.actor.subtrees)
 
         def look(tx: Tx) -> list[JsonObject]:
             found = tx.calls.find(self.filter_in(tx, wanted), limit)
@@ -112,12 +134,17 @@ class Queries:
         return await self.look(look)
 
     def filter_in(self, tx: Tx, wanted: CallFilter) -> CallFilter:
-        """With what only the journal can add to a person's words."""
+        """With what only the journal can add to a person's words, and narrowed to what the actor may see."""
+        actor = self.actor
         if wanted.search:
             wanted = replace(wanted, key_digest=twins.unreadable_key(wanted.search, tx.key))
-        if wanted.run and wanted.run.startswith(RUN_PREFIX) and tx.envelopes.get(wanted.run):
-            run = self.envelope_in(tx, wanted.run)
+        if wanted.run and wanted.run.startswith(RUN_PREFIX) and (runs := self._envelopes_named(tx, wanted.run)):
+            run = self.envelope_in(tx, _only(wanted.run, runs, "run"))
             wanted = replace(wanted, run=run.run, within=run.path)
+        if not (wanted.subtrees and all(path.startswith(actor.subtrees) for path in wanted.subtrees)):
+            wanted = replace(wanted, within=actor.subtrees)
+        if actor.envelope or actor.only_approves:
+            wanted = replace(wanted, is_seen=partial(actor.sees, settings=self.settings), for_approver=actor.only_approves)
         return wanted
 
     async def calls_in_state(self, state: str | None, limit: int) -> list[JsonObject]:
@@ -156,6 +183,22 @@ class Queries:
         return await (self.look(look) if recovering else self.journal.read(look))
 
 
+def _only(given: str, found: dict[str, str], kind: str) -> str:
+    if len(found) > 1:
+        some = ", ".join(f"{each} ({about})" for each, about in islice(found.items(), _MOST_NAMED))
+        more = ", and more" if len(found) > _MOST_NAMED else ""
+        why = f"{given!r} begins the id of more than one {kind}. Nothing was done. Give more of one: {some}{more}."
+        raise Refusal(why, code="ambiguous")
+    if not found:
+        raise NotFound(f"There is no {kind} {given[:80]!r}.")
+    return next(iter(found))
+
+
+def cautions_of(tx: Tx, call: Call) -> list[str]:
+    chain = tx.envelopes.chain(call.envelope_path) if call.phase is Phase.QUEUED else []
+    return cautions(call, chain, tx.calls.get(call.repeats) if call.repeats else None, tx.now)
+
+
 def record_of(tx: Tx, call: Call) -> JsonObject:
     run = tx.envelopes.get(call.envelope_id) if call.names_run else None
     return call_record(call, tx.calls.read_payload(call.id, "request"), run)
@@ -170,7 +213,7 @@ def _story(tx: Tx, call: Call) -> JsonObject:
         "error": answer.get("error"),
         "questions": asked["requests"] if asked else None,
         "rule": call.checkpoint.written_rule,
-        "workspace": call.checkpoint.cwd,
+        "cautions": cautions_of(tx, call),
         "events": [event_record(each.seq, each.event) for each in tx.events_of(call.id)],
     }
 

@@ -1,4 +1,4 @@
-"""A worker's evidence: the chores that seal receipts, export telemetry and post webhooks.
+"""A worker's evidence: the chores that seal receipts, index calls for search, export telemetry and post webhooks.
 
 It knows when each chore should run, and leaves the work to them. No chore outlives `run`, and none can fail it.
 Importing and constructing this is light. Whatever signs, encodes or speaks HTTP is imported when it is first needed.
@@ -55,6 +55,7 @@ class Evidence:
         self._has_news = True
         """There may be events that no look has seen."""
         self._sealing = Chore("Receipts", self._sealer.seal, self._wake.set, longest_pause=30)
+        self._indexing = Chore("Searches", self._index, self._wake.set, longest_pause=30)
         self.receivers = Receivers(journal, worker_id, self._wake.set)
         self._exporting: list[Chore] = []
         self._closers: list[Callable[[], Awaitable[None]]] = [self.receivers.close]
@@ -146,9 +147,16 @@ class Evidence:
                 sender.offer(tasks, latest)
             if now - changed_at >= _QUIET or now - unsealed_since >= _MOST_UNSEALED:
                 self._sealing.offer(tasks, latest)
+                self._indexing.offer(tasks, latest)
                 unsealed_since = now
             if not (self._has_news or self._sealing.awaits(latest)):
                 await self._wake.wait()
+
+    async def _index(self) -> None:
+        """It follows the events at the same quiet moments. A stop does not wait for it."""
+        from mcp_durable.journal.search import indexing
+
+        await indexing.keep_up(self._journal)
 
     async def _latest_event(self) -> int | None:
         self._has_news = False

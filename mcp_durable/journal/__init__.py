@@ -4,8 +4,7 @@ Work on it is a plain function of a transaction, written once for both stores. A
 across processes, so such a function sees no concurrent change there. `locks` says what that covers.
 """
 
-from mcp_durable.journal.browsing import WINDOW, Stretch
-from mcp_durable.journal.calls import CallFilter
+from mcp_durable.journal.filters import CallFilter
 from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal, is_embedded
@@ -21,7 +20,6 @@ from mcp_durable.journal.workers import TreePing, WorkerRow
 __all__ = [
     "LEASE",
     "REPLACED",
-    "WINDOW",
     "CallFilter",
     "Commit",
     "CopyRow",
@@ -39,7 +37,6 @@ __all__ = [
     "ReceiptRow",
     "SessionRow",
     "Slot",
-    "Stretch",
     "TreePing",
     "Tx",
     "WorkerRow",

@@ -19,11 +19,10 @@ from mcp_durable.journal.store import Row, Sql
 
 SEVERAL = "several"
 """In `tied_to`, where more than one worker is."""
-_LONGEST_LABEL = 500  # PostgreSQL limits what an index holds
 
 _FIXED = (
-    *("id", "principal", "envelope_path", "server", "label", "twin", "upstream", "folder"),
-    *("run", "run_id", "ordinal", "written_key", "created_at"),
+    *("id", "principal", "envelope_path", "server", "twin", "upstream", "folder"),
+    *("run", "run_id", "ordinal", "created_at"),
 )
 _CHANGING = (
     *("phase", "state", "effect", "pause_reason", "is_read", "is_error", "stops_twins", "attendant", "key"),
@@ -40,14 +39,12 @@ def _fixed(call: Call) -> Row:
         storable(call.principal),
         call.envelope_path,
         storable(call.server),
-        storable(call.label)[:_LONGEST_LABEL],
         call.twin,
         call.upstream,
         folder and storable(folder),
         call.run and storable(call.run),
         call.run_id,
         call.ordinal,
-        call.written_key and storable(call.written_key),
         call.created_at,
     )
 

@@ -1,38 +1,32 @@
-"""Queries on calls. None reads a whole table, except where it says so, or for a filter that a person gives."""
+"""Queries on calls. None reads a whole table, except where it says so, and `search/` serves a person's filters."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from mcp_durable.core.backpressure import Contender
-from mcp_durable.core.calls import Call, Subtrees
+from mcp_durable.core.calls import Call
 from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable
+from mcp_durable.journal.filters import IN_SUBTREE, CallFilter, clause_for, fits_record, is_among_few, is_by_state_alone
 from mcp_durable.journal.locks import tree_of
 from mcp_durable.journal.payloads import SLOTS, PayloadQueries
 from mcp_durable.journal.store import Sql
 from mcp_durable.journal.twins import TwinQueries
 
-_IN_SUBTREE = "substr(envelope_path, 1, ?) = ?"
 _MOST_IN_A_LIST = 500
+_PAGE = 16
 _LONGEST_WRITE = 60.0
 """Calls of different principals may be numbered in another order than they were created, by less than this."""
-UNCERTAIN = """seq IN (
-    SELECT seq FROM calls WHERE state = 'unknown'
-    UNION ALL SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL AND effect = 'unknown'
-)"""
-"""`Call.uncertain`, as SQL. Each half has an index."""
+_PAST_EVERY_SEQ = 2**62
 
 IN_LINE = "SELECT 1 FROM calls WHERE pause_reason = 'backpressure' AND envelope_path >= ? AND envelope_path < ? LIMIT 1"
 
-_HAS_TEXT = """(
-    instr(lower(id || ' ' || label || ' ' || coalesce(run, '') || ' ' || coalesce(written_key, '')), lower(?)) > 0
-    OR written_key = ?
-    OR id IN (SELECT call_id FROM tool_call_ids WHERE instr(lower(tool_call_id), lower(?)) > 0)
-)"""
+_NOTE_DELETION = "INSERT INTO search_deletions SELECT seq FROM calls WHERE id = ? ON CONFLICT DO NOTHING"
 
 # An index of delivered calls would cost every call, for a question that is rare. So this reads back from the newest
 # call to the first that is too old, and no further than a commit can wait for.
@@ -54,54 +48,6 @@ _ACTIVE_SINCE = """
     UNION SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL
     UNION SELECT seq FROM calls WHERE tied_to IS NOT NULL
 """
-
-
-@dataclass(frozen=True)
-class CallFilter:
-    states: Sequence[str] = ()
-    """`unknown` takes in every uncertain write, a cancelled one too."""
-    effects: Sequence[str] = ()
-    pause_reason: str | None = None
-    within: Subtrees | None = None
-    search: str | None = None
-    """Text in the id, `server/tool`, the run's name, the key or a tool-call id."""
-    key_digest: str | None = None
-    """With `search`: that text as a key is kept where it is not kept in clear."""
-    run: str | None = None
-    """A name."""
-    before: str | None = None
-    """Only calls older than this one, for paging."""
-
-
-def clause_for(wanted: CallFilter) -> tuple[str, list[Any]]:
-    tests: list[str] = ["1 = 1"]
-    values: list[Any] = []
-
-    def add(test: str, *given: Any) -> None:
-        tests.append(test)
-        values.extend(given)
-
-    if set(wanted.states) == {State.UNKNOWN}:
-        add(UNCERTAIN)
-    elif State.UNKNOWN in wanted.states:
-        add(f"(state IN ({marks(wanted.states)}) OR {UNCERTAIN})", *map(str, wanted.states))
-    elif wanted.states:
-        add(f"state IN ({marks(wanted.states)})", *map(str, wanted.states))
-    if wanted.effects:
-        add(f"effect IN ({marks(wanted.effects)})", *map(str, wanted.effects))
-    if wanted.pause_reason:
-        add("state = 'held' AND pause_reason = ?", str(wanted.pause_reason))
-    if wanted.within:
-        paths = [wanted.within] if isinstance(wanted.within, str) else wanted.within
-        add(f"({' OR '.join([_IN_SUBTREE] * len(paths))})", *(each for path in paths for each in (len(path), path)))
-    if wanted.search:
-        text = storable(wanted.search)
-        add(_HAS_TEXT, text, wanted.key_digest, text)
-    if wanted.run is not None:
-        add("run = ?", storable(wanted.run))
-    if wanted.before:
-        add("seq < (SELECT seq FROM calls WHERE id = ?)", storable(wanted.before))
-    return " AND ".join(tests), values
 
 
 def _served_by(workspaces: Sequence[WorkspaceRecord]) -> tuple[str, list[Any]]:
@@ -218,21 +164,51 @@ class CallQueries(PayloadQueries, TwinQueries):
     def open_within(self, within: str) -> list[Contender]:
         """The open calls of a subtree, oldest first."""
         query = "SELECT id, envelope_path, phase, pause_reason FROM calls WHERE state IN ('held', 'running')"
-        rows = self._sql.rows(f"{query} AND {_IN_SUBTREE} ORDER BY seq", (len(within), within))
+        rows = self._sql.rows(f"{query} AND {IN_SUBTREE} ORDER BY seq", (len(within), within))
         return [Contender(*row) for row in rows]
 
     # Lists and counts
 
     def find(self, wanted: CallFilter, limit: int = 0) -> list[Call]:
         """Newest first. A limit of 0 is all."""
+        return [call for _, call in self.find_numbered(wanted, limit)]
+
+    def find_numbered(self, wanted: CallFilter, limit: int = 0, below: int | None = None) -> list[tuple[int, Call]]:
+        """With their seqs, which are lower than `below`."""
+        below = below or _PAST_EVERY_SEQ
+        if wanted.before:
+            [(below,)] = self._sql.rows("SELECT seq FROM calls WHERE id = ?", (storable(wanted.before),)) or [(0,)]
+        if is_by_state_alone(wanted):
+            found = self._by_columns(wanted, below, limit)
+        elif is_among_few(wanted):
+            found = (each for each in self._by_columns(wanted, below, 0) if fits_record(wanted, each[1]))
+        else:
+            from mcp_durable.journal.search import finding
+
+            found = finding.matches(self._sql, wanted, below)
+        return list(islice(found, limit or None))
+
+    def _by_columns(self, wanted: CallFilter, below: int, limit: int) -> Iterator[tuple[int, Call]]:
         where, values = clause_for(wanted)
-        return self._select(f"{where} ORDER BY seq DESC LIMIT ?", (*values, limit or 2**62))
+        if below < _PAST_EVERY_SEQ:
+            where, values = f"{where} AND seq < ?", [*values, below]
+        query = f"SELECT seq, record FROM calls WHERE {where} ORDER BY seq DESC LIMIT ?"
+        return ((seq, decode_call(record)) for seq, record in self._sql.rows(query, (*values, limit or 2**62)))
+
+    def beginning_with(self, prefix: str, within: Sequence[str]) -> Iterator[Call]:
+        """Those of these subtrees whose ids do, oldest first."""
+        where, values = clause_for(CallFilter(within=tuple(within)))
+        rest, after = f"id > ? AND id < ? AND {where} ORDER BY id LIMIT {_PAGE}", storable(prefix)
+        while found := self._select(rest, (after, f"{storable(prefix)}~", *values)):
+            yield from found
+            after = found[-1].id
 
     def writes_active_since(self, moment: float, first_id: str) -> list[Call]:
         """Newest first. Ids begin with their time, and `first_id` with that moment."""
         return self._select(f"is_read = 0 AND seq IN ({_ACTIVE_SINCE}) ORDER BY seq DESC", (first_id, moment))
 
     def count(self, wanted: CallFilter) -> int:
+        """By the part of the filter that tests columns."""
         where, values = clause_for(wanted)
         return int(self._sql.rows(f"SELECT count(*) FROM calls WHERE {where}", values)[0][0])
 
@@ -273,4 +249,5 @@ class CallQueries(PayloadQueries, TwinQueries):
         """Part of `Tx.forget`, which also deletes its history."""
         self._drop_pieces(call_id, SLOTS)
         self._sql.run("DELETE FROM tool_call_ids WHERE call_id = ?", (call_id,))
+        self._sql.run(_NOTE_DELETION, (call_id,))
         self._sql.run("DELETE FROM calls WHERE id = ?", (call_id,))

@@ -17,7 +17,7 @@ from mcp_durable.core.envelopes import Standing
 from mcp_durable.core.events import EnvelopeEnded, EnvelopePaused
 from mcp_durable.core.states import State
 from mcp_durable.journal import history
-from mcp_durable.journal.calls import CallFilter
+from mcp_durable.journal.filters import CallFilter
 from mcp_durable.journal.store import REPLACED, JournalError, Witness
 from mcp_durable.journal.transaction import Tx
 

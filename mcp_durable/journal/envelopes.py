@@ -29,6 +29,10 @@ class EnvelopeRows:
     def get_each(self, ids: Collection[str]) -> list[Envelope]:
         return self._select(f"id IN ({marks(ids)})", list(ids))
 
+    def beginning_with(self, prefix: str) -> list[Envelope]:
+        """Those whose ids do."""
+        return self._select("id >= ? AND id < ? ORDER BY id", (storable(prefix), f"{storable(prefix)}~"))
+
     def with_token(self, token_digest: str) -> Envelope | None:
         return next(iter(self._select("token_digest = ?", (token_digest,))), None)
 

@@ -19,6 +19,7 @@ from mcp_durable.core.continuity import Gap
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.journal import continuity
 from mcp_durable.journal.debts import Debt, Work
+from mcp_durable.journal.filters import CallFilter, is_among_few, is_by_state_alone
 from mcp_durable.journal.locks import Locking
 from mcp_durable.journal.queue import Commit, Write, WriteQueue
 from mcp_durable.journal.store import LOCK_WAIT, DiskFull, HasPassword, JournalError, Sql, Store, T
@@ -290,6 +291,14 @@ class Journal:
         """Have the witness forget the calls that the journal no longer has."""
         witness = self._store.witness
         await self.write(lambda tx: witness.forget(lambda call_id: not tx.calls.exists(call_id)), locking="pruning")
+
+    async def index_for(self, wanted: CallFilter, report: Callable[[int, int], None] = lambda done, total: None) -> None:
+        """Before a person's search, in case no worker has kept the index up. The search is right without this."""
+        if not (is_by_state_alone(wanted) or is_among_few(wanted)):
+            from mcp_durable.journal.search import indexing
+
+            with suppress(JournalError):
+                await indexing.keep_up(self, report)
 
     async def size(self) -> int:
         """Of the whole database, in bytes."""

@@ -15,11 +15,13 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.journal import call_rows, codec, history, schema
 from mcp_durable.journal.envelopes import EnvelopeRows
 from mcp_durable.journal.news import Concern
+from mcp_durable.journal.search import indexing
 from mcp_durable.journal.store import Dialect, Row, Sql
 
 logger = logging.getLogger(__name__)
 
 _PAGE = 1000
+_NEW_IN_FORMAT_3 = ("calls.sql", "search.sql", "sessions.sql", "notices.sql", "logins.sql", "schedules.sql")
 _OLD_INDEXES = (
     "by_key",
     "by_twin",
@@ -60,13 +62,13 @@ class BulkSql(Sql, Protocol):
 def upgrade(sql: BulkSql, dialect: Dialect, found: int) -> None:
     """`found` is the journal's format version, or 0 for a new one."""
     if found == 0:
-        _create(sql, dialect, "common.sql", "calls.sql", "sessions.sql", "notices.sql", "logins.sql", "schedules.sql")
+        _create(sql, dialect, "common.sql", *_NEW_IN_FORMAT_3)
         return
     logger.info("Upgrading the journal from format %d to %d", found, schema.FORMAT_VERSION)
     stored_key = sql.rows("SELECT value FROM facts WHERE name = 'digest_key'")
     key = bytes.fromhex(codec.decode_json(stored_key[0][0])) if stored_key else b""
     _set_aside(sql, dialect)
-    _create(sql, dialect, "calls.sql", "sessions.sql", "notices.sql", "logins.sql", "schedules.sql")
+    _create(sql, dialect, *_NEW_IN_FORMAT_3)
     writes = _latest_writes(sql)
     _copy_events(sql, key)
     server_names = _copy_calls(sql, key)
@@ -79,6 +81,9 @@ def upgrade(sql: BulkSql, dialect: Dialect, found: int) -> None:
             sql.run("INSERT INTO facts VALUES (?, ?)", (history.HIGHEST_PRUNED, str(highest)))
     for table in ("old_calls", "old_payloads", "events", "last_writes"):
         sql.run(f"DROP TABLE {table}")
+    if (latest := history.latest(sql)) > indexing.MOST_BEHIND:
+        while batch := indexing.prepare(sql, latest):
+            indexing.commit(sql, batch)
 
 
 def _create(sql: Sql, dialect: Dialect, *files: str) -> None:

@@ -26,8 +26,8 @@ def test_a_call_reads_well_from_every_side(proxy):
     held = call_id(client.call("bank__charge", {"ref": "a", "amount": 5}, BACKGROUND))
 
     heading, newest, _ = printed(proxy, "calls").splitlines()
-    assert heading.split() == ["ID", "AGE", "STATE", "EFFECT", "TOOL", "ARGUMENTS"]
-    assert re.fullmatch(rf'{held} +\d+s +held \(approval\) +none +bank/charge +{{"ref":"a","amount":5}}', newest)
+    assert heading.split() == ["ID", "TIME", "STATE", "EFFECT", "TOOL", "ARGUMENTS"]
+    assert re.fullmatch(rf'{held} +[\d:]{{8}} +held \(approval\) +none +bank/charge +{{"ref":"a","amount":5}}', newest)
     assert newest.index("bank/") == heading.index("TOOL")
 
     shown = printed(proxy, "show", held)
@@ -78,7 +78,7 @@ def test_terminal_escapes_show_as_text(proxy):
 
 def test_watching_calls(proxy):
     gate, client = proxy.gate(), proxy.connect()
-    terminal = Terminal(proxy, "calls", "--watch", rows=6)
+    terminal = Terminal(proxy, "calls", "--watch", rows=6, columns=120)
     _, log = proxy.spawn([COMMAND, "calls", "--watch", "--json"])
     terminal.wait_for("No calls.")
     for number in range(5):

@@ -9,7 +9,7 @@ from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import root_caller
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import Overview
-from mcp_durable.journal import CallFilter, Journal, Stretch
+from mcp_durable.journal import Journal
 from tests.console.kit import RULES, Console, awaiting_approval, running
 from tests.support.proxy import call_id, eventually
 
@@ -25,38 +25,6 @@ def as_operator(proxy, work):
             await journal.close()
 
     asyncio.run(run())
-
-
-def test_a_search_goes_a_window_at_a_time_and_misses_nothing(proxy, store):
-    client = proxy.connect()
-    made = [call_id(client.call("bank__balance" if n in (0, 1, 2, 6, 7, 29) else "bank__echo")) for n in range(30)]
-    rare = [made[n] for n in (29, 7, 6, 2, 1, 0)]
-
-    async def work(overview, operations):
-        async def page(wanted, below=None, also=(), limit=2):
-            found = await overview.page(wanted, Stretch(limit, below, window=7, also=also))
-            return [each["id"] for each in found["calls"]], found["next"]
-
-        narrowed = CallFilter(search="balance", effects=["none"])
-        for wanted, expected in [
-            (CallFilter(search="BALANCE"), rare),
-            (CallFilter(search="bank/"), made[::-1]),
-            (CallFilter(search=made[2][-9:]), [made[2]]),
-            (narrowed, rare),
-            (CallFilter(states=["completed"]), made[::-1]),
-        ]:
-            found, below = await page(wanted)
-            while below:
-                more, below = await page(wanted, below)
-                found += more
-            assert found == expected
-        assert await page(CallFilter(search="balance"), limit=50) == (rare, None)
-        assert (await page(narrowed, limit=50))[0] == rare[:1]
-        assert (await page(narrowed, also=made, limit=50))[0] == rare
-        assert await page(CallFilter(search=made[3])) == ([made[3]], None)
-        assert await page(CallFilter(search="%"), below=5) == ([], None)
-
-    as_operator(proxy, work)
 
 
 def test_a_crowded_root_hides_no_other_and_all_its_envelopes_can_be_reached(proxy, store):

@@ -5,7 +5,7 @@ None of these sends anything. They make the call due, and `authorize` then judge
 
 from msgspec.structs import replace
 
-from mcp_durable.core import approvers, gate, holds, jsontext
+from mcp_durable.core import approvers, cautions, gate, holds, jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import CallApproved, CallDenied, CallResumed
@@ -15,6 +15,7 @@ from mcp_durable.core.records import actions
 from mcp_durable.core.rules import Approval
 from mcp_durable.core.states import PauseReason, State
 from mcp_durable.engine.steps.changes import change
+from mcp_durable.engine.steps.delegate import is_held_by_envelope
 from mcp_durable.journal import Tx
 
 MOST_REASON = 2000
@@ -59,6 +60,9 @@ def pause(tx: Tx, call: Call, by: str) -> Call:
 def resume(tx: Tx, call: Call, by: str) -> Call:
     """Under `tool_changed` this accepts the tool and the entry as they were last seen."""
     require(call, "resume", "resumed")
+    paused = cautions.pausing(call, tx.envelopes.chain(call.envelope_path))
+    if paused and call.pause_reason is PauseReason.PAUSED and is_held_by_envelope(tx, call):
+        raise Refusal(cautions.of_pause(paused, f"Call {call.id} was not resumed: it stays held"), code="paused")
     seal = None
     if call.pause_reason is PauseReason.TOOL_CHANGED:
         accepted = replace(call, checkpoint=with_change(call.checkpoint, call.changed))

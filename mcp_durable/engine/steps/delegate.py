@@ -45,10 +45,15 @@ def resume(tx: Tx, envelope: Envelope, by: str) -> Envelope:
     _require(envelope, Standing.PAUSED, "resumed")
     envelope = change_envelope(tx, replace(envelope, standing=Standing.ACTIVE), EnvelopeResumed, by=by)
     for call in reversed(tx.calls.find(CallFilter(pause_reason=PauseReason.PAUSED, within=envelope.path))):
-        holds = [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, CallHeld)]
-        if holds[-1].envelope:
+        if is_held_by_envelope(tx, call):
             change(tx, call, CallResumed(tx.now, by=by))
     return envelope
+
+
+def is_held_by_envelope(tx: Tx, call: Call) -> bool:
+    """For a paused call: whether that is for an envelope's pause, and not for one of its own."""
+    holds = [logged.event for logged in tx.events_of(call.id) if isinstance(logged.event, CallHeld)]
+    return bool(holds[-1].envelope)
 
 
 def limit(tx: Tx, envelope: Envelope, budget: Budget, by: str) -> Envelope:

@@ -5,6 +5,7 @@ is sure of, so a clock that leaps forward prunes nothing early.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -22,7 +23,7 @@ from mcp_durable.core.units import DAY
 from mcp_durable.engine import ids
 from mcp_durable.engine.steps import recover, sessions
 from mcp_durable.evidence import sealing, tallies
-from mcp_durable.journal import Journal, LoggedEvent, Tx, pieces, tree_of
+from mcp_durable.journal import DiskFull, Journal, LoggedEvent, Tx, pieces, tree_of
 
 LOCK = "pruning"
 """For its own facts. Each call and envelope goes in a write that locks only its tree."""
@@ -79,6 +80,8 @@ async def prune(
             records = await _delete_records(journal, horizons)
             envelopes = await _delete_envelopes(journal, horizons)
             events = await _delete_events(journal, horizons)
+        if payloads or records:
+            await _forget_in_index(journal)
     size = await journal.size()
     return {
         "payloads_dropped": payloads,
@@ -90,6 +93,13 @@ async def prune(
         "journal_bytes": size,
         "clock_leapt": horizons.leapt,
     }
+
+
+async def _forget_in_index(journal: Journal) -> None:
+    from mcp_durable.journal.search import indexing
+
+    with suppress(DiskFull):  # the room that was freed must still be given back, and its next update does this too
+        await indexing.forget_pruned(journal)
 
 
 async def _forget_counts(journal: Journal) -> None:

@@ -63,6 +63,7 @@ def _run_again(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -
         expects=call.expects,
         more_to_undo=call.more_to_undo,
         not_before=call.not_before,
+        repeats=call.id,
     )
     settled = _send_anew(tx, call, again, CallRunAgain(tx.now, by, evidence, successor=again.id), settings)
     if settled is None:
@@ -93,7 +94,7 @@ def _repeat(tx: Tx, call: Call, by: str, evidence: str, settings: Settings) -> C
     """A second effect, once. Where its arguments are gone, its twins are only let through."""
     if call.repeated:
         return call
-    again = descendant(call, cost=call.cost)
+    again = descendant(call, cost=call.cost, repeats=call.id)
     repeated = _send_anew(tx, call, again, CallRepeated(tx.now, by, evidence, again.id), settings)
     return repeated or tx.record(call, CallRepeated(tx.now, by, evidence))
 

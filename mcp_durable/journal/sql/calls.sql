@@ -12,14 +12,12 @@ CREATE TABLE calls (
     principal     TEXT NOT NULL,     -- on whose behalf it was made
     envelope_path TEXT NOT NULL,     -- /root/child/, so a subtree is a prefix
     server        TEXT NOT NULL,     -- the server's name
-    label         TEXT NOT NULL,     -- server/tool, cut short, for a person's search
     twin          TEXT NOT NULL,     -- a keyed digest of principal, server name, tool and arguments
     upstream      TEXT NOT NULL,     -- the identity of the catalog entry that it was made under
     folder        TEXT,              -- where its server's command runs; null for a URL
     run           TEXT,              -- the name of its run
     run_id        TEXT NOT NULL,     -- that run's envelope; empty outside a run
     ordinal       INTEGER,           -- which of its run's equal writes it is
-    written_key   TEXT,              -- its idempotency key, by which a person can find it
     created_at    REAL NOT NULL,     -- seconds since 1970, as are all times
 
     -- Where it stands.
@@ -62,8 +60,6 @@ CREATE INDEX calls_by_due ON calls (due_at, upstream, owner) WHERE due_at IS NOT
 CREATE INDEX calls_by_lapse ON calls (lapses_at) WHERE lapses_at IS NOT NULL;
 -- Lists and counts by state, and the open calls.
 CREATE INDEX calls_by_state ON calls (state, seq);
--- A person's search by server or tool.
-CREATE INDEX calls_by_label ON calls (label, seq);
 -- Whether any call of a tree waits its turn.
 CREATE INDEX calls_in_line ON calls (envelope_path) WHERE pause_reason = 'backpressure';
 -- Cancelled calls whose effect nobody knows.
@@ -75,8 +71,6 @@ CREATE INDEX calls_with_payloads ON calls (is_read, closed_at, payload_bytes)
 CREATE INDEX calls_by_run ON calls (run, seq) WHERE run IS NOT NULL;
 -- A run's equal writes, in order.
 CREATE INDEX calls_by_ordinal ON calls (run_id, twin, ordinal) WHERE ordinal IS NOT NULL;
--- A person's search for a key.
-CREATE INDEX calls_by_written_key ON calls (written_key) WHERE written_key IS NOT NULL;
 
 -- The ids that callers gave their calls. A call that a retry has joined has that retry's id too.
 CREATE TABLE tool_call_ids (

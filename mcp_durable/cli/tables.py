@@ -1,0 +1,110 @@
+"""Tables that fit a terminal of any width, and never break an id.
+
+In a pipe a row is one line, and whole. On a terminal the columns that have no room go on a further line of their row.
+"""
+
+import re
+import shutil
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import click
+
+from mcp_durable.core.plain import printable
+
+_COLOURS = {
+    "completed": "green",
+    "applied": "green",
+    "ok": "green",
+    "running": "cyan",
+    "held": "yellow",
+    "warning": "yellow",
+    "unknown": "magenta",
+    "failed": "red",
+    "denied": "red",
+}
+_ALARMS = ("(error)", "(applied)", "(undo failed)")
+_ID = re.compile(r"\b[cenw]_(?:run)?[0-9a-f]{8,}")
+_GAP = "  "
+_LEAST_FOR_THE_LAST = 24
+
+Line = dict[int, int]
+"""The columns on one line of each row, with their widths."""
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def _fitting(text: str, room: int) -> int:
+    """How many of its characters fit. They end before an id and not within one, unless it has no room at all."""
+    end = min(len(text), room)
+    while _width(text[:end]) > room:
+        end -= 1
+    for found in _ID.finditer(text, 0, end + 64):
+        if found.start() < end < found.end() and len(found[0]) <= room:
+            return found.start()
+    return end
+
+
+def _cut(text: str, room: int) -> str:
+    if _width(text) <= room:
+        return text
+    if _ID.fullmatch(text.rpartition(" ")[2]) and len(text.split()) <= 2:  # a prefix will do, if it can be copied
+        return text.rpartition(" ")[2][:room]
+    return text[: _fitting(text, room - 1)] + "…"
+
+
+def _wrapped(text: str, room: int) -> list[str]:
+    lines = []
+    while (end := max(_fitting(text, room), 1)) < len(text):
+        lines.append(text[:end])
+        text = text[end:]
+    return [*lines, text]
+
+
+def _lay_out(widths: list[int], columns: int) -> list[Line]:
+    lines: list[Line] = [{}]
+    room = columns
+    for column, width in enumerate(widths):
+        needed = min(width, _LEAST_FOR_THE_LAST) if column == len(widths) - 1 else width
+        if lines[-1] and needed > room:
+            lines.append({})
+            room = max(columns - len(_GAP), 1)
+        lines[-1][column] = min(width, room)
+        room -= lines[-1][column] + len(_GAP)
+    return lines
+
+
+def _styled(cell: str) -> str:
+    colour = "red" if cell.rstrip().endswith(_ALARMS) else _COLOURS.get(cell.partition(" ")[0])
+    return click.style(cell, fg=colour) if colour else cell
+
+
+def _row(cells: list[str], layout: list[Line], *, whole: bool) -> list[str]:
+    lines = []
+    for line in layout:
+        parts = {column: _wrapped(cells[column], room) if whole else [_cut(cells[column], room)] for column, room in line.items()}
+        for depth in range(max(map(len, parts.values()))):
+            shown = [(each[depth] if depth < len(each) else "", line[column]) for column, each in parts.items()]
+            padded = [*(text + " " * (room - _width(text)) for text, room in shown[:-1]), shown[-1][0]]
+            lines.append((_GAP if line is not layout[0] else "") + _GAP.join(map(_styled, padded)))
+    return [line.rstrip() for line in lines if line is lines[0] or line.strip()]
+
+
+def table_rows(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: bool = False) -> list[str]:
+    """The heading, and then each row. One may have several lines."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(_width(row[column]) for row in cells) for column in range(len(headings))]
+    layout = _lay_out(widths, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
+    heading, *others = ("\n".join(_row(each, layout, whole=whole)) for each in cells)
+    return [click.style(heading, bold=True), *others]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: bool = False) -> str:
+    """Aligned columns, for `click.echo`. On a terminal a long cell is cut to fit, unless it must be `whole`."""
+    return "\n".join(table_rows(headings, rows, whole=whole))
