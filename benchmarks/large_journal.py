@@ -112,7 +112,9 @@ def seed(home):
             clients["api"].call("bank__charge", {"ref": _REF, "amount": 1000 + number})
             clients["api"].call("bank__balance")
             clients["shop"].call("bank__echo", {"text": f"Thank you for {_REF}"}, {"mcp-durable/run": "nightly"})
-            clients["shop"].call("bank__reply", {"result": {**failure, "content": [{"type": "text", "text": "No funds"}]}})
+            clients["shop"].call(
+                "bank__reply", {"result": {**failure, "content": [{"type": "text", "text": "No funds"}]}}
+            )
         proxy.cli("stop")
         shutil.copytree(proxy.home, home, dirs_exist_ok=True)
 

@@ -64,9 +64,10 @@ paths:
           schema: { oneOf: [{ $ref: "#/components/schemas/Effect" }, { const: changed }] }
         - name: since
           in: query
-          description: Only calls made, sent or ended since. A duration such as `1h`, or a time, in UTC unless it says.
+          description: Only calls made, sent or ended since. A duration such as `1h`, or a time, in `zone` or else UTC.
           schema: { type: string }
         - { name: until, in: query, description: Only calls made by then., schema: { type: string } }
+        - { name: zone, in: query, description: "For those two, such as `Europe/Berlin`.", schema: { type: string } }
         - name: errors
           in: query
           description: Only calls that failed, were denied, are uncertain or got an error result.
@@ -123,17 +124,46 @@ paths:
         - { name: page, in: query, schema: { type: integer, minimum: 1, default: 1 } }
       responses:
         "200":
-          description: 20,000 characters. The pages together are the JSON. A page past the end is the last one.
+          description: About 20,000 characters. The pages together are the JSON. A page past the end is the last one.
           content:
             application/json:
               schema:
                 type: object
-                required: [text, page, pages, characters]
+                required: [text, page, pages, characters, in_string]
                 properties:
                   text: { type: string }
                   page: { type: integer }
                   pages: { type: integer }
                   characters: { type: integer }
+                  in_string: { type: boolean, description: The page begins inside a string. }
+        default: { $ref: "#/components/responses/Failure" }
+
+  /api/runs:
+    get:
+      operationId: listRuns
+      summary: The runs, newest first
+      parameters:
+        - { name: below, in: query, description: The `next` of the page before., schema: { type: string } }
+      responses:
+        "200":
+          description: Up to 50, each as its envelope.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [runs, next]
+                properties:
+                  runs:
+                    type: array
+                    items:
+                      allOf:
+                        - $ref: "#/components/schemas/Envelope"
+                        - type: object
+                          required: [actions, latest]
+                          properties:
+                            actions: { $ref: "#/components/schemas/Offered" }
+                            latest: { oneOf: [{ $ref: "#/components/schemas/Summary" }, { type: "null" }] }
+                  next: { type: [string, "null"] }
         default: { $ref: "#/components/responses/Failure" }
 
   /api/envelopes:
@@ -179,7 +209,7 @@ paths:
       summary: The upstreams and the live workers
       responses:
         "200":
-          description: It may be up to a minute old. Asking starts no upstream.
+          description: Asking starts no upstream. Workers first check that their remote ones answer, for up to 3 s.
           content:
             application/json:
               schema:
@@ -297,7 +327,7 @@ components:
     Time: { type: string, format: date-time }
     MaybeTime: { type: [string, "null"], format: date-time }
     Offered:
-      description: The actions that fit it as it stands, whoever asks.
+      description: The actions that fit it as it stands. An approver is offered only `approve` and `deny`.
       type: array
       items: { type: string, enum: [approve, deny, resolve, pause, resume, cancel, compensate] }
     Notes:
@@ -323,7 +353,7 @@ components:
 
     Pulse:
       type: object
-      required: [version, now, waiting, workers, actor, most_counted]
+      required: [version, now, waiting, workers, actor, operator, most_counted]
       properties:
         version: { type: integer, description: It moves whenever a call or an envelope does. }
         now: { type: number }
@@ -333,6 +363,7 @@ components:
           properties: { approval: { type: integer }, unknown: { type: integer }, blocked: { type: integer } }
         workers: { type: integer }
         actor: { type: string, description: The name under which this token acts. }
+        operator: { type: boolean, description: False for one who may only approve and deny. }
         most_counted: { type: integer, description: The counts stop here. }
 
     Call:
@@ -587,12 +618,14 @@ components:
 
     Server:
       type: object
-      required: [id, name, health, problems, software, revision, tools, repairs, withheld, changes]
+      required: [id, name, health, problems, seen_at, workspaces, software, revision, tools, repairs, withheld, changes]
       properties:
         id: { type: string }
         name: { type: string }
-        health: { type: string, enum: [up, down, idle, not_served] }
+        health: { type: string, enum: [up, down, idle, not_served, skipped] }
         problems: { type: array, items: { type: string } }
+        seen_at: { $ref: "#/components/schemas/MaybeTime", description: "When its problem was seen, if no live worker says." }
+        workspaces: { type: array, items: { type: string }, description: The folders in which it is served. }
         software: { type: string }
         revision: { type: [string, "null"] }
         tools: { type: [array, "null"], items: { type: string }, description: Null until it has listed them. }

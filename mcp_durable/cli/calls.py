@@ -150,11 +150,17 @@ def _folders(workspace: str | None) -> list[str]:
 
 
 @click.command()
-@click.option("--since", metavar="DURATION", help="Only calls made, sent or ended since: 1h, 14:30, yesterday, 2030-01-31.")
+@click.option(
+    "--since", metavar="DURATION", help="Only calls made, sent or ended since: 1h, 14:30, yesterday, 2030-01-31."
+)
 @click.option("--until", metavar="DURATION", help="Only calls made by then. It takes the same as --since.")
 @click.option("--changes", is_flag=True, help="Only calls that changed something, or may have.")
-@click.option("--errors", is_flag=True, help="Only calls that failed, were denied, are uncertain or got an error result.")
-@click.option("--effect", "effects", multiple=True, type=click.Choice([each.value for each in Effect]), help="Repeatable.")
+@click.option(
+    "--errors", is_flag=True, help="Only calls that failed, were denied, are uncertain or got an error result."
+)
+@click.option(
+    "--effect", "effects", multiple=True, type=click.Choice([each.value for each in Effect]), help="Repeatable."
+)
 @click.option(
     "--state",
     "states",
@@ -162,7 +168,9 @@ def _folders(workspace: str | None) -> list[str]:
     type=click.Choice([each.value for each in State]),
     help="Repeatable. `unknown` takes in every uncertain write, a cancelled one too.",
 )
-@click.option("--workspace", metavar="FOLDER", help="Only calls made in this folder or beneath it, by its path or name.")
+@click.option(
+    "--workspace", metavar="FOLDER", help="Only calls made in this folder or beneath it, by its path or name."
+)
 @click.option("--run", metavar="RUN", help="Only the calls of this run, by its name or its envelope's id.")
 @click.option("--search", metavar="TEXT", help="Text in the tool's name, arguments, result, error, key, run or any id.")
 @click.option("--limit", type=click.IntRange(0, 2**53), default=50, show_default=True, help="0 is all.")

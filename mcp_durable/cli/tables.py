@@ -41,12 +41,12 @@ def _width(text: str) -> int:
 
 
 def _fitting(text: str, room: int) -> int:
-    """How many of its characters fit. They end before an id and not within one, unless it has no room at all."""
+    """How many of its characters fit. They end before an id and not within one, unless the text begins with that."""
     end = min(len(text), room)
     while _width(text[:end]) > room:
         end -= 1
     for found in _ID.finditer(text, 0, end + 64):
-        if found.start() < end < found.end() and len(found[0]) <= room:
+        if 0 < found.start() < end < found.end():
             return found.start()
     return end
 
@@ -67,11 +67,14 @@ def _wrapped(text: str, room: int) -> list[str]:
     return [*lines, text]
 
 
-def _lay_out(widths: list[int], columns: int) -> list[Line]:
+def _lay_out(cells: list[list[str]], columns: int) -> list[Line]:
+    """Only the last column is squeezed, and never so far that an id in it would not fit."""
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    least = max([_LEAST_FOR_THE_LAST, *(len(each) for row in cells for each in _ID.findall(row[-1]))])
     lines: list[Line] = [{}]
     room = columns
     for column, width in enumerate(widths):
-        needed = min(width, _LEAST_FOR_THE_LAST) if column == len(widths) - 1 else width
+        needed = min(width, least) if column == len(widths) - 1 else width
         if lines[-1] and needed > room:
             lines.append({})
             room = max(columns - len(_GAP), 1)
@@ -88,7 +91,10 @@ def _styled(cell: str) -> str:
 def _row(cells: list[str], layout: list[Line], *, whole: bool) -> list[str]:
     lines = []
     for line in layout:
-        parts = {column: _wrapped(cells[column], room) if whole else [_cut(cells[column], room)] for column, room in line.items()}
+        parts = {
+            column: _wrapped(cells[column], room) if whole else [_cut(cells[column], room)]
+            for column, room in line.items()
+        }
         for depth in range(max(map(len, parts.values()))):
             shown = [(each[depth] if depth < len(each) else "", line[column]) for column, each in parts.items()]
             padded = [*(text + " " * (room - _width(text)) for text, room in shown[:-1]), shown[-1][0]]
@@ -99,8 +105,7 @@ def _row(cells: list[str], layout: list[Line], *, whole: bool) -> list[str]:
 def table_rows(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: bool = False) -> list[str]:
     """The heading, and then each row. One may have several lines."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
-    widths = [max(_width(row[column]) for row in cells) for column in range(len(headings))]
-    layout = _lay_out(widths, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
+    layout = _lay_out(cells, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
     heading, *others = ("\n".join(_row(each, layout, whole=whole)) for each in cells)
     return [click.style(heading, bold=True), *others]
 

@@ -15,10 +15,12 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, printable
 from mcp_durable.core.records import gap_record
 from mcp_durable.core.states import State
+from mcp_durable.core.units import parse_moment, spoken_duration
 from mcp_durable.engine import ids
 from mcp_durable.journal import CallFilter
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.platform.lock_holders import LockHolder
+from mcp_durable.tools import troubles
 
 _MOST_NAMED = 3
 _NO_WORKER = "No worker is running. One starts by itself when an editor needs it."
@@ -49,27 +51,43 @@ def _worker_in_words(worker: JsonObject) -> str:
     return f"{heading}\n{table(['SERVERS', 'CLIENT', 'CALLS', 'WORKSPACE'], rows, whole=True)}"
 
 
+def _trouble_in_words(trouble: JsonObject) -> str:
+    if trouble["health"] == "skipped":
+        return f"Skipped {trouble['name']} in {trouble['workspace']}: {trouble['problem'].rstrip('.')}."
+    age = spoken_duration(max(time.time() - parse_moment(trouble["at"]), 1))
+    return f"{trouble['problem']} That was {age} ago, in {trouble['workspace']}, and it has not been seen up since."
+
+
 def _serves(workspace: JsonObject) -> str:
     names = list(dict.fromkeys(each["name"] for each in workspace["servers"]))
-    return ", ".join(names) if 0 < len(names) <= _MOST_NAMED else f"{len(names)} running"
+    up = {each["name"] for each in workspace["servers"] if each["up"]}
+    down = {each["name"] for each in workspace["servers"] if each["problem"]} - up
+    if 0 < len(names) <= _MOST_NAMED:
+        return ", ".join(f"{name} (down)" if name in down else name for name in names)
+    return f"{len(up)} running" + (f", {len(down)} down" if down else "")
 
 
 @click.command()
 @with_options
 async def status(options: Options) -> None:
-    """Show the journal, the live workers and the open calls."""
+    """Show the journal, the live workers, the open calls, and what is wrong with any server."""
     async with open_operations(options) as operations:
         journal, states = operations.journal, (State.RUNNING, State.HELD, State.UNKNOWN)
         holder = await journal.stalled_by()  # first, since recovering a dead worker would wait for it
+        if holder is None:
+            await operations.queries.check_servers()
         workers = await operations.queries.workers(recovering=holder is None)
         counts = await journal.read(lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states})
         gap = await journal.gap()
+        troubled = [troubles.record(each) for each in await journal.read(troubles.lingering) if each.fault]
     warnings = {
         "locked_by": _holder_record(holder, workers) if holder else None,
         "gap": gap_record(gap) if gap else None,
     }
     if options.json:
-        print_json({"journal": journal.description, "calls": counts, "workers": workers, **warnings})
+        print_json(
+            {"journal": journal.description, "calls": counts, "workers": workers, "troubles": troubled, **warnings}
+        )
         return
     say(f"Journal: {journal.description}")
     say(f"Calls:   {', '.join(f'{count} {state}' for state, count in counts.items())}\n")
@@ -80,6 +98,8 @@ async def status(options: Options) -> None:
         server["problem"] for each in workers for server in each["servers"] if server["problem"]
     ):
         say(f"\n{problem}")
+    for each in troubled:
+        say(f"\n{printable(_trouble_in_words(each))}")
 
 
 def _worker_named(given: str, live: Collection[str]) -> str:
@@ -87,7 +107,9 @@ def _worker_named(given: str, live: Collection[str]) -> str:
     if not found:
         raise NotFound(f"No worker {given!r} is running. `mcp-durable status` lists them.")
     if len(found) > 1:
-        why = f"{given!r} begins the id of more than one worker. Nothing was done. Give more of one: {', '.join(found)}."
+        why = (
+            f"{given!r} begins the id of more than one worker. Nothing was done. Give more of one: {', '.join(found)}."
+        )
         raise Refusal(why, code="ambiguous")
     return found[0]
 
@@ -103,7 +125,9 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
     """
     async with open_operations(options) as operations:
         live = {each["id"]: each for each in await operations.queries.workers()}
-        await operations.stop_workers(asked := list(dict.fromkeys(_worker_named(each, live) for each in worker_ids)) or list(live))
+        await operations.stop_workers(
+            asked := list(dict.fromkeys(_worker_named(each, live) for each in worker_ids)) or list(live)
+        )
         give_up = time.monotonic() + wait
         while wait and (left := [each["id"] for each in await operations.queries.workers() if each["id"] in asked]):
             if time.monotonic() > give_up:

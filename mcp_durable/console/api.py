@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import UTC
+from datetime import UTC, tzinfo
 from enum import StrEnum
 from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from mcp_durable.console import display
+from mcp_durable.console.servers import Servers
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model, checked
@@ -79,8 +81,16 @@ def _flag(query: Query, name: str) -> bool:
     return given == "true"
 
 
+def _zone(query: Query, name: str) -> tzinfo:
+    try:
+        return ZoneInfo(given) if (given := query.get(name)) else UTC
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise DurableError(f"{name} must be a time zone, such as Europe/Berlin.", code="usage") from None
+
+
 async def _pulse(overview: Overview, query: Query) -> JsonObject:
-    return {**await overview.pulse(), "actor": overview.actor.name, "most_counted": MOST_COUNTED}
+    actor = {"actor": overview.actor.name, "operator": not overview.actor.only_approves}
+    return {**await overview.pulse(), **actor, "most_counted": MOST_COUNTED}
 
 
 async def _attention(overview: Overview, query: Query) -> JsonObject:
@@ -90,7 +100,7 @@ async def _attention(overview: Overview, query: Query) -> JsonObject:
 async def _calls(overview: Overview, query: Query) -> JsonObject:
     if len(search := query.get("search", "").strip()) > _MOST_SEARCH:
         raise Refusal(f"The search is {len(search)} characters; the limit is {_MOST_SEARCH}.", code="too_large")
-    since, until = period(query.get("since") or None, query.get("until") or None, time.time(), UTC)
+    since, until = period(query.get("since") or None, query.get("until") or None, time.time(), _zone(query, "zone"))
     wanted = CallFilter(
         states=_choice(query, "state", State),
         effects=CHANGES if query.get("effect") == "changed" else _choice(query, "effect", Effect),
@@ -128,9 +138,15 @@ async def _envelopes(overview: Overview, query: Query) -> JsonObject:
     return {**found, "trees": trees}
 
 
+async def _runs(overview: Overview, query: Query) -> JsonObject:
+    found = await overview.runs(query.get("below"))
+    runs = [{**display.envelope(run), "latest": run["latest"] and display.row(run["latest"])} for run in found["runs"]]
+    return {**found, "runs": runs}
+
+
 def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
     """By the name in `GET api/NAME`."""
-    servers, figures = Recent(), Recent()
+    servers, figures = Servers(), Recent()
 
     async def recovery(overview: Overview, query: Query) -> JsonObject:
         return {**await figures.get(overview.figures), "about": {"counts": COUNTS, "times": TIMES}}
@@ -141,8 +157,9 @@ def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
         "calls": _calls,
         "call": _call,
         "payload": _payload,
+        "runs": _runs,
         "envelopes": _envelopes,
-        "servers": lambda overview, query: servers.get(overview.servers),
+        "servers": servers.view,
         "recovery": recovery,
     }
 

@@ -1,6 +1,7 @@
 """Values as the page gets them. A browser rounds large numbers as it parses them, so JSON to be read goes as text."""
 
 import math
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,7 @@ PAGE_CHARACTERS = 20_000
 _EXACT_INTEGERS = 2**53
 _MOST_PLANNED = 200
 _GLIMPSE = 200
+_WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 
 
 def text_of(value: Any) -> str:
@@ -29,13 +31,20 @@ def exact(value: Any) -> Any:
     return value
 
 
+def _outside_escape(text: str, at: int) -> int:
+    """A page must not end between a backslash and what that escapes."""
+    before = text[:at]
+    return at + (len(before) - len(before.rstrip("\\"))) % 2
+
+
 def paged(value: Any, number: int) -> JsonObject:
     """One page of a value's text, counted from 1. Past the end is the last page."""
     text = text_of(value)
     pages = math.ceil(len(text) / PAGE_CHARACTERS)
     number = min(number, pages)
-    start = (number - 1) * PAGE_CHARACTERS
-    return {"text": text[start : start + PAGE_CHARACTERS], "page": number, "pages": pages, "characters": len(text)}
+    start, end = (_outside_escape(text, each * PAGE_CHARACTERS) for each in (number - 1, number))
+    in_string = not _WHOLE_STRINGS.fullmatch(text, text.rfind("\n", 0, start) + 1, start)
+    return {"text": text[start:end], "page": number, "pages": pages, "characters": len(text), "in_string": in_string}
 
 
 def call(record: JsonObject) -> JsonObject:

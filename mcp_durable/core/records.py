@@ -172,7 +172,7 @@ def _workspace_record(row: WorkerRecord, calls: int) -> JsonObject:
         "catalog": row.workspace and row.workspace.catalog,
         "draining": row.draining,
         "needs_restart": row.workspace.awaiting_restart if row.workspace else [],
-        "servers": [jsontext.to_plain(each) for each in row.servers],
+        "servers": [{"name": each.name, "up": each.up, "problem": each.problem} for each in row.servers],
         "calls": calls,
     }
 

@@ -25,6 +25,9 @@ class ServerHealth(Stored, frozen=True):
     name: str
     up: bool
     problem: str | None
+    identity: str = ""
+    remote: bool = False
+    """Only a request would show that it has died since."""
 
 
 class WorkspaceRecord(Stored, frozen=True):

@@ -23,7 +23,7 @@ def new_id(prefix: str) -> str:
 
 
 def is_prefix(text: str) -> bool:
-    """Whether it may stand for an id that begins so. Its kind alone does not, which is what an empty variable leaves."""
+    """Whether it may stand for an id that begins so. A bare `c_` does not."""
     return re.fullmatch(r"[a-z]_[0-9a-z]+", text) is not None
 
 

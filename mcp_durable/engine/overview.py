@@ -3,6 +3,7 @@
 They are for operators: nothing here is narrowed to a subtree. An approver is shown only the calls that are theirs.
 """
 
+import heapq
 from dataclasses import replace
 
 import anyio.to_thread
@@ -18,11 +19,13 @@ from mcp_durable.engine.steps import recover
 from mcp_durable.evidence import lookup, stats
 from mcp_durable.journal import CallFilter, Slot, Tx
 from mcp_durable.tools import inventory
+from mcp_durable.tools.inventory import KnownServer
 
 MOST_COUNTED = 1000
 _MOST_IN_A_QUEUE = 20
 _SMALL_REQUEST = 8000
 _MOST_EVENTS = 500
+_MOST_RUNS = 50
 _MOST_ENVELOPES = 200
 _MOST_UNDER_A_ROOT = 40
 
@@ -42,10 +45,6 @@ def _summary(tx: Tx, call: Call) -> JsonObject:
 
 def _holder(envelope: Envelope) -> str:
     return envelope.delegator if envelope.is_run else envelope.delegatee
-
-
-def _summaries(tx: Tx, calls: list[Call]) -> list[JsonObject]:
-    return [_summary(tx, call) for call in recover.as_recovered(tx, calls)]
 
 
 def _envelope(envelope: Envelope) -> JsonObject:
@@ -76,6 +75,12 @@ class Overview(Queries):
         queries.actor.require_person("use the console")
         return cls(queries.journal, queries.settings, queries.actor)
 
+    def _summaries(self, tx: Tx, calls: list[Call]) -> list[JsonObject]:
+        summaries = [_summary(tx, call) for call in recover.as_recovered(tx, calls)]
+        for summary in summaries if self.actor.only_approves else ():
+            summary["actions"] = [each for each in summary["actions"] if each in ("approve", "deny")]
+        return summaries
+
     def _queues(self, tx: Tx, limit: int) -> dict[str, list[str]]:
         if not self.actor.only_approves:
             return tx.browse.queues(limit)
@@ -103,7 +108,7 @@ class Overview(Queries):
 
         def look(tx: Tx) -> JsonObject:
             queues = self._queues(tx, _MOST_IN_A_QUEUE)
-            return {name: _summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
+            return {name: self._summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
 
         return await self.look(look)
 
@@ -113,7 +118,7 @@ class Overview(Queries):
         def look(tx: Tx) -> JsonObject:
             within = self.envelope_in(tx, envelope_id).path if envelope_id else None
             found = tx.calls.find_numbered(self.filter_in(tx, replace(wanted, within=within)), limit + 1, below)
-            records = _summaries(tx, [call for _, call in found[:limit]])
+            records = self._summaries(tx, [call for _, call in found[:limit]])
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=False)]
             return {"calls": calls, "next": calls[-1]["seq"] if found[limit:] else None}
 
@@ -121,7 +126,7 @@ class Overview(Queries):
         return await self.look(look)
 
     async def summary(self, call_id: str) -> JsonObject:
-        return await self.look(lambda tx: _summaries(tx, [self.call_in(tx, call_id)])[0])
+        return await self.look(lambda tx: self._summaries(tx, [self.call_in(tx, call_id)])[0])
 
     async def detail(self, call_id: str) -> JsonObject:
         """Like `show`, with spans and receipts, and without the payloads that `payload` gives."""
@@ -130,7 +135,7 @@ class Overview(Queries):
             call, events = self.call_in(tx, call_id), tx.events_of(call_id)
             ends = events if len(events) <= _MOST_EVENTS else events[: _MOST_EVENTS // 2] + events[-_MOST_EVENTS // 2 :]
             return {
-                **_summaries(tx, [call])[0],
+                **self._summaries(tx, [call])[0],
                 "answered": call.answered,
                 "answer_bytes": tx.calls.payload_size(call_id, "answer"),
                 "round": call.round,
@@ -171,10 +176,27 @@ class Overview(Queries):
 
         return await self.look(look)
 
-    async def servers(self) -> JsonObject:
-        known = await self.look(inventory.known_servers)
-        servers = await anyio.to_thread.run_sync(lambda: [inventory.described(each, self.settings) for each in known])
-        return {"servers": servers, "workers": await self.workers(), "profile": self.settings.schema_profile}
+    async def runs(self, below: str | None) -> JsonObject:
+        """Newest first, each with its latest call. `next` is the `below` that goes on. This reads every run."""
+
+        def place(run: Envelope) -> tuple[float, str]:
+            return run.created_at, run.id
+
+        def look(tx: Tx) -> JsonObject:
+            runs = tx.envelopes.runs()
+            if below:
+                last = place(self.envelope_in(tx, below))
+                runs = [each for each in runs if place(each) < last]
+            newest, shown = heapq.nlargest(_MOST_RUNS + 1, runs, key=place), []
+            for run in newest[:_MOST_RUNS]:
+                latest = tx.runs.latest_call(run.id, run.run or "")
+                shown.append({**_envelope(run), "latest": latest and self._summaries(tx, [latest])[0]})
+            return {"runs": shown, "next": shown[-1]["id"] if newest[_MOST_RUNS:] else None}
+
+        return await self.look(look)
+
+    async def known_servers(self) -> list[KnownServer]:
+        return await self.look(inventory.known_servers)
 
     async def figures(self) -> JsonObject:
         """This one counts every call."""

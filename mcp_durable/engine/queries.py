@@ -28,9 +28,10 @@ from mcp_durable.core.states import IllegalEvent, PauseReason, Phase
 from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.engine import ids
 from mcp_durable.engine.actors import Actor
+from mcp_durable.engine.run.health import ASKED_OF_SERVERS, CHECK_WAIT
 from mcp_durable.engine.steps import deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
-from mcp_durable.journal import CallFilter, Journal, JournalError, Tx
+from mcp_durable.journal import CallFilter, Journal, JournalError, TreePing, Tx
 
 T = TypeVar("T")
 
@@ -144,7 +145,9 @@ class Queries:
         if not (wanted.subtrees and all(path.startswith(actor.subtrees) for path in wanted.subtrees)):
             wanted = replace(wanted, within=actor.subtrees)
         if actor.envelope or actor.only_approves:
-            wanted = replace(wanted, is_seen=partial(actor.sees, settings=self.settings), for_approver=actor.only_approves)
+            wanted = replace(
+                wanted, is_seen=partial(actor.sees, settings=self.settings), for_approver=actor.only_approves
+            )
         return wanted
 
     async def calls_in_state(self, state: str | None, limit: int) -> list[JsonObject]:
@@ -169,6 +172,22 @@ class Queries:
     async def envelopes(self) -> list[JsonObject]:
         """Each after its parent."""
         return await self.look(lambda tx: [envelope_record(each) for each in tx.envelopes.subtree(self.actor.subtree)])
+
+    async def check_servers(self) -> None:
+        """Have the workers find out whether their remote servers still answer. A slow worker is not waited for."""
+
+        def with_remotes(tx: Tx) -> list[str]:
+            return [row.id for row in tx.workers.all() if row.alive and any(each.remote for each in row.record.servers)]
+
+        def ask(tx: Tx) -> list[TreePing]:
+            return [tx.workers.ping_about(each, ASKED_OF_SERVERS) for each in with_remotes(tx)]
+
+        self.actor.require_operator("check servers")
+        if await self.journal.read(with_remotes):
+            with anyio.move_on_after(CHECK_WAIT + 1), suppress(JournalError):
+                pings = await self.journal.write(ask, locking=ASKED_OF_SERVERS)
+                while not await self.journal.read(lambda tx: all(map(tx.workers.is_answered, pings))):
+                    await anyio.sleep(0.02)
 
     async def workers(self, *, recovering: bool = True) -> list[JsonObject]:
         def look(tx: Tx) -> list[JsonObject]:

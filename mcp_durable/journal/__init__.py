@@ -4,8 +4,8 @@ Work on it is a plain function of a transaction, written once for both stores. A
 across processes, so such a function sees no concurrent change there. `locks` says what that covers.
 """
 
-from mcp_durable.journal.filters import CallFilter
 from mcp_durable.journal.evidence import NoticeRow, NoticeRows, ReceiptRow
+from mcp_durable.journal.filters import CallFilter
 from mcp_durable.journal.history import LoggedEvent
 from mcp_durable.journal.journal import Journal, is_embedded
 from mcp_durable.journal.locks import Locking, tree_of

@@ -1,14 +1,12 @@
 """Queries on calls. None reads a whole table, except where it says so, and `search/` serves a person's filters."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from mcp_durable.core.backpressure import Contender
 from mcp_durable.core.calls import Call
 from mcp_durable.core.ownership import ids_in
-from mcp_durable.core.states import State
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal.call_rows import SEVERAL
 from mcp_durable.journal.codec import decode_call, marks, storable

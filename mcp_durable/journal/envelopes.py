@@ -68,6 +68,9 @@ class EnvelopeRows:
         found = self._select("id < ? AND token_digest IS NOT NULL AND expires_at IS NULL", (id_below,))
         return [each for each in found if each.ended_at is not None and each.ended_at <= moment]
 
+    def runs(self) -> list[Envelope]:
+        return self.beginning_with(RUN_PREFIX)
+
     def runs_without_calls(self) -> list[Envelope]:
         """This reads every call of every run."""
         has_calls = "SELECT run_id FROM calls WHERE run IS NOT NULL"

@@ -292,7 +292,9 @@ class Journal:
         witness = self._store.witness
         await self.write(lambda tx: witness.forget(lambda call_id: not tx.calls.exists(call_id)), locking="pruning")
 
-    async def index_for(self, wanted: CallFilter, report: Callable[[int, int], None] = lambda done, total: None) -> None:
+    async def index_for(
+        self, wanted: CallFilter, report: Callable[[int, int], None] = lambda done, total: None
+    ) -> None:
         """Before a person's search, in case no worker has kept the index up. The search is right without this."""
         if not (is_by_state_alone(wanted) or is_among_few(wanted)):
             from mcp_durable.journal.search import indexing

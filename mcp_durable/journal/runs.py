@@ -82,5 +82,9 @@ class RunQueries:
         query = "SELECT 1 FROM calls WHERE run = ? AND run_id = ? LIMIT 1"
         return bool(self._sql.rows(query, (storable(name), run_id)))
 
+    def latest_call(self, run_id: str, name: str) -> Call | None:
+        query = "SELECT record FROM calls WHERE run = ? AND run_id = ? ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._calls(query, storable(name), run_id)), None)
+
     def forget_attempts(self, run_id: str) -> None:
         self._sql.run("DELETE FROM attempt_places WHERE run_id = ?", (run_id,))

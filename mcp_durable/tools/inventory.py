@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass, field
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.core.units import iso
 from mcp_durable.core.workers import ServerHealth
 from mcp_durable.journal import Tx
 from mcp_durable.schemas import sanitize
-from mcp_durable.tools import pins
+from mcp_durable.tools import pins, troubles
 from mcp_durable.tools.tool import rule_of
+from mcp_durable.tools.troubles import Trouble
 
 _MOST_CHANGES = 20
 
@@ -19,42 +21,58 @@ class KnownServer:
     name: str
     listing: JsonObject = field(default_factory=dict)
     changes: list[JsonObject] = field(default_factory=list)
-    served: bool = False
-    """A live worker has it in its catalog."""
+    workspaces: set[str] = field(default_factory=set)
+    """Those of live workers that have it in their catalog."""
     reports: list[ServerHealth] = field(default_factory=list)
     """What live workers say of their connections to it."""
+    trouble: Trouble | None = None
+    """What was wrong with it when a worker last knew."""
 
 
 def known_servers(tx: Tx) -> list[KnownServer]:
-    """Those that ever listed their tools, and those that a live worker has tried to reach."""
+    """Those that ever listed their tools, that a worker has tried to reach, or that it skipped."""
     listings = {name.rpartition("/")[0]: stored for name, stored in tx.facts_under("listing").items()}
     known = {
         identity: KnownServer(identity, pinned["server"], listings.get(identity, {}), pins.changes(tx, identity))
         for identity, pinned in tx.facts_under("pins").items()
     }
-    for worker in (each.record for each in tx.workers.all() if each.alive):
-        identities = worker.workspace.upstreams if worker.workspace else []
-        served = {known[identity].name: known[identity] for identity in identities if identity in known}
-        for server in served.values():
-            server.served = True
-        for report in worker.servers:
-            name = report.name
-            server = served.get(name) or known.setdefault(f"unlisted/{name}", KnownServer(name, name))
-            server.reports.append(report)
+    workers = [each.record for each in tx.workers.all() if each.alive]
+    for report in (report for worker in workers for report in worker.servers):
+        known.setdefault(report.identity, KnownServer(report.identity, report.name)).reports.append(report)
+    for trouble in troubles.lingering(tx):
+        known.setdefault(trouble.id, KnownServer(trouble.id, trouble.name)).trouble = trouble
+    for workspace in (worker.workspace for worker in workers if worker.workspace):
+        for identity in known.keys() & workspace.upstreams:
+            known[identity].workspaces.add(workspace.cwd)
     return sorted(known.values(), key=lambda each: (each.name, each.id))
 
 
 def _health(server: KnownServer) -> str:
     """An idle one starts when it is called."""
+    if server.trouble:
+        return "skipped" if server.trouble.skipped else "down"
     if any(each.up for each in server.reports):
         return "up"
     if any(each.problem for each in server.reports):
         return "down"
-    return "idle" if server.served or server.reports else "not_served"
+    return "idle" if server.workspaces or server.reports else "not_served"
+
+
+def standing(server: KnownServer) -> JsonObject:
+    trouble = server.trouble
+    problems = [each.problem for each in server.reports if each.problem]
+    return {
+        "id": server.id,
+        "name": server.name,
+        "health": _health(server),
+        "problems": [trouble.problem] if trouble else list(dict.fromkeys(problems)),
+        "seen_at": iso(trouble.at) if trouble else None,
+        "workspaces": sorted(server.workspaces or ([trouble.workspace] if trouble else [])),
+    }
 
 
 def described(server: KnownServer, settings: Settings) -> JsonObject:
-    problems = list(dict.fromkeys(each.problem for each in server.reports if each.problem))
+    """Its tools. This takes a while for many."""
     tools = {
         tool["name"]: sanitize(tool, settings.schema_profile)
         for tool in server.listing.get("tools", [])
@@ -62,10 +80,6 @@ def described(server: KnownServer, settings: Settings) -> JsonObject:
     }
     info = object_at(server.listing, "peer", "info")
     return {
-        "id": server.id,
-        "name": server.name,
-        "health": _health(server),
-        "problems": problems,
         "software": " ".join(str(info[part])[:200] for part in ("name", "version") if part in info),
         "revision": object_at(server.listing, "peer").get("revision"),
         "tools": sorted(tools) if server.listing else None,

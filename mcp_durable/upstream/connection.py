@@ -8,6 +8,7 @@ moves the bytes, and says of each request whether it was `maybe_taken`: that alo
 import asyncio
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,6 +22,7 @@ from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.upstream.contract import (
     AnswerLost,
     AnswerUnusable,
+    Contact,
     Listener,
     NotTaken,
     Peer,
@@ -65,6 +67,10 @@ class UpstreamConnection(ABC):
         """Says why, once every request has its outcome."""
         self._last_words = Quote()
         self.last_id = 0
+        self.contact: Contact | None = None
+        """A process has none: its connection ends when it does."""
+        self.contact_listeners: list[Callable[[], None]] = []
+        """Each is told when the server stops answering, or answers again."""
 
     # What a transport provides
 
@@ -203,6 +209,12 @@ class UpstreamConnection(ABC):
         if request.owner and request.maybe_taken and _went_unanswered(request):
             self.router.note_unreported_work(request.owner)
         self.finished(request)
+
+    def note_contact(self, problem: str | None) -> None:
+        before, self.contact = self.contact, Contact(self.loop.time(), problem)
+        if before is None or before.problem != problem:
+            for listener in self.contact_listeners:
+                listener()
 
     # The end
 

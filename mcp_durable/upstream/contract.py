@@ -38,6 +38,14 @@ class Quote:
         return self.sentence if entitled else ""
 
 
+@dataclass(frozen=True)
+class Contact:
+    """What came of the latest try to reach a remote server."""
+
+    at: float
+    problem: str | None = None
+
+
 class UpstreamError(DurableError):
     def __init__(self, message: str, *, code: str | None = None) -> None:
         super().__init__(message, code=code)

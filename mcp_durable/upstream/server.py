@@ -114,6 +114,21 @@ class Upstream(Supervisor):
                 raise UpstreamError(f"{error.message} {quoted}", code=error.code) from None
             raise
 
+    async def check(self, timeout: float) -> None:
+        """Bring `contact` up to date, by a request that does nothing. It starts no server, and keeps none up."""
+        connection, peer = self._connection, self.peer
+        if connection is None or peer is None:
+            return
+        method = "server/discover" if peer.modern else "ping"
+        exchange = connection.send(method, with_era_meta({}, self.client, modern=peer.modern))
+        try:
+            with suppress(UpstreamError):  # the connection has noted what that says of the server
+                await asyncio.wait_for(exchange.answer, timeout)
+        except TimeoutError:
+            connection.note_contact(connection.describe(f"did not answer {method} within {spoken_duration(timeout)}"))
+        finally:
+            exchange.close()
+
     async def list_all(
         self, kind: str, client: ClientIdentity | None = None, *, page_timeout: float | None = None
     ) -> JsonObject:

@@ -24,6 +24,7 @@ from mcp_durable.platform.tasks import Subtasks, Task
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import (
     ClientIdentity,
+    Contact,
     Declined,
     LoginRequired,
     NotTaken,
@@ -109,6 +110,11 @@ class Supervisor:
     @property
     def up(self) -> bool:
         return self._connection is not None and self._connection.usable
+
+    @property
+    def contact(self) -> Contact | None:
+        """For a remote server that counts as `up`."""
+        return self._connection.contact if self._connection is not None and self.up else None
 
     @property
     def busy(self) -> bool:
@@ -283,6 +289,7 @@ class Supervisor:
             return 0
         up_since = self._loop.time()
         self._connection = connection
+        connection.contact_listeners.append(self._listener_for(self).changed)
         self.started_in = up_since - began
         if self.peer is None:
             self.last_used = up_since

@@ -38,6 +38,8 @@ Headers = Mapping[str, str | bytes]
 
 SESSION = "mcp-session-id"
 
+_FROM_A_GATEWAY = (502, 503)
+"""What a balancer answers for a server that is gone."""
 _TRIES_FOR_A_CANCEL = 3
 _NOTIFICATION_TIMEOUT = 30.0
 _REPLY_TIMEOUT = 300.0
@@ -94,7 +96,7 @@ class WebConnection(UpstreamConnection):
             outgoing = self._build(method, url, fields, body, request)
             if not at_home:
                 outgoing.headers.pop("cookie", None)  # the jar tells neither ports nor subdomains apart
-            async with aclosing(await self._client.send(outgoing, stream=True)) as response:
+            async with aclosing(await self._send(outgoing)) as response:
                 status, challenge = response.status_code, response.headers.get("www-authenticate", "")
                 needs_login = status == 401 or (status == 403 and "insufficient_scope" in challenge)
                 if request is not None and (needs_login or status in redirects.SAME_REQUEST):
@@ -110,6 +112,16 @@ class WebConnection(UpstreamConnection):
                     return
             at_home = at_home and redirects.within_origin(url, target)
             url = target
+
+    async def _send(self, outgoing: httpx2.Request) -> httpx2.Response:
+        try:
+            response = await self._client.send(outgoing, stream=True)
+        except FAULTS as fault:
+            self.note_contact(self.fault_error(fault, maybe_taken=False).message)
+            raise
+        is_away = response.status_code in _FROM_A_GATEWAY
+        self.note_contact(self.describe(f"answered HTTP {response.status_code}") if is_away else None)
+        return response
 
     def _home_headers(self, headers: Headers, token: str | None) -> Headers:
         fields = {name.lower(): value for name, value in (*self._credentials.headers.items(), *headers.items())}

@@ -78,3 +78,15 @@ def unknown(client, ref):
 
 def applied(client, ref, meta=None):
     return call_id(client.call("bank__charge", {"ref": ref, "amount": 5}, meta))
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def card(page, text):
+    return page.get_by_role("article").filter(has_text=text)
+
+
+def visit(page, path):
+    page.evaluate("path => location.hash = '#/' + path", path)

@@ -103,7 +103,7 @@ def test_a_real_servers_responses_fit(company):
         console.act(action, helper.id)
     console.act("compensate", applied, plan=console.act("plan", applied)["digest"])
     eventually(lambda: console.get("call", id=applied)["receipts"], interval=0.2)
-    for view in ("pulse", "calls", "envelopes", "servers", "recovery"):
+    for view in ("pulse", "calls", "runs", "envelopes", "servers", "recovery"):
         console.get(view)
     console.get("payload", id=applied, part="result")
 

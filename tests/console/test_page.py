@@ -2,42 +2,25 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.console.kit import BACKGROUND, RULES, Console, applied, awaiting_approval, running, unknown
+from tests.console.kit import (
+    BACKGROUND,
+    RULES,
+    Console,
+    applied,
+    awaiting_approval,
+    button,
+    card,
+    running,
+    unknown,
+    visit,
+)
 from tests.guards.texts import READABLE
 from tests.support.issuer import Issuer
 from tests.support.proxy import call_id, eventually
-from tests.support.waiting import TIMEOUT
 
 VIEWS = {"": "Needs you", "calls": "Calls", "envelopes": "Envelopes", "servers": "Servers", "recovery": "Recovery"}
-
-expect.set_options(timeout=TIMEOUT * 1000)
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test on a script error, a breach of the content policy, or a request to a second origin."""
-    with browser.new_context(locale="en-US") as context:
-        page, faults, origins = context.new_page(), [], set()
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
-        page.on("request", lambda request: origins.add(request.url.split("/")[2]))
-        yield page
-    assert (faults, len(origins)) == ([], 1)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
-
-
-def card(page, text):
-    return page.get_by_role("article").filter(has_text=text)
-
-
-def visit(page, path):
-    page.evaluate("path => location.hash = '#/' + path", path)
 
 
 def test_approve_deny_settle_cancel_and_compensate(proxy, console, page):

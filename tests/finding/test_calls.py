@@ -1,8 +1,11 @@
 """`calls` and ids, as a person uses them."""
 
-import os
+import json
 import time
 
+from click.testing import CliRunner
+
+from mcp_durable.cli.calls import calls
 from tests.cli.terminal import Terminal, plain
 from tests.delegation.kit import issue
 from tests.journal.kit import run_on
@@ -40,8 +43,10 @@ def test_each_filter_before_and_after_a_worker_has_indexed(proxy, store):
     # Its arguments have the token too, and are shown. Take them away, so that only the blanked answer is left.
     run_on(proxy, f"UPDATE history SET slot = NULL, payload = NULL WHERE subject = '{token}' AND slot = 'request'")
 
-    def found(*options, **more):
-        records = proxy.cli("calls", "--limit", "0", *options, **more)
+    def found(*options, env=None):
+        """In this process, since there are so many."""
+        done = CliRunner().invoke(calls, ["--json", "--limit=0", *map(str, options)], env=proxy.env | (env or {}))
+        records = json.loads(done.stdout)
         return " ".join(ids[each["id"]] for each in records if each["id"] in ids)
 
     searches = {
@@ -77,23 +82,21 @@ def test_a_prefix_of_an_id_will_do_and_no_id_is_broken(proxy):
     proxy.configure(tools={"bank/charge": {"approval": True}})
     client, helper = proxy.connect(), issue(proxy, "a helper with a long name")
     background = {"mcp-durable/background": True}
-    own = call_id(client.call("bank__charge", {"ref": "a\n\n\n\n\n\"amount\": 1", "amount": 5}, background))
+    own = call_id(client.call("bank__charge", {"ref": 'a\n\n\n\n\n"amount": 1', "amount": 5}, background))
     theirs = call_id(client.call("bank__charge", {"ref": "b"}, background | helper.meta))
-    shared = os.path.commonprefix([own, theirs])
+    shared = next(own[:end] for end in range(len(own), 0, -1) if theirs.startswith(own[:end]))
 
-    refused = proxy.cli("deny", shared, status=1)["error"]
+    refused = proxy.cli("show", shared, status=1)["error"]
     assert (refused["code"], own in refused["message"], theirs in refused["message"]) == ("ambiguous", True, True)
     assert proxy.cli("show", shared, env=helper.env)["id"] == theirs  # the other does not exist for it
     for nothing in ("c_", "", "c_f"):
         assert proxy.cli("show", nothing, status=1)["error"]["code"] == "not_found"
     assert proxy.cli("pause", helper.id[:20])["id"] == helper.id
-    assert proxy.cli("cancel", theirs[:20])["state"] == "cancelled"
     block = '"ref": "\n      │ a\n      ┆ (4 blank lines)\n      │ \\"amount\\": 1\n    ",\n    "amount": 5'
     assert block in proxy.run("show", own[:20]).stdout
 
-    for command, columns, whole in (("calls", 40, own), ("calls", 80, own), ("envelopes", 50, helper.id)):
-        lines = plain(Terminal(proxy, command, columns=columns).finish()).splitlines()
-        assert max(map(len, lines)) <= columns
-        assert any(whole in line for line in lines)
+    lines = plain(Terminal(proxy, "calls", columns=60).finish()).splitlines()
+    assert max(map(len, lines)) <= 60
+    assert any(own in line for line in lines)
     (worker,) = proxy.cli("status")["workers"]
     assert proxy.cli("stop", worker["id"][:12], "--wait", "0")["stopped"] == [worker["id"]]

@@ -7,8 +7,8 @@ import pytest
 
 from mcp_durable.core import events, jsontext
 from mcp_durable.journal import CallFilter, Payload
-from mcp_durable.journal.search import finding, indexing, segments
-from tests.journal.kit import answer_call, send_call
+from mcp_durable.journal.search import finding, indexing, segments, signatures
+from tests.journal.kit import answer_call, new_call, send_call
 
 pytestmark = pytest.mark.anyio
 
@@ -79,7 +79,7 @@ async def test_it_agrees_with_reading_every_call(journal, monkeypatch):
     await journal.read(check)
     assert (await candidates(b"absent"), await candidates(b"seam")) == (0, 0)
     count = "SELECT count(DISTINCT segment), (SELECT count(*) FROM search_deletions) FROM search_bands"
-    assert await journal.read(lambda tx: tx.sql.rows(count)) == [(4, 0)]
+    assert await journal.read(lambda tx: tx.sql.rows(count)) == [(3, 0)]
 
 
 async def test_of_two_that_index_at_once_only_the_first_counts(journal):
@@ -89,3 +89,8 @@ async def test_of_two_that_index_at_once_only_the_first_counts(journal):
     fresh = await journal.read(lambda tx: indexing.prepare(tx.sql, tx.sql.horizon))
     assert await journal.write(lambda tx: [indexing.commit(tx.sql, each) for each in (fresh, stale)]) == [True, False]
     assert len(await journal.read(lambda tx: tx.calls.find(CallFilter(search="second")))) == 1
+
+
+def test_the_bits_are_those_that_journals_hold():
+    bits = signatures.of_call(new_call(0), "Grüße, 1000".encode())
+    assert (len(bits), sum(bits)) == (68, 1332191)

@@ -3,7 +3,8 @@
 
 import { post } from "./api.js";
 import { draw, h } from "./dom.js";
-import { badge, counted, holder, inRun, json, notice, number, sentence, tool, who } from "./parts.js";
+import { json } from "./json.js";
+import { badge, cautions, counted, holder, inRun, notice, number, origin, prose, sentence, tool, who } from "./parts.js";
 import { Payload } from "./payload.js";
 
 const LABELS = {
@@ -24,7 +25,7 @@ const DONE = {
   cancel: "Cancelled",
 };
 const ON_A_CALL = {
-  approve: "It will be sent once, with exactly these arguments.",
+  approve: "It may then be sent once, with exactly these arguments.",
   deny: "Nothing will be sent. The agent is told your reason.",
   resolve: "It was sent, and no answer came. Check at the server, then say what happened. The first verdict stands.",
   resume: "It goes on from where it was held.",
@@ -40,7 +41,7 @@ const CHANGED = "Its tool or server changed while it waited. Resuming accepts th
 const VERDICTS = {
   applied: ["Applied", "It took effect."],
   not_applied: ["Not applied", "It did not take effect, so the agent may make the call anew."],
-  run_again: ["Run again", "Send it again now, and accept the risk of a duplicate."],
+  run_again: ["Run again", "Send it again, and accept the risk of a duplicate."],
 };
 
 const dialog = document.getElementById("dialog");
@@ -99,8 +100,8 @@ class Confirmation {
     try {
       then(await post("actions", { id: this.subject.id, ...order }));
     } catch (failure) {
-      this.message = notice("failed", failure.message);
-      this.over = ["moved_on", "not_found"].includes(failure.code) || order.action === "plan";
+      this.message = notice("failed", prose(failure.message));
+      this.over = ["moved_on", "not_found", "paused"].includes(failure.code) || order.action === "plan";
     }
     this.busy = false;
     if (this.message && !(current === this && dialog.open)) announce(this.message.children);
@@ -114,7 +115,7 @@ class Confirmation {
     if (!this.ready) return;
     const order = { action: this.action, plan: this.plan?.digest, ...Object.fromEntries(new FormData(event.target)) };
     this.send(order, (record) => {
-      if (record.notes.length) this.message = notice("held", record.notes.join("\n"));
+      if (record.notes.length) this.message = notice("held", prose([`${DONE[this.action] ?? "Begun"}.`, ...record.notes].join("\n")));
       if (this.plan) this.plan = record;
       this.over = Boolean(this.plan || this.message);
       if (this.over) return;
@@ -145,6 +146,7 @@ class Confirmation {
     return [
       h("p", changed ? CHANGED : (this.isCall ? ON_A_CALL : ON_AN_ENVELOPE)[action]),
       (changed || action === "resolve") && subject.reason && notice(subject.state, sentence(subject.reason)),
+      cautions(subject),
       h("div.arguments", this.payload?.render() ?? (subject.arguments && json(subject.arguments, "arguments"))),
       action === "resolve" && verdictFields(),
       ["approve", "deny", "cancel"].includes(action) && field("reason", "Reason (optional)"),
@@ -161,7 +163,8 @@ class Confirmation {
       h("form", { key: this.key, onsubmit: (event) => this.submit(event), onkeydown },
         h("header",
           h("h2", { id: "dialog-title", tabindex: -1, autofocus: true }, `${LABELS[this.action]} `, this.name),
-          h("p.muted", this.isCall && [who(this.subject.caller), inRun(this.subject), " · "], h("span.mono", this.subject.id))),
+          h("p.muted", this.isCall ? [origin(this.subject), inRun(this.subject), " · "] : this.subject.parent_id && [who(this.subject.principal), " · "],
+            h("span.mono.id", this.subject.id))),
         h("div.body", this.body()),
         h("footer", this.message,
           h("button.close", { type: "button", onclick: () => dialog.close() }, this.over ? "Close" : "Go back"),
@@ -174,6 +177,8 @@ function confirm(action, subject) {
   current.draw();
   dialog.showModal();
 }
+
+export const watchDialog = (version) => {};
 
 /** The buttons for what the record says can be done. */
 export function actionButtons(subject, { only = Object.keys(LABELS), small = false } = {}) {

@@ -1,22 +1,26 @@
 // The frame around the views: routing, the pulse that keeps them live, signing in, the theme and the keys.
 //
-// A view is a function of {id, query, redraw} that returns {load(version), render(pulse)}.
+// A view is a function of {id, query, redraw} that returns {load(), render(pulse)}.
 
+import { watchDialog } from "./actions.js";
 import { get, signIn, signInFromLink, signOut, token } from "./api.js";
 import { draw, h } from "./dom.js";
 import { address, counted, empty, notice, number, setClock } from "./parts.js";
+import { beginScrolling, restoreScrolling } from "./scrolling.js";
 import attention from "./views/attention.js";
 import call from "./views/call.js";
 import calls from "./views/calls.js";
 import envelopes from "./views/envelopes.js";
 import recovery from "./views/recovery.js";
+import runs from "./views/runs.js";
 import servers from "./views/servers.js";
 
 const TABS = [
-  { path: "", title: "Needs you", open: attention },
-  { path: "calls", title: "Calls", open: calls },
+  { path: "", title: "Needs you", open: attention, forApprovers: true },
+  { path: "calls", title: "Calls", open: calls, forApprovers: true },
+  { path: "runs", title: "Runs", open: runs },
   { path: "envelopes", title: "Envelopes", open: envelopes },
-  { path: "servers", title: "Servers", open: servers },
+  { path: "servers", title: "Servers", open: servers, isSlow: true },
   { path: "recovery", title: "Recovery", open: recovery },
 ];
 const PULSE_EVERY = 750;
@@ -32,6 +36,8 @@ const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 let page, pulse, refusal, outage, timer;
 let beats = 0;
 
+const tabs = () => TABS.filter((tab) => tab.forApprovers || pulse?.operator);
+
 function route() {
   const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
   const [section, id] = path.split("/");
@@ -45,7 +51,7 @@ async function reload(shown, version) {
   if (shown.loading) return;
   shown.loading = true;
   try {
-    await shown.view.load(version);
+    await shown.view.load();
     Object.assign(shown, { version, failure: null, loaded: true });
   } catch (failure) {
     Object.assign(shown, { version, failure });
@@ -62,8 +68,10 @@ async function beat() {
     if (mine !== beats) return;
     [pulse, refusal, outage] = [found, null, null];
     setClock(pulse.now);
-    const stale = page.version !== pulse.version || Date.now() - page.loadedAt > RELOAD_ANYWAY;
-    if (stale && !(document.hidden && page.loaded)) reload(page, pulse.version);
+    watchDialog(pulse.version);
+    if (!tabs().includes(page.tab)) location.replace(address(""));
+    const stale = (page.version !== pulse.version && !page.tab.isSlow) || Date.now() - page.loadedAt > RELOAD_ANYWAY;
+    if (stale && tabs().includes(page.tab) && !(document.hidden && page.loaded)) reload(page, pulse.version);
   } catch (failure) {
     if (mine !== beats) return;
     if ([401, 403].includes(failure.status)) refusal = failure;
@@ -103,13 +111,13 @@ function leave() {
 }
 
 function header(waiting) {
-  const tabs = TABS.map((tab) =>
+  const links = tabs().map((tab) =>
     h("a", { href: address(tab.path), "aria-current": tab === page.tab && "page" },
       tab.title, tab === TABS[0] && waiting > 0 && h("span.count", number(waiting))));
   const signedIn = pulse && !refusal;
   return h("div.bar",
     h("a.brand", { href: address("") }, h("img", { src: "icon.svg", alt: "" }), "mcp-durable"),
-    signedIn && h("nav", { "aria-label": "Views" }, tabs),
+    signedIn && h("nav", { "aria-label": "Views" }, links),
     h("div.corner",
       signedIn && h("span.live", { "data-tone": outage ? "failed" : "completed" },
         outage ? "Offline" : `Live · ${counted(pulse.workers, "worker")}`),
@@ -133,6 +141,7 @@ function redraw() {
   document.title = `${waiting ? `(${waiting}) ` : ""}${page.tab.title} · mcp-durable`;
   draw(top, header(waiting));
   draw(main, content());
+  if (page.loaded) restoreScrolling();
   if (focused && document.activeElement === document.body) main.focus({ preventScroll: true });
 }
 
@@ -146,7 +155,7 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
   if (event.target.matches("input, textarea, select")) return;
   const search = main.querySelector("[type=search]");
-  if (TABS[event.key - 1]) location.hash = address(TABS[event.key - 1].path);
+  if (tabs()[event.key - 1]) location.hash = address(tabs()[event.key - 1].path);
   else if (event.key === "j" || event.key === "k") step(event.key === "j" ? 1 : -1);
   else if (event.key === "/" && search) search.focus();
   else return;
@@ -157,8 +166,8 @@ async function arrive() {
   await signInFromLink().catch(() => {}); // a spent ticket leads to the sign-in form
   route();
   dialog.close();
+  beginScrolling();
   redraw();
-  scrollTo(0, 0);
   await beat();
 }
 

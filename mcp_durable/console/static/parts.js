@@ -23,6 +23,15 @@ export function duration(length) {
 export const dated = (moment) =>
   new Date(seconds(moment) * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 
+/** By this device's clock, with the date unless it is today's. */
+export function clock(moment) {
+  const at = new Date(seconds(moment) * 1000);
+  const isToday = at.toDateString() === new Date(now() * 1000).toDateString();
+  const day = isToday ? { second: "2-digit" } : { month: "short", day: "numeric" };
+  const said = at.toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+  return h("time", { title: dated(moment) }, said);
+}
+
 export function when(moment) {
   const age = Math.round(now() - seconds(moment));
   const said = Math.abs(age) < 5 ? "just now" : age > 0 ? `${duration(age)} ago` : `in ${duration(-age)}`;
@@ -42,25 +51,63 @@ export function size(bytes) {
 
 export const address = (path, query = {}) => `#/${path}${queryOf(query) && "?"}${queryOf(query)}`;
 export const callAddress = (id) => address(`calls/${encodeURIComponent(id)}`);
-export const callLink = (id) => h("a.mono", { href: callAddress(id) }, id);
+export const callLink = (id) => h("a.mono.id", { href: callAddress(id) }, id);
 
 export const tool = ({ server, tool: name }) =>
   h("span.tool", h("bdi.server", server), h("span.server", "/"), h("bdi", name));
 
-/** A local principal is a user and a workspace, of which the folder's name tells most. */
-export const who = (name) => h("bdi", { title: name }, name.match(/^local:[^:]*:.*\/([^/]+)$/)?.[1] ?? name);
+export const isLocal = (name) => /^local:[^:]*:/.test(name);
 
-export const runLink = ({ run }) => h("a", { href: address("calls", { search: run }) }, h("bdi", run));
+/** A local principal is a user and a folder. Only the whole path tells two folders of one name apart. */
+export const who = (name) => h("bdi", { title: name }, name.replace(/^local:[^:]*:/, ""));
+
+/** For a list: the end of each path, with its parent, and with more where that would leave two alike. */
+export function shortNames(paths) {
+  const distinct = [...new Set(paths)];
+  const ending = (path, length) => path.split(/(?<=[/\\])/).slice(-length).join("");
+  return new Map(distinct.map((path) => {
+    let length = 2;
+    while (distinct.some((other) => other !== path && ending(other, length) === ending(path, length))) length++;
+    return [path, ending(path, length)];
+  }));
+}
+
+/** Who made a call, and where. */
+export const origin = ({ caller, principal, workspace }) => [
+  caller !== principal && [who(caller), " · "],
+  who(isLocal(principal) ? workspace : principal),
+];
+
+export const runLink = ({ run, envelope_id: id }) =>
+  h("a", { href: address("calls", { run: id.startsWith("e_run") ? id : run }) }, h("bdi", run));
 export const inRun = (call) => call.run && [" · run ", h("bdi", call.run), call.left_over && " · left over"];
 export const holder = (envelope) => (envelope.run ? ["Run ", h("bdi", envelope.run)] : who(envelope.delegatee));
 
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
-export function stateBadge({ state, pause_reason: why, is_error: isError, uncertain }) {
+/** A call's state, with whatever that alone would hide. */
+export function stateBadge({ state, effect, pause_reason: why, is_error: isError, uncertain, undo }) {
+  if (undo && ["failed", "changed"].includes(undo.status)) return badge("failed", "applied · undo failed");
+  if (undo?.status === "unknown") return badge("unknown", "undo uncertain");
   if (state === "cancelled" && uncertain) return badge("unknown", "cancelled · uncertain");
+  if (["cancelled", "failed"].includes(state) && effect === "applied") return badge("failed", `${state} · but applied`);
   if (state === "completed" && isError) return badge("failed", "completed · error");
   return badge(state, why ? `${state} · ${words(why)}` : state);
 }
+
+const IN_PROSE = /`([^`]+)`|\b(c_[0-9a-f]{8,})|(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC/;
+
+/** A sentence of the server's, with its commands as code, its calls as links and its times by this device's clock. */
+export const prose = (text) =>
+  text.split(IN_PROSE).map((part, index) => part && [
+    String,
+    (command) => h("code", command),
+    callLink,
+    (moment) => dated(`${moment.replace(" ", "T")}Z`),
+  ][index % 4](part));
+
+/** What to know of a call before acting on it. */
+export const cautions = (call) => (call.cautions ?? []).map((text) => notice("held", prose(text)));
 
 export const heading = (title, about, ...more) =>
   h("div.heading", h("div", h("h1", title), about && h("p.muted", about)), more);
@@ -74,17 +121,3 @@ export const facts = (pairs) =>
 
 export const table = (kind, headings, rows) =>
   h(`table.${kind}`, h("thead", h("tr", headings.map((each) => h("th", { scope: "col" }, each)))), h("tbody", rows));
-
-const TOKEN = /("(?:[^"\\\n]|\\.)*")(:?)|(-?\d[\d.eE+-]*|true|false|null)|[^"\d\-tfn]+|[^]/g;
-
-/** JSON text, coloured and never parsed. Each string is isolated, so right-to-left text cannot reorder a line. */
-export function json(text, label) {
-  const parts = [];
-  for (const [whole, string, colon, literal] of text.matchAll(TOKEN)) {
-    if (string) parts.push(h(colon ? "bdi.key" : "bdi.string", { dir: "ltr" }, string), colon);
-    else if (literal) parts.push(h("span.literal", literal));
-    else if (typeof parts.at(-1) === "string") parts[parts.length - 1] += whole;
-    else parts.push(whole);
-  }
-  return h("pre.code", { tabindex: 0, role: "group", "aria-label": label }, parts);
-}

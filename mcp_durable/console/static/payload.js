@@ -2,7 +2,8 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { json, notice, number } from "./parts.js";
+import { json } from "./json.js";
+import { notice, number } from "./parts.js";
 
 export class Payload {
   #shown = null;
@@ -19,7 +20,7 @@ export class Payload {
     try {
       const found = await get("payload", { id: this.id, part: this.part, page });
       if (asked !== this.#asked) return;
-      this.#shown = { ...found, block: json(found.text, this.part) };
+      this.#shown = { ...found, block: json(found.text, this.part, { inString: found.in_string }) };
       this.#failure = null;
     } catch (failure) {
       this.#failure = failure;

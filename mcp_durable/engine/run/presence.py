@@ -8,16 +8,18 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from mcp_durable import __version__
 from mcp_durable.core.events import ConnectionEnded
-from mcp_durable.core.workers import Mode, ServerHealth, WorkerRecord, WorkspaceRecord
+from mcp_durable.core.workers import Mode, WorkerRecord, WorkspaceRecord
+from mcp_durable.engine.run.health import ASKED_OF_SERVERS, Health
 from mcp_durable.engine.steps import recover
 from mcp_durable.engine.workspace import Workspace
-from mcp_durable.journal import LEASE, Journal, TreePing, Tx, WorkerRow
+from mcp_durable.journal import LEASE, Journal, JournalError, TreePing, Tx, WorkerRow
 
 RENEW_EVERY = LEASE / 5
 _MANY_CONNECTIONS = 100
@@ -54,6 +56,8 @@ class Presence:
         self._matched: WorkspaceRecord | None = None
         self._listeners: list[Callable[[], None]] = []
         self._pause: asyncio.TimerHandle | None = None
+        self._health = Health(workspace.directory, journal)
+        self._is_checking = False
         workspace.directory.subscribe(self._changed)
 
     def subscribe(self, listener: Callable[[], None]) -> None:
@@ -88,7 +92,6 @@ class Presence:
         return len(self.connections) > _MANY_CONNECTIONS
 
     def record(self) -> WorkerRecord:
-        upstreams = self.workspace.directory.pool.all()
         return WorkerRecord(
             pid=os.getpid(),
             host=socket.gethostname(),
@@ -97,7 +100,7 @@ class Presence:
             started_at=self.started_at,
             draining=self.draining,
             connections=sorted(self.connections),
-            servers=list(dict.fromkeys(ServerHealth(each.entry.name, each.up, each.problem) for each in upstreams)),
+            servers=self._health.reports(),
             workspace=self.workspace.record,
             home=str(self.home),
             retired=self.stopping,
@@ -115,11 +118,32 @@ class Presence:
 
     def answer(self, ping: TreePing) -> None:
         """Being a write in that tree, this comes after all that the worker knew of it, and all that it owed there."""
-        self._journal.write(lambda tx: tx.workers.answer(ping), locking=ping.tree)
+        if ping.tree != ASKED_OF_SERVERS:
+            self._journal.write(lambda tx: tx.workers.answer(ping), locking=ping.tree)
+        elif not self._is_checking:
+            self._is_checking = True
+            self.workspace.tasks.start(self._check_servers, ping)
+
+    async def _check_servers(self, ping: TreePing) -> None:
+        """The answer and what was found are committed together."""
+
+        def answer(tx: Tx) -> None:
+            tx.workers.describe(self.worker_id, replace(record, retired=self.stopping))
+            tx.workers.answer(ping)
+
+        try:
+            await self._health.check()
+            record, self._announced = self.record(), None
+            with suppress(JournalError):
+                await self._journal.write(answer, locking=self.worker_id)
+        finally:
+            self._is_checking = False
+            self._changed()  # someone may have asked again meanwhile
 
     def show_life(self, own: WorkerRow | None) -> asyncio.Future[None]:
         """Being a write, this also repays what is owed."""
         journal, record = self._journal, self.record()
+        self._health.note_troubles()
         self.enrolled = own is not None and not journal.leases
         asked = own is None or own.pings > own.pongs
         lease_due = journal.leases and time.monotonic() - self._announced_at > RENEW_EVERY / 2
@@ -158,6 +182,8 @@ class Presence:
         self.connections.discard(connection_id)
         self._connections_changed()
         record = None if self._crowded else self.record()
+        if record:  # this worker may end before its next round
+            self._health.note_troubles()
 
         def note(tx: Tx) -> None:
             tx.append(connection_id, ConnectionEnded(tx.now, self.worker_id, reason, client))

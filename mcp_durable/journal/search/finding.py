@@ -92,7 +92,9 @@ def _changed_since_indexed(sql: Sql) -> list[int]:
     return sorted((seq for (seq,) in sql.rows(changed, (segments.place(sql).event,))), reverse=True)
 
 
-def _with_text(sql: Sql, wanted: CallFilter, needles: list[bytes], calls: dict[int, Call]) -> Iterator[tuple[int, Call]]:
+def _with_text(
+    sql: Sql, wanted: CallFilter, needles: list[bytes], calls: dict[int, Call]
+) -> Iterator[tuple[int, Call]]:
     texts = Texts(sql, list(calls.values()))
     for seq, call in calls.items():
         text = texts.of(call, answer=not wanted.for_approver)

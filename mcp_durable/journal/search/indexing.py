@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from mcp_durable.journal.transaction import Tx
 
 LOCK = "search"
-MOST_BEHIND = 3000
-"""In events, of which a call has six. A search reads that many calls sooner than the index is rewritten for them."""
+MOST_BEHIND = 2500
+"""In events, of which a call has five or more. A search reads that many calls sooner than the index is rewritten for them."""
 _STEPS = 4 * SIZE
 _MOST_SEGMENTS = 3
 _MOST_BYTES = 2**23

@@ -3,8 +3,9 @@
 import { actionButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { json } from "../json.js";
 import {
-  address, callAddress, empty, heading, inRun, json, number, sentence, size, stateBadge, tool, when, who,
+  address, callAddress, cautions, empty, heading, inRun, number, origin, sentence, size, stateBadge, tool, when,
 } from "../parts.js";
 import { callTable } from "./calls.js";
 
@@ -17,7 +18,8 @@ const QUEUES = {
 function why(call) {
   if (call.state === "cancelled") return "It was cancelled after sending and no answer came, so a retry is not sent.";
   if (call.state === "unknown") return "Its answer was lost, so a retry is not sent.";
-  return call.pause_reason !== "approval" && call.reason && sentence(call.reason);
+  const isPlain = /^a person must approve it(;|$)/.test(call.reason); // the queue's title, or a caution, says that
+  return call.reason && !isPlain && sentence(call.reason);
 }
 
 function argumentsOf(call) {
@@ -29,8 +31,9 @@ function argumentsOf(call) {
 const card = (call, only) =>
   h("article.card.waiting", { key: call.id, "data-tone": call.uncertain ? "unknown" : call.state },
     h("div.line", h("h3", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))), stateBadge(call)),
-    h("p.muted", who(call.caller), inRun(call), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
+    h("p.muted", origin(call), inRun(call), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
     why(call) && h("p.why", why(call)),
+    cautions(call),
     argumentsOf(call),
     actionButtons(call, { only }));
 

@@ -3,9 +3,10 @@
 import { actionButtons } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { json } from "../json.js";
 import {
-  address, callLink, capital, counted, dated, duration, facts, json, notice, now, runLink, seconds, sentence, size,
-  stateBadge, table, tool, when, who, words,
+  address, callLink, capital, cautions, counted, dated, duration, facts, isLocal, notice, now, runLink, seconds,
+  sentence, size, stateBadge, table, tool, when, who, words,
 } from "../parts.js";
 import { Payload } from "../payload.js";
 
@@ -75,11 +76,13 @@ const eventTable = (call) =>
 
 function about(call) {
   const { approval, verdict, cancel, job, usage } = call;
+  const successor = call.repeated?.successor ?? verdict?.successor;
   const saying = (text) => text && [": ", h("bdi", text)];
   return facts([
     ["Effect", `${call.effect} (${call.effect_class})`],
     ["Left over", call.left_over && "Its run has since gone on without it. Keep it, or undo it."],
     ["Caller", h("a", { href: address("calls", { envelope: call.envelope_id }) }, who(call.caller))],
+    ["Workspace", isLocal(call.principal) && h("a", { href: address("calls", { workspace: call.workspace }) }, who(call.workspace))],
     ["Run", call.run && [runLink(call), call.run_attempt && [", attempt ", h("bdi", call.run_attempt)]]],
     ["Key", call.key && h("bdi.mono", call.key)],
     ["Tool-call id", call.tool_call_id && h("bdi.mono", call.tool_call_id)],
@@ -95,7 +98,8 @@ function about(call) {
     ["Cancelled", cancel && ["by ", who(cancel.by), saying(cancel.reason)]],
     ["Acknowledged", call.terminal_ack && words(call.terminal_ack)],
     ["Settled", verdict && [`as ${words(verdict.outcome)} by `, who(verdict.by), saying(verdict.evidence)]],
-    ["Run again as", verdict?.successor && callLink(verdict.successor)],
+    ["Run again as", successor && callLink(successor)],
+    ["Repeats", call.repeats && callLink(call.repeats)],
     ["Undoes", call.compensates && callLink(call.compensates)],
     ["Compensation", call.compensation && callLink(call.compensation)],
     ["Trace", h("span.mono", call.trace_id)],
@@ -118,7 +122,8 @@ export default function callView({ id, redraw }) {
     return payloads.get(part + edition).render();
   }
 
-  function result() {
+  function result(pulse) {
+    if (call.answered && !pulse.operator) return h("p.muted", "Only an operator can read what a server said.");
     if (call.answer_bytes) return payload("result", call.answer_bytes);
     if (call.answered) return h("p.muted", "The result is no longer stored.");
     return h("p.muted", call.ended_at ? "The server gave no answer." : "There is no answer yet.");
@@ -128,11 +133,12 @@ export default function callView({ id, redraw }) {
     async load() {
       call = await get("call", { id });
     },
-    render: () => [
+    render: (pulse) => [
       h("div.heading",
-        h("div", h("div.title", h("h1", tool(call)), stateBadge(call)), h("p.muted.mono", call.id)),
+        h("div", h("div.title", h("h1", tool(call)), stateBadge(call)), h("p.muted.mono.id", call.id)),
         actionButtons(call)),
       call.reason && notice(call.state, sentence(call.reason)),
+      cautions(call),
       call.verdict?.overridden && notice("failed", "The server's late answer contradicts the verdict, and overrides it."),
       panel("Timeline",
         call.trace_url && h("a", { href: call.trace_url, target: "_blank", rel: "noreferrer" }, "Open the trace ↗"),
@@ -140,8 +146,8 @@ export default function callView({ id, redraw }) {
       h("div.columns",
         h("div.stack",
           panel("Arguments", null, call.request_bytes ? payload("arguments") : h("p.muted", "They are not stored.")),
-          call.pause_reason === "input" && panel("Questions for the client", null, payload("questions", call.round)),
-          panel("Result", null, result()),
+          call.pause_reason === "input" && pulse.operator && panel("Questions for the client", null, payload("questions", call.round)),
+          panel("Result", null, result(pulse)),
           panel("Events",
             call.events_left_out > 0 && h("span.muted", `Without ${counted(call.events_left_out, "event")} from the middle`),
             eventTable(call))),

@@ -1,22 +1,28 @@
-// Every call, newest first.
+// Every call, newest first, under the filters of `mcp-durable calls`.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { glimpse } from "../json.js";
 import {
-  address, callAddress, capital, duration, empty, heading, notice, now, seconds, size, stateBadge, table, tool, when,
-  who, words,
+  address, callAddress, capital, clock, duration, empty, heading, isLocal, notice, now, seconds, shortNames, size,
+  stateBadge, table, tool, words,
 } from "../parts.js";
 
-const PAGE = 50;
-const WINDOW = 20_000; // the most calls that the server looks through in one request
-const RECENT = 1000;
-const FILTERS = {
+const MOST_KEPT = 200;
+const TIMES = ["15m", "1h", "24h", "7d", "today", "yesterday"];
+const CHOICES = {
   state: ["Any state", "held", "running", "unknown", "completed", "failed", "cancelled", "denied"],
-  effect: ["Any effect", "none", "unknown", "applied", "failed", "compensated"],
+  effect: ["Any effect", "changed", "none", "unknown", "applied", "failed", "compensated"],
   held: [
     "Any hold", "approval", "input", "job", "timer", "paused", "backpressure", "limited", "upstream_unavailable",
     "reauth_required", "tool_changed",
   ],
+};
+const FIELDS = {
+  since: { placeholder: "Since", title: "Such as 1h, 14:30, yesterday or 2030-01-31 09:00", list: "times" },
+  until: { placeholder: "Until", list: "times" },
+  workspace: { placeholder: "Workspace" },
+  run: { placeholder: "Run" },
 };
 
 const took = (call) =>
@@ -27,49 +33,46 @@ function effect(call) {
   return call.effect_class === "read" ? "read" : call.effect;
 }
 
-const row = (call) =>
+function caller(call, workspaces) {
+  const within = call.run ?? (call.caller !== call.principal && call.caller);
+  return [within && [h("bdi", within), " · "], h("bdi", isLocal(call.principal) ? workspaces.get(call.workspace) : call.principal)];
+}
+
+const row = (call, workspaces) =>
   h("tr", { key: call.id },
     h("td.what", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))),
-    h("td.glimpse.mono", call.arguments ?? (call.request_bytes ? size(call.request_bytes) : "not stored")),
+    h("td.glimpse.mono", call.arguments ? glimpse(call.arguments) : call.request_bytes ? size(call.request_bytes) : "not stored"),
     h("td.state", stateBadge(call)),
     h("td.effect", { "data-effect": call.effect }, effect(call)),
-    h("td.caller", call.run ? h("bdi", { title: `Run ${call.run}, of ${call.caller}` }, call.run) : who(call.caller)),
+    h("td.caller", caller(call, workspaces)),
     h("td.took", duration(took(call))),
-    h("td.began", when(call.created_at)));
+    h("td.began", clock(call.created_at)));
 
-export const callTable = (calls) =>
-  h("div.card.flush", table("calls", ["Tool", "Arguments", "State", "Effect", "Caller", "Took", "Began"], calls.map(row)));
+export function callTable(calls) {
+  const workspaces = shortNames(calls.map((call) => call.workspace));
+  const headings = ["Tool", "Arguments", "State", "Effect", "Caller", "Took", "Began"];
+  return h("div.card.flush", table("calls", headings, calls.map((call) => row(call, workspaces))));
+}
 
 export default function calls({ query, redraw }) {
-  let found, failure, typing, seen;
+  let found, failure, typing;
+  let asked = 0;
 
-  /** The server looks through a window of calls at a time, so a rare match takes several requests. */
-  async function search() {
-    const mine = (found = { calls: [], next: query.below, searching: true, earlier: found?.earlier ?? found?.calls });
-    const here = location.hash;
+  /** New calls push the others down. The page grows to keep those that someone has scrolled to, which stay put. */
+  async function search({ downTo = Infinity } = {}) {
+    const mine = ++asked;
+    const zone = (query.since || query.until) && Intl.DateTimeFormat().resolvedOptions().timeZone;
+    const pages = { calls: [], next: query.below };
     try {
       do {
-        const page = await get("calls", { ...query, below: mine.next, limit: PAGE - mine.calls.length });
-        if (found !== mine || location.hash !== here) return;
-        Object.assign(mine, { calls: [...mine.calls, ...page.calls], next: page.next, earlier: null, begun: true });
-        failure = null;
-        redraw();
-      } while (mine.next && mine.calls.length < PAGE);
+        const page = await get("calls", { ...query, zone, below: pages.next });
+        Object.assign(pages, { calls: [...pages.calls, ...page.calls], next: page.next });
+      } while (pages.next > downTo && pages.calls.length < MOST_KEPT);
+      if (mine === asked) [found, failure] = [pages, null];
     } catch (error) {
-      if (found === mine) [failure, mine.earlier] = [error, null];
-    } finally {
-      mine.searching = false;
-      redraw();
+      if (mine === asked) [found, failure] = [error.status ? null : found, error];
     }
-  }
-
-  /** Looks only at the calls on show, at recent ones, and at as many more as there have been events. */
-  async function refresh(events) {
-    const mine = found;
-    const also = mine.calls.map((call) => call.id).join(" ");
-    const page = await get("calls", { ...query, also, window: RECENT + events });
-    const short = page.calls.length < PAGE && page.next;
-    Object.assign(mine, { calls: page.calls, next: short ? mine.next && Math.min(mine.next, page.next) : page.next });
+    redraw();
   }
 
   function narrow(changes) {
@@ -83,43 +86,48 @@ export default function calls({ query, redraw }) {
     typing = setTimeout(() => event.target.isConnected && narrow({ search: event.target.value }), 150);
   }
 
-  const [typed, chosen] = [query.search, { ...query }]; // from here on the controls keep their own values
+  const first = { ...query }; // from here on the controls keep their own values
+  const control = (name) => ({ "aria-label": capital(name), onchange: (event) => narrow({ [name]: event.target.value.trim() }) });
   const select = ([name, [any, ...values]]) =>
-    h("select", { "aria-label": capital(name), onchange: (event) => narrow({ [name]: event.target.value }) },
+    h("select", control(name),
       h("option", { value: "" }, any),
-      values.map((value) => h("option", { value, selected: value === chosen[name] }, capital(words(value)))));
+      values.map((value) =>
+        h("option", { value, selected: value === first[name] }, value === "changed" ? "Changed something" : capital(words(value)))));
+
+  const filters = () =>
+    h("div.filters", { role: "search" },
+      h("input.wide", {
+        type: "search", value: first.search, oninput: onType, "aria-label": "Search",
+        placeholder: "Search tools, arguments, results, errors, keys and ids",
+      }),
+      Object.entries(FIELDS).map(([name, props]) => h("input", { ...control(name), ...props, value: first[name] })),
+      h("datalist", { id: "times" }, TIMES.map((value) => h("option", { value }))),
+      Object.entries(CHOICES).map(select),
+      h("label",
+        h("input", { type: "checkbox", checked: first.errors === "true", onchange: (event) => narrow({ errors: event.target.checked }) }),
+        "Errors"));
 
   function results() {
-    const shown = found.earlier ?? found.calls;
-    if (shown.length) return callTable(shown);
-    if (found.searching || failure) return null;
+    if (!found) return null;
+    if (found.calls.length) return callTable(found.calls);
     return Object.values(query).some(Boolean)
       ? empty("No call matches", h("a", { href: address("calls") }, "Show all calls"))
       : empty("No calls yet", "Point a client at ", h("code", "mcp-durable serve"), ". Its calls appear here as they are made.");
   }
 
   return {
-    async load(version) {
-      if (found?.searching) return;
-      if (found && !failure && version - seen < WINDOW) await refresh(Math.max(version - seen, 0));
-      else search();
-      seen = version;
-    },
+    load: () => search({ downTo: scrollY > 0 ? found?.calls.at(-1)?.seq : Infinity }),
     render: () => [
       heading("Calls"),
-      h("div.filters", { role: "search" },
-        h("input", { type: "search", value: typed, oninput: onType, "aria-label": "Search", placeholder: "Search by tool, run, key or id" }),
-        Object.entries(FILTERS).map(select)),
+      filters(),
       query.envelope &&
         h("p.within", "In envelope ", h("span.mono", query.envelope), " and beneath it. ",
           h("a", { href: address("calls", { ...query, envelope: null, below: null }) }, "Show every envelope's")),
-      failure && notice("failed", failure.message),
+      failure && notice("failed", capital(failure.message)),
       results(),
-      h("div.pager",
-        h("span.muted", found.searching && found.begun ? "Searching older calls…" : ""),
+      h("div.pager", h("span"),
         query.below && h("a.button", { href: address("calls", { ...query, below: null }) }, "Newest"),
-        !found.searching && !failure && found.next &&
-          h("a.button", { key: "older", href: address("calls", { ...query, below: found.next }) }, "Older")),
+        found?.next && h("a.button", { key: "older", href: address("calls", { ...query, below: found.next }) }, "Older")),
     ],
   };
 }

@@ -2,9 +2,9 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { badge, counted, empty, heading, notice, sentence, table, when } from "../parts.js";
+import { badge, clock, counted, empty, heading, notice, sentence, table, when } from "../parts.js";
 
-const HEALTH = { not_served: "no worker", idle: "idle", up: "up", down: "down" };
+const HEALTH = { not_served: "no worker", idle: "idle", up: "up", down: "down", skipped: "skipped" };
 const LINES = { "+": "added", "-": "removed" };
 
 const diff = (text) =>
@@ -23,13 +23,17 @@ const repairs = (list) =>
     table("repairs", ["Tool", "Where", "Repair"], list.map(({ tool, path, detail, lossless }) =>
       h("tr", h("td.mono", tool), h("td.mono.muted", path), h("td", detail, " ", !lossless && badge("held", "lossy"))))));
 
-function server({ id, name, health, problems, software, revision, tools, withheld, changes, repairs: made }) {
-  const about = [tools ? counted(tools.length, "tool") : "It has not listed its tools", software, revision && `MCP ${revision}`];
+function server(known) {
+  const { id, name, health, problems, seen_at: seen, workspaces, software, revision, tools, withheld, changes, repairs: made } = known;
+  const about = [tools ? counted(tools.length, "tool") : health !== "skipped" && "It has not listed its tools", software, revision && `MCP ${revision}`];
   return h("article.card.upstream", { key: id },
     h("div.line",
       h("div.title", h("h3", { tabindex: -1, "data-stop": true }, name), badge(health, HEALTH[health])),
       h("span.muted", about.filter(Boolean).join(" · "))),
-    problems.map((problem) => notice("failed", problem)),
+    workspaces.length > 0 && h("p.muted", workspaces.map((each, index) => [index ? " · " : "", h("bdi", each)])),
+    problems.map((problem) =>
+      notice(health === "skipped" ? "held" : "failed", sentence(problem),
+        seen && health === "down" && [" That was at ", clock(seen), ", and it has not been seen up since."])),
     withheld.map(({ tool, reason }) => notice("held", h("bdi.mono", tool), " is withheld. ", sentence(reason))),
     changes.map(change),
     made.length > 0 && repairs(made),
@@ -52,7 +56,7 @@ export default function servers() {
       found = await get("servers");
     },
     render: () => [
-      heading("Servers", `As workers last saw them, with repairs for the ${found.profile} profile. This page starts none.`),
+      heading("Servers", `With repairs for the ${found.profile} profile. This page starts none, and checks that the remote ones still answer.`),
       found.servers.length
         ? h("div.stack", found.servers.map(server))
         : empty("No servers seen yet", "A server appears once a client has listed its tools, or after ",
