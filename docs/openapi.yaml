@@ -72,7 +72,6 @@ paths:
           in: query
           description: Only calls that failed, were denied, are uncertain or got an error result.
           schema: { type: boolean }
-        - { name: undos, in: query, description: Only calls that undo another., schema: { type: boolean } }
         - { name: workspace, in: query, description: "A folder's whole path, or its name.", schema: { type: string } }
         - { name: run, in: query, description: "A run's name, or its envelope's id.", schema: { type: string } }
         - { name: held, in: query, schema: { $ref: "#/components/schemas/PauseReason" } }
@@ -136,6 +135,85 @@ paths:
                   pages: { type: integer }
                   characters: { type: integer }
                   in_string: { type: boolean, description: The page begins inside a string. }
+        default: { $ref: "#/components/responses/Failure" }
+
+  /api/failed-undos:
+    get:
+      operationId: listFailedUndos
+      summary: The calls that someone has tried in vain to undo within a day
+      responses:
+        "200":
+          description: The latest 20.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [calls]
+                properties:
+                  calls: { type: array, items: { $ref: "#/components/schemas/Summary" } }
+        default: { $ref: "#/components/responses/Failure" }
+
+  /api/undos:
+    get:
+      operationId: getUndos
+      summary: How the latest undo of some calls stands
+      parameters:
+        - { name: ids, in: query, description: Up to 200 ids with spaces between., schema: { type: string } }
+      responses:
+        "200":
+          description: For following a `compensate` that is still under way.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [undos]
+                properties:
+                  undos: { type: object, description: "By each call's id: null, or its undo's `id`, `status` and `detail`." }
+        default: { $ref: "#/components/responses/Failure" }
+
+  /api/schedules:
+    get:
+      operationId: listSchedules
+      summary: The schedules, by name
+      responses:
+        "200":
+          description: Each as in `mcp-durable schedule list --json`, with its `actions`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [schedules, no_worker]
+                properties:
+                  schedules: { type: array, items: { $ref: "#/components/schemas/Schedule" } }
+                  no_worker: { type: string, description: What to tell a person where `has_worker` is false. }
+        default: { $ref: "#/components/responses/Failure" }
+
+  /api/rules:
+    get:
+      operationId: listRules
+      summary: The rule in force for each tool
+      responses:
+        "200":
+          description: Under the settings of the workspaces that serve it. Asking starts no upstream.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [servers]
+                properties:
+                  servers:
+                    type: array
+                    items:
+                      type: object
+                      required: [id, name, workspaces, fault, tools]
+                      properties:
+                        id: { type: string }
+                        name: { type: string }
+                        workspaces: { type: array, items: { type: string } }
+                        fault: { type: [string, "null"], description: Why its rules do not load. }
+                        tools:
+                          type: array
+                          items: { type: object, description: "A `tool`, and its `keys`: each with its `value` and where that is `from`." }
         default: { $ref: "#/components/responses/Failure" }
 
   /api/runs:
@@ -266,6 +344,7 @@ paths:
                       - type: object
                         properties:
                           cancelled: { type: array, items: { $ref: "#/components/schemas/Acknowledgement" } }
+                  - $ref: "#/components/schemas/Schedule"
                   - allOf: [{ $ref: "#/components/schemas/Plan" }, { $ref: "#/components/schemas/Notes" }]
         default: { $ref: "#/components/responses/Failure" }
 
@@ -344,8 +423,10 @@ components:
       required: [action, id]
       additionalProperties: false
       properties:
-        action: { type: string, enum: [approve, deny, resolve, cancel, pause, resume, plan, compensate] }
-        id: { type: string, description: "A call's. `cancel`, `pause`, `resume`, `plan` and `compensate` take an envelope's too." }
+        action:
+          type: string
+          enum: [approve, deny, resolve, cancel, pause, resume, plan, compensate, pause_schedule, resume_schedule, remove_schedule]
+        id: { type: string, description: "A call's. `cancel`, `pause`, `resume`, `plan` and `compensate` take an envelope's too. Or a schedule's name." }
         reason: { type: [string, "null"], maxLength: 2000, description: "For `approve`, `deny` and `cancel`." }
         outcome: { type: string, enum: [applied, not_applied, run_again], description: For `resolve`. }
         evidence: { type: string, maxLength: 4000, description: "For `resolve`: what you checked, and what it showed." }
@@ -372,7 +453,7 @@ components:
         [id, server, tool, state, effect, uncertain, effect_class, pause_reason, reason, attempts, principal, roles,
          envelope_id, run, run_attempt, schedule, left_over, key, tool_call_id, epoch, trace_id, span_id, created_at,
          sent_at, ended_at, expires_at, not_before, retry_at, delivered, owner, approval, job, cancel, terminal_ack,
-         verdict, repeated, repeats, compensates, compensation, usage, actions, is_error, workspace]
+         verdict, repeated, repeats, compensates, compensation, usage, actions, is_error, workspace, undo]
       properties:
         id: { type: string }
         server: { type: string }
@@ -380,6 +461,13 @@ components:
         state: { $ref: "#/components/schemas/State" }
         effect: { $ref: "#/components/schemas/Effect" }
         uncertain: { type: boolean, description: It is a write that may or may not have taken effect. }
+        undo:
+          description: How its latest undo stands.
+          type: [object, "null"]
+          required: [id, status]
+          properties:
+            id: { type: string }
+            status: { type: string, enum: [under_way, undone, failed, changed, unknown] }
         is_error: { type: boolean, description: Its server answered with an error. }
         workspace: { type: string, description: The folder in which it was made. }
         repeats: { type: [string, "null"], description: The call that it runs again. }
@@ -586,12 +674,12 @@ components:
 
     Plan:
       type: object
-      required: [id, dry_run, calls, total, to_undo, digest]
+      required: [id, dry_run, calls, total, to_undo, counts, digest]
       properties:
         id: { type: string }
         dry_run: { type: boolean }
         calls:
-          description: "The first 200, latest first. `compensate` waits 5 s, and what is `under_way` then goes on."
+          description: "Up to 200, latest first. `compensate` waits 5 s, and what is `under_way` then goes on."
           type: array
           items:
             type: object
@@ -608,13 +696,22 @@ components:
               undo:
                 type: [object, "null"]
                 required: [tool, arguments]
-                properties: { tool: { type: string }, arguments: { type: string, description: JSON text. } }
+                properties:
+                  tool: { type: string }
+                  arguments: { type: string, description: "JSON text, cut at about 4,000 characters." }
+                  characters: { type: integer, description: How long that text is in full. }
               then: { type: array, items: { type: object, description: "A further step of the undo: its `tool` and `arguments`." } }
               captured: { type: boolean, description: The undo puts back what was read before the call. }
               compensation: { type: [string, "null"] }
         total: { type: integer }
         to_undo: { type: integer }
+        counts: { type: object, additionalProperties: { type: integer }, description: By status. }
         digest: { type: string }
+
+    Schedule:
+      description: As in `mcp-durable schedule list --json`.
+      type: object
+      required: [name, server, tool, timing, state, next_at, has_worker]
 
     Server:
       type: object

@@ -28,6 +28,7 @@ from mcp_durable.engine.operations import Operations
 from mcp_durable.journal import CallFilter
 
 _MOST_ARGUMENTS = 200
+_UNDOS = {"failed": "undo failed", "changed": "undo refused", "unknown": "undo uncertain"}
 _ESCAPE = re.compile(r"\\.")
 
 
@@ -44,7 +45,8 @@ def standing(record: JsonObject) -> str:
 
 
 def effect(record: JsonObject) -> str:
-    return f"{record['effect']} (left over)" if record["left_over"] else str(record["effect"])
+    detail = _UNDOS.get((record["undo"] or {}).get("status", "")) or (record["left_over"] and "left over")
+    return f"{record['effect']} ({detail})" if detail else str(record["effect"])
 
 
 def _clock_time(moment: str) -> str:

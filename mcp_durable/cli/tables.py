@@ -24,7 +24,7 @@ _COLOURS = {
     "failed": "red",
     "denied": "red",
 }
-_ALARMS = ("(error)", "(applied)", "(undo failed)")
+_ALARMS = ("(error)", "(applied)", "(undo failed)", "(undo refused)")
 _ID = re.compile(r"\b[cenw]_(?:run)?[0-9a-f]{8,}")
 _GAP = "  "
 _LEAST_FOR_THE_LAST = 24

@@ -8,15 +8,17 @@ from enum import StrEnum
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from mcp_durable.console import display
+from mcp_durable.console import display, rules
 from mcp_durable.console.servers import Servers
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.model import Model, checked
 from mcp_durable.core.periods import period
+from mcp_durable.core.schedules import NO_WORKER
 from mcp_durable.core.states import CHANGES, Effect, PauseReason, State
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import MOST_COUNTED, Overview
+from mcp_durable.engine.schedules import Schedules
 from mcp_durable.evidence.measures import COUNTS, TIMES
 from mcp_durable.journal import CallFilter, Slot
 
@@ -36,8 +38,21 @@ _PARTS: dict[str, tuple[Slot, tuple[str, ...]]] = {
 
 
 class Order(Model):
-    action: Literal["approve", "deny", "resolve", "cancel", "pause", "resume", "plan", "compensate"]
+    action: Literal[
+        "approve",
+        "deny",
+        "resolve",
+        "cancel",
+        "pause",
+        "resume",
+        "plan",
+        "compensate",
+        "pause_schedule",
+        "resume_schedule",
+        "remove_schedule",
+    ]
     id: str
+    """Or a schedule's name."""
     reason: str | None = None
     outcome: str = ""
     evidence: str = ""
@@ -109,7 +124,6 @@ async def _calls(overview: Overview, query: Query) -> JsonObject:
         since=since,
         until=until,
         errors=_flag(query, "errors"),
-        undos=_flag(query, "undos"),
         workspaces=(folder,) if (folder := query.get("workspace")) else (),
         search=search or None,
     )
@@ -144,6 +158,23 @@ async def _runs(overview: Overview, query: Query) -> JsonObject:
     return {**found, "runs": runs}
 
 
+async def _schedules(overview: Overview, query: Query) -> JsonObject:
+    return {
+        "schedules": [*map(display.schedule, await Schedules(overview.operations).records())],
+        "no_worker": NO_WORKER,
+    }
+
+
+async def _failed_undos(overview: Overview, query: Query) -> JsonObject:
+    return {"calls": [*map(display.call, await overview.failed_undos())]}
+
+
+async def _undos(overview: Overview, query: Query) -> JsonObject:
+    if len(ids := query.get("ids", "").split()) > display.MOST_PLANNED:
+        raise Refusal(f"There are {len(ids)} ids; the limit is {display.MOST_PLANNED}.", code="too_large")
+    return {"undos": await overview.undos(ids)}
+
+
 def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
     """By the name in `GET api/NAME`."""
     servers, figures = Servers(), Recent()
@@ -157,9 +188,13 @@ def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
         "calls": _calls,
         "call": _call,
         "payload": _payload,
+        "failed-undos": _failed_undos,
+        "undos": _undos,
         "runs": _runs,
+        "schedules": _schedules,
         "envelopes": _envelopes,
         "servers": servers.view,
+        "rules": rules.view,
         "recovery": recovery,
     }
 
@@ -178,7 +213,7 @@ async def _already(operations: Operations, order: Order) -> list[str]:
     if order.action not in ("cancel", "resolve") or order.id.startswith("e_"):
         return []
     field, done = ("cancel", "cancelled") if order.action == "cancel" else ("verdict", "settled")
-    earlier = (await Overview.of(operations.queries).summary(order.id))[field]
+    earlier = (await Overview(operations).summary(order.id))[field]
     return [f"It had already been {done} by {earlier['by']}, so nothing changed."] if earlier else []
 
 
@@ -203,5 +238,11 @@ async def act(operations: Operations, body: JsonObject) -> JsonObject:
             record = await operations.resume(order.id)
         case "plan" | "compensate":
             record = await _compensate(operations, order)
+        case "pause_schedule":
+            record = await Schedules(operations).pause(order.id)
+        case "resume_schedule":
+            record = await Schedules(operations).resume(order.id)
+        case "remove_schedule":
+            record = await Schedules(operations).remove(order.id)
     record.pop("arguments", None)  # they may be huge, and the page has them
     return {**record, "notes": [*already, *record.get("notes", [])]}

@@ -80,7 +80,7 @@ def console_app(door: Door, operations_for: Callable[[Actor], Awaitable[Operatio
             raise NotFound("There is nothing here.")
         if name not in api.FOR_APPROVERS:
             operations.actor.require_operator("see this")
-        return _json(await view(Overview.of(operations.queries), request.query_params))
+        return _json(await view(Overview(operations), request.query_params))
 
     async def act(request: Request) -> Response:
         operations = await operations_for(await door.actor(request))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from typing import Any
 
@@ -10,7 +11,8 @@ from mcp_durable.core.jsontext import JsonObject
 
 PAGE_CHARACTERS = 20_000
 _EXACT_INTEGERS = 2**53
-_MOST_PLANNED = 200
+MOST_PLANNED = 200
+_MOST_OF_A_STEP = 4000
 _GLIMPSE = 200
 _WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 
@@ -72,12 +74,24 @@ def envelope(record: JsonObject) -> JsonObject:
     return {**record, "scope": [each if isinstance(each, str) else jsontext.dumps(each) for each in record["scope"]]}
 
 
+def schedule(record: JsonObject) -> JsonObject:
+    offered = {"active": ["pause", "remove"], "paused": ["resume", "remove"]}.get(record["state"], ["remove"])
+    return {**record, "arguments": text_of(record["arguments"]), "actions": offered}
+
+
+def _step(step: JsonObject) -> JsonObject:
+    """Its arguments may hold a whole file."""
+    text = text_of(step["arguments"])
+    return {**step, "arguments": text[: _outside_escape(text, _MOST_OF_A_STEP)], "characters": len(text)}
+
+
 def plan(report: JsonObject) -> JsonObject:
-    """A compensation's plan or report."""
+    """A compensation's plan or report. Of a long one, the calls that it acts on are shown before any other."""
     calls = report["calls"]
+    chosen = sorted(range(len(calls)), key=lambda at: calls[at]["status"] not in ("to_undo", "under_way", "failed"))
+    rows = (calls[at] for at in sorted(chosen[:MOST_PLANNED]))
     shown = [
-        {**each, "undo": each["undo"] and {**each["undo"], "arguments": text_of(each["undo"]["arguments"])}}
-        for each in calls[:_MOST_PLANNED]
+        {**each, "undo": each["undo"] and _step(each["undo"]), "then": [*map(_step, each["then"])]} for each in rows
     ]
-    to_undo = sum(each["status"] == "to_undo" for each in calls)
-    return {**report, "calls": shown, "total": len(calls), "to_undo": to_undo}
+    counts = Counter(each["status"] for each in calls)
+    return {**report, "calls": shown, "total": len(calls), "to_undo": counts["to_undo"], "counts": counts}

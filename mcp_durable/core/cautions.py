@@ -6,16 +6,23 @@ The commands and the console show the same sentences.
 from mcp_durable.core import envelopes
 from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Chain, Envelope
+from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.states import Effect, PauseReason, Phase
 from mcp_durable.core.units import spoken_duration, spoken_moment
 
+_UNDOS = {
+    "failed": "Its undo failed, so it has not been undone. Call {id} says why.",
+    "changed": "Its undo, call {id}, was not sent, because what it wrote is no longer as it left it.",
+    "unknown": "Nobody knows whether its undo took effect. Settle call {id}.",
+}
 
-def spoken_envelope(envelope: Envelope) -> str:
+
+def _spoken(envelope: Envelope) -> str:
     return f"run {envelope.run} ({envelope.id})" if envelope.is_run else f"envelope {envelope.id}"
 
 
 def of_pause(paused: Envelope, what: str) -> str:
-    return f"{what} while {spoken_envelope(paused)} is paused. `mcp-durable resume {paused.id}` ends that."
+    return f"{what} while {_spoken(paused)} is paused. `mcp-durable resume {paused.id}` ends that."
 
 
 def pausing(call: Call, chain: Chain) -> Envelope | None:
@@ -50,8 +57,15 @@ def _late_effect(call: Call) -> str | None:
     return None
 
 
-def cautions(call: Call, chain: Chain, earlier: Call | None, now: float) -> list[str]:
+def _failed_undo(undo: JsonObject | None) -> str | None:
+    """Why it failed is for whoever may see the undo itself."""
+    words = _UNDOS.get(undo["status"]) if undo else None
+    return words and words.format_map(undo or {})
+
+
+def cautions(call: Call, chain: Chain, earlier: Call | None, undo: JsonObject | None, now: float) -> list[str]:
+    """`undo` is how its latest undo stands."""
     waits = delays(call, chain, now)
     if call.pause_reason is PauseReason.TIMER and not pausing(call, chain):  # its own reason says so
         waits = []
-    return [*filter(None, (duplicate(call, earlier), _late_effect(call))), *waits]
+    return [*filter(None, (duplicate(call, earlier), _late_effect(call), _failed_undo(undo))), *waits]

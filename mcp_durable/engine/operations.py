@@ -39,6 +39,7 @@ from mcp_durable.engine.steps.changes import cancel_envelope
 from mcp_durable.engine.steps.compensate import CurrentSettings, PlanItem
 from mcp_durable.journal import Journal, JournalError, Tx, tree_of
 from mcp_durable.tools import pins
+from mcp_durable.tools.places import Place
 
 _TRIES_ON_A_FULL_DISK = 4
 
@@ -312,21 +313,20 @@ class Operations:
     def _settings_of(self, calls: list[Call]) -> CurrentSettings:
         """For the rules as they are now. Those need no server, so they are read whether or not that could start."""
 
-        def source(call: Call) -> tuple[bool, str, tuple[str, ...]]:
-            return call.checkpoint.wrapping, call.checkpoint.cwd, tuple(call.checkpoint.catalog)
+        def place_of(call: Call) -> Place:
+            return Place(call.checkpoint.cwd, tuple(call.checkpoint.catalog), call.checkpoint.wrapping)
 
-        found = {}
-        for each in set(map(source, calls)):
-            wrapping, folder, files = each
-            with suppress(ConfigError):
-                found[each] = load_settings(
-                    [*map(Path, files)],
-                    home=self.home,
-                    workspace=Path(folder),
-                    environ=self._environ,
-                    wrapping=wrapping,
-                )
-        return lambda call: found.get(source(call))
+        found = {place: self.settings_at(place) for place in set(map(place_of, calls))}
+        return lambda call: found.get(place_of(call))
+
+    def settings_at(self, place: Place) -> Settings | None:
+        """`None` if they cannot be read from here."""
+        files, folder = [*map(Path, place.files)], Path(place.folder)
+        with suppress(ConfigError):
+            return load_settings(
+                files, home=self.home, workspace=folder, environ=self._environ, wrapping=place.wrapping
+            )
+        return None
 
     def _assess(self, tx: Tx, calls: list[Call], current: CurrentSettings) -> list[PlanItem]:
         items = [compensate.assess(tx, self.queries.call_in(tx, call.id), current) for call in calls]

@@ -5,6 +5,7 @@ They are for operators: nothing here is narrowed to a subtree. An approver is sh
 
 import heapq
 from dataclasses import replace
+from itertools import islice
 
 import anyio.to_thread
 
@@ -13,9 +14,11 @@ from mcp_durable.core.calls import Call
 from mcp_durable.core.envelopes import Envelope, Standing
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.records import call_record, envelope_record, event_record
-from mcp_durable.core.states import PauseReason
-from mcp_durable.engine.queries import Queries, cautions_of
-from mcp_durable.engine.steps import recover
+from mcp_durable.core.states import Effect, PauseReason
+from mcp_durable.core.units import DAY
+from mcp_durable.engine.operations import Operations
+from mcp_durable.engine.queries import Queries, cautions_of, undo_of
+from mcp_durable.engine.steps import compensate, recover
 from mcp_durable.evidence import lookup, stats
 from mcp_durable.journal import CallFilter, Slot, Tx
 from mcp_durable.tools import inventory
@@ -35,10 +38,14 @@ def _summary(tx: Tx, call: Call) -> JsonObject:
     size = tx.calls.payload_size(call.id, "request")
     request = tx.calls.read_payload(call.id, "request") if size and size <= _SMALL_REQUEST else None
     envelope = tx.envelopes.get(call.envelope_id)
+    record = call_record(call, request, envelope)
+    if call.effect is Effect.APPLIED and not call.compensates:  # a rule may have been added since; the plan will say
+        record["actions"] = list(dict.fromkeys([*record["actions"], "compensate"]))
     return {
-        **call_record(call, request, envelope),
+        **record,
         "request_bytes": size,
         "caller": _holder(envelope) if envelope else call.principal,
+        "undo": undo_of(tx, call),
         "cautions": cautions_of(tx, call),
     }
 
@@ -70,10 +77,10 @@ def _tree(tx: Tx, root_path: str, below: str, limit: int) -> JsonObject:
 
 
 class Overview(Queries):
-    @classmethod
-    def of(cls, queries: Queries) -> "Overview":
-        queries.actor.require_person("use the console")
-        return cls(queries.journal, queries.settings, queries.actor)
+    def __init__(self, operations: Operations) -> None:
+        operations.actor.require_person("use the console")
+        super().__init__(operations.journal, operations.settings, operations.actor)
+        self.operations = operations
 
     def _summaries(self, tx: Tx, calls: list[Call]) -> list[JsonObject]:
         summaries = [_summary(tx, call) for call in recover.as_recovered(tx, calls)]
@@ -111,6 +118,21 @@ class Overview(Queries):
             return {name: self._summaries(tx, [self.call_in(tx, each) for each in ids]) for name, ids in queues.items()}
 
         return await self.look(look)
+
+    async def failed_undos(self) -> list[JsonObject]:
+        """The calls that someone has tried in vain to undo within a day, latest first."""
+
+        def look(tx: Tx) -> list[JsonObject]:
+            undos = tx.calls.find(CallFilter(undos=True, errors=True, since=tx.now - DAY), MOST_COUNTED)
+            calls = filter(None, map(tx.calls.get, dict.fromkeys(undo.compensates or "" for undo in undos)))
+            failed = (call for call in calls if (undo_of(tx, call) or {}).get("status") in ("failed", "changed"))
+            return self._summaries(tx, list(islice(failed, _MOST_IN_A_QUEUE)))
+
+        return await self.look(look)
+
+    async def undos(self, call_ids: list[str]) -> JsonObject:
+        """How the latest undo of each stands."""
+        return await self.look(lambda tx: {each: compensate.standing(tx, self.call_in(tx, each)) for each in call_ids})
 
     async def page(self, wanted: CallFilter, limit: int, below: int | None, envelope_id: str | None) -> JsonObject:
         """Newest first. `next` is the `below` that goes on from there, if any are left."""

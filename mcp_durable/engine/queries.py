@@ -29,7 +29,7 @@ from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.engine import ids
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.run.health import ASKED_OF_SERVERS, CHECK_WAIT
-from mcp_durable.engine.steps import deliver, recover
+from mcp_durable.engine.steps import compensate, deliver, recover
 from mcp_durable.engine.steps.authorize import intact_request
 from mcp_durable.journal import CallFilter, Journal, JournalError, TreePing, Tx
 
@@ -129,7 +129,6 @@ class Queries:
 
         def look(tx: Tx) -> list[JsonObject]:
             found = tx.calls.find(self.filter_in(tx, wanted), limit)
-            found = [call for call in found if self.actor.sees(call, self.settings)]
             return [record_of(tx, call) for call in recover.as_recovered(tx, found)]
 
         return await self.look(look)
@@ -213,14 +212,20 @@ def _only(given: str, found: dict[str, str], kind: str) -> str:
     return next(iter(found))
 
 
+def undo_of(tx: Tx, call: Call) -> JsonObject | None:
+    """How its latest undo stands. The undo's own words are left out, since a delegate may not see that call."""
+    undo = compensate.standing(tx, call)
+    return undo and {"id": undo["id"], "status": undo["status"]}
+
+
 def cautions_of(tx: Tx, call: Call) -> list[str]:
     chain = tx.envelopes.chain(call.envelope_path) if call.phase is Phase.QUEUED else []
-    return cautions(call, chain, tx.calls.get(call.repeats) if call.repeats else None, tx.now)
+    return cautions(call, chain, tx.calls.get(call.repeats) if call.repeats else None, undo_of(tx, call), tx.now)
 
 
 def record_of(tx: Tx, call: Call) -> JsonObject:
     run = tx.envelopes.get(call.envelope_id) if call.names_run else None
-    return call_record(call, tx.calls.read_payload(call.id, "request"), run)
+    return {**call_record(call, tx.calls.read_payload(call.id, "request"), run), "undo": undo_of(tx, call)}
 
 
 def _story(tx: Tx, call: Call) -> JsonObject:

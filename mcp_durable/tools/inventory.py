@@ -8,7 +8,8 @@ from mcp_durable.core.units import iso
 from mcp_durable.core.workers import ServerHealth
 from mcp_durable.journal import Tx
 from mcp_durable.schemas import sanitize
-from mcp_durable.tools import pins, troubles
+from mcp_durable.tools import pins, places, troubles
+from mcp_durable.tools.places import Place
 from mcp_durable.tools.tool import rule_of
 from mcp_durable.tools.troubles import Trouble
 
@@ -21,8 +22,10 @@ class KnownServer:
     name: str
     listing: JsonObject = field(default_factory=dict)
     changes: list[JsonObject] = field(default_factory=list)
-    workspaces: set[str] = field(default_factory=set)
-    """Those of live workers that have it in their catalog."""
+    served: bool = False
+    """A live worker has it in its catalog."""
+    places: list[Place] = field(default_factory=list)
+    """Where it is served, or else where it last was."""
     reports: list[ServerHealth] = field(default_factory=list)
     """What live workers say of their connections to it."""
     trouble: Trouble | None = None
@@ -41,9 +44,11 @@ def known_servers(tx: Tx) -> list[KnownServer]:
         known.setdefault(report.identity, KnownServer(report.identity, report.name)).reports.append(report)
     for trouble in troubles.lingering(tx):
         known.setdefault(trouble.id, KnownServer(trouble.id, trouble.name)).trouble = trouble
-    for workspace in (worker.workspace for worker in workers if worker.workspace):
-        for identity in known.keys() & workspace.upstreams:
-            known[identity].workspaces.add(workspace.cwd)
+    live = [worker.workspace for worker in workers if worker.workspace]
+    for identity, last in places.last_served(tx).items():
+        if server := known.get(identity):
+            now = [Place(each.cwd, tuple(each.catalog), last.wrapping) for each in live if identity in each.upstreams]
+            server.served, server.places = bool(now), list(dict.fromkeys(now)) or [last]
     return sorted(known.values(), key=lambda each: (each.name, each.id))
 
 
@@ -55,7 +60,7 @@ def _health(server: KnownServer) -> str:
         return "up"
     if any(each.problem for each in server.reports):
         return "down"
-    return "idle" if server.workspaces or server.reports else "not_served"
+    return "idle" if server.served or server.reports else "not_served"
 
 
 def standing(server: KnownServer) -> JsonObject:
@@ -67,7 +72,7 @@ def standing(server: KnownServer) -> JsonObject:
         "health": _health(server),
         "problems": [trouble.problem] if trouble else list(dict.fromkeys(problems)),
         "seen_at": iso(trouble.at) if trouble else None,
-        "workspaces": sorted(server.workspaces or ([trouble.workspace] if trouble else [])),
+        "workspaces": [trouble.workspace] if trouble else sorted({each.folder for each in server.places}),
     }
 
 

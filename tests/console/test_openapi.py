@@ -103,8 +103,12 @@ def test_a_real_servers_responses_fit(company):
         console.act(action, helper.id)
     console.act("compensate", applied, plan=console.act("plan", applied)["digest"])
     eventually(lambda: console.get("call", id=applied)["receipts"], interval=0.2)
-    for view in ("pulse", "calls", "runs", "envelopes", "servers", "recovery"):
+    company.proxy.cli("schedule", "add", "hourly", "--every", "1h", "bank__balance")
+    for view in ("pulse", "calls", "failed-undos", "runs", "schedules", "envelopes", "servers", "rules", "recovery"):
         console.get(view)
+    for action in ("pause", "resume", "remove"):
+        console.act(f"{action}_schedule", "hourly")
+    console.get("undos", ids=applied)
     console.get("payload", id=applied, part="result")
 
     console.get("calls", 400, limit="many")

@@ -20,7 +20,14 @@ from tests.guards.texts import READABLE
 from tests.support.issuer import Issuer
 from tests.support.proxy import call_id, eventually
 
-VIEWS = {"": "Needs you", "calls": "Calls", "envelopes": "Envelopes", "servers": "Servers", "recovery": "Recovery"}
+VIEWS = {
+    "": "Needs you",
+    "calls": "Calls",
+    "envelopes": "Envelopes",
+    "servers": "Servers",
+    "rules": "Rules",
+    "recovery": "Recovery",
+}
 
 
 def test_approve_deny_settle_cancel_and_compensate(proxy, console, page):
@@ -212,7 +219,8 @@ def test_a_run_is_named_found_and_undone(proxy, console, page):
 
     visit(page, "envelopes")
     expect(page.get_by_role("link", name=f"Run {run}")).to_be_visible()
-    button(page, "Compensate").last.click()
+    visit(page, "runs")
+    button(card(page, "Latest: bank/charge"), "Compensate").click()
     expect(page.get_by_role("dialog")).to_contain_text(f"Run {run}")
     page.get_by_role("dialog").get_by_role("button", name="Compensate").click()
     proxy.ledger.wait_for("effect", 2, tool="refund")

@@ -139,3 +139,43 @@ def test_an_approver_is_offered_only_what_is_theirs(company, page):
 
     assert [each["id"] for each in company.proxy.calls("--search", "charged")] == [held]  # in its result alone
     assert (found("bank"), found("not theirs"), found("charged")) == (([held], None), ([], None), ([], None))
+
+
+def test_an_undo_is_planned_followed_and_seen_to_fail(proxy, page):
+    gate, dialog = proxy.gate(), page.get_by_role("dialog")
+    refund = {"tool": "refund", "arguments": {"ref": "$.arguments.ref"}}
+    refusal = {"tool": "reply", "arguments": {"result": {"isError": True, "content": []}, "gate": str(gate.path)}}
+    proxy.configure(tools={"bank/charge": {"compensate": refund}, "bank/set_limit": {"compensate": refusal}})
+    console, client, run = Console.start(proxy), proxy.connect(), {"mcp-durable/run": "payroll"}
+    limit = call_id(client.call("bank__set_limit", {"limit": 7}, run))
+    client.call("bank__refund", {"ref": "has no undo"}, run)
+    page.goto(console.url)
+    visit(page, "runs")
+    button(card(page, "payroll"), "Compensate").click()
+    expect(dialog).to_contain_text("This plan undoes 1 call, latest first. 1 call cannot be undone.")
+    expect(dialog.get_by_role("listitem").filter(has_text=limit)).to_contain_text("limit=7")
+
+    applied(client, "since", run)
+    button(dialog, "Show the new plan").click()
+    expect(dialog).to_contain_text("This plan undoes 2 calls")
+    button(dialog, "Compensate run").click()
+    expect(dialog).to_contain_text("1 of 3 calls undone, and 1 under way")
+    gate.open()
+    expect(dialog.get_by_role("listitem").filter(has_text="limit=7").locator(".badge")).to_have_text("failed")
+    button(dialog, "Close").click()
+    visit(page, "")
+    expect(card(page, "Its undo failed")).to_contain_text("bank/set_limit")
+    assert "applied (undo failed)" in proxy.run("calls", "--search", "set_limit").stdout
+
+    # The rules that are in force, and a schedule
+    visit(page, "rules")
+    page.get_by_role("searchbox").fill("charge")
+    page.locator("summary").filter(has_text="can be undone").click()
+    expect(page.get_by_role("row").filter(has_text="refund")).to_contain_text(f'"bank/charge" in {proxy.catalog}')
+    proxy.cli("schedule", "add", "rent", "--cron", "0 9 1 * *", "bank__charge", '{"ref": "rent"}')
+    proxy.cli("stop")
+    visit(page, "schedules")
+    expect(card(page, "rent")).to_contain_text("No worker is there to fire it")
+    button(page, "Remove").click()
+    button(dialog, "Remove schedule").click()
+    expect(page.get_by_text("No schedules yet")).to_be_visible()

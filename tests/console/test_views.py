@@ -20,7 +20,7 @@ def as_operator(proxy, work):
         journal = await Journal.open(proxy.home, settings)
         try:
             operations = Operations(journal, settings, proxy.home, proxy.env, Actor("operator"))
-            await work(Overview.of(operations.queries), operations)
+            await work(Overview(operations), operations)
         finally:
             await journal.close()
 

@@ -1,9 +1,9 @@
 // The frame around the views: routing, the pulse that keeps them live, signing in, the theme and the keys.
 //
-// A view is a function of {id, query, redraw} that returns {load(), render(pulse)}.
+// A view is a function of {id, query, redraw} that returns {load(pulse), render(pulse)}.
 
-import { watchDialog } from "./actions.js";
 import { get, signIn, signInFromLink, signOut, token } from "./api.js";
+import { tellDialog } from "./dialog.js";
 import { draw, h } from "./dom.js";
 import { address, counted, empty, notice, number, setClock } from "./parts.js";
 import { beginScrolling, restoreScrolling } from "./scrolling.js";
@@ -12,15 +12,19 @@ import call from "./views/call.js";
 import calls from "./views/calls.js";
 import envelopes from "./views/envelopes.js";
 import recovery from "./views/recovery.js";
+import rules from "./views/rules.js";
 import runs from "./views/runs.js";
+import schedules from "./views/schedules.js";
 import servers from "./views/servers.js";
 
 const TABS = [
   { path: "", title: "Needs you", open: attention, forApprovers: true },
   { path: "calls", title: "Calls", open: calls, forApprovers: true },
   { path: "runs", title: "Runs", open: runs },
+  { path: "schedules", title: "Schedules", open: schedules },
   { path: "envelopes", title: "Envelopes", open: envelopes },
   { path: "servers", title: "Servers", open: servers, isSlow: true },
+  { path: "rules", title: "Rules", open: rules, isSlow: true },
   { path: "recovery", title: "Recovery", open: recovery },
 ];
 const PULSE_EVERY = 750;
@@ -51,7 +55,7 @@ async function reload(shown, version) {
   if (shown.loading) return;
   shown.loading = true;
   try {
-    await shown.view.load();
+    await shown.view.load(pulse);
     Object.assign(shown, { version, failure: null, loaded: true });
   } catch (failure) {
     Object.assign(shown, { version, failure });
@@ -68,7 +72,7 @@ async function beat() {
     if (mine !== beats) return;
     [pulse, refusal, outage] = [found, null, null];
     setClock(pulse.now);
-    watchDialog(pulse.version);
+    tellDialog(pulse.version);
     if (!tabs().includes(page.tab)) location.replace(address(""));
     const stale = (page.version !== pulse.version && !page.tab.isSlow) || Date.now() - page.loadedAt > RELOAD_ANYWAY;
     if (stale && tabs().includes(page.tab) && !(document.hidden && page.loaded)) reload(page, pulse.version);

@@ -80,14 +80,34 @@ export const origin = ({ caller, principal, workspace }) => [
 
 export const runLink = ({ run, envelope_id: id }) =>
   h("a", { href: address("calls", { run: id.startsWith("e_run") ? id : run }) }, h("bdi", run));
-export const inRun = (call) => call.run && [" · run ", h("bdi", call.run), call.left_over && " · left over"];
+export const inRun = (call) => [
+  call.schedule && [" · schedule ", h("bdi", call.schedule)],
+  call.run && [" · run ", h("bdi", call.run), call.left_over && " · left over"],
+];
 export const holder = (envelope) => (envelope.run ? ["Run ", h("bdi", envelope.run)] : who(envelope.delegatee));
+
+export function kindOf(subject) {
+  if ("timing" in subject) return "schedule";
+  if ("tool" in subject) return "call";
+  return subject.run ? "run" : "envelope";
+}
+
+export const nameOf = (subject) =>
+  ({ schedule: ({ name }) => h("bdi", name), call: tool, run: holder, envelope: holder })[kindOf(subject)](subject);
+
+/** The line beneath a dialog's title. */
+export function whose(subject) {
+  if (kindOf(subject) === "schedule") return [tool(subject), " · ", who(subject.workspace)];
+  const owner = kindOf(subject) === "call" ? [origin(subject), inRun(subject)] : subject.parent_id && who(subject.principal);
+  return [owner && [owner, " · "], h("span.mono.id", subject.id)];
+}
 
 export const badge = (tone, text = words(tone)) => h("span.badge", { "data-tone": tone }, text);
 
 /** A call's state, with whatever that alone would hide. */
 export function stateBadge({ state, effect, pause_reason: why, is_error: isError, uncertain, undo }) {
-  if (undo && ["failed", "changed"].includes(undo.status)) return badge("failed", "applied · undo failed");
+  if (undo?.status === "failed") return badge("failed", "undo failed");
+  if (undo?.status === "changed") return badge("failed", "undo refused");
   if (undo?.status === "unknown") return badge("unknown", "undo uncertain");
   if (state === "cancelled" && uncertain) return badge("unknown", "cancelled · uncertain");
   if (["cancelled", "failed"].includes(state) && effect === "applied") return badge("failed", `${state} · but applied`);

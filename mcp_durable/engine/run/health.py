@@ -5,11 +5,10 @@ came of the latest request. Nothing polls, so when a person asks, each remote se
 """
 
 import asyncio
-from functools import partial
 
 from mcp_durable.core.workers import ServerHealth
-from mcp_durable.journal import Journal
-from mcp_durable.tools import troubles
+from mcp_durable.journal import Journal, Tx
+from mcp_durable.tools import places, troubles
 from mcp_durable.tools.directory import ToolDirectory
 from mcp_durable.tools.troubles import Trouble
 from mcp_durable.upstream.contract import Contact
@@ -47,14 +46,22 @@ class Health:
     async def check(self) -> None:
         await asyncio.gather(*(upstream.check(CHECK_WAIT) for _, upstream in self._latest_contacts().values()))
 
-    def note_troubles(self) -> None:
-        """For after this worker. So what a server wrote, which may quote a call, is left to its log."""
+    def leave_word(self) -> None:
+        """For after this worker: where its servers are, and what is wrong with them.
+
+        What a server wrote, which may quote a call, is left to its log.
+        """
         catalog, reports = self._directory.catalog, self.reports()
         up = {each.identity for each in reports if each.up}
         causes = {each.entry.identity: each.why_down().message for each in self._directory.pool.all() if each.problem}
         down = {each.identity: each for each in reports if each.problem and each.identity not in up}
         found = [Trouble(at, each.name, causes.get(at) or each.problem or "") for at, each in down.items()]
         found += troubles.skipped_in(catalog)
+
+        def note(tx: Tx) -> None:
+            places.note(tx, catalog)
+            troubles.note(tx, catalog, found, up)
+
         if (state := (found, up, [each.identity for each in catalog.servers.values()])) != self._noted:
             self._noted = state
-            self._journal.write(partial(troubles.note, catalog=catalog, found=found, up=up), locking=troubles.LOCK)
+            self._journal.write(note, locking=troubles.LOCK)

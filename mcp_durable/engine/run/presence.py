@@ -143,7 +143,7 @@ class Presence:
     def show_life(self, own: WorkerRow | None) -> asyncio.Future[None]:
         """Being a write, this also repays what is owed."""
         journal, record = self._journal, self.record()
-        self._health.note_troubles()
+        self._health.leave_word()
         self.enrolled = own is not None and not journal.leases
         asked = own is None or own.pings > own.pongs
         lease_due = journal.leases and time.monotonic() - self._announced_at > RENEW_EVERY / 2
@@ -183,7 +183,7 @@ class Presence:
         self._connections_changed()
         record = None if self._crowded else self.record()
         if record:  # this worker may end before its next round
-            self._health.note_troubles()
+            self._health.leave_word()
 
         def note(tx: Tx) -> None:
             tx.append(connection_id, ConnectionEnded(tx.now, self.worker_id, reason, client))

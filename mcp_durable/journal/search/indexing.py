@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 LOCK = "search"
 MOST_BEHIND = 2500
-"""In events, of which a call has five or more. A search reads that many calls sooner than the index is rewritten for them."""
+"""In events, which is some 500 calls. Reading those costs a search less than indexing them would."""
 _STEPS = 4 * SIZE
 _MOST_SEGMENTS = 3
 _MOST_BYTES = 2**23

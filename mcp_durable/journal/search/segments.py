@@ -50,7 +50,9 @@ def seqs_in(number: int, calls: int) -> Iterator[int]:
 def _segments(sql: Sql, test: str, *values: float) -> list[Segment]:
     query = f"SELECT segment, earliest, latest, unread FROM search_segments WHERE {test} ORDER BY segment DESC"
     rows = sql.rows(query, values)
-    return [Segment(number, earliest, latest, int.from_bytes(unread, "little")) for number, earliest, latest, unread in rows]
+    return [
+        Segment(number, earliest, latest, int.from_bytes(unread, "little")) for number, earliest, latest, unread in rows
+    ]
 
 
 def get(sql: Sql, number: int) -> Segment | None:

@@ -16,6 +16,7 @@ const QUEUES = {
 };
 
 function why(call) {
+  if (call.undo) return null;
   if (call.state === "cancelled") return "It was cancelled after sending and no answer came, so a retry is not sent.";
   if (call.state === "unknown") return "Its answer was lost, so a retry is not sent.";
   const isPlain = /^a person must approve it(;|$)/.test(call.reason); // the queue's title, or a caution, says that
@@ -29,7 +30,7 @@ function argumentsOf(call) {
 }
 
 const card = (call, only) =>
-  h("article.card.waiting", { key: call.id, "data-tone": call.uncertain ? "unknown" : call.state },
+  h("article.card.waiting", { key: call.id, "data-tone": call.uncertain ? "unknown" : call.undo ? "failed" : call.state },
     h("div.line", h("h3", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))), stateBadge(call)),
     h("p.muted", origin(call), inRun(call), " · ", when(call.created_at), call.expires_at && [" · expires ", when(call.expires_at)]),
     why(call) && h("p.why", why(call)),
@@ -47,18 +48,24 @@ function queue(name, calls, pulse) {
     h("div.cards", calls.map((call) => card(call, actions))));
 }
 
+const undoQueue = (calls) =>
+  h("section.queue", { key: "undos", "data-size": Math.min(calls.length, 3) },
+    h("div.line", h("h2", "Not undone in the last day", h("span.tally", number(calls.length)))),
+    h("div.cards", calls.map((call) => card(call, ["compensate"]))));
+
 export default function attention() {
-  let queues, latest;
+  let queues, latest, failedUndos;
   return {
-    async load() {
-      [queues, { calls: latest }] = await Promise.all([get("attention"), get("calls", { limit: 8 })]);
+    async load({ operator }) {
+      const undos = operator ? get("failed-undos") : { calls: [] };
+      [queues, { calls: latest }, { calls: failedUndos }] = await Promise.all([get("attention"), get("calls", { limit: 8 }), undos]);
     },
     render(pulse) {
       const waiting = Object.keys(QUEUES).filter((name) => queues[name].length);
       return [
         heading("Needs you"),
-        waiting.length
-          ? h("div.queues", waiting.map((name) => queue(name, queues[name], pulse)))
+        waiting.length || failedUndos.length
+          ? h("div.queues", waiting.map((name) => queue(name, queues[name], pulse)), failedUndos.length > 0 && undoQueue(failedUndos))
           : empty("Nothing needs you", "Calls that wait for an approval, and writes whose outcome is unknown, appear here."),
         latest.length > 0 &&
           h("section.latest",

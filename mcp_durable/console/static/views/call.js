@@ -84,6 +84,7 @@ function about(call) {
     ["Caller", h("a", { href: address("calls", { envelope: call.envelope_id }) }, who(call.caller))],
     ["Workspace", isLocal(call.principal) && h("a", { href: address("calls", { workspace: call.workspace }) }, who(call.workspace))],
     ["Run", call.run && [runLink(call), call.run_attempt && [", attempt ", h("bdi", call.run_attempt)]]],
+    ["Schedule", call.schedule && h("a", { href: address("schedules") }, h("bdi", call.schedule))],
     ["Key", call.key && h("bdi.mono", call.key)],
     ["Tool-call id", call.tool_call_id && h("bdi.mono", call.tool_call_id)],
     ["Principal", call.principal !== call.caller && who(call.principal)],

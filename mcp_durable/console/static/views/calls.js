@@ -34,13 +34,13 @@ function effect(call) {
 }
 
 function caller(call, workspaces) {
-  const within = call.run ?? (call.caller !== call.principal && call.caller);
+  const within = call.schedule ?? call.run ?? (call.caller !== call.principal && call.caller);
   return [within && [h("bdi", within), " · "], h("bdi", isLocal(call.principal) ? workspaces.get(call.workspace) : call.principal)];
 }
 
 const row = (call, workspaces) =>
   h("tr", { key: call.id },
-    h("td.what", h("a", { href: callAddress(call.id), "data-stop": true }, tool(call))),
+    h("td.what", h("a", { href: callAddress(call.id), "data-stop": true }, call.compensates && h("span.muted", "undo: "), tool(call))),
     h("td.glimpse.mono", call.arguments ? glimpse(call.arguments) : call.request_bytes ? size(call.request_bytes) : "not stored"),
     h("td.state", stateBadge(call)),
     h("td.effect", { "data-effect": call.effect }, effect(call)),
