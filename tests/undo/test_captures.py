@@ -2,6 +2,8 @@
 
 import json
 
+import psutil
+
 from tests.cli.terminal import Terminal
 from tests.crashes.kit import all_gone
 from tests.holds.kit import ENVELOPE, begin, collect, refusal, words
@@ -84,6 +86,22 @@ def test_later_calls_wait_behind_a_capture_and_a_crash_there_leaves_nothing_unkn
         proxy.kill_all()
     assert [(each["state"], each["effect"]) for each in proxy.calls()[:3]] == [("failed", "none")] * 3
     assert call_meta(proxy.connect().call(*writing(file, "new")))["effect"] == "applied"
+
+
+def test_a_write_that_is_sent_again_keeps_its_first_capture_unless_another_came_between(proxy):
+    proxy.configure({"notes": notebook(proxy, REFERENCE_NAME)}, captures={"timeout": "1m"})
+    client, ids = proxy.connect(), []
+    for name, meanwhile in (("landed", "new"), ("edited", "the person's")):
+        file = file_with(proxy, "old", name)
+        with switched_on(proxy, "writes-hang"):
+            pending = client.start(*writing(file, "new"))
+            (sent,) = proxy.ledger.wait_for("received", tool="write_file", arguments={"path": str(file)})
+            file.write_text(meanwhile)
+            (server := psutil.Process(sent["pid"])).kill()
+            eventually(lambda server=server: not server.is_running())
+        ids.append(call_id(pending.result()))
+    assert outcomes(proxy.cli("compensate", "--since", "1h", "--yes"), ids) == ["undone", "no_undo"]
+    assert [(proxy.workspace / name).read_text() for name in ("landed", "edited")] == ["old", "new"]
 
 
 def test_two_workers_that_write_one_file_are_undone_in_one_order(proxy, store):

@@ -49,6 +49,8 @@ class Capturing:
         self._give_up = 0.0
         self._writes: int | None = None
         """The line's count of writes when the call had its server to itself. `None` if it never did."""
+        self._on_retry: Reading | None = None
+        """What was there when a write whose answer was lost was about to be sent again."""
 
     # Waiting
 
@@ -89,8 +91,7 @@ class Capturing:
         call, rule = self._active.call, route.tool.rule
         if not call.reads_first or route.upstream is None:
             return None
-        # A write that may have landed keeps its first capture. One whose read has failed does not risk that again.
-        if call.effect is not Effect.NONE or (call.captured and call.captured.missed):
+        if call.captured and call.captured.missed:  # its read may be what ended its server
             return None
         if not call.expects and (rule.capture is None or rule.record == "digests"):
             return Reading(missed=captures.NOT_CAPTURED)
@@ -101,6 +102,9 @@ class Capturing:
                 await self._read_before(reading)
         except Exception as error:
             reading.state, reading.missed = None, self._why(error, "before")
+        if call.effect is not Effect.NONE:  # it may have landed already, so it keeps its first capture
+            self._on_retry = reading
+            return None
         reading.may_repeat = time.monotonic() < self._give_up
         return reading
 
@@ -118,7 +122,8 @@ class Capturing:
         reading.writers = frozenset(writers)
         state = await self._read(call, request, write, reader)
         self._require_no_overlap(0)
-        reading.state = state if call.expects else captures.checked(call, request, state, limit)
+        is_to_keep = not call.expects and call.effect is Effect.NONE
+        reading.state = captures.checked(call, request, state, limit) if is_to_keep else state
 
     # After
 
@@ -139,7 +144,7 @@ class Capturing:
             self._require_no_overlap(1)
         except Exception as error:
             return Outcome(replace(captured, missed=self._why(error, "after")))
-        return captures.outcome(captured, state, limit, self._journal.key)
+        return captures.outcome(captured, state, limit, self._on_retry, self._journal.key)
 
     async def _read(self, call: Call, request: JsonObject, write: Call, reader: Reader) -> State:
         by_pack = captures.recipe_of(write) is not None

@@ -135,9 +135,16 @@ def keep(tx: Tx, call: Call, reading: Reading) -> Captured | None:
 # Afterwards
 
 
-def outcome(captured: Captured, state: State, limit: int, key: bytes) -> Outcome:
-    """Of the state after a write only its marks are kept."""
+def outcome(captured: Captured, state: State, limit: int, on_retry: Reading | None, key: bytes) -> Outcome:
+    """Of the state after a write only its marks are kept.
+
+    A write that was sent again must have found either what it first did, or its own work.
+    """
     marks = captures.marks(state)
+    if on_retry:
+        found = on_retry.state is not None and seal(captures.marks(on_retry.state), key)
+        if found not in (captured.before, seal(marks, key)):
+            return Outcome(replace(captured, missed="it was sent twice, and something may have changed in between"))
     body = without_tokens(jsontext.encode(marks))
     captured = replace(captured, after=seal(marks, key), limit=limit, bytes=captured.bytes + len(body))
     return Outcome(captured, Payload("after", body))
