@@ -48,7 +48,7 @@ def test_a_command_line_is_understood(page, line):
     while isinstance(command, click.Group) and arguments and not arguments[0].startswith("-"):
         command = command.get_command(click.Context(command), arguments.pop(0))
         assert command is not None
-    command.make_parser(click.Context(command)).parse_args(arguments)
+    command.make_parser(click.Context(command, **cli.context_settings)).parse_args(arguments)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
