@@ -129,6 +129,8 @@ def _apprise_url(url: SecretStr) -> SecretStr:
     text = url.get_secret_value().strip()
     if not re.fullmatch(r"[A-Za-z0-9]{1,32}://[^\x00-\x1f]*", text):
         raise ValueError("it should be an Apprise URL, such as ntfys://ntfy.sh/TOPIC")
+    if re.search(r"[,\s]\w+://", text.partition("?")[0]):
+        raise ValueError("it holds several URLs. Give each a place of its own in the list")
     return SecretStr(text)
 
 

@@ -20,7 +20,7 @@ from mcp_durable.core.plain import counted, printable
 from mcp_durable.core.schedules import CATCH_UP, NO_WORKER
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.engine.schedules import Schedules
-from mcp_durable.journal import LEASE, Journal, JournalError
+from mcp_durable.journal import LEASE, REPLACED, Journal, JournalError
 
 _MOST_SKIPS_SHOWN = 3
 _LONGEST_ARGUMENTS = 200
@@ -131,7 +131,7 @@ async def add(
 @schedule.command(name="list")
 @with_options
 async def list_(options: Options) -> None:
-    """Show each schedule's next and last firing, what it skipped, and whether a worker is there."""
+    """Show each one's next and last firing, and what it skipped."""
     async with open_operations(options) as operations:
         records = await Schedules(operations).records()
     if options.json:
@@ -144,7 +144,7 @@ async def list_(options: Options) -> None:
 @click.argument("name")
 @with_options
 async def remove(options: Options, name: str) -> None:
-    """Remove a schedule, and cancel its last firing if that has not been sent."""
+    """Remove a schedule. Its last firing is cancelled, if that has not been sent."""
     async with open_operations(options) as operations:
         record = await Schedules(operations).remove(name)
     words, last = f"Removed {name}.", record["last"]
@@ -181,8 +181,10 @@ async def _keep_workers(schedules: Schedules, journal: Journal, said: list[str])
     with journal.news.listen(news.set):
         while True:
             try:
-                problems = list((await schedules.start_workers()).values()) if await schedules.lack_workers() else []
+                problems = list((await schedules.start_workers()).values()) if await schedules.without_worker() else []
             except JournalError as error:
+                if error.code == REPLACED:
+                    raise
                 problems = [error.message]
             for problem in problems:
                 if problem not in said:
@@ -198,7 +200,7 @@ async def _keep_workers(schedules: Schedules, journal: Journal, said: list[str])
 @click.option("--watch", is_flag=True, help="Keep running, and start a worker again whenever one ends. For a service.")
 @with_options
 async def start(options: Options, watch: bool) -> int:
-    """Start a worker for each schedule that has none, as after a restart of the machine."""
+    """Start a worker for each schedule that has none. They need that after a restart of the machine."""
     async with open_operations(options) as operations:
         schedules = Schedules(operations)
         problems = list((await schedules.start_workers()).values())

@@ -14,9 +14,11 @@ from mcp_durable.core.errors import NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, printable
 from mcp_durable.core.records import gap_record
+from mcp_durable.core.schedules import lacking_worker
 from mcp_durable.core.states import State
 from mcp_durable.core.units import parse_moment, spoken_duration
 from mcp_durable.engine import ids
+from mcp_durable.engine.schedules import Schedules
 from mcp_durable.journal import CallFilter
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.platform.lock_holders import LockHolder
@@ -80,9 +82,11 @@ async def status(options: Options) -> None:
         counts = await journal.read(lambda tx: {each: tx.calls.count(CallFilter(states=[each])) for each in states})
         gap = await journal.gap()
         troubled = [troubles.record(each) for each in await journal.read(troubles.lingering) if each.fault]
+        unfired = await Schedules(operations).without_worker()
     warnings = {
         "locked_by": _holder_record(holder, workers) if holder else None,
         "gap": gap_record(gap) if gap else None,
+        "schedules_without_worker": {"names": unfired, "message": lacking_worker(unfired)} if unfired else None,
     }
     if options.json:
         print_json(
@@ -135,7 +139,10 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
                     f"Still finishing their calls: {', '.join(left)}. They will exit when done.", code="still_running"
                 )
             await asyncio.sleep(0.05)
+        unfired = await Schedules(operations).without_worker()
     words = f"{'Stopped' if wait else 'Told to stop:'} {counted(len(asked), 'worker')}."
     if any(live[each]["mode"] != "http" and not live[each]["draining"] for each in asked):
         words += " Editors stay connected, and their next call starts a new one."
+    if unfired:
+        words += f" {lacking_worker(unfired)}"
     report(options, {"stopped": asked}, words if asked else "No worker is running.")

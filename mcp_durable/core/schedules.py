@@ -80,6 +80,12 @@ class Schedule(Stored, frozen=True):
     """The latest few, oldest first."""
 
 
+def lacking_worker(names: list[str]) -> str:
+    """For the commands that are about something else."""
+    which = f"the schedule {names[0]}" if len(names) == 1 else f"{len(names)} schedules"
+    return f"No worker is there to fire {which}. `mcp-durable schedule start` starts one."
+
+
 def checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
         rule = "It takes up to 64 letters, digits and _, and after the first also - and ."

@@ -16,6 +16,7 @@ from mcp_durable.doctor import installs, servers, system
 from mcp_durable.doctor.checks import Check
 from mcp_durable.doctor.journal import check_home, check_journal
 from mcp_durable.doctor.notices import check_notices
+from mcp_durable.doctor.schedules import check_schedules
 from mcp_durable.journal import Journal
 
 _AREAS = ("catalog", "server", "rule", "journal", "system")
@@ -45,6 +46,7 @@ async def examine(
             journal = await Journal.open(home, settings)
             stack.push_async_callback(journal.close)
             of_journal = await check_journal(journal)
+            checks += await check_schedules(journal, settings, home)
         except DurableError as error:
             of_journal = [Check("journal", "open", "failed", error.message)]
         checks += [*of_journal, *check_home(home, embedded=settings.store is None)]

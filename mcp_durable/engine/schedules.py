@@ -7,11 +7,10 @@ import subprocess
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from mcp_durable.catalog.install.inventory import Inventory
 from mcp_durable.core import schedules
 from mcp_durable.core.errors import DurableError, NotFound, Refusal
 from mcp_durable.core.jsontext import JsonObject
@@ -29,8 +28,10 @@ from mcp_durable.engine.run.spawn import left_without_worker, spawn_worker
 from mcp_durable.engine.steps import recover
 from mcp_durable.engine.steps import schedules as steps
 from mcp_durable.journal import Tx
-from mcp_durable.tools import finder
 from mcp_durable.tools.directory import Viewpoint
+
+if TYPE_CHECKING:
+    from mcp_durable.catalog.install.inventory import Inventory
 
 T = TypeVar("T")
 
@@ -69,9 +70,10 @@ class Schedules:
         return await self._queries.look(lambda tx: _records(tx, self._visible(tx)))
 
     async def add(
-        self, name: str, timing: Timing, inventory: Inventory, tool: str, arguments: JsonObject, catch_up: float
+        self, name: str, timing: Timing, inventory: "Inventory", tool: str, arguments: JsonObject, catch_up: float
     ) -> JsonObject:
         """It starts the tool's server to ask for the tool, and then a worker if none is there."""
+        from mcp_durable.tools import finder
 
         def add(tx: Tx) -> Schedule:
             caller = Caller(tuple(self._actor.chain)) if self._actor.chain else local_caller_with_kin(tx, folder)
@@ -114,9 +116,10 @@ class Schedules:
         await recover.tidy(self._journal)
         return await self._start_workers(None, Fit.NAME)
 
-    async def lack_workers(self) -> bool:
-        """By a look alone, which wakes nobody."""
-        return bool(await self._journal.read(lambda tx: self._unserved(tx, _live_workers(tx), None, Fit.NAME)))
+    async def without_worker(self) -> list[str]:
+        """The names of the active ones that nobody is there to fire. By a look alone, which wakes no worker."""
+        found = await self._journal.read(lambda tx: self._unserved(tx, _live_workers(tx), None, Fit.NAME))
+        return [each.name for each in found]
 
     def _unserved(self, tx: Tx, workers: list[WorkerRecord], name: str | None, least: Fit) -> list[Schedule]:
         active = (each for each in self._visible(tx) if each.standing is Standing.ACTIVE and name in (None, each.name))

@@ -25,7 +25,7 @@ def paste(body, way):
 def couriers(proxy):
     def is_courier(process):
         try:
-            return "courier" in " ".join(process.cmdline())
+            return "mcp_durable.evidence.notify" in process.cmdline()
         except psutil.Error:
             return False
 

@@ -59,7 +59,7 @@ def test_each_time_fires_once_among_workers_across_a_kill_and_a_clock_that_jumps
 
 def test_replicas_fire_a_migrated_schedule_once_for_each_time(proxy, database):
     add(proxy, "tick")
-    proxy.cli("stop")
+    assert "No worker is there to fire the schedule tick" in proxy.run("stop").stdout
     proxy.cli("migrate", "--to", database)
     proxy.configure(store=database)
     before, replicas = charges(proxy, "tick"), [proxy.serve_http(), proxy.serve_http()]
@@ -97,6 +97,12 @@ def test_a_firing_comes_under_the_rules_and_none_follows_one_that_is_held_or_unc
     own = client.start("bank__charge", {"ref": "asks", "amount": 5}, {"mcp-durable/background": True})
     assert proxy.show(call_id(own.result()))["schedule"] is None
     assert proxy.show(proxy.cli("schedule", "remove", "asks")["cancelled"])["state"] == "cancelled"
+
+    proxy.configure({"bank": proxy.bank() | {"env": {"BRANCH": "another"}}})
+    moved = eventually(lambda: (last := listed(proxy)["twin"]["last"])["pause_reason"] == "tool_changed" and last)
+    before = charges(proxy, "twin")
+    proxy.cli("resume", moved["call_id"])
+    eventually(lambda: charges(proxy, "twin") >= before + 2)
 
     client.close()
     proxy.cli("cancel", now["asks"]["envelope_id"])

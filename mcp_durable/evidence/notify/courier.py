@@ -1,4 +1,4 @@
-"""The process that sends one notifier's notices, and exits. Its argument is the home.
+"""The process that sends one notifier's notices, and exits.
 
 One courier at a time has a notifier's claim. It reads each call again before it tells of it, and records each notice
 as soon as it has gone. Only a courier that is killed between those two leaves a notice to be sent twice.
@@ -31,7 +31,7 @@ from mcp_durable.evidence.notify.wording import Commands, Notice
 from mcp_durable.journal import Journal, OwedNotice, Tx
 from mcp_durable.platform.tasks import owned_tasks
 
-logger = logging.getLogger(__spec__.name)
+logger = logging.getLogger(__name__)
 
 _MOST_IN_A_SUMMARY = 2000
 _BETWEEN_LOOKS = 1.0
@@ -154,17 +154,13 @@ async def _deliver(home: Path, errand: Errand) -> None:
         await journal.close()
 
 
-def main() -> None:
-    home = Path(sys.argv[1])
-    logs.configure(home)
+def run(home: str, errand: bytes) -> None:
+    if not os.path.isdir(home):  # it has been removed meanwhile, and must not be made anew
+        return
+    logs.configure(Path(home))
     try:
-        asyncio.run(_deliver(home, msgspec.convert(jsontext.loads(sys.stdin.buffer.read()), Errand)))
+        asyncio.run(_deliver(Path(home), msgspec.convert(jsontext.loads(errand), Errand)))
     except DurableError as error:
         logger.warning("Notices must wait: %s", error.message)
     except Exception:
         logger.exception("Sending notices failed unexpectedly")
-    os._exit(0)  # a thread of Apprise's may still hang
-
-
-if __name__ == "__main__":
-    main()

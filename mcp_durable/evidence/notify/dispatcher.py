@@ -143,7 +143,7 @@ class Dispatcher:
         return pause
 
     def _start_courier(self, named: _Named) -> None:
-        command = [sys.executable, "-P", "-m", "mcp_durable.evidence.notify.courier", str(self._home)]
+        command = [sys.executable, "-P", "-m", "mcp_durable.evidence.notify", str(self._home)]
         try:
             courier = subprocess.Popen(
                 command,

@@ -1,7 +1,7 @@
 """What a notice says. Pure.
 
 A notice may land in a chat room. So it has no reasons or results, and arguments only where they were asked for. What an
-upstream or an agent has written is escaped until no service can take it for markup, a mention or a link.
+upstream or an agent has written loses the characters that begin a mention, a tag or a URL.
 """
 
 import re
@@ -24,7 +24,8 @@ _LONGEST_ARGUMENTS = 500
 _MOST_LISTED = 10
 _MARKUP = re.compile(r"[<>&@#`*~|\[\]]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_LOGIN = re.compile(r"run mcp-durable (login [\w ./:=+,-]+)$", re.ASCII)
+_LOGIN = re.compile(r"run mcp-durable (login (?!.*(?://|www\.))[\w ./:=+,-]+)$", re.ASCII)
+"""Its scopes are the server's words. With any that are not plain, the command is left for `show` to give."""
 
 _STANDS = {
     Need.APPROVAL: "waits for approval",
@@ -109,6 +110,8 @@ def of_call(call: Call, need: Need, arguments: JsonObject | None, commands: Comm
     """Its body stands alone, since some services drop the title."""
     headline = f"{_label(call)} {_STANDS[need]}"
     lines = [f"A call to {headline}. {_state(call, need)}"]
+    if call.repeats and need is not Need.VERDICT:
+        lines.append(f"It runs call {call.repeats} again, which risks a duplicate.")
     if arguments is not None:
         lines.append(_arguments(arguments))
     ways = {"See it": commands.line(call, "show", call.id), **_ways_to_act(call, need, commands)}
