@@ -38,15 +38,6 @@ _RECENT_TWIN = """
     ORDER BY seq DESC LIMIT 1
 """
 
-# A call that was held may be much older than its sending. Each part has an index.
-_ACTIVE_SINCE = """
-    SELECT seq FROM calls WHERE id >= ?
-    UNION SELECT seq FROM calls WHERE is_read = 0 AND closed_at IS NOT NULL AND payload_bytes > 0 AND closed_at >= ?
-    UNION SELECT seq FROM calls WHERE state IN ('held', 'running', 'unknown')
-    UNION SELECT seq FROM calls WHERE state = 'cancelled' AND closed_at IS NULL
-    UNION SELECT seq FROM calls WHERE tied_to IS NOT NULL
-"""
-
 
 def _served_by(workspaces: Sequence[WorkspaceRecord]) -> tuple[str, list[Any]]:
     """`WorkspaceRecord.serves`, of any of them, as SQL."""
@@ -200,10 +191,6 @@ class CallQueries(PayloadQueries, TwinQueries):
         while found := self._select(rest, (after, f"{storable(prefix)}~", *values)):
             yield from found
             after = found[-1].id
-
-    def writes_active_since(self, moment: float, first_id: str) -> list[Call]:
-        """Newest first. Ids begin with their time, and `first_id` with that moment."""
-        return self._select(f"is_read = 0 AND seq IN ({_ACTIVE_SINCE}) ORDER BY seq DESC", (first_id, moment))
 
     def count(self, wanted: CallFilter) -> int:
         """By the part of the filter that tests columns."""

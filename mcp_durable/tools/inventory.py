@@ -9,8 +9,8 @@ from mcp_durable.core.workers import ServerHealth
 from mcp_durable.journal import Tx
 from mcp_durable.schemas import sanitize
 from mcp_durable.tools import pins, places, troubles
+from mcp_durable.tools.explaining import stored_rulebook
 from mcp_durable.tools.places import Place
-from mcp_durable.tools.tool import rule_of
 from mcp_durable.tools.troubles import Trouble
 
 _MOST_CHANGES = 20
@@ -78,10 +78,11 @@ def standing(server: KnownServer) -> JsonObject:
 
 def described(server: KnownServer, settings: Settings) -> JsonObject:
     """Its tools. This takes a while for many."""
+    rulebook = stored_rulebook(settings, server.name, server.listing)
     tools = {
         tool["name"]: sanitize(tool, settings.schema_profile)
         for tool in server.listing.get("tools", [])
-        if isinstance(object_at(tool).get("name"), str) and not rule_of(settings, server.name, tool["name"]).hide
+        if isinstance(object_at(tool).get("name"), str) and not rulebook.judge(tool["name"], tool)[1].hide
     }
     info = object_at(server.listing, "peer", "info")
     return {

@@ -23,7 +23,6 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.records import glimpse, moment
 from mcp_durable.core.rules import NO_RULE, Approval, EffectClass, Rule, Undo, needs_approval
 from mcp_durable.core.states import Effect
-from mcp_durable.engine import ids
 from mcp_durable.engine.steps import captures
 from mcp_durable.engine.steps.admit import accept
 from mcp_durable.engine.steps.authorize import Draft, intact_request
@@ -89,12 +88,8 @@ def plan_digest(items: Iterable[PlanItem]) -> str:
 
 def candidates(tx: Tx, envelope_path: str, since: float | None) -> list[Call]:
     """The calls of a subtree that have or may have had an effect, the latest sent first. `since` is a moment."""
-    if since is None:
-        found = tx.calls.find(CallFilter(within=envelope_path, effects=_TOUCHED))
-    else:
-        found = tx.calls.writes_active_since(since, ids.earliest_id("c", max(since, 0)))
-        found = [call for call in found if call.within(envelope_path) and (call.sent_at or 0) >= since]
-    calls = (call for call in found if call.effect in _TOUCHED and not call.compensates)
+    found = tx.calls.find(CallFilter(within=envelope_path, effects=_TOUCHED, since=since))
+    calls = (call for call in found if not call.compensates and (since is None or (call.sent_at or 0) >= since))
     return sorted(calls, key=lambda call: -(call.sent_at or 0))
 
 
