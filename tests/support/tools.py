@@ -4,7 +4,6 @@ A tool that cannot be had skips the test, saying what to install; when CI is set
 `python -m tests.support.tools [NAME ...]` installs them ahead of time.
 """
 
-import fcntl
 import functools
 import hashlib
 import os
@@ -14,7 +13,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-UV = Path(sys.executable).with_name("uv")
+from filelock import FileLock
+
+UV = shutil.which("uv", path=Path(sys.executable).parent)
 PINS = Path(__file__).resolve().with_name("pins")
 TOOLS = (PINS.parents[2] / ".tools").resolve()  # checkouts may share it through a link
 
@@ -33,6 +34,7 @@ NODE_SCRIPTS = {
 }
 BENCHMARK_PEERS = ("peers", "mcp-proxy")
 DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux", "promtool": "prometheus"}
+DEBIAN_PACKAGES |= {"wine": "wine wine64", "wineserver": "wine wine64", "x86_64-w64-mingw32-ld": "binutils-mingw-w64-x86-64"}
 DEBIAN_PACKAGES |= dict.fromkeys(("initdb", "pg_ctl", "postgres", "psql"), "postgresql")
 
 
@@ -47,11 +49,11 @@ def python_env(name):
 
     def install(target):
         python = target / "bin" / "python"
-        _run(UV, "venv", "--python", sys.executable, target)
+        run(UV, "venv", "--python", sys.executable, target)
         bytecode = "--compile-bytecode" if timed else "--no-compile-bytecode"
-        _run(UV, "pip", "install", "--python", python, "--no-deps", bytecode, "-r", pins)
+        run(UV, "pip", "install", "--python", python, "--no-deps", bytecode, "-r", pins)
 
-    return _installed(name, pins.read_bytes() + sys.version.encode(), install) / "bin"
+    return installed(name, pins.read_bytes() + sys.version.encode(), install) / "bin"
 
 
 @functools.cache
@@ -65,9 +67,9 @@ def node():
     def install(target):
         if not shutil.which("micromamba"):
             _missing("Install Node 22 or newer, or micromamba to fetch it.")
-        _run("micromamba", "create", "-y", "-p", target, "-c", "conda-forge", "nodejs=22")
+        run("micromamba", "create", "-y", "-p", target, "-c", "conda-forge", "nodejs=22")
 
-    return _installed("node", b"22", install) / "bin" / "node"
+    return installed("node", b"22", install) / "bin" / "node"
 
 
 def node_modules(name="npm"):
@@ -80,9 +82,9 @@ def node_modules(name="npm"):
         for manifest in manifests:
             shutil.copy(manifest, target)
         env = {**os.environ, "PATH": path}
-        _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=target, env=env)
+        run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", cwd=target, env=env)
 
-    return _installed(name, b"".join(file.read_bytes() for file in manifests), install) / "node_modules"
+    return installed(name, b"".join(file.read_bytes() for file in manifests), install) / "node_modules"
 
 
 def node_server(name):
@@ -99,13 +101,12 @@ def program(name):
     return _missing(f"Install {name} (on Debian: apt-get install {DEBIAN_PACKAGES.get(name, name)}).")
 
 
-def _installed(name, pins, install):
+def installed(name, pins, install):
     """Install once for these pins, however many processes ask at the same moment."""
     target, stamp = TOOLS / name, TOOLS / f"{name}.stamp"
     digest = hashlib.sha256(pins + bytes(target)).hexdigest()
     TOOLS.mkdir(exist_ok=True)
-    with open(TOOLS / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(TOOLS / f"{name}.lock"):
         if not (target.exists() and stamp.exists() and stamp.read_text() == digest):
             print(f"Installing {target}", file=sys.stderr, flush=True)
             stamp.unlink(missing_ok=True)
@@ -115,7 +116,7 @@ def _installed(name, pins, install):
     return target
 
 
-def _run(*command, **options):
+def run(*command, **options):
     words = [str(word) for word in command]
     try:
         subprocess.run(words, check=True, capture_output=True, text=True, **options)
