@@ -3,11 +3,15 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.proxy import Proxy
+
+_TESTS = Path(__file__).parent
+_PORTABLE = ("core", "receipts", "everywhere")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -15,9 +19,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # A background job or `nohup` ignores these signals, and children would inherit that. They do not inherit a handler.
-for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+for _number in () if sys.platform == "win32" else (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, lambda *_: None)
+
+
+def pytest_ignore_collect(collection_path):
+    """Most tests need Linux: its namespaces, its signals or /proc. Other systems run those that they can."""
+    if not collection_path.is_relative_to(_TESTS) or collection_path == _TESTS:
+        return None
+    folder = collection_path.relative_to(_TESTS).parts[0]
+    if folder == "windows":
+        return sys.platform != "win32" or None
+    return (sys.platform != "linux" and folder not in _PORTABLE) or None
 
 
 @pytest.fixture

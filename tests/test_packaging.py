@@ -49,7 +49,13 @@ def python(tmp_path):
 
 
 def pins_of(file):
-    return dict(line.partition(" ;")[0].split("==") for line in file.read_text().splitlines())
+    """Those that this system gets."""
+    pins = [each for each in map(Requirement, file.read_text().splitlines()) if _applies(each)]
+    return {each.name: str(each.specifier).removeprefix("==") for each in pins}
+
+
+def _applies(requirement):
+    return requirement.marker is None or requirement.marker.evaluate()
 
 
 def install(python, requirement, sdk=None):
@@ -129,7 +135,7 @@ def test_beside_an_older_sdk_all_works_but_oauth_which_says_why(source, python, 
 def test_what_a_framework_installs_suits_us_too(framework):
     pinned = pins_of(tools.PINS / f"{framework}.txt")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    shared = [wanted for wanted in map(Requirement, declared) if wanted.name in pinned]
+    shared = [wanted for wanted in filter(_applies, map(Requirement, declared)) if wanted.name in pinned]
     assert "mcp" in [wanted.name for wanted in shared]
     assert [str(wanted) for wanted in shared if pinned[wanted.name] not in wanted.specifier] == []
 
@@ -141,7 +147,27 @@ def test_the_lock_covers_what_the_project_declares(lock):
     if "dev" in lock:
         groups += [*project["project"]["optional-dependencies"].values(), project["dependency-groups"]["dev"]]
     pinned = pins_of(ROOT / lock)
-    for wanted in (Requirement(line) for group in groups for line in group):
+    for wanted in filter(_applies, (Requirement(line) for group in groups for line in group)):
         version = pinned.get(canonicalize_name(wanted.name))
         assert version, f"{wanted} is not in {lock}. Run `python3 dev lock`."
         assert version in wanted.specifier, f"{lock} has {version} for {wanted}. Run `python3 dev lock`."
+
+
+@pytest.mark.parametrize("system", ["x86_64-pc-windows-msvc", "aarch64-apple-darwin", "x86_64-apple-darwin"])
+def test_windows_and_both_macs_need_no_compiler(system, tmp_path):
+    wheels_alone = ["--only-binary", ":all:", "--python-platform", system, "--python-version", "3.11"]
+    run(
+        tools.UV,
+        "pip",
+        "install",
+        "--dry-run",
+        *wheels_alone,
+        "--target",
+        tmp_path,
+        "-r",
+        ROOT / "requirements-dev.lock",
+    )
+    # Without the lock pip takes the latest release that is allowed, whether or not that has a wheel.
+    latest = run(tools.UV, "pip", "compile", "--no-header", "--no-annotate", *wheels_alone[2:], ROOT / "pyproject.toml")
+    (tmp_path / "latest.txt").write_text(latest)
+    run(tools.UV, "pip", "install", "--dry-run", *wheels_alone, "--target", tmp_path, "-r", tmp_path / "latest.txt")

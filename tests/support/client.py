@@ -14,6 +14,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from urllib.parse import urljoin, urlsplit
 
@@ -30,6 +31,10 @@ def _in_background(function, *arguments):
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread
+
+
+KILL = signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL
+"""On Windows that is TerminateProcess."""
 
 
 class Pending:
@@ -234,7 +239,7 @@ class StdioClient(Client):
         with contextlib.suppress(OSError):
             self.process.stdin.close()
 
-    def kill(self, how="pid", sig=signal.SIGKILL):
+    def kill(self, how="pid", sig=KILL):
         """Signal the server by "pid", "group" or "tree". Its stdin stays open until `close()`."""
         if how == "group":
             os.killpg(self.process.pid, sig)
@@ -243,7 +248,7 @@ class StdioClient(Client):
             for process in {"pid": [root], "tree": [*root.children(recursive=True), root]}[how]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.send_signal(sig)
-        if sig == signal.SIGKILL:
+        if sig == KILL:
             self.process.wait(TIMEOUT)
 
     def _transmit(self, message, pending=None, headers=None):

@@ -15,9 +15,9 @@ HTTP header names are in lower case.
 """
 
 import contextlib
-import fcntl
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -62,15 +62,33 @@ class Ledger:
 
     def append(self, kind, **fields):
         line = json.dumps({"kind": kind, "pid": os.getpid(), "at": time.time(), **fields}) + "\n"
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        try:
-            os.write(descriptor, line.encode())
-        finally:
-            os.close(descriptor)
+        # Windows appends in two steps, a seek and a write.
+        alone = _lock(f"{self.path}.appending") if sys.platform == "win32" else contextlib.nullcontext()
+        with alone, open(self.path, "ab", buffering=0) as file:
+            file.write(line.encode())
 
-    @contextlib.contextmanager
     def locked(self):
         """Make a look and an append one step, across threads and processes."""
-        with open(self.path, "ab") as file:
+        return _lock(f"{self.path}.lock")
+
+
+@contextlib.contextmanager
+def _lock(path):
+    """With the standard library alone, which is all that the bank loads."""
+    with open(path, "ab") as file:
+        if sys.platform == "win32":
+            eventually(lambda: _take_on_windows(file), interval=0.002)
+        else:
+            import fcntl
+
             fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+        yield
+
+
+def _take_on_windows(file):
+    import msvcrt
+
+    with contextlib.suppress(PermissionError):
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        return True
+    return False

@@ -27,9 +27,11 @@ from tests.support.waiting import TIMEOUT, Gate, eventually
 
 __all__ = ["BANK", "COMMAND", "Gate", "HttpProxy", "Proxy", "call_id", "call_meta", "eventually", "free_port"]
 
-COMMAND = str(Path(sys.executable).with_name("mcp-durable"))
+WINDOWS = sys.platform == "win32"
+COMMAND = str(Path(sys.executable).with_name("mcp-durable.exe" if WINDOWS else "mcp-durable"))
 BANK = str(Path(__file__).with_name("bank.py"))
 INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
+INHERITED += ("COMSPEC", "PATHEXT", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME") if WINDOWS else ()
 READ_AT_START = ("PYTHON", "LD_PRELOAD", "TZ", "MCP_DURABLE_CRASH")
 """A command that is given such a variable needs a process of its own."""
 _reserved = []
@@ -110,6 +112,10 @@ class Proxy:
         self.store = None
         self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.env |= {"HOME": str(self.user_home), "MCP_DURABLE_HOME": str(self.home)}
+        if WINDOWS:
+            self.env["USERPROFILE"] = str(self.user_home)
+            self.env["APPDATA"] = str(self.user_home / "AppData" / "Roaming")
+            self.env["LOCALAPPDATA"] = str(self.user_home / "AppData" / "Local")
         self.env["MCP_DURABLE_CONFIG"] = str(self.catalog)
         self.clients, self._children = [], []
         self._numbers = itertools.count(1)
@@ -192,12 +198,12 @@ class Proxy:
     def run(self, *args, env=None, cwd=None, input="", timeout=60):
         """Run `mcp-durable` with these arguments, and return the `CompletedProcess`, with text output."""
         command, place = [COMMAND, *map(str, args)], self._place(args, env, cwd)
-        return subprocess.run(command, input=input, capture_output=True, text=True, timeout=timeout, **place)
+        return subprocess.run(command, input=input, capture_output=True, encoding="utf-8", timeout=timeout, **place)
 
     def cli(self, *args, status=0, **options):
         """Run a command with `--json`, check its exit status, and return what it printed."""
         done = None
-        if args[0] in observer.COMMANDS and options.keys() <= {"env", "cwd"}:
+        if sys.platform == "linux" and args[0] in observer.COMMANDS and options.keys() <= {"env", "cwd"}:
             place = self._place(args, options.get("env"), options.get("cwd"))
             if not any(name.startswith(READ_AT_START) for name in place["env"]):
                 done = observer.run(["--json", *map(str, args)], **place)

@@ -34,7 +34,11 @@ NODE_SCRIPTS = {
 }
 BENCHMARK_PEERS = ("peers", "mcp-proxy")
 DEBIAN_PACKAGES = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux", "promtool": "prometheus"}
-DEBIAN_PACKAGES |= {"wine": "wine wine64", "wineserver": "wine wine64", "x86_64-w64-mingw32-ld": "binutils-mingw-w64-x86-64"}
+DEBIAN_PACKAGES |= {
+    "wine": "wine wine64",
+    "wineserver": "wine wine64",
+    "x86_64-w64-mingw32-ld": "binutils-mingw-w64-x86-64",
+}
 DEBIAN_PACKAGES |= dict.fromkeys(("initdb", "pg_ctl", "postgres", "psql"), "postgresql")
 
 

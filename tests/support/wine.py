@@ -1,6 +1,6 @@
 """Windows' own CPython under Wine, with our wheel installed as a user there would have it.
 
-To run anything in it, from this checkout: `python -m tests.support.wine -m pytest tests/windows`.
+To run anything in it, from this checkout: `python -m tests.support.wine -m pytest tests/everywhere`.
 """
 
 import contextlib
@@ -87,8 +87,12 @@ def build_wheel(folder):
 def _main(arguments):
     with tempfile.TemporaryDirectory() as folder:
         wine = Wine(Path(folder, "prefix"))
+        if arguments[:1] == ["--wheel"]:  # building one needs the network
+            _, wheel, *arguments = arguments
+        else:
+            wheel = build_wheel(folder)
         try:
-            wine.set_up(python_folder(), build_wheel(folder))
+            wine.set_up(python_folder(), wheel)
             return wine.run(wine.python, *arguments, check=False)
         finally:
             wine.stop()
