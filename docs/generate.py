@@ -36,6 +36,7 @@ VARIABLES = {
     "MCP_DURABLE_NO_DETACH": "When set, a stdio worker runs in place, and so dies with its editor's kill",
     "MCP_DURABLE_PROCESS": "Set for local upstreams by the proxy, so that it can find a process that outlives one",
     "MCP_DURABLE_ANCESTORS": "Set for upstreams by the proxy, so that a catalog that lists the proxy does not recurse",
+    "MCP_DURABLE_SAME_CREDENTIAL": "Set by a command for the wrapped server that it starts with the editor closed",
     "MCP_DURABLE_HEADER_*": "Written by `install`, to carry a wrapped server's header values outside its command line",
     "MCP_DURABLE_URL": "Written by `install`, likewise, for a URL that may hold a secret",
     "MCP_DURABLE_OAUTH_*": "Written by `install`, likewise, for an OAuth client's secret",

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from mcp_durable.catalog import credentials, entries, forwarded, targets, variables
-from mcp_durable.catalog.model import Catalog, ServerEntry
+from mcp_durable.catalog.model import SAME_CREDENTIAL, Catalog, ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.origins import Origin
 from mcp_durable.core.units import DAY
@@ -26,14 +26,16 @@ _KEPT_FOR = 90 * DAY
 class Note(msgspec.Struct, frozen=True):
     wrapper: list[str | None]
     """Its arguments. One that holds a secret is left out."""
+    whole_wrapper: str
+    """A keyed digest of them all."""
     variables: dict[str, str]
-    secrets: list[str]
-    """The names of the variables that are left out."""
+    secrets: dict[str, str]
+    """The variables that are left out, each with a keyed digest of its value."""
     sandbox: str | None
 
 
 def _path(home: Path, origin: Origin) -> Path:
-    return home / FOLDER / f"{jsontext.digest(origin.workspace)[:32]}.json"
+    return home / FOLDER / f"{jsontext.digest([origin.workspace, origin.credential])[:32]}.json"
 
 
 def _holds_secret(name: str, value: str, entry: ServerEntry) -> bool:
@@ -63,22 +65,27 @@ def _without_secrets(wrapper: Sequence[str], entry: ServerEntry) -> list[str | N
     return [None if is_secret(before, word) else word for before, word in zip(("", *wrapper), wrapper, strict=False)]
 
 
-def note_of(wrapper: Sequence[str], entry: ServerEntry) -> Note:
-    plain, secrets = {}, []
+def note_of(wrapper: Sequence[str], entry: ServerEntry, key: bytes) -> Note:
+    plain, secrets = {}, {}
     for name, value in sorted(_variables_used(wrapper, entry).items()):
         if not _holds_secret(name, value, entry):
             plain[name] = value
         elif not (entry.command and targets.is_of_session(name)):  # the editor's own, which ends with it
-            secrets.append(name)
-    return Note(_without_secrets(wrapper, entry), plain, secrets, confinement.sandbox())
+            secrets[name] = jsontext.digest(value, key)
+    return Note(
+        _without_secrets(wrapper, entry), jsontext.digest(list(wrapper), key), plain, secrets, confinement.sandbox()
+    )
 
 
-def remember(home: Path, catalog: Catalog, wrapper: Sequence[str], target: str) -> None:
-    """`target` is the digest that the server's calls have. Raises `OSError`."""
+def remember(home: Path, catalog: Catalog, wrapper: Sequence[str], key: bytes) -> None:
+    """`key` is the journal's. Raises `OSError`."""
     (entry,) = catalog.servers.values()
+    if SAME_CREDENTIAL in entry.environ:  # it was started from this very note
+        return
+    digests = entry.target(key), entry.credential(key)
     configs = [str(path) for path in catalog.named_files]
-    path = _path(home, Origin(entry.name, entry.identity, str(catalog.workspace), configs, True, target))
-    content = jsontext.encode(msgspec.to_builtins(note_of(wrapper, entry)))
+    path = _path(home, Origin(entry.name, entry.identity, str(catalog.workspace), configs, True, *digests))
+    content = jsontext.encode(msgspec.to_builtins(note_of(wrapper, entry, key)))
     if not path.exists():
         _forget_old(path.parent)
     elif path.read_bytes() == content:
@@ -90,7 +97,8 @@ def remember(home: Path, catalog: Catalog, wrapper: Sequence[str], target: str) 
 def recall(home: Path, origin: Origin) -> Note | None:
     """A damaged note counts as none."""
     try:
-        return msgspec.convert(jsontext.loads(_path(home, origin).read_bytes()), Note)
+        os.utime(path := _path(home, origin))
+        return msgspec.convert(jsontext.loads(path.read_bytes()), Note)
     except (OSError, ValueError, msgspec.ValidationError):
         return None
 

@@ -22,6 +22,9 @@ from mcp_durable.platform.repositories import repository_of
 _ALWAYS_PASSED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _OURS_TO_PASS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")  # our other variables may hold tokens
 
+SAME_CREDENTIAL = "MCP_DURABLE_SAME_CREDENTIAL"
+"""Set by a command that has checked a wrapped server's secrets one by one: the digest that they had in its editor."""
+
 Stamp = tuple[int, ...] | None
 
 
@@ -132,7 +135,7 @@ class ServerEntry:
 
     def credential(self, key: bytes) -> str:
         """Changes with the credentials that `target` leaves out, and with nothing else."""
-        return jsontext.digest(["credential", self._separated[1]], key)
+        return self.environ.get(SAME_CREDENTIAL) or jsontext.digest(["credential", self._separated[1]], key)
 
     def format_2_digest(self, key: bytes) -> str:
         """What journals of formats 1 and 2 hold in place of those two. It must never change."""

@@ -73,7 +73,7 @@ class Worker:
                 proxy = Proxy(tasks, owner_id(self._id, next(self._numbers)), plan, caller, self._common, stderr)
                 self.scheduler.add(proxy.member)
                 if plan.wrapper:
-                    tasks.start_soon(_note_launch, plan, proxy)
+                    tasks.start_soon(_note_launch, plan, self.journal.key)
                 try:
                     yield proxy
                 finally:
@@ -104,11 +104,10 @@ class Worker:
             return local_caller(plan.catalog.workspace)
 
 
-async def _note_launch(plan: Plan, proxy: Proxy) -> None:
-    (target,) = proxy.workspace.targets.values()
+async def _note_launch(plan: Plan, key: bytes) -> None:
     try:
         with anyio.CancelScope(shield=True):  # a client may come and go before this has begun
-            await anyio.to_thread.run_sync(launches.remember, plan.home, plan.catalog, plan.wrapper, target.digest)
+            await anyio.to_thread.run_sync(launches.remember, plan.home, plan.catalog, plan.wrapper, key)
     except OSError as error:
         logger.info("How this server was launched could not be noted: %s", error)
 

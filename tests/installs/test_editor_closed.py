@@ -80,6 +80,21 @@ def test_it_says_why_a_server_cannot_be_started_and_the_call_waits(proxy):
     eventually(lambda: len(proxy.ledger.effects("charge")) == 6)
 
 
+def test_an_agents_own_key_is_left_out_unless_the_entry_names_it(proxy):
+    writer = proxy.bank("--page-size", "50") | {"env": {"OPENAI_API_KEY": "${env:OPENAI_API_KEY}"}}
+    editor = Editor(proxy, {"bank": proxy.bank(), "writer": writer}, tools={"*/charge": {"approval": True}})
+    clients = [editor.open(name, OPENAI_API_KEY=TOKEN) for name in ("bank", "writer")]
+    unnamed, named = map(_hold, clients)
+    clients[0].close()
+    editor.close(clients[1])
+
+    assert "only its editor holds the secret OPENAI_API_KEY" in proxy.cli("approve", named)["notes"][0]
+    proxy.cli("approve", unnamed, env={"OPENAI_API_KEY": "sk-of-another-account-0123456789"})
+    proxy.wait_for_state(unnamed, "completed")
+    assert "OPENAI_API_KEY" not in proxy.ledger.entries("started")[-1]["env"]
+    assert len(proxy.ledger.effects("charge")) == 1
+
+
 def test_a_remote_server_gets_its_header_from_the_file(proxy):
     bank = proxy.bank(transport="http") | {"headers": {"Authorization": f"Bearer {TOKEN}"}}
     editor = Editor(proxy, {"bank": bank}, tools=ASK)

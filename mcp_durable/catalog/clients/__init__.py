@@ -58,6 +58,12 @@ def profile_of(client_name: str) -> Profile:
     return profiles.find(PROFILES, client_name)
 
 
+MODEL_KEYS = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
+    *("GEMINI_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY"),
+)
+"""What agents reach their own models with. Those that pass on their whole environment give these to every server."""
+
 # People paste entries from one client's file into another's, so every client's keys are read in any file.
 URL_KEYS = tuple(sorted({each.url_key for each in DIALECTS.values()}, key=lambda key: (key == "url", key)))
 ENV_KEYS = tuple(sorted({each.env_key for each in DIALECTS.values()}))

@@ -5,16 +5,20 @@ the secrets from its client's own file. Whatever comes of that must be the very 
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from mcp_durable.catalog import entry_form, forwarded, launches, startups, targets, variables
+from mcp_durable.catalog.clients import MODEL_KEYS
 from mcp_durable.catalog.install import finding, inventory
 from mcp_durable.catalog.install.finding import ClientEntry, ClientFile
 from mcp_durable.catalog.launches import Note
+from mcp_durable.catalog.model import SAME_CREDENTIAL
 from mcp_durable.catalog.startups import Startup
 from mcp_durable.catalog.variables import Scope, Unusable
+from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.origins import Origin
 from mcp_durable.platform import confinement
@@ -99,7 +103,7 @@ class _Wrapped:
             wrapper = [scope.expand(theirs) if ours is None else ours for ours, theirs in pairs]
         except Unusable as error:
             raise Unusable(f"only its editor holds a secret in its command line: {error}") from None
-        return self._as_noted(note, wrapper, _secrets_in(entry, scope, note.secrets), changed)
+        return self._as_noted(note, wrapper, _secrets_in(entry, scope, note.secrets), changed, _named_by(entry))
 
     def _from_note_alone(self) -> Startup:
         """For a server that a program wrapped, which is in no client's file."""
@@ -111,22 +115,28 @@ class _Wrapped:
         if note.sandbox is None or note.sandbox != confinement.sandbox():
             raise Unusable("no client's file has it, and its client may have run it in a sandbox")
         wrapper = [word for word in note.wrapper if word is not None]
-        return self._as_noted(note, wrapper, {}, "it would not be the server that the call was accepted for")
+        changed = "it would not be the server that the call was accepted for"
+        return self._as_noted(note, wrapper, {}, changed, needed=note.secrets)
 
-    def _as_noted(self, note: Note, wrapper: Sequence[str], secrets: Mapping[str, str], changed: str) -> Startup:
+    def _as_noted(
+        self, note: Note, wrapper: Sequence[str], from_file: Mapping[str, str], changed: str, needed: Collection[str]
+    ) -> Startup:
         """A secret that no file has is taken from the command's environment, if it is the same that the editor had."""
-        from_here = [name for name in note.secrets if name not in secrets]
-        held = "only its editor holds the secret {}. Open the editor, or set the same here"
-        if missing := [name for name in from_here if name not in self._environ]:
-            raise Unusable(held.format(", ".join(missing)))
-        environ = self._base(note) | {name: self._environ[name] for name in from_here} | dict(secrets)
-        startup = _load(self._origin, wrapper, self._home, environ)
-        if not from_here:
-            return self._checked(startup, changed)
-        (entry,) = startup.catalog.servers.values()
-        if self._origin.credential not in (None, entry.credential(self._key)):
-            raise Unusable(held.format(" or ".join(from_here)))
-        return self._checked(startup, held.format(" or ".join(from_here)))
+
+        def is_as_noted(name: str, value: str | None) -> bool:
+            return value is not None and jsontext.digest(value, self._key) == note.secrets[name]
+
+        secrets = {name: self._environ[name] for name in note.secrets if is_as_noted(name, self._environ.get(name))}
+        secrets |= from_file
+        lacking = [name for name in note.secrets if name not in secrets]
+        if missing := [name for name in lacking if name in needed or name not in MODEL_KEYS]:
+            names = " and ".join(missing)
+            raise Unusable(f"only its editor holds the secret {names}. Open the editor, or set the same here")
+        environ = self._base(note) | secrets
+        is_unchanged = jsontext.digest(list(wrapper), self._key) == note.whole_wrapper
+        if lacking and is_unchanged and all(starmap(is_as_noted, secrets.items())) and self._origin.credential:
+            environ[SAME_CREDENTIAL] = self._origin.credential
+        return self._checked(_load(self._origin, wrapper, self._home, environ), changed)
 
     def _base(self, note: Note) -> dict[str, str]:
         if "--url" in note.wrapper[:3]:  # the variables that its note leaves out cannot matter to a remote server
@@ -162,7 +172,16 @@ def _has_variables_of(note: Note, entry: ClientEntry) -> bool:
     return _agree([note.variables.get(name, "") for name in names], [env[name] for name in names])
 
 
-def _secrets_in(entry: ClientEntry, scope: Scope, names: Sequence[str]) -> dict[str, str]:
+def _named_by(entry: ClientEntry) -> list[str]:
+    """The variables that are plainly meant for its server. An `envFile` may have any."""
+    return [
+        *entry.form.get("env", ()),
+        *entry.form.get("env_vars", ()),
+        *(MODEL_KEYS if "envFile" in entry.form else ()),
+    ]
+
+
+def _secrets_in(entry: ClientEntry, scope: Scope, names: Collection[str]) -> dict[str, str]:
     """Those of these variables that the entry gives a value which can be had here."""
     found = {}
     if "envFile" in entry.form:
