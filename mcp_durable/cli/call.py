@@ -56,6 +56,14 @@ async def _where_to_call(operations: Operations, inventory: Inventory, name: str
     return found.server.startup, found.listed
 
 
+async def _make(call: CommandCall, startup: Startup, name: str, arguments: JsonObject) -> Result:
+    """A wrapper passes on a name that its server does not list, and a mistyped one would be recorded as a write."""
+    names = await call.listed_names() if startup.wrapper else None
+    if names is not None and name not in names:
+        raise finder.no_such_tool(name, names)
+    return await call.make(name, arguments)
+
+
 def _show_progress(params: JsonObject) -> None:
     if outcomes.stamp_of(params):  # it only names the call
         return
@@ -163,7 +171,7 @@ async def call(options: Options, tool: str, arguments: str | None, key: str | No
         environ = startup.environ | ({} if options.token is None else {"MCP_DURABLE_ENVELOPE": options.token})
         link = StdioLink(startup.arguments(options.home), str(startup.catalog.workspace), environ)
         async with CommandCall(link, key, _show_progress) as call:
-            making = asyncio.create_task(call.make(name, values))
+            making = asyncio.create_task(_make(call, startup, name, values))
             try:
                 await _wait(operations, call, making, wait)
             except asyncio.CancelledError:  # Ctrl-C

@@ -229,7 +229,7 @@ class Calls:
 
     async def _ask(self, known: CallState, method: str, params: JsonObject) -> JsonObject:
         """The response, across reconnections. It is empty if a `tools/call` was lost after its call was named."""
-        of_task = method != "tools/call"
+        of_task = method.startswith("tasks/")
         give_up, tries = None, 0
         while not self._closed:
             number = next(self._numbers)

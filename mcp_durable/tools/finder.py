@@ -142,12 +142,16 @@ async def find_tool(inventory: Inventory, name: str, journal: Journal, home: Pat
     if not found and silent:
         raise ConfigError(f"No tool is known to be {name}, and not every server has listed its own. {problems}")
     if not found:
-        meant = get_close_matches(name, [each.name for each in tools if not each.tool.withheld], 1, cutoff=0.5)
-        advice = f"Did you mean {meant[0]}?" if meant else "`mcp-durable tools` lists them."
-        raise ConfigError(f"There is no tool {name}. {advice}")
+        raise no_such_tool(name, [each.name for each in tools if not each.tool.withheld])
     if why := found[0].tool.withheld:
         raise ConfigError(f"The tool {name} is withheld: {why.rstrip('.')}.")
     return found[0]
+
+
+def no_such_tool(name: str, names: Sequence[str]) -> ConfigError:
+    meant = get_close_matches(name, names, 1, cutoff=0.5)
+    advice = f"Did you mean {meant[0]}?" if meant else "`mcp-durable tools` lists them."
+    return ConfigError(f"There is no tool {name}. {advice}")
 
 
 def _other_names(found: FoundTool) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ def test_doctor_checks_wrapped_servers_and_their_rules_and_names_one_that_is_not
 
 
 def test_one_server_in_two_clients_is_listed_once_and_two_of_one_name_are_kept_apart(proxy):
-    limited = proxy.bank("--page-size", "50") | {"disabledTools": ["refund"]}
+    limited = proxy.bank("--page-size", "5") | {"disabledTools": ["refund"]}
     Editor(proxy, {"bank": proxy.bank(), "shop": proxy.bank()})
     Editor(proxy, {"bank": limited, "shop": proxy.bank()}, client="windsurf", file=proxy.root / "windsurf.json")
 
@@ -51,7 +51,8 @@ def test_one_server_in_two_clients_is_listed_once_and_two_of_one_name_are_kept_a
     assert "bank@cursor__charge or bank@windsurf__charge" in unclear
     assert proxy.cli("call", "bank@windsurf__refund", status=1)["error"]["code"] == "forbidden"
     assert proxy.cli("call", "bank@windsurf__charge", '{"ref": "a", "amount": 1}')["server"] == "bank"
-    assert len(proxy.ledger.entries("effect")) == 1
+    assert "Did you mean charge?" in proxy.cli("call", "bank@windsurf__chrage", status=2)["error"]["message"]
+    assert len(proxy.ledger.entries("received")) == 1
 
 
 def test_an_entry_that_a_repository_brings_is_never_started(proxy):
