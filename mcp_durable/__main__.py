@@ -7,11 +7,12 @@ import sys
 if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
-from mcp_durable.platform import ambient
+from mcp_durable.platform import ambient, clocks
 
 
 def main() -> None:
     ambient.disregard()
+    clocks.sharpen()
     if "serve" in sys.argv:
         _stand_in_if_plain()
     ambient.disregard_plugins()

@@ -12,6 +12,7 @@ from mcp_durable import __version__
 from mcp_durable.cli.options import shared_options
 from mcp_durable.cli.output import fail, fail_with
 from mcp_durable.core.errors import DurableError
+from mcp_durable.platform import terminal
 
 # The module of each subcommand, in the order that `--help` lists them.
 COMMANDS = {
@@ -117,8 +118,10 @@ def cli(**_: Any) -> None:
 def main() -> None:
     own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
     as_json = "--json" in own_arguments
+    terminal.prepare_output()
     try:
-        sys.exit(cli.main(prog_name="mcp-durable", standalone_mode=False))
+        # On Windows, click would expand `*`, `~` and variables in every argument, a server's and a tool's included.
+        sys.exit(cli.main(prog_name="mcp-durable", standalone_mode=False, windows_expand_args=False))
     except (DurableError, OSError) as error:
         fail_with(error, as_json=as_json)
     except click.ClickException as error:

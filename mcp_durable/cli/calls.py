@@ -136,7 +136,10 @@ async def _show_changes(
         if redraw:
             click.echo(_frame(records, wanted, height), nl=False)
         for record in [] if redraw else news:
-            say(jsontext.dumps(jsontext.strictly_json(record)) if as_json else click.unstyle(_rows([record])[1]))
+            if as_json:
+                print_json(record, indent=None)
+            else:
+                say(click.unstyle(_rows([record])[1]))
         with anyio.move_on_after(1):  # holds lapse with no commit
             await committed.wait()
         await anyio.sleep(0.05)

@@ -13,6 +13,7 @@ import click
 from mcp_durable.cli.tables import table as table
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.core.plain import printable
+from mcp_durable.platform import terminal
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -39,10 +40,16 @@ def print_text(text: str) -> None:
         click.echo((text + ending).encode(errors="replace"), nl=False)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, *, indent: int | None = 2) -> None:
+    """Where the reader may take it for another encoding, it is ASCII, which is the same data in all of them."""
+    import json
+
     from mcp_durable.core import jsontext
 
-    say(jsontext.dumps(jsontext.strictly_json(value), indent=2))
+    text = jsontext.dumps(jsontext.strictly_json(value), indent=indent)
+    if not terminal.carries_unicode():
+        text = re.sub(r"[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text)
+    say(text)
 
 
 def fail(code: str, message: str, status: int, *, as_json: bool) -> NoReturn:

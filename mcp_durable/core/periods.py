@@ -10,6 +10,8 @@ from mcp_durable.core.units import parse_duration
 _CLOCK_TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 _DAY = timedelta(days=1)
+# Windows has local times only from 1970 to 3000, and Python looks a day to each side of one.
+_EARLIEST, _LAST_YEAR = 3 * _DAY.total_seconds(), 2999
 
 
 def _clock_time(text: str) -> time | None:
@@ -24,9 +26,9 @@ def _moment(name: str, text: str, now: datetime) -> datetime:
     if (days := _DAYS_BACK.get(text.strip().lower())) is not None:
         return datetime.combine(now - days * _DAY, time(), now.tzinfo)
     with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromtimestamp(max(now.timestamp() - parse_duration(text), 0), now.tzinfo)
+        return datetime.fromtimestamp(max(now.timestamp() - parse_duration(text), _EARLIEST), now.tzinfo)
     with suppress(ValueError):
-        if 1970 < (given := datetime.fromisoformat(text.strip())).year <= 9000:
+        if 1970 < (given := datetime.fromisoformat(text.strip())).year <= _LAST_YEAR:
             return given if given.tzinfo else given.replace(tzinfo=now.tzinfo)
     kinds = "a duration such as 15m, 1h or 3d, a time such as 14:30 or 2030-01-31T09:00, a date, today or yesterday"
     raise DurableError(f"{name} must be {kinds}, and is {text[:80]!r}.", code="usage")

@@ -1,8 +1,6 @@
 """The journal: where it lies, and whether it can be trusted with a write."""
 
-import re
 import sqlite3
-import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,49 +14,31 @@ from mcp_durable.core.units import spoken_duration, spoken_size
 from mcp_durable.doctor.checks import Check
 from mcp_durable.engine.steps import recover
 from mcp_durable.journal import CallFilter, Journal, JournalError
-
-_NETWORK = re.compile(
-    r"nfs\d?|cifs|smb\w*|9p|afs|ceph|lustre|davfs|vboxsf|drvfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|glusterfs)"
-)
-_SYNCED = re.compile(r"Dropbox( \(.*\))?|OneDrive( - .*)?|Google Drive|Mobile Documents|CloudStorage|Nextcloud")
-_SYNC_MARKS = (".dropbox.cache", ".stfolder")
+from mcp_durable.platform import files, volumes
 
 
-def file_system(path: Path, mounts: str) -> str | None:
-    """The type of the innermost mount above `path`, from the text of /proc/mounts."""
-    found, depth = None, -1
-    for _, point, kind, *_ in (fields for line in mounts.splitlines() if len(fields := line.split()) > 2):
-        top = Path(re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), point))
-        if path.is_relative_to(top) and len(top.parts) >= depth:
-            found, depth = kind, len(top.parts)
-    return found
-
-
-def check_folder(home: Path, mounts: str) -> Check:
+def check_folder(home: Path, volume: volumes.Volume) -> Check:
     advice = "SQLite can lose commits there. Use a --home on a local disk, or PostgreSQL."
-    kind = file_system(home, mounts)
-    if kind and _NETWORK.fullmatch(kind):
-        return Check("journal", "folder", "failed", f"The home is on a network file system ({kind}).", advice)
-    for folder in (home, *home.parents):
-        with suppress(OSError):
-            if _SYNCED.fullmatch(folder.name) or any((folder / mark).exists() for mark in _SYNC_MARKS):
-                return Check("journal", "folder", "failed", f"The home is inside the synced folder {folder}.", advice)
-    return Check("journal", "folder", "ok", f"no sign of a network or synced folder ({kind or 'file system unknown'})")
+    if volume.is_network:
+        return Check("journal", "folder", "failed", f"The home is on a network file system ({volume.kind}).", advice)
+    if folder := volumes.synced_folder(home):
+        return Check("journal", "folder", "failed", f"The home is inside the synced folder {folder}.", advice)
+    kind = volume.kind or "file system unknown"
+    return Check("journal", "folder", "ok", f"no sign of a network or synced folder ({kind})")
 
 
 def check_home(home: Path, *, embedded: bool) -> Iterator[Check]:
     """Nothing for a home that could not be made: opening the journal has said so."""
     if not home.is_dir():
         return
-    mode = stat.S_IMODE(home.stat().st_mode)
-    if mode & 0o077:
-        detail = f"Other users can enter {home} (mode {mode:o}), which holds arguments, results and keys."
-        yield Check("journal", "privacy", "failed", detail, "Use a --home of its own, with mode 700.")
+    if exposure := files.exposure(home):
+        detail = f"Other users can enter {home} ({exposure}), which holds arguments, results and keys."
+        yield Check("journal", "privacy", "failed", detail, files.PRIVACY_ADVICE)
     else:
-        yield Check("journal", "privacy", "ok", f"only its owner can enter the home (mode {mode:o})")
+        yield Check("journal", "privacy", "ok", "only its owner can enter the home")
     if embedded:
-        mounts = Path("/proc/mounts")
-        yield check_folder(home.resolve(), mounts.read_text(errors="replace") if mounts.exists() else "")
+        real = home.resolve()
+        yield check_folder(real, volumes.volume_of(real))
 
 
 async def _write(journal: Journal) -> Check:

@@ -28,6 +28,7 @@ from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.evidence.notify import notifiers
+from mcp_durable.platform import files
 from mcp_durable.platform.path_watch import PathWatch
 from mcp_durable.platform.tasks import TaskPool
 from mcp_durable.tools.directory import ToolDirectory, Viewpoint
@@ -272,5 +273,5 @@ def _last_edit(catalog: Catalog) -> float:
     moments = []
     for path in catalog.watched_files:
         with suppress(OSError):
-            moments += [path.lstat().st_ctime, path.stat().st_ctime]
+            moments += [files.changed_at(path, follow_symlinks=False), files.changed_at(path)]
     return time.time() if catalog.wrapping or not moments else max(moments)

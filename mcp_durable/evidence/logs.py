@@ -11,8 +11,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.calls import Call
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import iso
-from mcp_durable.platform import locks
-from mcp_durable.platform.files import private_directory
+from mcp_durable.platform import files, locks
 
 Stderr = Callable[[bytes], None]
 
@@ -28,14 +27,13 @@ _CONCERN_EVERYONE = ("mcp_durable.journal", "mcp_durable.evidence", "mcp_durable
 
 def _append(path: Path, data: bytes) -> None:
     """Opened for each line, because every worker writes and rotates the same file."""
-    private_directory(path.parent)
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    descriptor = files.open_private(path, os.O_WRONLY | os.O_APPEND)
     try:
         os.write(descriptor, data)
         if (ours := os.fstat(descriptor)).st_size > LOG_SIZE:
             locks.take(descriptor)
             if os.path.samestat(ours, path.stat()):  # or another worker has just done it
-                os.replace(path, f"{path}.1")
+                os.replace(path, f"{path}.1")  # on Windows a viewer may be in the way: then with a later line
     finally:
         os.close(descriptor)
 

@@ -31,7 +31,7 @@ def signer(settings: Settings, home: Path) -> "Signer":
             with locks.editing(home):
                 if not path.exists():
                     files.write_atomically(path, new_private_key())
-        return _parsed(path.read_bytes())
+        return _parsed(files.read(path))
     except (OSError, BadKey) as error:
         problem = f"cannot be used ({error.strerror})" if isinstance(error, OSError) else str(error)
         advice = "Correct durable.receipts_key" if settings.receipts_key else "Restore it, or run `receipts rotate`"

@@ -7,7 +7,6 @@ import asyncio
 import errno
 import logging
 import secrets
-import stat
 import time
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -26,6 +25,7 @@ from mcp_durable.journal.store import LOCK_WAIT, DiskFull, HasPassword, JournalE
 from mcp_durable.journal.timekeeping import Timekeeper
 from mcp_durable.journal.transaction import Tx
 from mcp_durable.journal.unopened import UnopenedStore
+from mcp_durable.platform import files
 from mcp_durable.platform.lock_holders import LockHolder
 
 logger = logging.getLogger(__name__)
@@ -40,16 +40,14 @@ def is_embedded(settings: Settings) -> bool:
 def make_home(home: Path) -> None:
     """Payloads are private, so the home is."""
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.private_directory(home)
     except OSError as error:
         why = f"The home {home} cannot be made ({error.strerror})."
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFull(f"{why} The disk is full: free some space.") from None
         raise JournalError(f"{why} Use another --home.") from None
     with suppress(OSError):
-        mode = home.stat().st_mode
-        if mode & 0o077 and not mode & stat.S_ISVTX:  # a folder like /tmp is not ours to close
-            home.chmod(mode & 0o700)
+        files.close_to_others(home)
 
 
 def _open_embedded(home: Path, queue: WriteQueue) -> Store:

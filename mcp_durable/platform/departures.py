@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from mcp_durable.platform import locks
+from mcp_durable.platform import files, locks
 
 
 class Departures:
@@ -39,8 +39,14 @@ class Departures:
         path = self._folder / f"{self._key}.{os.urandom(6).hex()}.{fact}"
         with ExitStack() as stack:
             with suppress(OSError):
-                self._folder.mkdir(mode=0o700, exist_ok=True)  # but not the home, if that was removed
+                with suppress(FileExistsError):
+                    files.make_folder(self._folder)  # but not the home, if that was removed
                 lock = stack.enter_context(closing(locks.OpenLock(path)))
-                stack.callback(path.unlink, missing_ok=True)
+                stack.callback(_remove, path)
                 lock.acquire(wait=0.01)  # someone may be looking at it
             yield
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # without its lock it says nothing
+        files.remove(path)

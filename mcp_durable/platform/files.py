@@ -1,72 +1,83 @@
 """This user's files: private from the moment that they exist, and replaced whole or not at all.
 
-It knows modes, owners and syncing, and nothing of what a file holds.
+It knows who may open a file and how it reaches the disk, and nothing of what it holds. Whatever several processes use
+is opened, replaced and removed through here, because on Windows Python's own functions would keep each other out.
 """
 
 import contextlib
-import getpass
 import os
-import stat
-import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+if sys.platform == "win32":
+    from mcp_durable.platform.windows import files as _system
+else:
+    from mcp_durable.platform.posix import files as _system
 
-def memory_file(name: str) -> int:
-    """The descriptor of a file that has no path, and is gone once nobody holds it."""
-    if sys.platform == "linux":
-        return os.memfd_create(name)
-    import tempfile
+PRIVACY_ADVICE = _system.PRIVACY_ADVICE
+"""What to do about a home that has an `exposure`."""
 
-    with tempfile.TemporaryFile(prefix=name) as file:
-        return os.dup(file.fileno())
-
-
-def user_name() -> str:
-    """The OS user. `$USER` is only the last resort, because editors strip it."""
-    try:
-        import pwd
-
-        return pwd.getpwuid(os.getuid()).pw_name
-    except ImportError:  # Windows
-        return os.environ.get("USER") or getpass.getuser()
-    except KeyError:  # a container's user often has no name
-        return os.environ.get("USER") or str(os.getuid())
+user_name = _system.user_name
+"""The OS user, by the system's own word: editors strip `$USER`."""
+memory_file = _system.memory_file
+"""The descriptor of a file that nobody else can open, and that is gone once nobody holds it."""
+open_file = _system.open_file
+"""As `os.open`, but always binary. A new file is private, and any may be renamed or removed while it is open."""
+make_folder = _system.make_folder
+"""One new folder, for this user alone."""
+rename = _system.rename
+replace = _system.replace
+sync = _system.sync
+"""Returns once all that was written to a descriptor would outlast a power cut."""
+exposure = _system.exposure
+"""How other users can enter a folder, in a few words. `None` if they cannot."""
+is_for_everyone = _system.is_for_everyone
+"""Whether a folder is one like /tmp, where all users keep things."""
+is_allowed_name = _system.is_allowed_name
+"""Whether the system takes this as the name of an ordinary file. Windows reads `nul.log` as a device."""
+changed_at = _system.changed_at
+"""When a file was last written, moved or replaced, whatever time its writer has given it."""
+birth = _system.birth
+"""Tells a file from every copy of it, and survives a rename."""
 
 
 def private_directory(path: Path) -> None:
     """Make it, and any parent that is missing, for this user alone."""
-    if not path.is_dir():
+    if path.is_dir():
+        return
+    if path.parent != path:  # a drive may be missing
         private_directory(path.parent)
-        path.mkdir(mode=0o700, exist_ok=True)
+    try:
+        make_folder(path)
+    except OSError:
+        if not path.is_dir():
+            raise
+
+
+def close_to_others(folder: Path) -> None:
+    """Unless it is for everyone, and so not ours to close."""
+    if exposure(folder):
+        _system.close_to_others(folder)
 
 
 def open_private(path: Path, flags: int) -> int:
     """A descriptor for this file. If it or its directory is missing, that is made for this user alone."""
     private_directory(path.parent)
-    return os.open(path, flags | os.O_CREAT, 0o600)
+    return open_file(path, flags | os.O_CREAT)
 
 
-def birth(path: Path) -> str:
-    """Tells a file from every copy of it, and survives a rename."""
-    number = path.stat().st_ino
-    if sys.platform == "linux":  # there a new file is often given the number of one that was just removed
-        return _created_at(path) or str(number)
-    return str(number)
+def read(path: Path) -> bytes:
+    """All of a file that another process may be replacing."""
+    with open(path, "rb", opener=open_file) as file:
+        return file.read()
 
 
-def _created_at(path: Path) -> str | None:
-    """By `statx`, which Python does not wrap. Not every C library has it, and not every file system knows."""
-    import ctypes
-
-    current_folder, birth_time = -100, 0x800
-    found, statx = ctypes.create_string_buffer(256), getattr(ctypes.CDLL(None), "statx", None)
-    if statx is None or statx(current_folder, os.fsencode(path), 0, birth_time, found):
-        return None
-    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
-    return f"{seconds}.{nanoseconds:09}" if known & birth_time else None
+def remove(path: str | Path) -> None:
+    """If it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        _system.unlink(path)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -78,35 +89,29 @@ def write_atomically(path: Path, content: bytes) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """What is written takes the file's place once it is whole and on disk.
 
-    A link stays a link, and a file keeps its mode and owner. A new file is private.
+    A link stays a link, and a file keeps its owner and its mode, or on Windows its access list. A new file is private.
     """
-    import tempfile
-
     target = Path(os.path.realpath(path))
-    existing = target.stat() if target.exists() else None
-    private_directory(target.parent)
-    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name[:100]}.")
+    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}")
+    descriptor = open_private(temporary, os.O_RDWR | os.O_EXCL)
     try:
         with os.fdopen(descriptor, "wb") as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
-        if existing:
-            if sys.platform != "win32":
-                with contextlib.suppress(PermissionError):
-                    os.chown(temporary, existing.st_uid, existing.st_gid)
-            os.chmod(temporary, stat.S_IMODE(existing.st_mode))
-        os.replace(temporary, target)
+            sync(descriptor)
+        if target.exists():
+            _system.copy_access(target, temporary)
+        replace(temporary, target)
     except BaseException:
-        os.unlink(temporary)
+        remove(temporary)
         raise
     sync_folder(target.parent)
 
 
 def sync_folder(path: Path) -> None:
     with contextlib.suppress(OSError):  # not every system can sync a directory
-        directory = os.open(path, os.O_RDONLY)
+        directory = _system.open_folder(path)
         try:
-            os.fsync(directory)
+            sync(directory)
         finally:
             os.close(directory)

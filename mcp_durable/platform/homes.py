@@ -1,6 +1,7 @@
 """Which home and which catalogs a command means: by its options, then by its environment, then by default."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 
 
@@ -11,6 +12,10 @@ def _absolute(path: str) -> str:
 def home(given: str | None, environ: Mapping[str, str]) -> str:
     if named := given or environ.get("MCP_DURABLE_HOME"):
         return _absolute(named)
+    if sys.platform == "win32":
+        from mcp_durable.platform.windows import homes
+
+        return homes.default()
     import platformdirs
 
     return _absolute(platformdirs.user_state_dir("mcp-durable", appauthor=False))

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ class LockHolder(NamedTuple):
 
 def holder_of(path: Path) -> LockHolder | None:
     """Another process that has an exclusive lock on the file, or on a part of it."""
+    if sys.platform != "linux":
+        return None
     with suppress(OSError):
         file = path.stat()
         for line in Path("/proc/locks").read_text().splitlines():
@@ -42,5 +45,6 @@ def _described(pid: str) -> LockHolder:
 
 
 def let_continue(holder: LockHolder) -> None:
-    with suppress(OSError):
-        os.kill(holder.pid, signal.SIGCONT)
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.kill(holder.pid, signal.SIGCONT)

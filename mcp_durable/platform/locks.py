@@ -1,10 +1,12 @@
 """File locks: the one place that takes them.
 
-It knows how to exclude other processes, and nothing of what a lock guards. Every lock is the kernel's own (`flock`),
-so it ends with its process, and excludes any release of mcp-durable. Releasing a lock never removes its file.
+It knows how to exclude other processes, and nothing of what a lock guards. Every lock is the kernel's own, so it
+ends with its process, and excludes any release of mcp-durable. It keeps nobody from reading or writing the file, and
+releasing it never removes the file.
 
 `locked` is for whatever happens now and then. The rest serves start-up and each commit, where `filelock` would cost
-too much: 15 ms to import, and 0.2 ms for each turn.
+too much: 15 ms to import, and 0.2 ms for each turn. A file is for one kind or the other: on Windows they do not
+exclude each other.
 """
 
 import os
@@ -14,10 +16,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from mcp_durable.platform.files import open_private, private_directory
+from mcp_durable.platform.files import open_file, open_private, private_directory
 
-if sys.platform != "win32":
-    import fcntl
+if sys.platform == "win32":
+    from mcp_durable.platform.windows import locks as _system
+else:
+    from mcp_durable.platform.posix import locks as _system
+
+take = _system.take
+"""Lock an open file until it is closed. Raises `BlockingIOError` if another has it."""
 
 
 def locked(path: Path, wait: float = -1) -> AbstractContextManager[object]:
@@ -33,16 +40,11 @@ def editing(home: Path) -> AbstractContextManager[object]:
     return locked(home / "edit.lock")
 
 
-def take(descriptor: int) -> None:
-    """Lock an open file until it is closed. Raises `BlockingIOError` if another has it."""
-    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 def is_held(path: Path) -> bool:
     """Those who ask at the same time do not mistake each other for the holder. In doubt, it is held."""
     try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with open(path, "rb", buffering=0, opener=open_file) as file:
+            _system.look(file.fileno())
     except FileNotFoundError:
         return False
     except OSError:
@@ -69,7 +71,7 @@ class OpenLock:
             time.sleep(0.002)
 
     def release(self) -> None:
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        _system.release(self._descriptor)
 
     @contextmanager
     def held(self, wait: float) -> Iterator[None]:
@@ -80,4 +82,5 @@ class OpenLock:
             self.release()
 
     def close(self) -> None:
+        _system.before_closing(self._descriptor)
         os.close(self._descriptor)

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from mcp_durable.platform.watching import Change, Watch, is_remote
+from mcp_durable.platform.volumes import is_remote
+from mcp_durable.platform.watching import Change, Watch
 
 _LOOK_EVERY = 0.5
 _SETTLING = 0.1
@@ -66,7 +67,7 @@ class PathWatch:
         """Whether it is there."""
 
         def name_changed(name: str) -> None:
-            if name in (step.name, ""):
+            if os.path.normcase(name) in (os.path.normcase(step.name), ""):
                 self._changed()
 
         if not os.path.lexists(step):

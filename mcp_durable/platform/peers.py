@@ -1,128 +1,46 @@
 """Which OS user is at the other end of a TCP connection on loopback.
 
-Linux knows who made each socket. It is asked for the one socket by `sock_diag`, or where a sandbox lacks that, its
-table in /proc is read. Other systems cannot tell. A peer that has closed its socket belongs to nobody: the kernel then
-reports uid 0, which must not pass for root.
+Linux and Windows can tell. Other systems cannot, and then no peer passes for ours.
 """
 
 import ipaddress
-import os
 import socket
-import struct
 import sys
-from contextlib import suppress
 from enum import Enum, auto
-from functools import cache
-from pathlib import Path
-from typing import NamedTuple
 
-_NETLINK_SOCK_DIAG = 4
-_SOCK_DIAG_BY_FAMILY = 20
-_NLM_F_REQUEST = 1
-_ANY = 0xFFFFFFFF  # as a mask of states, and as each half of a cookie
-
-# From <linux/netlink.h> and <linux/inet_diag.h>. Ports and addresses are in network order, and the rest in the host's.
-_HEADER = struct.Struct("=IHHII")
-_REQUEST = struct.Struct("=BBxxI2s2s16s16sIII")
-_REPLY = struct.Struct("=xB2x48x12xII")
-
-_CONNECTED = (1, 4, 5)  # ESTABLISHED, and FIN_WAIT1 and 2 for a peer that has only shut its writing side
-_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
-_UID_MAP = Path("/proc/self/uid_map")
-_OVERFLOW_UID = Path("/proc/sys/kernel/overflowuid")
+if sys.platform == "win32":
+    from mcp_durable.platform.windows import peers as _system
+elif sys.platform == "linux":
+    from mcp_durable.platform.posix import peers as _system
 
 
 class Peer(Enum):
     OURS = auto()
-    """This process's user, or root."""
+    """This process's user, or on Linux root."""
     STRANGER = auto()
     """Another user, or a socket that nobody holds any more."""
     UNKNOWABLE = auto()
     """This system cannot tell. No peer can bring that about."""
 
 
-class _End(NamedTuple):
-    address: bytes
-    port: int
-
-
-class _Entry(NamedTuple):
-    state: int
-    uid: int
-    inode: int
-
-
 def peer_of(accepted: socket.socket) -> Peer:
-    if sys.platform != "linux":
+    if sys.platform != "linux" and sys.platform != "win32":
         return Peer.UNKNOWABLE
     try:
         ours, theirs = _end(accepted.getsockname()), _end(accepted.getpeername())
-        for look_up in (_ask_kernel, _read_tables):
+        for look_up in _system.LOOK_UPS:
             entry = look_up(theirs, ours)
             works = entry is not None or look_up(ours, theirs) is not None  # it finds our own end, at least
             accepted.getpeername()  # it raises after a reset, when a new socket may have taken the same ports
             if works:
-                return Peer.OURS if entry and _is_ours(entry) else Peer.STRANGER
+                return Peer.OURS if entry and _system.is_ours(entry) else Peer.STRANGER
     except OSError:
         return Peer.STRANGER
     return Peer.UNKNOWABLE
 
 
-def _end(name: tuple[str, int]) -> _End:
+def _end(name: tuple[str, int]) -> tuple[bytes, int]:
     address = ipaddress.ip_address(name[0])
     if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
         address = address.ipv4_mapped
-    return _End(address.packed, name[1])
-
-
-def _is_ours(entry: _Entry) -> bool:
-    is_held = entry.inode != 0 and entry.state in _CONNECTED
-    return is_held and entry.uid in (0, os.geteuid()) and entry.uid != _uid_of_the_unmapped()
-
-
-@cache
-def _uid_of_the_unmapped() -> int | None:
-    """In a user namespace, all the users outside it are reported under one uid, which may be ours too."""
-    with suppress(OSError):
-        if _UID_MAP.read_text().split() == ["0", "0", str(2**32 - 1)]:
-            return None
-    with suppress(OSError, ValueError):
-        return int(_OVERFLOW_UID.read_text())
-    return 65534
-
-
-def _ask_kernel(local: _End, remote: _End) -> _Entry | None:
-    """One look in a hash table. An IPv6 socket with a mapped address is found under IPv4."""
-    family = socket.AF_INET if len(local.address) == 4 else socket.AF_INET6
-    ports = local.port.to_bytes(2), remote.port.to_bytes(2)
-    request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ANY, *ports, local.address, remote.address, 0, _ANY, _ANY)
-    header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0)
-    try:
-        with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-            kernel.sendto(header + request, (0, 0))
-            reply, (sender, _) = kernel.recvfrom(1024, socket.MSG_DONTWAIT)
-        if sender != 0 or _HEADER.unpack_from(reply)[1] != _SOCK_DIAG_BY_FAMILY:
-            return None
-        return _Entry(*_REPLY.unpack_from(reply, _HEADER.size))
-    except (OSError, struct.error):
-        return None
-
-
-def _as_listed(end: _End) -> list[str]:
-    """The ways in which the tables may write it: in words of the host's order, and an IPv4 address as mapped too."""
-    addresses = [end.address]
-    if len(end.address) == 4:
-        addresses.append(bytes(10) + b"\xff\xff" + end.address)
-    written = ["".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", each)) for each in addresses]
-    return [f"{each}:{end.port:04X}" for each in written]
-
-
-def _read_tables(local: _End, remote: _End) -> _Entry | None:
-    wanted = [f" {near} {far} " for near, far in zip(_as_listed(local), _as_listed(remote), strict=True)]
-    for table in _TABLES:
-        with suppress(OSError), table.open() as lines:
-            for line in lines:
-                if any(each in line for each in wanted):
-                    fields = line.split()
-                    return _Entry(int(fields[3], 16), int(fields[7]), int(fields[9]))
-    return None
+    return address.packed, name[1]

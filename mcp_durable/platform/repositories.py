@@ -1,8 +1,9 @@
 """Finding the repository that a folder is in. It looks at names alone, and runs no version control program."""
 
 import os
-import stat
 from pathlib import Path
+
+from mcp_durable.platform import files
 
 _MARKS = (".git", ".hg", ".jj", ".svn")
 
@@ -20,9 +21,9 @@ def repository_of(folder: Path) -> Path:
 
 def _holds_unrelated_work(folder: Path) -> bool:
     """A repository of dotfiles does not make one project of a whole home. And anyone can put a mark in /tmp."""
-    if folder == folder.parent or str(folder) == os.path.realpath(os.path.expanduser("~")):
+    if folder == folder.parent or folder == Path(os.path.realpath(os.path.expanduser("~"))):
         return True
     try:
-        return bool(folder.stat().st_mode & stat.S_ISVTX)
+        return files.is_for_everyone(folder)
     except OSError:
         return False

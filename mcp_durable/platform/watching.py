@@ -1,141 +1,16 @@
 """Being told by the kernel that a file has changed, on the event loop.
 
-It knows inotify, and nothing of what the files are. A user may have only so many inotify instances, so all the watches
-of a loop share one. Where there is none to be had, making a watch fails, and its maker must look from time to time.
+It knows nothing of what the files are. Where no watch is to be had, as on macOS, making one fails, and its maker must
+look from time to time.
 """
 
-import asyncio
-import errno
-import os
-import struct
 import sys
-from collections.abc import Callable, Iterator
-from enum import IntFlag
-from functools import cache
-from typing import Any
 
+from mcp_durable.platform.changes import Change
 
-class Change(IntFlag):
-    """The values are inotify's. A folder's watch is also told of these changes to the files in it."""
+if sys.platform == "win32":
+    from mcp_durable.platform.windows.watching import Watch
+else:
+    from mcp_durable.platform.posix.inotify import Watch
 
-    WRITTEN = 0x2
-    TOUCHED = 0x4
-    """Its times, its mode or its number of names."""
-    CLOSED_BY_WRITER = 0x8
-    """Also when the writer was killed."""
-    NAMES = 0x40 | 0x80 | 0x100 | 0x200
-    """A file in the folder was made, removed or renamed."""
-    GONE = 0x400 | 0x800
-    """It was itself removed or renamed."""
-
-
-_UNMOUNTED, _OVERFLOWED, _ENDED = 0x2000, 0x4000, 0x8000
-_NOT_THROUGH_A_LINK, _ADDING = 0x2000000, 0x20000000
-_EVENT = struct.Struct("iIII")
-# As `statfs` names them: NFS, SMB, CIFS, SMB2, 9P, FUSE, Ceph, AFS and VirtualBox's shared folders.
-_REMOTE = (0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x01021997, 0x65735546, 0x00C36400, 0x6B414653, 0x786F4256)
-
-
-@cache
-def _libc() -> Any:
-    if sys.platform != "linux":
-        raise OSError(errno.ENOSYS, "this system has no inotify")
-    import ctypes
-
-    return ctypes.CDLL(None, use_errno=True)
-
-
-def _checked(result: int) -> int:
-    import ctypes
-
-    if result < 0:
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
-    return result
-
-
-def is_remote(path: str) -> bool:
-    """Whether another machine may change it, which no watch is told of. Raises `OSError`."""
-    import ctypes
-
-    found = ctypes.create_string_buffer(256)
-    _checked(_libc().statfs(os.fsencode(path), found))
-    return struct.unpack_from("l", found)[0] & 0xFFFFFFFF in _REMOTE
-
-
-class Watch:
-    """Of the file or folder that has this path now, whatever it is called later. A link is not followed."""
-
-    def __init__(self, path: str | os.PathLike[str], changes: Change, on_change: Callable[[str], None]) -> None:
-        """`on_change` gets the name of a file in the folder, or "" for the folder itself and when events were lost.
-
-        Raises `OSError`.
-        """
-        self.changes = changes
-        self.on_change = on_change
-        self.closed = False
-        loop = asyncio.get_running_loop()
-        self._inotify = _instances.get(loop) or _Inotify(loop)
-        self._number = self._inotify.add(path, self)
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._inotify.remove(self._number, self)
-
-
-class _Inotify:
-    """It is open for as long as it has a watch."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._descriptor = _checked(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self._watches: dict[int, set[Watch]] = {}
-        """By the kernel's number for their file."""
-        loop.add_reader(self._descriptor, self._read)
-        _instances[loop] = self
-
-    def add(self, path: str | os.PathLike[str], watch: Watch) -> int:
-        mask = int(watch.changes) | _NOT_THROUGH_A_LINK | _ADDING
-        try:
-            number = _checked(_libc().inotify_add_watch(self._descriptor, os.fsencode(path), mask))
-            self._watches.setdefault(number, set()).add(watch)
-            return number
-        finally:
-            self._close_if_unused()
-
-    def remove(self, number: int, watch: Watch) -> None:
-        self._watches[number].remove(watch)
-        if not self._watches[number]:
-            del self._watches[number]
-            _libc().inotify_rm_watch(self._descriptor, number)  # it fails if the file has gone, which ended it too
-            self._close_if_unused()
-
-    def _close_if_unused(self) -> None:
-        if not self._watches:
-            del _instances[self._loop]
-            self._loop.remove_reader(self._descriptor)
-            os.close(self._descriptor)
-
-    def _read(self) -> None:
-        try:
-            events = os.read(self._descriptor, 2**16)
-        except BlockingIOError:
-            return
-        for watch, name in dict.fromkeys(self._addressed(events)):
-            if not watch.closed:
-                watch.on_change(name)
-
-    def _addressed(self, events: bytes) -> Iterator[tuple[Watch, str]]:
-        end = 0
-        while end < len(events):
-            number, mask, _, length = _EVENT.unpack_from(events, end)
-            end += _EVENT.size + length
-            name = os.fsdecode(events[end - length : end].rstrip(b"\0"))
-            if mask & _OVERFLOWED:
-                yield from ((watch, "") for watches in self._watches.values() for watch in watches)
-            for watch in self._watches.get(number, ()):
-                if mask & (int(watch.changes) | _UNMOUNTED | _ENDED):
-                    yield watch, name
-
-
-_instances: dict[asyncio.AbstractEventLoop, _Inotify] = {}
+__all__ = ["Change", "Watch"]

@@ -4,7 +4,6 @@ It knows `httpx2`, which importing this module imports, and nothing of sessions 
 retries a request or follows a redirect by itself.
 """
 
-import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,7 @@ import httpx2
 
 from mcp_durable import __version__
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.platform import keep_alive
 from mcp_durable.upstream import pacing
 from mcp_durable.wire import events as wire_events
 from mcp_durable.wire import headers as wire_headers
@@ -110,7 +110,4 @@ async def enable_keep_alive(event: str, info: Mapping[str, Any]) -> None:
     if event.endswith(".connect_tcp.complete"):
         with suppress(OSError):
             sock = info["return_value"].get_extra_info("socket")
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 4)):
-                if hasattr(socket, name):
-                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            keep_alive.enable(sock, idle=60, interval=15, probes=4)

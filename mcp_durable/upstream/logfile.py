@@ -15,6 +15,7 @@ from pathlib import Path
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.plain import printable, redacted
+from mcp_durable.platform import files
 from mcp_durable.wire.lines import LineReader
 from mcp_durable.wire.messages import Limits
 
@@ -27,6 +28,8 @@ _LONGEST_LINE = 64 * 1024
 
 def log_path(home: Path, server: str) -> Path:
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", server).lstrip(".")[:80]
+    if not files.is_allowed_name(f"{name}.log"):
+        name = f"_{name}"
     if name != server or not name:
         name += "-" + jsontext.digest(server)[:8]
     return home / "logs" / f"{name}.log"
@@ -81,15 +84,19 @@ class ServerLog:
 
     def _append(self, data: bytes) -> None:
         # Opened for each batch, because every worker with this server writes and rotates the same file.
-        if not self.path.parent.is_dir():
-            self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        descriptor = files.open_private(self.path, os.O_WRONLY | os.O_APPEND)
         try:
-            if os.fstat(descriptor).st_size < LOG_SIZE:
+            if os.fstat(descriptor).st_size < LOG_SIZE or not self._rotate():
                 os.write(descriptor, data)
                 return
         finally:
             os.close(descriptor)
-        os.replace(self.path, f"{self.path}.1")
         self._append(data)
+
+    def _rotate(self) -> bool:
+        """On Windows a viewer that has the log open is in the way. The log then grows until that closes it."""
+        try:
+            os.replace(self.path, f"{self.path}.1")
+        except PermissionError:
+            return False
+        return True

@@ -4,11 +4,12 @@ import gc
 import os
 import socket
 
-from mcp_durable.platform import ambient, detaching
+from mcp_durable.platform import ambient, clocks, detaching
 
 
 def main() -> None:
     ambient.disregard()
+    clocks.sharpen()
     ambient.disregard_plugins()
     gc.disable()  # imports leave no garbage to speak of; `process.run` turns it on again
     from mcp_durable.wire.pipes import take_standard_streams

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mcp_durable.doctor.journal import check_folder
+from mcp_durable.platform import volumes
 from tests.cli.terminal import Terminal, plain
 from tests.support.collector import Collector, Listener
 from tests.support.proxy import free_port
@@ -156,4 +157,4 @@ def test_network_and_synced_folders(home, status):
     mounts = (
         "sda / ext4 rw 0 0\nnas:/x /people/shared\\040files nfs4 rw 0 0\nsdb /people/shared\\040files/disk xfs rw 0 0"
     )
-    assert check_folder(Path(home), mounts).status == status
+    assert check_folder(Path(home), volumes.from_mounts(Path(home), mounts)).status == status

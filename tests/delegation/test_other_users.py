@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from mcp_durable.platform import peers
 from mcp_durable.platform.peers import Peer, peer_of
+from mcp_durable.platform.posix import peers
 from tests.delegation.kit import issue
 from tests.limits.kit import exchange, head, initialize, serve_with
 from tests.support.proxy import COMMAND, eventually
@@ -137,7 +137,7 @@ def test_in_a_user_namespace_the_overflow_uid_is_nobodys(monkeypatch, tmp_path, 
 
 
 def test_a_system_that_cannot_tell_asks_for_a_token(proxy):
-    server = serve_with(proxy, platform__peers___TABLES=(), platform__peers___NETLINK_SOCK_DIAG=31)
+    server = serve_with(proxy, platform__posix__peers___TABLES=(), platform__posix__peers___NETLINK_SOCK_DIAG=31)
     refused = initialize(server.connect(handshake=False))
     assert (refused.status, refused.headers["www-authenticate"]) == (401, "Bearer")
     assert b"cannot tell which OS user" in refused.body

@@ -6,13 +6,13 @@ import signal
 import pytest
 
 from mcp_durable.core import events
-from mcp_durable.platform import watching
+from mcp_durable.platform.posix import inotify
 from tests.journal.kit import Ear, count_up, facts, joined, send_call
 
 pytestmark = pytest.mark.anyio
 
 DIE_BEFORE_RINGING = """
-from mcp_durable.journal.sqlite import bells
+from mcp_durable.platform.posix import bells
 bells._touch = lambda bell: os.kill(os.getpid(), signal.SIGKILL)
 await journal.write(lambda tx: (tx.set_fact("test/far", True), tx.workers.ping("w_hearing.1")))
 """
@@ -72,7 +72,7 @@ async def test_with_no_inotify_to_be_had_it_looks_from_time_to_time(journals, mo
     def refuse():
         raise OSError(errno.EMFILE, "too many instances")
 
-    monkeypatch.setattr(watching, "_libc", refuse)
+    monkeypatch.setattr(inotify, "_libc", refuse)
     hearing = await worker(journals, "w_hearing")
     with hearing.news.listen(ear := Ear()), hearing.news.follow(follower := Ear()):
         for _ in range(2):

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from mcp_durable.platform import watching
 from mcp_durable.platform.path_watch import PathWatch
+from mcp_durable.platform.posix import inotify
 from tests.journal.kit import Ear
 
 pytestmark = pytest.mark.anyio
@@ -53,14 +53,14 @@ async def test_each_way_to_change_a_file_is_noticed_and_its_neighbours_are_not(t
         assert not await ear.hears(0.7)
         (tmp_path / "target").unlink()
         assert await ear.hears()
-    assert asyncio.get_running_loop() not in watching._instances
+    assert asyncio.get_running_loop() not in inotify._instances
 
 
 async def test_where_nothing_can_be_watched_it_reports_from_time_to_time(tmp_path, monkeypatch):
     def refuse():
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
-    monkeypatch.setattr(watching, "_libc", refuse)
+    monkeypatch.setattr(inotify, "_libc", refuse)
     with closing(PathWatch([str(tmp_path / "catalog")], ear := Ear())):
         assert await ear.hears()
         assert await ear.hears()

@@ -6,7 +6,6 @@ The snapshot says that it is one. So wherever it is put, and by whatever means, 
 import os
 import shutil
 import sqlite3
-import tempfile
 import time
 import zipfile
 import zlib
@@ -27,6 +26,7 @@ _KEPT = ("receipts.key", "catalog.json", "trust.json", "installs.json", "copies"
 _HOLD_NOTHING = (
     "logs",
     "workers",
+    "bells",
     "servers",
     "departures",
     "demo",
@@ -78,8 +78,12 @@ def _is_backup(path: Path) -> bool:
 
 @contextmanager
 def _scratch(folder: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=".mcp-durable-", dir=folder) as scratch:
-        yield Path(scratch)
+    scratch = folder / f".mcp-durable-{os.urandom(6).hex()}"
+    files.make_folder(scratch)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _snapshot(path: Path, copy: Path) -> float:
@@ -118,11 +122,12 @@ def restore(backup: Path, home: Path) -> list[str]:
             _require_readable(scratch / FILE_NAME, backup)
             _require_empty(home)  # a client may have started a worker meanwhile
             for name in _JOURNAL_FILES:
-                (home / name).unlink(missing_ok=True)
+                files.remove(home / name)
             for name in sorted(names, key=lambda name: name == FILE_NAME):
                 files.private_directory((home / name).parent)
-                os.replace(scratch / name, home / name)
-    files.sync_folder(home)
+                files.replace(scratch / name, home / name)
+    for folder in {home, *((home / name).parent for name in names)}:
+        files.sync_folder(folder)
     return names
 
 
@@ -167,7 +172,8 @@ def _unpack(backup: Path, folder: Path) -> list[str]:
 
 def _belongs(name: str) -> bool:
     parts = PurePosixPath(name).parts
-    return name == FILE_NAME or (bool(parts) and parts[0] in _KEPT and ".." not in parts and "\\" not in name)
+    stays_inside = ".." not in parts and "\\" not in name and all(map(files.is_allowed_name, parts))
+    return name == FILE_NAME or (bool(parts) and parts[0] in _KEPT and stays_inside)
 
 
 def _require_readable(path: Path, backup: Path) -> None:

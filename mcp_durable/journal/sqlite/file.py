@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +72,26 @@ def is_busy(error: Exception) -> bool:
 
 
 def connect(path: Path, *, busy_timeout: float, mode: str = "rw") -> sqlite3.Connection:
-    return sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}",
+    address = path.as_uri()
+    if not address.startswith("file:///"):  # SQLite takes a share's server only as part of the path
+        address = address.replace("file://", "file:////", 1)
+    database = sqlite3.connect(
+        f"{address}?mode={mode}",
         uri=True,
         timeout=busy_timeout,
         isolation_level=None,
         check_same_thread=False,
     )
+    database.execute("PRAGMA fullfsync = ON")  # on macOS a plain sync leaves the data in the drive's cache
+    return database
+
+
+@cache
+def syncs_too_little() -> bool:
+    """Apple's own build of SQLite reads `fullfsync` as a barrier, which keeps commits in order but does not wait."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        [(source,)] = database.execute("SELECT sqlite_source_id()")
+    return str(source).endswith("apl")
 
 
 class OpenFiles:
@@ -180,7 +194,6 @@ def _upgrade(path: Path) -> None:
         database.execute("PRAGMA page_size = 2048")  # a commit writes a dozen whole pages, for a few bytes of most
         database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that pruning can give room back
         database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA fullfsync = ON")
         database.execute("PRAGMA secure_delete = ON")  # the old tables hold payloads
         database.execute("PRAGMA cache_size = -65536")
         if found:  # a file that has tables takes up `auto_vacuum` only when it is rebuilt

@@ -57,5 +57,5 @@ def leaving(home: Path) -> Iterator[Leaving]:
                 code="workers_alive",
             )
         database = stack.enter_context(closing(sqlite_file.connect(path, busy_timeout=LOCK_WAIT)))
-        database.executescript("PRAGMA fullfsync = ON; PRAGMA synchronous = FULL")
+        database.execute("PRAGMA synchronous = FULL")
         yield Leaving(home, database)

@@ -8,13 +8,12 @@ import os
 import sqlite3
 import time
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 
 from mcp_durable.journal.sqlite import file as sqlite_file
 from mcp_durable.journal.sqlite.blockers import LOCK_NAME
 from mcp_durable.journal.store import LOCK_WAIT
-from mcp_durable.platform import locks
+from mcp_durable.platform import files, locks, volumes
 
 RESERVE_NAME = "reserve"
 _RESERVE = 2 * 2**20
@@ -25,8 +24,7 @@ _PAGES_AT_ONCE = 128
 
 def _free(home: Path) -> int:
     with suppress(OSError):
-        disk = os.statvfs(home)
-        return disk.f_bavail * disk.f_frsize
+        return volumes.free_room(home)
     return 0
 
 
@@ -41,7 +39,7 @@ def is_full(home: Path) -> bool:
 
 def keep_reserve(home: Path, given_up: int = 0) -> None:
     """It takes back what it has just given up, and otherwise no more than a quarter of what is left."""
-    with suppress(OSError), open(home / RESERVE_NAME, "ab", opener=partial(os.open, mode=0o600)) as reserve:
+    with suppress(OSError), open(home / RESERVE_NAME, "ab", opener=files.open_file) as reserve:
         kept = reserve.tell()
         if kept < _RESERVE and (wanted := min(_RESERVE, max(given_up, (kept + _free(home)) // 4))) > kept:
             reserve.write(os.urandom(wanted - kept))  # a file system may compress anything else
@@ -72,7 +70,7 @@ def shrink(path: Path) -> int:
         lock.held(LOCK_WAIT),
         closing(sqlite_file.connect(path, busy_timeout=0.1)) as database,
     ):
-        database.executescript("PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 100")
+        database.execute("PRAGMA wal_autocheckpoint = 100").fetchall()
         give_up = time.monotonic() + 0.05
         while (left := _free_pages(database)) and time.monotonic() < give_up:
             database.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")

@@ -31,7 +31,7 @@ from mcp_durable.journal.sqlite.readers import SqliteReaders
 from mcp_durable.journal.sqlite.syncing import SLOW, Failure, SyncingThread
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT, DiskFull, JournalError, Sql, T
-from mcp_durable.platform import locks
+from mcp_durable.platform import files, locks
 from mcp_durable.platform.lock_holders import LockHolder
 
 _MOST_IN_A_BATCH = 256
@@ -57,7 +57,7 @@ class SqliteStore:
         self.witness = FileWitness(home)
         self.news = Bells(home)
         try:
-            self._workers.mkdir(mode=0o700, exist_ok=True)
+            files.private_directory(self._workers)
             self._lock = locks.OpenLock(home / blockers.LOCK_NAME)
             try:
                 self._writer = self._connect()
@@ -89,7 +89,7 @@ class SqliteStore:
             try:
                 sqlite_file.prepare(self._path, self._lock)
                 writer = sqlite_file.connect(self._path, busy_timeout=LOCK_WAIT)
-                writer.executescript(f"SELECT 1 FROM facts LIMIT 1; PRAGMA fullfsync = ON; {_AS_USUAL}")
+                writer.executescript(f"SELECT 1 FROM facts LIMIT 1; {_AS_USUAL}")
                 writer.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_size_limit = {wal.USUAL_SIZE}")
             except (sqlite3.Error, OSError) as error:
                 if not (isinstance(sqlite_file.explained(error, self._path), DiskFull) and self.spare_room()):
@@ -178,6 +178,8 @@ class SqliteStore:
             with self.news.ringing([write.concern for write in batch], wrote=wrote):
                 self._sql.run("COMMIT")
             self._changes = self._writer.total_changes
+            if sync and wrote and sqlite_file.syncs_too_little():
+                self._log.sync()
             self._tell_witness(calls, seq, synced=sync and wrote)  # or there was nothing to sync
         finally:
             self._end()
@@ -297,10 +299,10 @@ class SqliteStore:
         try:
             lock = locks.OpenLock(self._workers / worker_id, for_writing=True)
             lock.acquire(LOCK_WAIT)  # whoever asks whether it lives holds it for a moment
+            self._presence = worker_id, lock
+            self.news.enter(worker_id)
         except OSError as error:
             raise sqlite_file.explained(error, self._path) from None
-        self._presence = worker_id, lock
-        self.news.enter(worker_id)
 
     def lives(self, worker_id: str, lease_until: float, now: float) -> bool:
         """The lock alone decides, so death is noticed at once and sleep is not mistaken for it."""
@@ -308,7 +310,7 @@ class SqliteStore:
 
     def forget(self, worker_id: str) -> None:
         with suppress(OSError):
-            (self._workers / worker_id).unlink()
+            files.remove(self._workers / worker_id)
 
     async def close(self) -> None:
         while self._busy:
@@ -320,13 +322,14 @@ class SqliteStore:
             self._writer.close()
         self._readers.close()
         self._glances.close()
+        self._log.close()
         # The last connection to close checkpoints. If the lock is busy, ours is not the last.
         with suppress(BlockingIOError), self._lock.held(wait=0.2):
             self._writer.close()
         self._writer.close()
         self._lock.close()
-        self._log.close()
         self.witness.close()
         if self._presence:
             self.forget(self._presence[0])
             self._presence[1].close()
+            self.news.leave()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mcp_durable.journal.sqlite.file import APPLICATION_ID
+from mcp_durable.platform import files
 
 USUAL_SIZE = 4 * 2**20
 """A log that is begun anew is cut back to this, and no further: syncing a file that grows costs more."""
@@ -20,7 +21,7 @@ class WriteAheadLog:
         self._descriptor: int | None = None
         with suppress(FileNotFoundError):  # another program has set the file to keep no log, so every commit syncs
             # SQLite locks only its other files, so closing this one will take no lock from it.
-            self._descriptor = os.open(f"{os.path.realpath(database)}-wal", os.O_RDONLY)
+            self._descriptor = files.open_file(f"{os.path.realpath(database)}-wal", os.O_RDONLY)
         self._size = 0
         self._long_after = USUAL_SIZE
 
@@ -46,6 +47,10 @@ class WriteAheadLog:
         [(_, frames, copied)] = writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         if copied == frames:  # any write now begins the log anew, and this one changes nothing
             writer.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+
+    def sync(self) -> None:
+        if self._descriptor is not None:
+            files.sync(self._descriptor)
 
     def close(self) -> None:
         if self._descriptor is not None:

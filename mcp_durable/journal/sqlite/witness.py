@@ -49,7 +49,7 @@ class FileWitness:
         if marks := self._marks():
             mark = Path(self._mark(marks[-1]))
             with suppress(FileNotFoundError):  # outside the write lock, it may just have been renamed
-                said = Testimony(files.birth(mark), marks[-1], mark.read_text("ascii", "replace") or None)
+                said = Testimony(files.birth(mark), marks[-1], files.read(mark).decode("ascii", "replace") or None)
                 self._reached = said.reached
                 return said
         return Testimony(None)
@@ -57,7 +57,7 @@ class FileWitness:
     def begin(self, sql: Sql, key: str) -> str:
         *older, self._reached = self._marks() or [0]
         for seq in older:
-            os.unlink(self._mark(seq))
+            files.remove(self._mark(seq))
         mark = Path(self._mark(self._reached))
         if self.testify(sql).key != key:
             files.write_atomically(mark, key.encode())
@@ -70,15 +70,15 @@ class FileWitness:
             with suppress(OSError):  # with no room for them, a loss is still noticed
                 self._remember(seen)
         if synced and seq > self._reached:
-            os.rename(self._mark(self._reached), self._mark(seq))
+            files.rename(self._mark(self._reached), self._mark(seq))
             self._reached = seq
 
     def _remember(self, seen: list[Sighting]) -> None:
         """The log is only ever rewritten in place, so every process may keep it open."""
         if self._appending is None:
-            self._appending = os.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            self._appending = files.open_file(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         os.write(self._appending, _lines(seen))
-        if (size := os.lseek(self._appending, 0, os.SEEK_CUR)) > _LARGEST_LOG:
+        if (size := os.lseek(self._appending, 0, os.SEEK_END)) > _LARGEST_LOG:
             self._log.write_bytes(self._log.read_bytes()[size // 2 :])
 
     def sightings(self, after: int) -> list[Sighting]:

@@ -40,7 +40,7 @@ class Keys:
                 if not (home / FILE_NAME).exists():
                     files.write_atomically(home / FILE_NAME, secrets.token_hex(32).encode())
         with suppress(FileNotFoundError):
-            found.append((home / FILE_NAME).read_bytes())
+            found.append(files.read(home / FILE_NAME))
         self._ciphers = list(map(_cipher, found))
 
     def encrypt(self, purpose: list[str], value: JsonObject) -> bytes:

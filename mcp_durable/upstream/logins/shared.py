@@ -86,7 +86,7 @@ class SharedLogin:
             await self._row.replace(found.version, found.content)
         elif earlier := self._file.read():  # where a release with journal format 2 has left it
             await self._row.replace(0, earlier.written())
-            self._file.path.unlink(missing_ok=True)
+            self._file.write(None)
         else:
             return found
         return await self._row.read()

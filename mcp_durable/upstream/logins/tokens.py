@@ -74,7 +74,7 @@ class TokenFile:
     def read(self) -> StoredLogin | None:
         """`None` for a damaged file too, which the next login replaces."""
         try:
-            return StoredLogin.of(jsontext.loads(self.path.read_bytes()))
+            return StoredLogin.of(jsontext.loads(files.read(self.path)))
         except (FileNotFoundError, ValueError):
             return None
 
@@ -82,7 +82,7 @@ class TokenFile:
         if login:
             files.write_atomically(self.path, jsontext.encode(login.written()))
         else:
-            self.path.unlink(missing_ok=True)
+            files.remove(self.path)
 
     async def current(self) -> StoredLogin | None:
         return self.read()

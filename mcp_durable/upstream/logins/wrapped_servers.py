@@ -25,13 +25,13 @@ def remember(home: Path, entry: ServerEntry) -> str:
     """Returns the id by which it can be recalled. Raises `OSError`."""
     content = jsontext.encode({"name": entry.name, "url": entry.url, "oauth": entry.oauth, "network": entry.network})
     path = _path(home, entry)
-    if not path.exists() or path.read_bytes() != content:
+    if not path.exists() or files.read(path) != content:
         files.write_atomically(path, content)
     return path.stem
 
 
 def forget(home: Path, entry: ServerEntry) -> None:
-    _path(home, entry).unlink(missing_ok=True)
+    files.remove(_path(home, entry))
 
 
 def recall(home: Path) -> dict[str, ServerEntry]:
@@ -39,7 +39,7 @@ def recall(home: Path) -> dict[str, ServerEntry]:
     found = {}
     for path in sorted((home / "tokens").glob(f"*{_SUFFIX}"), key=os.path.getmtime):
         with suppress(OSError, ValueError, KeyError, TypeError):
-            note = jsontext.loads(path.read_bytes())
+            note = jsontext.loads(files.read(path))
             oauth = object_at(note, "oauth")
             found[path.stem] = ServerEntry(
                 note["name"],
