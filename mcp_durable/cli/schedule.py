@@ -181,7 +181,8 @@ async def _keep_workers(schedules: Schedules, journal: Journal, said: list[str])
     with journal.news.listen(news.set):
         while True:
             try:
-                problems = list((await schedules.start_workers()).values()) if await schedules.without_worker() else []
+                is_needed = await schedules.without_worker() or await schedules.timers_without_worker()
+                problems = list((await schedules.start_workers()).values()) if is_needed else []
             except JournalError as error:
                 if error.code == REPLACED:
                     raise
@@ -200,7 +201,7 @@ async def _keep_workers(schedules: Schedules, journal: Journal, said: list[str])
 @click.option("--watch", is_flag=True, help="Keep running, and start a worker again whenever one ends. For a service.")
 @with_options
 async def start(options: Options, watch: bool) -> int:
-    """Start a worker for each schedule that has none. They need that after a restart of the machine."""
+    """Start a worker for each schedule and timer that has none. They need that after a restart of the machine."""
     async with open_operations(options) as operations:
         schedules = Schedules(operations)
         problems = list((await schedules.start_workers()).values())

@@ -83,10 +83,12 @@ async def status(options: Options) -> None:
         gap = await journal.gap()
         troubled = [troubles.record(each) for each in await journal.read(troubles.lingering) if each.fault]
         unfired = await Schedules(operations).without_worker()
+        timers = await Schedules(operations).timers_without_worker()
     warnings = {
         "locked_by": _holder_record(holder, workers) if holder else None,
         "gap": gap_record(gap) if gap else None,
         "schedules_without_worker": {"names": unfired, "message": lacking_worker(unfired)} if unfired else None,
+        "timers_without_worker": {"ids": timers, "message": lacking_worker([], len(timers))} if timers else None,
     }
     if options.json:
         print_json(
@@ -140,9 +142,10 @@ async def stop(options: Options, worker_ids: tuple[str, ...], wait: float) -> No
                 )
             await asyncio.sleep(0.05)
         unfired = await Schedules(operations).without_worker()
+        timers = await Schedules(operations).timers_without_worker()
     words = f"{'Stopped' if wait else 'Told to stop:'} {counted(len(asked), 'worker')}."
     if any(live[each]["mode"] != "http" and not live[each]["draining"] for each in asked):
         words += " Editors stay connected, and their next call starts a new one."
-    if unfired:
-        words += f" {lacking_worker(unfired)}"
+    if unfired or timers:
+        words += f" {lacking_worker(unfired, len(timers))}"
     report(options, {"stopped": asked}, words if asked else "No worker is running.")

@@ -18,6 +18,7 @@ from mcp_durable.core.envelopes import Chain
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import ids_in
+from mcp_durable.core.plain import counted
 from mcp_durable.core.timing import Interval, Times, Timing
 from mcp_durable.core.units import DAY, MINUTE
 from mcp_durable.core.workers import WorkerRecord, WorkspaceRecord
@@ -80,10 +81,11 @@ class Schedule(Stored, frozen=True):
     """The latest few, oldest first."""
 
 
-def lacking_worker(names: list[str]) -> str:
+def lacking_worker(names: list[str], timers: int = 0) -> str:
     """For the commands that are about something else."""
-    which = f"the schedule {names[0]}" if len(names) == 1 else f"{len(names)} schedules"
-    return f"No worker is there to fire {which}. `mcp-durable schedule start` starts one."
+    which = [f"the schedule {names[0]}" if len(names) == 1 else f"{len(names)} schedules"] if names else []
+    which += [counted(timers, "timer")] if timers else []
+    return f"No worker is there to fire {' or '.join(which)}. `mcp-durable schedule start` starts one."
 
 
 def checked_name(name: str) -> str:

@@ -24,7 +24,7 @@ from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import Caller, current_chain, living_chain, local_caller, local_caller_with_kin
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.options import key_from
-from mcp_durable.engine.run.spawn import left_without_worker, spawn_worker
+from mcp_durable.engine.run.spawn import find_workers, left_without_worker, spawn_worker
 from mcp_durable.engine.steps import recover
 from mcp_durable.engine.steps import schedules as steps
 from mcp_durable.journal import Tx
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _NO_DETACH = "MCP_DURABLE_NO_DETACH"
+_MOST_TIMERS = 1000
 
 
 class Schedules:
@@ -112,9 +113,21 @@ class Schedules:
     # Workers
 
     async def start_workers(self) -> dict[str, str]:
-        """For each active schedule that has none. Returns why, for each that is still without."""
+        """For each active schedule and each timer that has none. Returns why, for each that is still without."""
         await recover.tidy(self._journal)
-        return await self._start_workers(None, Fit.NAME)
+        problems = await self._start_workers(None, Fit.NAME)
+        waiting = await find_workers(self._journal, self._home, self._environ, await self.timers_without_worker())
+        return problems | {why: why for why in waiting}
+
+    async def timers_without_worker(self) -> list[str]:
+        """The ids of calls that wait for a set time. Like a schedule, each needs a worker at that time."""
+
+        def look(tx: Tx) -> list[str]:
+            staying = [each.workspace for each in _live_workers(tx) if each.workspace and not each.retired]
+            timers = tx.calls.timers_apart_from(staying, _MOST_TIMERS)
+            return [call.id for call in timers if call.within(self._actor.subtrees)]
+
+        return await self._journal.read(look)
 
     async def without_worker(self) -> list[str]:
         """The names of the active ones that nobody is there to fire. By a look alone, which wakes no worker."""

@@ -131,6 +131,11 @@ class CallQueries(PayloadQueries, TwinQueries):
         theirs, values = _work_of(owners, workspaces)
         return self._select(f"due_at > 0 AND pause_reason = 'timer' AND {theirs} ORDER BY due_at LIMIT 1", values)
 
+    def timers_apart_from(self, workspaces: Sequence[WorkspaceRecord], limit: int) -> list[Call]:
+        """The calls that wait for a set time, and that none of these workspaces would send. Soonest first."""
+        timers = self._select("due_at > 0 AND pause_reason = 'timer' ORDER BY due_at LIMIT ?", (limit,))
+        return [call for call in timers if not any(each.serves(call) for each in workspaces)]
+
     def due_after(self, moment: float) -> list[Call]:
         return self._select("due_at > ?", (moment,))
 

@@ -155,6 +155,11 @@ def test_a_worker_stays_for_a_timer_however_far_off_until_it_is_cancelled(proxy)
     assert proxy.wait_for_state(first, "completed")["attempts"] == 1
     assert len(proxy.workspaces()) == 1
 
+    proxy.kill_all()
+    assert proxy.cli("status")["timers_without_worker"]["ids"] == [second]
+    proxy.cli("schedule", "start")
+    assert proxy.cli("status")["timers_without_worker"] is None
+
     proxy.cli("cancel", second)
     eventually(lambda: not proxy.workspaces(), 10)
     assert len(proxy.ledger.effects("charge")) == 1
