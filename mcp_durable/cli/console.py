@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import signal
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +17,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, Refusal
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.operations import Operations
+from mcp_durable.platform import browsers, signals
 
 _SETTINGS_LIFE = 2.0
 
@@ -26,8 +25,7 @@ _SETTINGS_LIFE = 2.0
 def _open_browser(url: str) -> None:
     import webbrowser
 
-    # With no display, `webbrowser` would start a text browser in this terminal.
-    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+    if browsers.would_have_a_window():
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
 
@@ -60,8 +58,7 @@ async def console(options: Options, port: int, no_browser: bool) -> None:
             return Operations(operations.journal, settings, options.home, os.environ, actor)
 
         door, stopped = TokenDoor(), asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        signals.on_stop(stopped.set)
         listening = listener.bind("127.0.0.1", port)
         origin = listener.url_of(listening)
         url = f"{origin}/#token={door.token}"  # a fragment is never sent, so it reaches no log

@@ -36,7 +36,8 @@ def _print(line: "Line") -> None:
 def _interruptible() -> Iterator[None]:
     """A signal ends what is inside. None cuts short the clearing up that follows."""
     import asyncio
-    import signal
+
+    from mcp_durable.platform import signals
 
     playing = {asyncio.current_task()}
 
@@ -44,8 +45,7 @@ def _interruptible() -> Iterator[None]:
         if playing and (task := playing.pop()):
             task.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    signals.on_stop(interrupt)
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ from mcp_durable.core import principals
 from mcp_durable.core.errors import ConfigError, Refusal
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import parse_duration
+from mcp_durable.platform import detaching
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.model import ServerEntry
@@ -106,7 +107,7 @@ def _open_browser(url: str) -> None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,
+        **detaching.apart(),
     )
 
 

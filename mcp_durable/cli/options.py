@@ -106,9 +106,9 @@ def with_options(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(**arguments: Any) -> Any:
         status = function(given_options(click.get_current_context()), **arguments)
         if hasattr(status, "__await__"):
-            import asyncio
+            from mcp_durable.platform import event_loops
 
-            return asyncio.run(status)
+            return event_loops.run(status)
         return status
 
     return shared_options(run)

@@ -1,7 +1,6 @@
 """`schedule`."""
 
 import asyncio
-import signal
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -21,6 +20,7 @@ from mcp_durable.core.schedules import CATCH_UP, NO_WORKER
 from mcp_durable.core.units import spoken_duration
 from mcp_durable.engine.schedules import Schedules
 from mcp_durable.journal import LEASE, REPLACED, Journal, JournalError
+from mcp_durable.platform import signals
 
 _MOST_SKIPS_SHOWN = 3
 _LONGEST_ARGUMENTS = 200
@@ -213,6 +213,6 @@ async def start(options: Options, watch: bool) -> int:
         if not watch:
             return 1 if problems else 0
         with anyio.CancelScope() as watching:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watching.cancel)
+            signals.on_termination(watching.cancel)
             await _keep_workers(schedules, operations.journal, problems)
     return 0

@@ -14,6 +14,7 @@ from typing import cast
 from mcp_durable.client.link import LIMITS, Dropped, OnProgress, Refused
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.platform import detaching
 from mcp_durable.wire import messages
 from mcp_durable.wire.lines import LineReader
 
@@ -140,10 +141,13 @@ class StdioLink:
                 stderr=None,
                 cwd=self._cwd,
                 env=self._env,
-                start_new_session=True,  # or Ctrl-C would cancel calls that the program can take up again by key
+                **detaching.apart(),  # or Ctrl-C would cancel calls that the program can take up again by key
             )
         except OSError as error:
             raise Refused(f"The proxy did not start: {error}.") from None
+        except NotImplementedError:
+            why = "this event loop cannot start a process. On Windows, use asyncio's default loop, or a proxy's URL"
+            raise Refused(f"The proxy did not start: {why}.") from None
         return proxy
 
     async def close(self) -> None:

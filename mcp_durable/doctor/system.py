@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
@@ -16,10 +15,10 @@ from mcp_durable.platform import detaching
 
 _PATIENCE = 20.0
 _LAUNCHER = """
-import os, socket, sys, time
+import os, sys, time
 from mcp_durable.platform import detaching
-ours, theirs = socket.socketpair()
-detaching.start_detached([sys.executable, "-S", "-c", sys.argv[1]], os.environ, theirs.fileno())
+theirs, ours = os.pipe()
+detaching.start_python(["-S", "-c", sys.argv[1]], os.environ, theirs)
 time.sleep(60)
 """
 _WORKER = f"""
@@ -31,7 +30,7 @@ os.write(2, b"outlived\\n")
 
 
 async def _outlives_its_launcher() -> bool:
-    """Start a stand-in for a worker, and kill its launcher's process group as an editor would."""
+    """Start a stand-in for a worker, and kill its launcher as an editor would."""
     process = await asyncio.create_subprocess_exec(
         sys.executable,
         "-P",
@@ -41,15 +40,14 @@ async def _outlives_its_launcher() -> bool:
         stdin=DEVNULL,
         stdout=DEVNULL,
         stderr=PIPE,
-        start_new_session=True,
+        **detaching.apart(),
     )
     assert process.stderr
     try:
         await process.stderr.readuntil(b"detached\n")
     finally:
         if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            detaching.kill_as_an_editor_does(process.pid)
     return (await process.communicate())[1].strip() == b"outlived"
 
 
@@ -57,6 +55,8 @@ async def check_detaching() -> Check:
     cost = "Calls in flight become unknown when the editor kills the proxy. `serve --http` does not depend on it."
     if why := finding.obstacle_to_detaching():
         return Check("system", "detaching", "warning", f"Workers run in place, because {why}.", cost)
+    if why := detaching.tie():
+        return Check("system", "detaching", "warning", f"A worker that starts here ends with its job: {why}.", cost)
     with suppress(OSError, EOFError):  # a timeout too
         if await asyncio.wait_for(_outlives_its_launcher(), _PATIENCE):
             return Check("system", "detaching", "ok", "a worker outlived the kill of its launcher's process group")

@@ -1,11 +1,12 @@
-"""Named points around every commit and send, at which a process can be made to SIGKILL itself.
+"""Named points around every commit and send, at which a process can be made to kill itself.
 
 With `MCP_DURABLE_CRASH_AT=name` a worker's launcher ends too. With `MCP_DURABLE_CRASH_WORKER_AT` it finds another.
 """
 
 import os
-import signal
 from enum import StrEnum, auto
+
+from mcp_durable.platform import signals
 
 
 class CrashPoint(StrEnum):
@@ -39,4 +40,4 @@ _ARMED = os.environ.get("MCP_DURABLE_CRASH_AT") or os.environ.get("MCP_DURABLE_C
 
 def reach(point: CrashPoint) -> None:
     if point == _ARMED:
-        os.kill(os.getpid(), signal.SIGKILL)
+        signals.kill_self()

@@ -8,7 +8,6 @@ reading it. A line stays in the transcript until it is finished with, so that an
 """
 
 import asyncio
-import select
 from collections import deque
 from functools import partial
 from typing import Any
@@ -24,6 +23,7 @@ from mcp_durable.gateway.resuming import OpenLine
 from mcp_durable.gateway.room import SMALL, Room
 from mcp_durable.gateway.screening import LONGEST_LABEL
 from mcp_durable.gateway.server import Gateway
+from mcp_durable.platform.pipes import WHOLE_WRITE
 from mcp_durable.wire import messages
 from mcp_durable.wire.large import writing
 from mcp_durable.wire.large.turns import in_turns
@@ -227,7 +227,7 @@ class StdioServer:
 
     def _write(self, data: bytes) -> bool | asyncio.Future[bool]:
         """A full pipe is given one frame at a time. The rest wait in the backlog, which is bounded."""
-        if can_be_cut := len(data) > select.PIPE_BUF and self._pipes.open:
+        if can_be_cut := len(data) > WHOLE_WRITE and self._pipes.open:
             self._transcript.note_writing(mid_frame=True)
         written = self._pipes.write(data)
         if not isinstance(written, bool):

@@ -1,18 +1,19 @@
 """Finding a worker for a launcher: the shared one, which it starts if there is none, or else one of its own.
 
 Launchers share a worker when they have the same home, the same installed code and the same confinement. The name of
-its socket is made from those. The worker has the last word on whom it serves.
+its channel is made from those. The worker has the last word on whom it serves.
 """
 
 import os
-import socket
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import mcp_durable
 from mcp_durable.launcher.protocol import Launch
-from mcp_durable.platform import confinement, detaching, local_sockets
+from mcp_durable.platform import channels, confinement, detaching
+from mcp_durable.platform.channels import Channel
 
 NO_DETACH = "MCP_DURABLE_NO_DETACH"
 NO_SHARING = "MCP_DURABLE_NO_SHARING"
@@ -20,7 +21,7 @@ CRASH_AT, CRASH_WORKER_AT = "MCP_DURABLE_CRASH_AT", "MCP_DURABLE_CRASH_WORKER_AT
 
 _MOST_SHARED = 16
 _TO_START_PYTHON = (
-    *("LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "PATH", "TMPDIR", "USER"),
+    *detaching.NEEDED_VARIABLES,
     *("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONUSERBASE", "PYTHONUTF8"),
 )
 _PACKAGE = os.path.dirname(os.path.abspath(mcp_durable.__file__))
@@ -39,11 +40,7 @@ def obstacle_to_sharing() -> str | None:
         return f"{NO_SHARING} is set"
     if confinement.of() is None:
         return "this process may be in a sandbox whose rules cannot be compared with another's"
-    try:
-        local_sockets.folder()
-    except OSError as error:
-        return str(error)
-    return None
+    return detaching.tie() or channels.obstacle()
 
 
 def kind_of(launch: Launch) -> str:
@@ -53,31 +50,25 @@ def kind_of(launch: Launch) -> str:
     return ascii([launch.home, code, sys.getfilesystemencoding(), _obeyed(launch.environ), confinement.of()])
 
 
-def shared_workers(launch: Launch) -> Iterator[socket.socket]:
+def shared_workers(launch: Launch) -> Iterator[Channel]:
     """A connection to each in turn. There is seldom more than one."""
     if obstacle_to_sharing():
         return
     name = f"{zlib.crc32(kind_of(launch).encode()):08x}"
     for number in range(_MOST_SHARED):
         try:
-            connection, listener = local_sockets.connect_or_listen(f"{name}-{number}")
+            channel = channels.connect(f"{name}-{number}", partial(_start_worker, launch))
         except OSError:
             return
-        if listener:
-            _start_worker(launch, listener)
-        yield connection
+        yield channel
 
 
-def own_worker(launch: Launch) -> socket.socket:
-    ours, theirs = socket.socketpair()
-    _start_worker(launch, theirs)
-    return ours
+def own_worker(launch: Launch) -> Channel:
+    return channels.pair(partial(_start_worker, launch))
 
 
-def _start_worker(launch: Launch, given: socket.socket) -> None:
-    command = [sys.executable, "-P", "-m", "mcp_durable.worker", launch.home]
-    with given:
-        detaching.start_detached(command, _environment(launch.environ), given.fileno())
+def _start_worker(launch: Launch, given: int) -> None:
+    detaching.start_python(["-P", "-m", "mcp_durable.worker", launch.home], _environment(launch.environ), given)
 
 
 def _environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -90,7 +81,8 @@ def _environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _obeyed(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that change what a worker's whole process does."""
-    obeyed = {name: environ[name] for name in ("HOME", "LD_PRELOAD", CRASH_AT, CRASH_WORKER_AT) if name in environ}
+    names = "HOME", "USERPROFILE", "LD_PRELOAD", CRASH_AT, CRASH_WORKER_AT
+    obeyed = {name: environ[name] for name in names if name in environ}
     python_path = [os.path.abspath(each) for each in environ.get("PYTHONPATH", "").split(os.pathsep) if each]
     ours = os.path.dirname(_PACKAGE)
     if ours == sys.path[0] and ours not in python_path:  # `python -m`, in a checkout

@@ -1,11 +1,10 @@
-"""What a launcher and a worker say to each other, as lines of JSON on the socket between them, the tether.
+"""What a launcher and a worker say to each other, as lines of JSON on the channel between them, the tether.
 
 The launcher says what it was started with. If it is welcome, it sends its client's pipes, and from then on it only
 listens. A launcher outlives an upgrade, so a worker may meet one of an earlier release: `PROTOCOL` tells.
 """
 
 import json
-import socket
 from enum import StrEnum, auto
 from types import SimpleNamespace
 
@@ -52,9 +51,5 @@ class Launch(SimpleNamespace):
     background: bool = False
 
 
-def send(tether: socket.socket, *line: object, descriptors: list[int] | None = None) -> None:
-    data = json.dumps(line).encode() + b"\n"
-    if descriptors:
-        socket.send_fds(tether, [data], descriptors)
-    else:
-        tether.sendall(data)
+def line(*words: object) -> bytes:
+    return json.dumps(words).encode() + b"\n"

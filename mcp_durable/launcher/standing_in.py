@@ -6,15 +6,15 @@ of the launcher's end from the tether. No message passes through the launcher, w
 
 import json
 import os
-import select
-import socket
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.launcher import finding, protocol
 from mcp_durable.launcher.protocol import Launch, Word
-from mcp_durable.platform import confinement, interrupts, local_sockets, pipes
+from mcp_durable.platform import interrupts, standard_streams
+from mcp_durable.platform.channels import Channel
 
 _MOST_FALSE_STARTS = 10
 """Of workers in a row that never began to serve."""
@@ -30,27 +30,27 @@ class _WorkerLost(Exception):
 
 
 def stand_in(launch: Launch) -> None:
-    """Returns when the client has left. At SIGINT it tells the worker who sent that, and dies of it."""
-    launcher = _Launcher(launch)
-    if sender := interrupts.wait_unless_done(launcher.run):
-        launcher.say_last_word(sender)
-        interrupts.die_of_interrupt()
+    """Returns when the client has left. At Ctrl-C it tells the worker who sent that, and dies of it."""
+    with standard_streams.lent() as reset_streams:
+        launcher = _Launcher(launch, reset_streams)
+        if sender := interrupts.wait_unless_done(launcher.run):
+            launcher.say_last_word(sender)
+            interrupts.die_of_interrupt()
 
 
 class _Launcher:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, reset_streams: Callable[[], None]) -> None:
         self._launch = launch
-        self._tether: socket.socket | None = None
+        self._reset_streams = reset_streams
+        self._tether: Channel | None = None
         self._heard = b""
         self._transcript: list[int] = []
         """The latest that a worker has sent. Only workers read it."""
         self._false_starts = 0
-        self._was_blocking = {number: os.get_blocking(number) for number in (0, 1)}
 
     def say_last_word(self, sender: str) -> None:
         if tether := self._tether:
-            with suppress(OSError):
-                protocol.send(tether, sender)
+            self._send(tether, sender)
 
     def run(self) -> None:
         short_lives = 0
@@ -67,28 +67,23 @@ class _Launcher:
                     os._exit(1)
                 self._launch.environ.pop(finding.CRASH_WORKER_AT, None)
             finally:
-                for number, blocking in self._was_blocking.items():  # a shell may share them
-                    os.set_blocking(number, blocking)
+                self._reset_streams()
         log = os.path.join(self._launch.home, "logs", "worker.log")
         raise DurableError(f"One worker after another has ended as soon as it had started. See {log}.")
 
     def _be_served(self) -> bool:
         """By one worker. Whether the client needs another afterwards."""
         tether = self._find_worker()
-        try:
-            self._send(tether, "pipes", descriptors=[0, 1, 2, *self._transcript])
-            self._tether = tether
-            word, *details = self._hear(tether)
-        except _WorkerLost:
-            tether.close()
-            raise
+        self._send(tether, "pipes", descriptors=[0, 1, 2, *self._transcript])
+        self._tether = tether
+        word, *details = self._hear(tether)
         if word != Word.STOPPED:
             return False  # the tether stays open: a Ctrl-C that ended the client may have reached this process too
         tether.close()
         # Whoever stopped the worker may need the journal to themselves, so the next one starts only when it is needed.
-        return bool(details[0]) or pipes.wait_for_input(0)
+        return bool(details[0]) or standard_streams.wait_for_input()
 
-    def _find_worker(self) -> socket.socket:
+    def _find_worker(self) -> Channel:
         for tether in finding.shared_workers(self._launch):
             word = self._introduce(tether, is_shared=True)
             if word == Word.WELCOME:
@@ -98,24 +93,25 @@ class _Launcher:
                 break
         tether = finding.own_worker(self._launch)
         if self._introduce(tether, is_shared=False) != Word.WELCOME:
+            tether.close()
             raise _WorkerLost
         return tether
 
-    def _introduce(self, tether: socket.socket, *, is_shared: bool) -> object:
+    def _introduce(self, tether: Channel, *, is_shared: bool) -> object:
         """Returns the worker's word. It gets no pipe before that, so one that is stuck can be passed over."""
         self._heard = b""
         self._send(tether, protocol.PROTOCOL, finding.kind_of(self._launch), vars(self._launch))
         give_up = time.monotonic() + _PATIENCE
-        while is_shared and not select.select([tether], [], [], _BETWEEN_LOOKS)[0]:
-            if time.monotonic() > give_up or confinement.is_suspended(local_sockets.peer_of(tether)[0]):
+        while is_shared and not tether.is_readable(_BETWEEN_LOOKS):
+            if time.monotonic() > give_up or tether.peer_is_suspended():
                 return Word.ANOTHER
         return self._hear(tether)[0]
 
-    def _send(self, tether: socket.socket, *line: object, descriptors: list[int] | None = None) -> None:
+    def _send(self, tether: Channel, *words: object, descriptors: Sequence[int] = ()) -> None:
         with suppress(OSError):  # what the worker said before it closed the tether is still to be heard
-            protocol.send(tether, *line, descriptors=descriptors)
+            tether.send(protocol.line(*words), descriptors)
 
-    def _hear(self, tether: socket.socket) -> list[object]:
+    def _hear(self, tether: Channel) -> list[object]:
         """The worker's next line. A transcript is kept, and a failure is raised."""
         while True:
             while b"\n" not in self._heard:
@@ -129,12 +125,13 @@ class _Launcher:
                 return said
             self._false_starts = 0  # it has begun to serve
 
-    def _receive(self, tether: socket.socket) -> None:
+    def _receive(self, tether: Channel) -> None:
         try:
-            data, descriptors, _, _ = socket.recv_fds(tether, 4096, 1)
+            data, descriptors = tether.receive(1)
         except OSError:
-            raise _WorkerLost from None
+            data, descriptors = b"", []
         if not data:
+            tether.close()
             raise _WorkerLost
         self._heard += data
         if descriptors:

@@ -28,6 +28,8 @@ def disregard_plugins() -> None:
 
 def _restore_locale() -> None:
     """Python sets `LC_CTYPE` where the locale is C, and a server would inherit that. Linux still has what we got."""
+    if sys.platform != "linux":
+        return
     with suppress(OSError), open("/proc/self/environ", "rb") as original:
         given = [each for each in original.read().split(b"\0") if each.startswith(b"LC_CTYPE=")]
         os.environ.pop("LC_CTYPE", None)

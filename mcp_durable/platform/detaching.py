@@ -4,45 +4,47 @@ It knows how this system does that, and leaves whether to do it to the launcher.
 """
 
 import os
-import signal
-from collections.abc import Mapping
-from contextlib import suppress
+import sys
 
-GIVEN = 3
-"""The descriptor at which the new process finds what it was given."""
+if sys.platform == "win32":
+    from mcp_durable.platform.windows.detaching import (
+        GIVEN,
+        NEEDED_VARIABLES,
+        apart,
+        is_tied,
+        kill_as_an_editor_does,
+        obstacle,
+        start_python,
+        tie,
+    )
+else:
+    from mcp_durable.platform.posix.detaching import (
+        GIVEN,
+        NEEDED_VARIABLES,
+        apart,
+        is_tied,
+        kill_as_an_editor_does,
+        obstacle,
+        start_python,
+        tie,
+    )
+
+__all__ = [
+    "GIVEN",
+    "NEEDED_VARIABLES",
+    "apart",
+    "is_tied",
+    "kill_as_an_editor_does",
+    "obstacle",
+    "start_python",
+    "take_given",
+    "tie",
+]
 
 
-def obstacle() -> str | None:
-    """Why a process that is detached here would not outlive its parent, if it would not."""
-    if not hasattr(os, "fork"):
-        return "this platform has no fork"
-    if os.getpid() == 1:
-        return "this is a container's first process, whose end is the container's"
-    return None
-
-
-def start_detached(command: list[str], environment: Mapping[str, str], given: int) -> None:
-    """It has a session of its own, `/` for its folder, and of our descriptors only stderr and `given`."""
-    if middle := os.fork():
-        with suppress(ChildProcessError):
-            os.waitpid(middle, 0)
-        return
-    try:
-        os.setsid()
-        if not os.fork():
-            _become(command, environment, given)
-    finally:
-        os._exit(0)
-
-
-def _become(command: list[str], environment: Mapping[str, str], given: int) -> None:
-    os.dup2(given, GIVEN)
-    os.set_inheritable(GIVEN, True)
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    os.dup2(nowhere, 1)
-    # Whatever else the parent's own parent leaked to us, it may be waiting to see closed.
-    os.closerange(GIVEN + 1, 4096)
-    os.chdir("/")
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    os.execve(command[0], command, environment)
+def take_given() -> int:
+    """In the new process: a descriptor for what it was given, which no child inherits."""
+    if sys.platform == "win32":  # where it came as standard input
+        return os.dup(GIVEN)
+    os.set_inheritable(GIVEN, False)
+    return GIVEN

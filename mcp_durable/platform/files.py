@@ -115,3 +115,11 @@ def sync_folder(path: Path) -> None:
             sync(directory)
         finally:
             os.close(directory)
+
+
+def write_at(descriptor: int, parts: list[bytes], at: int) -> int:
+    """How many bytes were written. One process at a time may write."""
+    if sys.platform == "linux":
+        return os.pwritev(descriptor, parts, at)
+    os.lseek(descriptor, at, os.SEEK_SET)
+    return os.write(descriptor, b"".join(parts))

@@ -20,7 +20,8 @@ import msgspec
 from msgspec import Struct
 
 from mcp_durable.core.errors import DurableError
-from mcp_durable.platform.files import memory_file
+from mcp_durable.platform import files
+from mcp_durable.platform.pipes import ReadEnd
 
 _FORMAT = 1
 # Places in the header. The last has where the log ended when the inbox was filled.
@@ -112,7 +113,7 @@ class Transcript:
         self._renew_at = 2 * self._end + _SLACK
 
     def _new_file(self) -> tuple[int, mmap.mmap, int]:
-        descriptor = memory_file("mcp-durable-transcript")
+        descriptor = files.memory_file("mcp-durable-transcript")
         try:
             end = _LOG + _write(descriptor, self.state, _LOG)
             memory = mmap.mmap(descriptor, _LOG)
@@ -145,13 +146,13 @@ class Transcript:
         _apply(self.state, change)
         self._log(change)
 
-    def read(self, pipe: int) -> bytes:
-        """As `os.read`. Each line that it ends must be given to `begin`, in order, before the next read."""
+    def read(self, pipe: ReadEnd) -> bytes:
+        """As `pipe.read`. Each line that it ends must be given to `begin`, in order, before the next read."""
         self._renew_if_grown()
         memory = self._memory
         _NUMBER.pack_into(memory, _READ_AT, self._end)
         with memoryview(memory)[_INBOX:] as inbox:
-            size = os.readv(pipe, [inbox])
+            size = pipe.read_into(inbox)
         data = memory[_INBOX : _INBOX + size]
         self._read_at = time.monotonic()
         self._log_read(data)
@@ -209,7 +210,7 @@ class Transcript:
 def _write(descriptor: int, record: State | _Change, at: int) -> int:
     body = _encode(record)
     size = _NUMBER.size + len(body)
-    if os.pwritev(descriptor, [_NUMBER.pack(len(body)), body], at) < size:
+    if files.write_at(descriptor, [_NUMBER.pack(len(body)), body], at) < size:
         raise OSError("the transcript has no room")
     return size
 

@@ -2,9 +2,8 @@
 
 import gc
 import os
-import socket
 
-from mcp_durable.platform import ambient, clocks, detaching
+from mcp_durable.platform import ambient, clocks, detaching, standard_streams
 
 
 def main() -> None:
@@ -12,14 +11,13 @@ def main() -> None:
     clocks.sharpen()
     ambient.disregard_plugins()
     gc.disable()  # imports leave no garbage to speak of; `process.run` turns it on again
-    from mcp_durable.wire.pipes import take_standard_streams
     from mcp_durable.worker import process, shared
 
+    given = detaching.take_given()
     # Until here, a broken installation is reported on the launcher's stderr.
-    for descriptor in take_standard_streams():
+    for descriptor in standard_streams.take():
         os.close(descriptor)
-    os.set_inheritable(detaching.GIVEN, False)
-    process.run(shared.serve(socket.socket(fileno=detaching.GIVEN)))
+    process.run(shared.serve(given))
 
 
 if __name__ == "__main__":

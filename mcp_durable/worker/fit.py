@@ -5,7 +5,6 @@ own environment. So launchers must agree on those. Everything else is a workspac
 """
 
 import os
-import resource
 from dataclasses import dataclass, field
 
 from mcp_durable.catalog import forwarded
@@ -14,6 +13,7 @@ from mcp_durable.catalog.settings import Telemetry, Webhook
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.variables import Variables
 from mcp_durable.journal import is_embedded
+from mcp_durable.platform.descriptors import limit
 
 _NAME_A_FILE = ("_CERTIFICATE", "_CLIENT_KEY", "PGPASSFILE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT")
 _DESCRIPTORS_OF_A_CLIENT, _DESCRIPTORS_OF_A_SERVER = 7, 5
@@ -51,5 +51,5 @@ def descriptors_for(catalog: Catalog) -> int:
 
 def has_room_for(descriptors: int) -> bool:
     """The limit is not raised, since servers would inherit that."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return limit == resource.RLIM_INFINITY or descriptors <= limit * 3 // 4
+    most = limit()
+    return most is None or descriptors <= most * 3 // 4

@@ -1,22 +1,26 @@
 """A worker that is the `serve` command's own process: over HTTP, or on stdio where none can be detached."""
 
-import asyncio
 import os
-import select
-import signal
-from contextlib import closing, suppress
+from contextlib import closing
 
 from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.operations import Operations
 from mcp_durable.gateway.stdio import StdioServer
+from mcp_durable.platform import interrupts, signals, standard_streams
+from mcp_durable.platform.pipes import LossyWriteEnd
 from mcp_durable.wire.messages import Limits
-from mcp_durable.wire.pipes import ClientPipes, take_standard_streams
+from mcp_durable.wire.pipes import ClientPipes
 from mcp_durable.wire.transcript import State, Transcript
 from mcp_durable.worker.plan import Plan
 from mcp_durable.worker.process import running
 
 
 async def serve_stdio(plan: Plan) -> None:
+    with closing(_stderr()) as early_errors:
+        await _serve_stdio(plan, early_errors)
+
+
+async def _serve_stdio(plan: Plan, early_errors: LossyWriteEnd) -> None:
     limits = Limits.of(plan.catalog.settings)
     pipes: ClientPipes | None = None  # until the start can no longer fail, stderr is kept for saying why it did
 
@@ -24,14 +28,15 @@ async def serve_stdio(plan: Plan) -> None:
         if pipes:
             pipes.write_errors(data)
         else:
-            _write_stderr(data)
+            early_errors.write(data)
 
     def interrupted() -> None:
-        server.interrupt(sent_by_client=True)  # a handler is not told who sent it
+        server.interrupt(sent_by_client=interrupts.UNKNOWN_SENDER == "parent")  # a handler is not told who sent it
         proxy.stop_asked.set()
 
     async with running(plan, os.environ) as worker, worker.serving(plan, stderr) as proxy:
-        pipes = ClientPipes(take_standard_streams())
+        early_errors.close()
+        pipes = ClientPipes(standard_streams.take())
         if plan.mode == "background":
             pipes.let_go()
             await proxy.drain()
@@ -40,7 +45,7 @@ async def serve_stdio(plan: Plan) -> None:
         proxy.workspace.report_catalog()
         with closing(Transcript(State(), limits.size, share=lambda descriptor: None)) as transcript:
             server = StdioServer(proxy.gateway, pipes, transcript, proxy.caller, limits)
-            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted)
+            signals.on_interrupt(interrupted)
             await proxy.until_stopped(server.ended.wait)
             server.end("its worker was stopped")  # here a signal is the editor leaving
             await server.finish_with_client()
@@ -49,6 +54,11 @@ async def serve_stdio(plan: Plan) -> None:
 
 
 async def serve_http(plan: Plan, host: str, port: int) -> None:
+    with closing(_stderr()) as errors:
+        await _serve_http(plan, host, port, errors)
+
+
+async def _serve_http(plan: Plan, host: str, port: int, errors: LossyWriteEnd) -> None:
     from mcp_durable.console.mounting import mounted
     from mcp_durable.gateway.http import listener
     from mcp_durable.gateway.http.access import Access, require_auth_off_loopback
@@ -60,7 +70,7 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
 
     settings = plan.catalog.settings
     require_auth_off_loopback(host, settings)
-    async with running(plan, os.environ) as worker, worker.serving(plan, _write_stderr) as proxy:
+    async with running(plan, os.environ) as worker, worker.serving(plan, errors.write) as proxy:
         proxy.workspace.report_catalog()
         access = Access(proxy.gateway, lambda: proxy.workspace.settings, host, proxy.caller)
         console = None if settings.auth is None else mounted(operations, access, lambda: proxy.workspace.settings)
@@ -70,15 +80,14 @@ async def serve_http(plan: Plan, host: str, port: int) -> None:
         if settings.auth is None:
             proxy.prestart()
         async with listener.serving(app, listening) as serving:
-            _write_stderr(f"mcp-durable: serving {listener.url_of(listening)}/mcp\n".encode())
+            errors.write(f"mcp-durable: serving {listener.url_of(listening)}/mcp\n".encode())
             await proxy.stop_asked.wait()
             await departure.leave(proxy, app, serving)
 
 
-def _write_stderr(data: bytes) -> None:
+def _stderr() -> LossyWriteEnd:
     """What nobody reads is dropped, or a server that floods its stderr would stall the worker."""
-    with suppress(OSError):
-        for start in range(0, len(data), select.PIPE_BUF):
-            if not select.select([], [2], [], 0)[1]:
-                return
-            os.write(2, data[start : start + select.PIPE_BUF])
+    try:
+        return LossyWriteEnd(os.dup(2))
+    except OSError:  # a service may have none
+        return LossyWriteEnd(os.open(os.devnull, os.O_WRONLY))

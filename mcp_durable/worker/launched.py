@@ -1,7 +1,6 @@
 """Serving one launcher's client, from the moment that its pipes arrive until its workspace is done."""
 
 import os
-import socket
 from contextlib import ExitStack, closing, suppress
 
 import anyio
@@ -70,9 +69,7 @@ async def _serve_client(proxy: Proxy, server: StdioServer, tether: Tether) -> No
             await server.ended.wait()
         if server.was_handed_over:
             return
-        tether.say(Word.ENDED)
-        with suppress(OSError):
-            tether.socket.shutdown(socket.SHUT_WR)
+        tether.say_last(Word.ENDED)
         # Ctrl-C ends a client and its launcher together, so input may end before the launcher has said so.
         with anyio.move_on_after(_LAST_WORD_WAIT):
             await launcher.wait()

@@ -1,10 +1,8 @@
 """A worker's life: it opens the journal, serves workspaces as they come, and is closed when the last one has left."""
 
-import asyncio
 import gc
 import itertools
 import logging
-import signal
 import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
@@ -13,7 +11,6 @@ from typing import Any
 
 import anyio
 import anyio.to_thread
-import uvloop
 
 from mcp_durable.catalog import launches
 from mcp_durable.core.workers import owner_id
@@ -25,7 +22,7 @@ from mcp_durable.evidence.logs import Everyone, Stderr
 from mcp_durable.evidence.notify.dispatcher import Dispatcher
 from mcp_durable.evidence.service import Evidence
 from mcp_durable.journal import DiskFull, Journal
-from mcp_durable.platform import allocator
+from mcp_durable.platform import allocator, event_loops, signals
 from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.worker.plan import Plan
@@ -119,8 +116,7 @@ async def running(first: Plan, environ: Mapping[str, str]) -> AsyncIterator[Work
     try:
         dispatcher = Dispatcher(journal, first.home)
         worker = Worker(journal, first, environ, everyone, dispatcher)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, worker.scheduler.stop_asked.set)
+        signals.on_stop(worker.scheduler.stop_asked.set)
         async with dispatcher.running(), owned_tasks() as tasks:
             tasks.start_soon(worker.evidence.run)
             tasks.start_soon(dispatcher.follow_others)
@@ -139,4 +135,4 @@ def run(serving: Coroutine[Any, Any, None]) -> None:
     # A thread that waits for the interpreter asks for it only after this long, and begins anew whenever the loop polls.
     # So it must be shorter than a turn of `wire.large`, or a large message would starve the journal's threads.
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    uvloop.run(serving)
+    event_loops.run_fast(serving)

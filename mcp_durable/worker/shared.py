@@ -7,7 +7,6 @@ other.
 
 import asyncio
 import os
-import socket
 from contextlib import closing, suppress
 
 import anyio
@@ -17,7 +16,7 @@ from anyio.abc import TaskGroup, TaskStatus
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.journal import REPLACED, JournalError
 from mcp_durable.launcher.protocol import PROTOCOL, Launch, Word
-from mcp_durable.platform import confinement, local_sockets
+from mcp_durable.platform.listeners import Caller, Listener, is_listening
 from mcp_durable.platform.tasks import logged, owned_tasks
 from mcp_durable.worker import fit, launched
 from mcp_durable.worker.plan import Plan, plan_of
@@ -28,17 +27,16 @@ _PATIENCE = 20.0
 """For each line of a launcher's introduction."""
 
 
-async def serve(given: socket.socket) -> None:
+async def serve(given: int) -> None:
     """`given` listens for launchers, or is connected to the one launcher that has this worker to itself."""
     async with owned_tasks() as tasks:
         await _SharedWorker(tasks, given).until_done()
 
 
 class _SharedWorker:
-    def __init__(self, tasks: TaskGroup, given: socket.socket) -> None:
+    def __init__(self, tasks: TaskGroup, given: int) -> None:
         self._tasks = tasks
         self._attending = logged(tasks, "Serving a launcher")
-        self._loop = asyncio.get_running_loop()
         self._opening = asyncio.Lock()
         self._worker: Worker | None = None
         self._terms: tuple[str, fit.Needs] | None = None
@@ -46,14 +44,11 @@ class _SharedWorker:
         self._descriptors = 0
         self._done = asyncio.Event()
         self._closed: asyncio.Event | None = None
-        self._listener: local_sockets.Listener | None = None
-        if given.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            given.setblocking(False)
-            self._listener = local_sockets.Listener(given)
-            self._loop.add_reader(given, self._accept)
-            self._accept()
+        self._listener: Listener | None = None
+        if is_listening(given):
+            self._listener = Listener(given, self._screen)
         else:
-            self._attending.start(self._attend, Tether(given))
+            self._screen(Caller(given))
 
     async def until_done(self) -> None:
         await self._attending.wait()
@@ -62,33 +57,19 @@ class _SharedWorker:
         if self._closed:
             await self._closed.wait()
 
-    def _accept(self) -> None:
-        while self._listener:
-            try:
-                connection, _ = self._listener.socket.accept()
-            except (BlockingIOError, ConnectionError):
-                return
-            except OSError:  # out of descriptors: another worker must take those who come
-                self._stop_listening()
-                return
-            self._screen(connection)
-
-    def _screen(self, connection: socket.socket) -> None:
+    def _screen(self, caller: Caller) -> None:
         """Before a byte of it is read."""
-        pid, user = local_sockets.peer_of(connection)
-        tether, own = Tether(connection), confinement.of()
-        if user == os.geteuid() and own is not None and confinement.of(pid) == own:
-            self._attending.start(self._attend, tether)
-        else:
+        tether = Tether(caller)
+        if caller.is_stranger:
             tether.say(Word.STRANGER)
             tether.close()
+        else:
+            self._attending.start(self._attend, tether)
 
     def _stop_listening(self) -> None:
         """From now on a launcher starts a new worker."""
-        if listener := self._listener:
-            self._listener = None
-            self._loop.remove_reader(listener.socket)
-            listener.close()
+        if self._listener:
+            self._listener.close()
 
     async def _attend(self, tether: Tether) -> None:
         """A launcher whose tether is closed with nothing said looks for a worker again."""

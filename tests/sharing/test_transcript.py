@@ -34,9 +34,12 @@ class Worker:
         if data.startswith(b"-"):
             self.transcript.finish(line)
 
+    def read_into(self, buffer):
+        return os.readv(self.pipe, [buffer])
+
     def take(self, data):
         os.write(self.client, data)
-        self.lines.feed(self.transcript.read(self.pipe))
+        self.lines.feed(self.transcript.read(self))
 
     def left(self):
         state = transcripts.recover(self.held)

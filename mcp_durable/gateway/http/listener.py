@@ -18,10 +18,9 @@ from mcp_durable.gateway.http.crowd import Crowd
 from mcp_durable.gateway.http.protocol import IDLE_FOR
 from mcp_durable.gateway.http.sockets import ClientSocket
 from mcp_durable.platform import descriptors
-from mcp_durable.platform.listening import begin_no_handshake, has_unaccepted
+from mcp_durable.platform.listening import begin_no_handshake, has_unaccepted, listen
 from mcp_durable.platform.tasks import owned_tasks
 
-_MOST_UNSENT = 16 * 1024
 _BACKLOG = 2048
 _ACCEPTED_AT_ONCE = 4
 _HANDSHAKE = 0.05
@@ -104,16 +103,11 @@ class Listener:
 
 def bind(host: str, port: int) -> socket.socket:
     try:
-        family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
-        made = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+        return listen(host, port, _BACKLOG)
     except OSError as error:
         raise DurableError(
             f"Cannot listen on {host}:{port}: {error.strerror or error}.", code="cannot_listen"
         ) from None
-    # Otherwise the kernel takes megabytes for a client that is not reading, and an answer among them looks written.
-    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
-    # asyncio turns Nagle's algorithm off only on sockets that say they are TCP.
-    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, made.detach())
 
 
 def url_of(listening: socket.socket) -> str:

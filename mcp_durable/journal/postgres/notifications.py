@@ -4,9 +4,8 @@ A notice is its sender's id, and then the ids of the workers that it concerns.
 """
 
 import asyncio
-import os
 import secrets
-import select
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +18,7 @@ from mcp_durable.journal.news import Concern
 from mcp_durable.journal.postgres.address import Address
 from mcp_durable.journal.postgres.pipeline import Link
 from mcp_durable.journal.store import JournalError
+from mcp_durable.platform import sockets
 
 _EVERYONE = "*"
 _MOST_NAMED = 100  # a notice holds 8,000 bytes
@@ -82,7 +82,7 @@ class CommitListener:
         self._listeners: _Hearers = []
         self._followers: _Hearers = []
         self._stopped = threading.Event()
-        self._stop_heard, self._stop_told = os.pipe()
+        self._stop_heard, self._stop_told = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="journal-listen", daemon=True)
 
     def listen(self, heard: Callable[[], None]) -> AbstractContextManager[object]:
@@ -123,13 +123,10 @@ class CommitListener:
     def _listen(self, link: Link) -> None:
         link.ask(f"LISTEN {channel(link)}")
         self._tell(self._listeners, self._followers)  # anything may have happened before
-        poller = select.poll()
-        poller.register(link, select.POLLIN)
-        poller.register(self._stop_heard, select.POLLIN)
         while not self._stopped.is_set():
             if self._pass_on(link.notices()):
                 time.sleep(_SPACING)
-            if poller.poll(_CHECK_AFTER * 1000):
+            if sockets.wait([link.fileno(), self._stop_heard.fileno()], [], _CHECK_AFTER):
                 link.receive(0)
             else:  # silence may be a dead connection
                 link.ask("SELECT 1")
@@ -147,7 +144,7 @@ class CommitListener:
         if self._stopped.is_set():
             return
         self._stopped.set()
-        os.close(self._stop_told)
+        self._stop_told.close()
         if self._thread.ident is not None:
             self._thread.join()
-        os.close(self._stop_heard)
+        self._stop_heard.close()

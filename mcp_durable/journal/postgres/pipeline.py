@@ -4,9 +4,7 @@ It drives libpq's pipeline through psycopg's low-level interface, for two things
 that return nothing travel with the next one that does, and no wait for the server is without a bound.
 """
 
-import asyncio
 import re
-import select
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +18,7 @@ from psycopg.pq.abc import PGresult
 
 from mcp_durable.journal.postgres.address import PIN_SCHEMA, Address
 from mcp_durable.journal.store import LOCK_WAIT, Row
+from mcp_durable.platform import sockets
 
 Question = tuple[str, tuple[Any, ...]]
 """A query and its values."""
@@ -150,33 +149,13 @@ class Link:
         try:
             while not self._collect(reply):
                 sending = bool(self._wire.flush())
-                if await self._becomes_ready(sending=sending):
+                if await sockets.becomes_ready(self._wire.socket, LOCK_WAIT, or_writable=sending):
                     self._wire.consume_input()
                 elif not self.receive(0, sending=sending):  # it may be this process that was silent
                     raise psycopg.OperationalError(f"no answer for {LOCK_WAIT:g}s")
         except psycopg.OperationalError as error:
             raise _cause(error, reply) from None
         return reply
-
-    async def _becomes_ready(self, *, sending: bool) -> bool:
-        loop, socket = asyncio.get_running_loop(), self._wire.socket
-        ready: asyncio.Future[bool] = loop.create_future()
-
-        def end(is_ready: bool) -> None:
-            if not ready.done():
-                ready.set_result(is_ready)
-
-        timer = loop.call_later(LOCK_WAIT, end, False)
-        loop.add_reader(socket, end, True)
-        if sending:
-            loop.add_writer(socket, end, True)
-        try:
-            return await ready
-        finally:
-            timer.cancel()
-            loop.remove_reader(socket)
-            if sending:
-                loop.remove_writer(socket)
 
     def _send(self) -> _Reply:
         queued, self._queued = self._queued, []
@@ -227,9 +206,8 @@ class Link:
 
     def receive(self, timeout: float, *, sending: bool = False) -> bool:
         """Take in what the server has sent. False if nothing could be done within the timeout."""
-        poller = select.poll()
-        poller.register(self._wire.socket, select.POLLIN | (select.POLLOUT if sending else 0))
-        if not poller.poll(timeout * 1000):
+        socket = self._wire.socket
+        if not sockets.wait([socket], [socket] if sending else [], timeout):
             return False
         self._wire.consume_input()
         return True

@@ -132,7 +132,12 @@ def private_attributes(*, folder: bool = False) -> SecurityAttributes:
     The list is protected, so nothing is added to it from the folder above. A `folder` passes it on to what it holds.
     """
     passed_on = "OICI" if folder else ""
-    text = f"O:{user_sid()}D:P(A;{passed_on};FA;;;{user_sid()})(A;{passed_on};FA;;;SY)"
+    return attributes_from(f"O:{user_sid()}D:P(A;{passed_on};FA;;;{user_sid()})(A;{passed_on};FA;;;SY)")
+
+
+@cache
+def attributes_from(text: str) -> SecurityAttributes:
+    """`text` is a security descriptor in SDDL."""
     descriptor = wintypes.LPVOID()
     _parse_descriptor(text, 1, ctypes.byref(descriptor), None)  # it is kept for the life of the process
     return SecurityAttributes(ctypes.sizeof(SecurityAttributes), descriptor, False)
