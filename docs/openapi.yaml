@@ -92,7 +92,7 @@ paths:
                 required: [calls, next]
                 properties:
                   calls:
-                    description: Here `arguments` is cut at 200 characters.
+                    description: Here `arguments` is cut at 200 characters, and is given for requests of up to 256 KiB.
                     type: array
                     items:
                       allOf:

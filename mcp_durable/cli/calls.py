@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import re
 import shutil
 import sys
 import time
 from collections import Counter
 from datetime import datetime
 from pathlib import PurePath
-from typing import Any
 
 import anyio
 import click
@@ -18,18 +16,16 @@ from mcp_durable.cli.operating import open_operations
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, progress, say
 from mcp_durable.cli.tables import table_rows
-from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.periods import period
-from mcp_durable.core.plain import counted
+from mcp_durable.core.plain import counted, with_marked_breaks
+from mcp_durable.core.records import for_a_list
 from mcp_durable.core.states import CHANGES, Effect, State
 from mcp_durable.core.units import parse_moment
 from mcp_durable.engine.operations import Operations
 from mcp_durable.journal import CallFilter
 
-_MOST_ARGUMENTS = 200
 _UNDOS = {"failed": "undo failed", "changed": "undo refused", "unknown": "undo uncertain"}
-_ESCAPE = re.compile(r"\\.")
 
 
 def standing(record: JsonObject) -> str:
@@ -55,11 +51,8 @@ def _clock_time(moment: str) -> str:
     return at.strftime("%H:%M:%S" if at.date() == today else "%Y-%m-%d %H:%M")
 
 
-def _glimpse(arguments: Any) -> str:
-    if arguments is None:
-        return "(not stored)"
-    text = _ESCAPE.sub(lambda found: "↵" if found[0] == r"\n" else found[0], jsontext.dumps(arguments)[:1000])
-    return text if len(text) <= _MOST_ARGUMENTS else text[: _MOST_ARGUMENTS - 1] + "…"
+def _glimpse(arguments: JsonObject | None) -> str:
+    return "(not stored)" if arguments is None else with_marked_breaks(for_a_list(arguments))
 
 
 def _short_names(folders: set[str]) -> dict[str, str]:

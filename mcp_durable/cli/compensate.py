@@ -10,10 +10,11 @@ from mcp_durable.cli.completion import ids
 from mcp_durable.cli.operating import open_operations, report
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.cli.output import print_json, warn
+from mcp_durable.cli.tables import hanging
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject
-from mcp_durable.core.plain import counted, printable
+from mcp_durable.core.plain import counted, printable, with_marked_breaks
 from mcp_durable.core.records import glimpse
 
 _COLOURS = {"to_undo": "cyan", "undone": "green", "under_way": "cyan", "failed": "red", "unknown": "magenta"}
@@ -31,7 +32,7 @@ def _entry(row: JsonObject, *, with_workspace: bool) -> str:
     if row["undo"]:
         shown = glimpse if row["captured"] else jsontext.dumps  # what was captured may be a whole file
         detail += ": " + "; ".join(shown(step["arguments"]) for step in (row["undo"], *row["then"]))
-    return f"{status}  " + f"\n{'':<11}".join(printable(line) for line in (call, row["summary"], detail) if line)
+    return hanging(f"{status}  ", filter(None, (call, with_marked_breaks(row["summary"]), detail)))
 
 
 def _show(rows: list[JsonObject], *, err: bool = False) -> None:

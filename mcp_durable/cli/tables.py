@@ -8,6 +8,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 
 import click
 
@@ -31,6 +32,10 @@ _LEAST_FOR_THE_LAST = 24
 
 Line = dict[int, int]
 """The columns on one line of each row, with their widths."""
+
+
+def _columns() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 
 def _width(text: str) -> int:
@@ -59,12 +64,21 @@ def _cut(text: str, room: int) -> str:
     return text[: _fitting(text, room - 1)] + "…"
 
 
-def _wrapped(text: str, room: int) -> list[str]:
-    lines = []
-    while (end := max(_fitting(text, room), 1)) < len(text):
-        lines.append(text[:end])
-        text = text[end:]
-    return [*lines, text]
+def _ids_unbroken(line: str) -> str:
+    """For a line that is left to the terminal to wrap, so that it can be copied. An id at the edge begins the next."""
+    columns, lines, start = _columns(), [], 0
+    for found in _ID.finditer(line):
+        column = _width(click.unstyle(line[start : found.start()])) % columns
+        if column and column + len(found[0]) > columns:
+            lines.append(line[start : found.start()].rstrip())
+            start = found.start()
+    return "\n".join([*lines, line[start:]])
+
+
+def hanging(label: str, texts: Iterable[str]) -> str:
+    """For a list that is no table: each text whole, on a line of its own that is indented as far as the label."""
+    indents = chain([label], repeat(" " * _width(click.unstyle(label))))
+    return "\n".join(_ids_unbroken(indent + printable(text)) for indent, text in zip(indents, texts, strict=False))
 
 
 def _lay_out(cells: list[list[str]], columns: int) -> list[Line]:
@@ -89,23 +103,18 @@ def _styled(cell: str) -> str:
 
 
 def _row(cells: list[str], layout: list[Line], *, whole: bool) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for line in layout:
-        parts = {
-            column: _wrapped(cells[column], room) if whole else [_cut(cells[column], room)]
-            for column, room in line.items()
-        }
-        for depth in range(max(map(len, parts.values()))):
-            shown = [(each[depth] if depth < len(each) else "", line[column]) for column, each in parts.items()]
-            padded = [*(text + " " * (room - _width(text)) for text, room in shown[:-1]), shown[-1][0]]
-            lines.append((_GAP if line is not layout[0] else "") + _GAP.join(map(_styled, padded)))
-    return [line.rstrip() for line in lines if line is lines[0] or line.strip()]
+        *leading, (last, _) = ((cells[at] if whole else _cut(cells[at], room), room) for at, room in line.items())
+        padded = [*(text + " " * (room - _width(text)) for text, room in leading), last]
+        lines.append((_GAP if lines else "") + _GAP.join(map(_styled, padded)).rstrip())
+    return [_ids_unbroken(line) for at, line in enumerate(lines) if at == 0 or line.strip()]
 
 
 def table_rows(headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: bool = False) -> list[str]:
     """The heading, and then each row. One may have several lines."""
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (headings, *rows)]
-    layout = _lay_out(cells, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
+    layout = _lay_out(cells, _columns())
     heading, *others = ("\n".join(_row(each, layout, whole=whole)) for each in cells)
     return [click.style(heading, bold=True), *others]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.core.records import for_a_list
 
 PAGE_CHARACTERS = 20_000
 _EXACT_INTEGERS = 2**53
 MOST_PLANNED = 200
 _MOST_OF_A_STEP = 4000
-_GLIMPSE = 200
 _WHOLE_STRINGS = re.compile(r'(?:[^"]++|"(?:[^"\\]++|\\.)*+")*+')
 
 
@@ -55,12 +55,7 @@ def call(record: JsonObject) -> JsonObject:
 
 def row(record: JsonObject) -> JsonObject:
     """For a list, where a glimpse of the arguments is enough."""
-    if record["arguments"] is None:
-        return record
-    glimpse = jsontext.dumps(record["arguments"])
-    if len(glimpse) > _GLIMPSE:
-        glimpse = glimpse[: _GLIMPSE - 1] + "…"
-    return {**record, "arguments": glimpse}
+    return {**record, "arguments": None if record["arguments"] is None else for_a_list(record["arguments"])}
 
 
 def detail(record: JsonObject) -> JsonObject:

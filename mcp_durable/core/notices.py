@@ -97,7 +97,11 @@ def approval_prompt(call: Call, arguments: JsonObject) -> str:
     """For a person. Some clients show three lines of it, so the arguments take one, with the long ones last."""
     by_length = sorted(arguments.items(), key=lambda pair: len(jsontext.dumps(pair[1])) > _LONG_ARGUMENT)
     shown = printable(", ".join(f"{jsontext.dumps(name)}: {jsontext.dumps(value)}" for name, value in by_length))
-    return f"Approve this call to {printable(call.label)}?\n{{{shown}}}\nAccept sends it. Decline denies it."
+    again = " It runs an earlier call again, which risks a duplicate." if call.repeats else ""
+    when = f", not before {spoken_moment(call.not_before)}" if call.not_before else ""
+    return (
+        f"Approve this call to {printable(call.label)}?{again}\n{{{shown}}}\nAccept sends it{when}. Decline denies it."
+    )
 
 
 # A call that has ended

@@ -54,6 +54,11 @@ def printable(text: str, *, keep: str = "") -> str:
     return (_CONTROL if text.isascii() else _unseen()).sub(shown, text)
 
 
+def with_marked_breaks(json_text: str) -> str:
+    """For JSON that must stay on one line."""
+    return re.sub(r"\\.", lambda found: "↵" if found[0] == r"\n" else found[0], json_text)
+
+
 def redacted(text: str, secrets: Iterable[str]) -> str:
     """A short secret is blanked only where it stands as a word, or it would mangle ordinary text."""
     for secret in sorted(filter(None, secrets), key=len, reverse=True):

@@ -16,6 +16,7 @@ from mcp_durable.core.units import iso
 from mcp_durable.core.workers import WorkerRecord, worker_of
 
 _LONGEST_NAME, _LONGEST_TEXT, _LONGEST_GLIMPSE = 300, 60, 700
+_LONGEST_IN_A_LIST = 200
 _MOMENTS = ("at", "until", "not_before")
 _RESUMABLE = (
     PauseReason.PAUSED,
@@ -205,6 +206,16 @@ def glimpse(arguments: JsonObject) -> str:
         is_name = len(text) <= _LONGEST_NAME and "\\n" not in text
         shown.append(f"{name}={text if is_name else _shortened(text, _LONGEST_TEXT)}")
     return _shortened(" ".join(shown), _LONGEST_GLIMPSE)
+
+
+def for_a_list(arguments: JsonObject) -> str:
+    """As JSON that is cut short. A long text is cut first, so that a file's content does not hide its path."""
+
+    def brief(value: object) -> object:
+        return f"{value[:_LONGEST_TEXT]}…" if isinstance(value, str) and len(value) > _LONGEST_IN_A_LIST else value
+
+    text = jsontext.dumps({name: brief(value) for name, value in jsontext.object_at(arguments).items()})
+    return text if len(text) <= _LONGEST_IN_A_LIST else text[: _LONGEST_IN_A_LIST - 1] + "…"
 
 
 def _shortened(text: str, most: int) -> str:

@@ -27,16 +27,17 @@ from mcp_durable.tools.inventory import KnownServer
 MOST_COUNTED = 1000
 _MOST_IN_A_QUEUE = 20
 _SMALL_REQUEST = 8000
+_GLIMPSED_REQUEST = 2**18
 _MOST_EVENTS = 500
 _MOST_RUNS = 50
 _MOST_ENVELOPES = 200
 _MOST_UNDER_A_ROOT = 40
 
 
-def _summary(tx: Tx, call: Call) -> JsonObject:
+def _summary(tx: Tx, call: Call, most_bytes: int) -> JsonObject:
     """The record, with its arguments only if they are small. `request_bytes` is null once they are gone."""
     size = tx.calls.payload_size(call.id, "request")
-    request = tx.calls.read_payload(call.id, "request") if size and size <= _SMALL_REQUEST else None
+    request = tx.calls.read_payload(call.id, "request") if size and size <= most_bytes else None
     envelope = tx.envelopes.get(call.envelope_id)
     record = call_record(call, request, envelope)
     if call.effect is Effect.APPLIED and not call.compensates:  # a rule may have been added since; the plan will say
@@ -82,8 +83,8 @@ class Overview(Queries):
         super().__init__(operations.journal, operations.settings, operations.actor)
         self.operations = operations
 
-    def _summaries(self, tx: Tx, calls: list[Call]) -> list[JsonObject]:
-        summaries = [_summary(tx, call) for call in recover.as_recovered(tx, calls)]
+    def _summaries(self, tx: Tx, calls: list[Call], most_bytes: int = _SMALL_REQUEST) -> list[JsonObject]:
+        summaries = [_summary(tx, call, most_bytes) for call in recover.as_recovered(tx, calls)]
         for summary in summaries if self.actor.only_approves else ():
             summary["actions"] = [each for each in summary["actions"] if each in ("approve", "deny")]
         return summaries
@@ -140,7 +141,7 @@ class Overview(Queries):
         def look(tx: Tx) -> JsonObject:
             within = self.envelope_in(tx, envelope_id).path if envelope_id else None
             found = tx.calls.find_numbered(self.filter_in(tx, replace(wanted, within=within)), limit + 1, below)
-            records = self._summaries(tx, [call for _, call in found[:limit]])
+            records = self._summaries(tx, [call for _, call in found[:limit]], _GLIMPSED_REQUEST)
             calls = [{**record, "seq": seq} for (seq, _), record in zip(found, records, strict=False)]
             return {"calls": calls, "next": calls[-1]["seq"] if found[limit:] else None}
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import psutil
 from playwright.sync_api import expect
 
+from mcp_durable.cli.calls import effect, standing
 from tests.console.kit import BACKGROUND, Console, applied, awaiting_approval, button, card, visit
 from tests.support.proxy import call_id, eventually
 
@@ -59,7 +60,7 @@ def test_what_a_person_approves_or_cancels(proxy, console, page):
     gate.open()
     visit(page, "calls")
     expect(page.get_by_role("row").filter(has_text="slow")).to_contain_text("cancelled · but applied")
-    assert "cancelled (applied)" in proxy.run("calls", "--limit", "1").stdout
+    assert standing(proxy.show(late)) == "cancelled (applied)"
 
     # Filters, and the place on the page
     page.get_by_label("Since").fill("10m")
@@ -165,7 +166,7 @@ def test_an_undo_is_planned_followed_and_seen_to_fail(proxy, page):
     button(dialog, "Close").click()
     visit(page, "")
     expect(card(page, "Its undo failed")).to_contain_text("bank/set_limit")
-    assert "applied (undo failed)" in proxy.run("calls", "--search", "set_limit").stdout
+    assert effect(proxy.show(limit)) == "applied (undo failed)"
 
     # The rules that are in force, and a schedule
     visit(page, "rules")

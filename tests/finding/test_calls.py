@@ -29,7 +29,7 @@ def test_each_filter_before_and_after_a_worker_has_indexed(proxy, store):
         "charge": client.call("bank__charge", {"ref": "50% of\nit's", "amount": 5}, trace),
         "refund": client.call("give_back", {"ref": "Ärger"}, {"mcp-durable/run": "nightly"}),
         "failure": client.call("bank__reply", {"result": failure}),
-        "digests": client.call("bank__set_limit", {"limit": 42424242}),
+        "digests": client.call("bank__set_limit", {"limit": 42424242}, {"mcp-durable/idempotency-key": "hush"}),
         "helper": client.call("bank__find_charge", {"ref": "it's"}, helper.meta),
         "token": client.call("bank__reply", {"result": {"content": [{"type": "text", "text": helper.token}]}}),
         "wrapped": proxy.connect(args=["--name", "shop", "--", *proxy.bank_command()], cwd=other).call("balance"),
@@ -54,8 +54,9 @@ def test_each_filter_before_and_after_a_worker_has_indexed(proxy, store):
         **dict.fromkeys(("%", "% of\nit", '"amount": 5', "5a5a5a5a5a", "charged"), "charge"),
         **dict.fromkeys(("give_back", "mcp__durable__give_back", "bank/refund", "äRGER", "nightl"), "refund"),
         **dict.fromkeys(("mcp__shop__balance", "mcp_shop_balance", "mcp__shop"), "wrapped"),
-        **dict.fromkeys(("42424242", helper.token[10:40], "mcp__shop__charge", "b_nk", "' OR 1=1 --"), ""),
+        **dict.fromkeys(("42424242", "hus", helper.token[10:40], "mcp__shop__charge", "b_nk", "' OR 1=1 --"), ""),
         "no funds": "failure",
+        "hush": "digests",
         "it's": "helper charge",
     }
 

@@ -93,4 +93,4 @@ async def test_of_two_that_index_at_once_only_the_first_counts(journal):
 
 def test_the_bits_are_those_that_journals_hold():
     bits = signatures.of_call(new_call(0), "Grüße, 1000".encode())
-    assert (len(bits), sum(bits)) == (68, 1332191)
+    assert (len(bits), sum(bits)) == (68, 1330015)

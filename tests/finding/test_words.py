@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import click
 import pytest
 
-from mcp_durable.cli.tables import table
+from mcp_durable.cli.tables import hanging, table
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.periods import period
 
@@ -41,6 +41,10 @@ def test_what_is_no_period_is_refused(since, until):
         period(since, until, at("03-31 04:00"), BERLIN)
 
 
+def on_screen(text, columns):
+    return "\n".join(line[at : at + columns] for line in text.split("\n") for at in range(0, len(line), columns))
+
+
 @pytest.mark.parametrize("whole", [False, True])
 def test_a_table_fits_every_width_and_breaks_no_id(monkeypatch, whole):
     first, second = "c_" + "a1" * 17 + "f", "c_" + "b2" * 17 + "f"
@@ -49,7 +53,9 @@ def test_a_table_fits_every_width_and_breaks_no_id(monkeypatch, whole):
     for columns in range(3, 140):
         monkeypatch.setenv("COLUMNS", str(columns))
         shown = click.unstyle(table(["CALL", "TOOL", "STATUS", ""], rows, whole=whole))
-        assert max(len(line) + line.count("調") + line.count("査") for line in shown.split("\n")) <= max(columns, 4)
-        assert shown.count(first[:columns]) == 2
+        in_cells = shown.replace("調査", "....")
+        assert whole or max(map(len, in_cells.split("\n"))) <= max(columns, 4)
+        assert on_screen(in_cells, columns).count(first[:columns]) == 2
         if columns >= 39:
-            assert second in shown or not (whole or "c_b2" in shown)
+            assert second in on_screen(in_cells, columns) or not (whole or "c_b2" in shown)
+            assert second in on_screen(hanging("to undo    ", [rows[0][3]]), columns)

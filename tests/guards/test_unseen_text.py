@@ -1,6 +1,7 @@
 """A person who approves a call sees all that is in it."""
 
 import json
+import re
 import unicodedata
 
 from hypothesis import given
@@ -16,7 +17,7 @@ from tests.support.proxy import call_id
 
 def assert_all_seen(output):
     assert not set(output.replace(READABLE, "")) & set(UNSEEN) - {"\n"}, output
-    assert "pay\n" not in output
+    assert not re.search("pay\n(?! *│ )", output)  # after a line break, a bar shows that the text goes on
 
 
 def test_commands_show_what_is_unseen_and_leave_the_rest_readable(proxy):

@@ -71,8 +71,7 @@ def test_pausing_a_call_or_an_envelope(proxy):
     gate.open()
     assert standing(collect(client, running)) == "completed"
     assert {stands(client, each) for each in (first, second, singled_out)} == {"paused"}
-    proxy.cli("resume", first)
-    comes_to(client, first, "paused")  # its envelope still is
+    assert f"while envelope {root} is paused" in refusal(proxy, "resume", first)
     proxy.kill_all()
 
     proxy.cli("resume", root)

@@ -16,6 +16,7 @@ from mcp_durable.core.fold import fold
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.journal import CallFilter, JournalError
 from mcp_durable.journal.payloads import SLOTS
+from mcp_durable.journal.search import indexing, segments
 from mcp_durable.journal.store import LOCK_WAIT
 from receipts import chain
 from tests.journal.kit import Journals, answer_call, on_sqlite, run_on, send_call
@@ -168,8 +169,11 @@ async def test_twins_go_by_the_servers_name(old, journals):
     await (await journals.open()).read(check)
 
 
-async def test_calls_go_on_and_no_event_number_is_given_again(old, journals):
+async def test_calls_go_on_and_no_event_number_is_given_again(old, journals, monkeypatch):
+    monkeypatch.setattr(indexing, "MOST_BEHIND", 0)  # so that the upgrade indexes even these few
+
     def go_on(tx):
+        assert segments.place(tx.sql).event == tx.latest_event()
         [running] = tx.calls.find(CallFilter(states=["running"]))
         assert running in tx.calls.tied_to(tx.workers.all()[0].id)
         assert tx.calls.last_write("bank")[0] in {row["call_id"] for row in old.rows["last_writes"]}

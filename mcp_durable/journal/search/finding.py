@@ -88,8 +88,8 @@ def _by_index(sql: Sql, wanted: CallFilter, needles: list[bytes], below: int) ->
 
 def _changed_since_indexed(sql: Sql) -> list[int]:
     """Highest first. This is read before the index is, so an update between the two hides no call."""
-    changed = "SELECT seq FROM calls WHERE id IN (SELECT subject FROM history WHERE last_seq > ?)"
-    return sorted((seq for (seq,) in sql.rows(changed, (segments.place(sql).event,))), reverse=True)
+    changed = "SELECT DISTINCT (SELECT seq FROM calls WHERE id = subject) FROM history WHERE last_seq > ?"
+    return sorted((seq for (seq,) in sql.rows(changed, (segments.place(sql).event,)) if seq), reverse=True)
 
 
 def _with_text(

@@ -30,7 +30,8 @@ MOST_BEHIND = 2500
 _STEPS = 4 * SIZE
 _MOST_SEGMENTS = 3
 _MOST_BYTES = 2**23
-_LARGEST_INDEXED = 2**20
+_LARGEST_INDEXED = 2**17
+"""Of a call's payloads. More text than this would have nearly every bit."""
 _CALLS_AT_ONCE = 128
 
 _CHANGED = """
@@ -76,7 +77,7 @@ def _signed(sql: Sql, seqs: list[int]) -> Iterator[tuple[int, Call, set[int], bo
         texts = Texts(sql, list(calls.values()))
         for seq, call in calls.items():
             # Guesses could be tested against a signature, so none is made of what is to be kept only as a digest.
-            most = 0 if call.checkpoint.written_rule.get("record") == "digests" else _LARGEST_INDEXED
+            most = 0 if signatures.keeps_digests(call) else _LARGEST_INDEXED
             is_read = texts.size(call) <= most
             yield seq, call, signatures.of_call(call, texts.of(call, arguments=is_read, answer=is_read)), not is_read
 

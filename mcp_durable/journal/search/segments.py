@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mcp_durable.journal import facts
 from mcp_durable.journal.codec import marks
 from mcp_durable.journal.search.signatures import BAND
-from mcp_durable.journal.store import Sql
+from mcp_durable.journal.store import JournalError, Sql
 
 SIZE = 1024
 """How many seqs a segment covers."""
@@ -64,16 +64,24 @@ def overlapping(sql: Sql, highest: int, since: float, until: float) -> list[Segm
     return _segments(sql, "segment <= ? AND latest >= ? AND earliest <= ?", highest, since, until)
 
 
+def _unpacked(slices: bytes) -> bytes:
+    try:
+        return zlib.decompress(slices, bufsize=BAND * WIDTH + 1)
+    except zlib.error as error:
+        why = f"The journal is corrupt: its search index cannot be read ({error}). Restore the journal from a backup."
+        raise JournalError(why, code="journal_corrupt") from None
+
+
 def band_of_each(sql: Sql, band: int, numbers: Collection[int]) -> dict[int, bytes]:
     """By segment."""
     query = f"SELECT segment, slices FROM search_bands WHERE band = ? AND segment IN ({marks(numbers)})"
-    return {number: zlib.decompress(slices) for number, slices in sql.rows(query, (band, *numbers))}
+    return {number: _unpacked(slices) for number, slices in sql.rows(query, (band, *numbers))}
 
 
 def bands_of(sql: Sql, number: int) -> dict[int, bytes]:
     """By band."""
     rows = sql.rows("SELECT band, slices FROM search_bands WHERE segment = ?", (number,))
-    return {band: zlib.decompress(slices) for band, slices in rows}
+    return {band: _unpacked(slices) for band, slices in rows}
 
 
 def calls_with(bit: int, band: bytes) -> int:

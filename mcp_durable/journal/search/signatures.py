@@ -1,7 +1,7 @@
 """The bits of a call's signature, and those that a filter asks for. Journals hold them, so they must never change.
 
-Short pieces of text, long pieces and facets each have a range of bits. So a large result, whose long pieces set most
-of their range, is still told apart by the other two.
+Short pieces of text, long pieces, facets and digests of keys each have a range of bits. So a large result, whose long
+pieces set most of their range, is still told apart by the others.
 """
 
 import hashlib
@@ -14,12 +14,13 @@ from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.states import State
 from mcp_durable.journal.filters import CallFilter, names_of_folder
 
-BAND = 64
+BAND = 32
 """How many bits are stored together."""
 _TEXT_BITS = 2**14
-_FACET_BANDS = 32
+_FACET_BANDS, _KEY_BANDS = 64, 4
 _SHORT, _LONG, _FACETS = 0, _TEXT_BITS, 2 * _TEXT_BITS
-BITS = _FACETS + _FACET_BANDS * BAND
+_KEYS = _FACETS + _FACET_BANDS * BAND
+BITS = _KEYS + _KEY_BANDS * BAND
 
 _PIECES = {
     # A piece's length in bytes: where its range begins, and the weight of each of its bytes.
@@ -59,16 +60,29 @@ def _piece_bits(text: bytes, lengths: Iterable[int]) -> set[int]:
     return bits
 
 
+def _in_one_band(text: str, first_bit: int, bands: int) -> frozenset[int]:
+    """Three bits, which it takes one row to test."""
+    band, *within = hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=4).digest()
+    return frozenset(first_bit + band % bands * BAND + each % BAND for each in within)
+
+
 @lru_cache(maxsize=4096)
 def _facet(name: str, value: str = "") -> frozenset[int]:
-    """Three bits of one band, so that it takes one row to test."""
-    band, *within = hashlib.blake2b(f"{name}:{value}".encode("utf-8", "surrogatepass"), digest_size=4).digest()
-    return frozenset(_FACETS + band % _FACET_BANDS * BAND + each % BAND for each in within)
+    return _in_one_band(f"{name}:{value}", _FACETS, _FACET_BANDS)
+
+
+def _key_bits(digest: str) -> frozenset[int]:
+    """Every search asks for these. Most journals keep their keys in clear, and so have no row here to read."""
+    return _in_one_band(digest, _KEYS, _KEY_BANDS)
 
 
 @lru_cache(maxsize=256)
 def _folder_bits(path: str) -> frozenset[int]:
     return frozenset(bit for name in names_of_folder(path) for bit in _facet("folder", name))
+
+
+def keeps_digests(call: Call) -> bool:
+    return call.checkpoint.written_rule.get("record") == "digests"
 
 
 def _facets_of(call: Call) -> Iterator[frozenset[int]]:
@@ -79,7 +93,9 @@ def _facets_of(call: Call) -> Iterator[frozenset[int]]:
         yield _facet("envelope", envelope_id)
     if call.uncertain:
         yield _facet("state", State.UNKNOWN)
-    for name, value in (("held", call.pause_reason), ("run", call.run), ("key", call.written_key)):
+    if call.written_key and keeps_digests(call):
+        yield _key_bits(call.written_key)
+    for name, value in (("held", call.pause_reason), ("run", call.run)):
         if value:
             yield _facet(name, value)
     for name, holds in (("error", call.went_wrong), ("undo", call.compensates), ("approval", call.met_approval)):
@@ -113,4 +129,4 @@ def of_facets(wanted: CallFilter) -> list[Choice]:
 def of_search(needles: list[bytes], key_digest: str | None) -> Choice:
     """Where a needle has pieces of three bytes, its shorter ones say nothing more."""
     choice = [frozenset(_piece_bits(each, (3, 4, 6) if len(each) > 2 else (len(each),))) for each in needles]
-    return [*choice, _facet("key", key_digest)] if key_digest else choice
+    return [*choice, _key_bits(key_digest)] if key_digest else choice

@@ -11,8 +11,8 @@ CREATE TABLE search_segments (
 -- Which calls of a segment have each bit of a signature. A band with no such call has no row.
 CREATE TABLE search_bands (
     segment INTEGER NOT NULL,  -- as above
-    band    INTEGER NOT NULL,  -- the number of its first bit, divided by 64
-    slices  BLOB NOT NULL,     -- for each of its 64 bits, a bit for each call; compressed
+    band    INTEGER NOT NULL,  -- the number of its first bit, divided by 32
+    slices  BLOB NOT NULL,     -- for each of its 32 bits, a bit for each call; compressed
 
     -- A segment's bands are written together.
     PRIMARY KEY (segment, band)

@@ -50,7 +50,7 @@ function queue(name, calls, pulse) {
 
 const undoQueue = (calls) =>
   h("section.queue", { key: "undos", "data-size": Math.min(calls.length, 3) },
-    h("div.line", h("h2", "Not undone in the last day", h("span.tally", number(calls.length)))),
+    h("div.line", h("h2", "Failed undos", h("span.tally", number(calls.length)))),
     h("div.cards", calls.map((call) => card(call, ["compensate"]))));
 
 export default function attention() {

@@ -154,7 +154,7 @@ export default function callView({ id, redraw }) {
             eventTable(call))),
         h("div.stack",
           panel("Details", null, about(call),
-            call.rule && h("details", h("summary", "The rule in force"), json(call.rule, "rule"))),
+            call.rule && h("details", h("summary", "The rule that it was accepted under"), json(call.rule, "rule"))),
           panel("Receipts", null,
             call.receipts.length
               ? call.receipts.map(receipt)

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { badge, counted, empty, heading, notice, prose, table } from "../parts.js";
 
 const BADGES = {
-  approval: ["held", "asks"], deny: ["denied", "may deny"], hide: ["denied", "hidden"], compensate: ["undone", "can be undone"],
+  approval: ["held", "may ask"], deny: ["denied", "may deny"], hide: ["denied", "hidden"], compensate: ["undone", "can be undone"],
 };
 const isOn = ({ value }) => !["false", "null"].includes(value);
 
