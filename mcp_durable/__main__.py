@@ -7,7 +7,7 @@ import sys
 if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
     del sys.path[0]
 
-from mcp_durable.platform import ambient, clocks
+from mcp_durable.platform import ambient, clocks, environments
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def _stand_in_if_plain() -> None:
     from mcp_durable.core.errors import DurableError
     from mcp_durable.launcher import arguments, finding, standing_in
 
-    if finding.obstacle_to_detaching() or (launch := arguments.read(sys.argv[1:], os.environ)) is None:
+    if finding.obstacle_to_detaching() or (launch := arguments.read(sys.argv[1:], environments.current())) is None:
         return
     try:
         standing_in.stand_in(launch)

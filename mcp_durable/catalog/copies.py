@@ -123,5 +123,5 @@ def write(path: Path, copy: Copy) -> None:
     servers = [{"name": each.name, "section": each.section, "form": each.body} for each in copy.servers]
     data = {"servers": servers, "durable": copy.durable, "trusted_as": copy.trusted_as}
     content = json.dumps(data, default=str).encode()  # TOML has dates
-    if not path.is_file() or path.read_bytes() != content:
+    if not path.is_file() or files.read(path) != content:
         files.write_atomically(path, content)

@@ -5,13 +5,13 @@ from where a call goes needs the opposite caution, and is left to `targets.py`.
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from mcp_durable.core.jsontext import object_at
 from mcp_durable.core.plain import SHORT_SECRET, printable, redacted
+from mcp_durable.platform import shells
 
 _SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|credential|cookie|signature|bearer|apikey|auth(?!or(?!iz))"
@@ -130,7 +130,7 @@ def shown(words: Sequence[str], secrets: Iterable[str] = ()) -> str:
         word = redacted(word, (*known, *worth_hiding(own)))
         for short in own:
             word = re.sub(rf"(?<![^\s=:\"']){re.escape(short)}(?![^\s@&;\"'])", "***", word)
-        masked.append(word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word))
+        masked.append(word if re.fullmatch(r"[^\s'\"]+", word) else shells.quoted(word))
     return " ".join(masked)
 
 
@@ -154,7 +154,7 @@ def described(form: Mapping[str, Any]) -> list[str]:
         return printable(redacted(line, words))
 
     command = [form["command"], *form.get("args", ())] if "command" in form else []
-    lines = [blanked(shlex.join(command) or form["url"], in_command(command or [form["url"]]))]
+    lines = [blanked(shells.command_line(command) or form["url"], in_command(command or [form["url"]]))]
     lines += [blanked(f"env {k}={v}", in_value(k, v)) for k, v in form.get("env", {}).items()]
     lines += [blanked(f"header {k}: {v}", in_value(k, v, suspect=True)) for k, v in form.get("headers", {}).items()]
     lines += [blanked(f"oauth {k} {v}", in_value(k, str(v))) for k, v in object_at(form, "oauth").items()]

@@ -4,7 +4,6 @@ Clients' dialects are left to `entry_form.py`, and which entries count to `loadi
 could carry is refused here, in words that quote no value.
 """
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import environments, paths
 
 OUR_VARIABLES = "MCP_DURABLE_"
 HANDED_OVER = f"env:{OUR_VARIABLES}"
@@ -25,8 +25,8 @@ HANDED_OVER = f"env:{OUR_VARIABLES}"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _UNPASSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
-_RUNNERS = re.compile(r"npx|bunx|pnpx|pnpm|uvx?|pipx|node|bun|deno|tsx|env|sh|bash|py|python[\d.]*")
-_RUNNER_WORDS = ("-y", "--yes", "-q", "--quiet", "-m", "-u", "-B", "-I", "-S", "run", "tool", "dlx", "exec")
+_RUNNERS = re.compile(r"npx|bunx|pnpx|pnpm|uvx?|pipx|node|bun|deno|tsx|env|sh|bash|cmd|py|python[\d.]*")
+_RUNNER_WORDS = ("-y", "--yes", "-q", "--quiet", "-m", "-u", "-B", "-I", "-S", "run", "tool", "dlx", "exec", "/c")
 
 
 def check_url(url: str) -> None:
@@ -65,17 +65,18 @@ def included_files(form: JsonObject, scope: Scope) -> list[Path]:
 
 
 def _local(entry: ServerEntry, form: JsonObject, scope: Scope) -> ServerEntry:
-    env = {name: scope.expand(f"${{env:{name}}}") for name in form.get("env_vars", ()) if name in scope.environ}
+    asked_for = [name for name in form.get("env_vars", ()) if name in scope.environ]
+    env = environments.merged({name: scope.expand(f"${{env:{name}}}") for name in asked_for})
     if "envFile" in form:
         path = scope.path(form["envFile"])
         from_file = scope.variables_in(path)
-        env |= from_file
+        env.update(from_file)
         scope.used |= {f"envFile:{name}": value for name, value in from_file.items()}
-    env |= {name: scope.expand(value) for name, value in form.get("env", {}).items()}
+    env.update({name: scope.expand(value) for name, value in form.get("env", {}).items()})
     command = (scope.with_home(scope.expand(form["command"])), *map(scope.expand, form.get("args", ())))
     cwd = str(scope.path(form["cwd"])) if "cwd" in form else None
     check_process((*command, cwd or ""), env)
-    return replace(entry, command=command, env=env, cwd=cwd, folder=os.path.realpath(cwd) if cwd else entry.folder)
+    return replace(entry, command=command, env=dict(env), cwd=cwd, folder=paths.real(cwd) if cwd else entry.folder)
 
 
 def _header_parts(template: str, scope: Scope) -> list[str]:
@@ -116,7 +117,7 @@ def resolve(name: str, form: JsonObject, scope: Scope) -> ServerEntry:
         enabled_tools=frozenset(form["enabled_tools"]) if "enabled_tools" in form else None,
         disabled_tools=frozenset(form.get("disabled_tools", ())),
         environ=scope.environ,
-        folder=os.path.realpath(scope.workspace),
+        folder=paths.real(scope.workspace),
     )
     entry = (_local if entry.transport == "stdio" else _remote)(entry, form, scope)
     secrets, origins = credentials.gather(
@@ -186,7 +187,7 @@ def wrapped_identity(name: str | None, entry: ServerEntry) -> str:
 def _stem(word: str) -> str:
     """The last part of a path that says something: `notes/dist/index.js` is `notes`."""
     *folders, last = re.split(r"[/\\]", word.rstrip("/\\"))
-    last = re.sub(r"(?<=.)[@=\[].*|\.(?:exe|cmd|py|[mc]?js|ts|sh)$", "", last)
+    last = re.sub(r"(?<=.)[@=\[].*|\.(?:(?i:exe|cmd|bat)|py|[mc]?js|ts|sh)$", "", last)
     telling = (each for each in reversed(folders) if each not in ("", ".", "..", "dist", "build", "lib", "src"))
     return next(telling, last) if last == "index" else last
 

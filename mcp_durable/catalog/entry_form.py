@@ -5,7 +5,6 @@ Our form is the `mcpServers` entry that `servers` writes and `schema.Server` des
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,7 @@ from mcp_durable.catalog.formats.documents import nearest
 from mcp_durable.catalog.variables import NotAServer, Unusable
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
 from mcp_durable.core.plain import printable
+from mcp_durable.platform import shells
 
 _OUR_FLAGS = ("trust_annotations", "inherit_env", "pin")
 _TRANSPORTS = {"stdio": "stdio", "local": "stdio", "sse": "sse"} | dict.fromkeys(
@@ -88,7 +88,7 @@ def command_of(body: JsonObject) -> list[str]:
         raise Unusable('"command" must be text')
     elif not args and " " in command and not os.path.exists(command) and _is_bare(command.split(" ")[0]):
         try:
-            words = shlex.split(command, posix=os.name != "nt")  # Cursor takes a whole command line here
+            words = shells.split(command)  # Cursor takes a whole command line here
         except ValueError:
             raise Unusable('"command" has a quote that is never closed') from None
     else:
@@ -100,7 +100,7 @@ def command_of(body: JsonObject) -> list[str]:
 
 def _is_bare(word: str) -> bool:
     """A program, and not the first part of a path that has a space in it."""
-    return os.path.isfile(word) or not any(mark in word for mark in "/\\{")
+    return word.startswith('"') or os.path.isfile(word) or not any(mark in word for mark in "/\\{")
 
 
 def transport_of(body: JsonObject, dialect: Dialect) -> str:

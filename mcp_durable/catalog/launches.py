@@ -17,7 +17,7 @@ from mcp_durable.catalog.model import SAME_CREDENTIAL, Catalog, ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.origins import Origin
 from mcp_durable.core.units import DAY
-from mcp_durable.platform import confinement, files
+from mcp_durable.platform import confinement, environments, files
 
 FOLDER = "launches"
 _KEPT_FOR = 90 * DAY
@@ -39,7 +39,7 @@ def _path(home: Path, origin: Origin) -> Path:
 
 
 def _holds_secret(name: str, value: str, entry: ServerEntry) -> bool:
-    is_handed_over = not entry.command and name.startswith(entries.OUR_VARIABLES)
+    is_handed_over = not entry.command and environments.key(name).startswith(entries.OUR_VARIABLES)
     if is_handed_over or any(credentials.in_value(name, value)):
         return True
     return any(secret in value for secret in entry.secrets) or targets.has_credential(name, value)
@@ -51,7 +51,8 @@ def _variables_used(wrapper: Iterable[str], entry: ServerEntry) -> Mapping[str, 
         return entry.environment()
     named = {name for word in wrapper for name in variables.environment_names(word)}
     named |= {name for word in wrapper for name in entries.handed_over_in(word)}
-    return {name: value for name, value in entry.environ.items() if name in named or name in forwarded.NETWORK}
+    used = set(map(environments.key, (*named, *forwarded.NETWORK)))
+    return {name: value for name, value in entry.environ.items() if environments.key(name) in used}
 
 
 def _without_secrets(wrapper: Sequence[str], entry: ServerEntry) -> list[str | None]:
@@ -88,7 +89,7 @@ def remember(home: Path, catalog: Catalog, wrapper: Sequence[str], key: bytes) -
     content = jsontext.encode(msgspec.to_builtins(note_of(wrapper, entry, key)))
     if not path.exists():
         _forget_old(path.parent)
-    elif path.read_bytes() == content:
+    elif files.read(path) == content:
         os.utime(path)
         return
     files.write_atomically(path, content)
@@ -98,7 +99,7 @@ def recall(home: Path, origin: Origin) -> Note | None:
     """A damaged note counts as none."""
     try:
         os.utime(path := _path(home, origin))
-        return msgspec.convert(jsontext.loads(path.read_bytes()), Note)
+        return msgspec.convert(jsontext.loads(files.read(path)), Note)
     except (OSError, ValueError, msgspec.ValidationError):
         return None
 

@@ -23,23 +23,23 @@ from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
 from mcp_durable.core.units import HOUR
+from mcp_durable.platform import environments, paths
 
 __all__ = ["load_catalog", "load_settings", "user_catalog", "wrap"]
 
 
 def _would_load(serve: proxies.Serve, entry: ServerEntry, reading: Reading) -> Iterator[str]:
     """The catalogs that another proxy would read."""
-    env = {**(reading.environ if entry.inherit_env else {}), **entry.env, **serve.assignments}
-    scope = Scope(
-        {**reading.environ, **env}, reading.workspace, Path(entry.cwd or reading.workspace), reading.workspace
-    )
+    env = environments.merged(reading.environ if entry.inherit_env else {}, entry.env, serve.assignments)
+    environ, folder = environments.merged(reading.environ, env), Path(entry.cwd or reading.workspace)
+    scope = Scope(environ, reading.workspace, folder, reading.workspace)
     named = serve.options.get("--config") or env.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
-    paths = [scope.folder / scope.with_home(each) for each in named if each]
-    if not paths and not serve.wraps:
+    files = [scope.folder / scope.with_home(each) for each in named if each]
+    if not files and not serve.wraps:
         home = serve.option("--home") or env.get("MCP_DURABLE_HOME")
-        paths = [user_catalog(scope.folder / scope.with_home(home) if home else reading.home)]
-        paths += [path for each in workspaces.folders_down_to(scope.folder) for path in workspaces.candidates(each)]
-    return map(os.path.realpath, paths)
+        files = [user_catalog(scope.folder / scope.with_home(home) if home else reading.home)]
+        files += [path for each in workspaces.folders_down_to(scope.folder) for path in workspaces.candidates(each)]
+    return map(paths.real, files)
 
 
 def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
@@ -50,16 +50,17 @@ def _without_proxy(entry: ServerEntry, reading: Reading) -> ServerEntry:
     theirs = set(_would_load(serve, entry, reading))
     if not serve.wraps and theirs & reading.served():
         raise Unusable("it is this proxy itself, and would serve the same catalog again")
-    ours = {os.path.realpath(each.document.path) for each in reading.sources}
+    ours = {paths.real(each.document.path) for each in reading.sources}
     name, home = serve.option("--name"), serve.option("--home")
-    own_journal = name is None and home is not None and Path(home) != reading.home
+    own_journal = name is None and home is not None and paths.key(home) != paths.key(reading.home)
     if not serve.is_plain_wrapper or theirs - ours or own_journal:
         return entry
     transport: Literal["http", "sse"] = "sse" if "--sse" in serve.options else "http"
     form = entries.command_line_form(
         serve.command, serve.option("--url"), serve.options.get("--header", ()), transport, serve.login
     )
-    scope = Scope({**reading.environ, **entry.env}, reading.workspace, reading.workspace, reading.workspace)
+    environ = environments.merged(reading.environ, entry.env)
+    scope = Scope(environ, reading.workspace, reading.workspace, reading.workspace)
     inner = entries.resolve(entry.name, form, scope)
     identity = entries.wrapped_identity(name, inner)  # the same server as the editor reaches
     unwrapped = replace(
@@ -88,7 +89,7 @@ def _resolved(listed: Listed, form: JsonObject, source: Source, reading: Reading
     entry = replace(
         entries.resolve(listed.name, form, scope),
         # By the path as named, so that pointing a link at a new copy changes nothing.
-        identity=jsontext.digest([os.path.abspath(path), listed.name, listed.project]),
+        identity=jsontext.digest([paths.key(path), listed.name, listed.project]),
         resolved_identity=jsontext.digest([os.path.realpath(path), listed.name, listed.project]),
     )
     entry = _without_proxy(entry, reading)

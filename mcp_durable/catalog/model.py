@@ -6,7 +6,7 @@ whose authority (`credential`).
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,9 @@ from mcp_durable.catalog.proxies import ANCESTORS
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import environments, programs
 from mcp_durable.platform.repositories import repository_of
 
-_ALWAYS_PASSED = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _OURS_TO_PASS = ("MCP_DURABLE_HOME", "MCP_DURABLE_CONFIG")  # our other variables may hold tokens
 
 SAME_CREDENTIAL = "MCP_DURABLE_SAME_CREDENTIAL"
@@ -68,7 +68,7 @@ class ServerEntry:
     """Values to blank out of any text that is logged or shown."""
     resolved_identity: str = field(default="", compare=False)
     """`identity` with the catalog's links followed, as journals of formats 1 and 2 have it."""
-    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    environ: Mapping[str, str] = field(default_factory=environments.current, repr=False)
     """The proxy's own environment when the entry was loaded."""
     folder: str = field(default_factory=os.getcwd)
     """Where its process starts: the real path of `cwd`, or else of the workspace."""
@@ -84,26 +84,35 @@ class ServerEntry:
         variables = self.environment() if self.command else self.headers
         return (*self.secrets, *credentials.short_ones(self.command, variables, self.url))
 
-    def environment(self, ancestry: str = "") -> dict[str, str]:
+    def environment(self, ancestry: str = "") -> MutableMapping[str, str]:
         """All the variables that its process gets. An envelope token is never among them."""
-        if self.inherit_env:
-            withheld = set(self.environ.get(forwarded.WITHHELD, "").split(",")) - set(_ALWAYS_PASSED)
-            names = [name for name in self.environ if not name.startswith("MCP_DURABLE_") or name in _OURS_TO_PASS]
-            names = [name for name in names if name not in withheld]
-        else:
-            names = [name for name in _ALWAYS_PASSED if name in self.environ]
-        variables = {name: self.environ[name] for name in names} | self.env
+        variables = environments.merged(self._inherited(), self.env)
         variables.pop("MCP_DURABLE_ENVELOPE", None)
         if ancestry:
             variables[ANCESTORS] = ancestry
         return variables
+
+    def start_environment(self, ancestry: str = "") -> Mapping[str, str]:
+        """The same, with a longer `PATH` where that is what its program needs to be found."""
+        return programs.within_reach(self.command[0], self.environment(ancestry), self.folder)
+
+    def _inherited(self) -> dict[str, str]:
+        withheld = set(map(environments.key, self.environ.get(forwarded.WITHHELD, "").split(",")))
+
+        def is_passed(key: str) -> bool:
+            if key in environments.ALWAYS_PASSED:
+                return True
+            is_ours_alone = key.startswith("MCP_DURABLE_") and key not in _OURS_TO_PASS
+            return self.inherit_env and not is_ours_alone and key not in withheld
+
+        return {name: value for name, value in self.environ.items() if is_passed(environments.key(name))}
 
     @cached_property
     def _separated(self) -> tuple[JsonObject, list[tuple[str, str]]]:
         """Where its calls go, and the credentials that were taken out of that."""
         separator = targets.Separator()
         if self.transport == "stdio":
-            given = self.environment() if self.inherit_env else self.env
+            given = environments.by_key(self.environment() if self.inherit_env else self.env)
             lasting = targets.lasting_variables(given, self.environ, inherits=self.inherit_env)
             target = {"command": separator.command(self.command), "env": separator.named(lasting)}
             return {**target, "folder": self.folder}, separator.credentials
@@ -128,7 +137,7 @@ class ServerEntry:
 
     def _names_a_relative_path(self) -> bool:
         program, *words = self.command
-        words += [program] if os.sep in program else []
+        words += [] if programs.is_bare(program) else [program]
         words += [word.partition("=")[2] for word in words]
         words += self.env.values()
         return any(word and not os.path.isabs(word) and os.path.lexists(Path(self.folder, word)) for word in words)

@@ -14,9 +14,12 @@ from mcp_durable.core.envelopes import MAX_DEPTH
 ANCESTORS = "MCP_DURABLE_ANCESTORS"
 CLIENT_TIMEOUT = "--client-timeout"
 
-_PROGRAM = re.compile(r"(?:.*[/\\])?mcp[-_]durable(?:\.exe|[/\\]__main__\.py|[\[@=][^/\\]*)?", re.IGNORECASE)
-_ELSEWHERE = re.compile(r"(?:.*[/\\])?(?:ssh|docker|podman|kubectl|wsl)(?:\.exe)?")
-_SCRIPT_FLAG = re.compile(r"-[a-z]*c|/[cC]|-S|-Command")
+_PROGRAM = re.compile(
+    r"(?:.*[/\\])?mcp[-_]durable(?:\.exe|\.cmd|\.bat|[/\\]__main__\.py|[\[@=][^/\\]*)?", re.IGNORECASE
+)
+_ELSEWHERE = re.compile(r"(?:.*[/\\])?(?:ssh|docker|podman|kubectl|wsl)(?:\.exe)?", re.IGNORECASE)
+_WINDOWS_SCRIPT_FLAGS = ("/c", "/C", "-Command")
+_SCRIPT_FLAG = re.compile("|".join(("-[a-z]*c", "-S", *_WINDOWS_SCRIPT_FLAGS)))
 _WITH_VALUE = ("--home", "--config", "--name", "--url", "--header", "--oauth", "--envelope", "--http", CLIENT_TIMEOUT)
 _INSTALLED = {"--home", "--config", "--name", "--url", "--header", "--oauth", "--no-oauth", "--sse", CLIENT_TIMEOUT}
 
@@ -76,9 +79,11 @@ def _parse(words: Sequence[str], start: int) -> Serve | None:
     return Serve(tuple(words[:start]), options, tuple(command)) if serving else None
 
 
-def _script_words(script: str) -> list[str]:
+def _script_words(flag: str, script: str) -> list[str]:
     lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
+    if flag in _WINDOWS_SCRIPT_FLAGS:
+        lexer.escape = ""  # a backslash is a part of a path
     try:
         return list(lexer)
     except ValueError:
@@ -93,7 +98,7 @@ def find_serve(command: Sequence[str]) -> Serve | None:
         if _PROGRAM.fullmatch(word) and (found := _parse(command, index + 1)):
             return found
         if index and _SCRIPT_FLAG.fullmatch(command[index - 1]) and "durable" in word:
-            words = _script_words(word)
+            words = _script_words(command[index - 1], word)
             if words != [word] and (found := find_serve(words)):
                 return Serve((*command[:index], *found.before), found.options, found.command)
     return None

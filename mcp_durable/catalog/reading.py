@@ -21,6 +21,7 @@ from mcp_durable.catalog.sources import Source
 from mcp_durable.catalog.variables import Scope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import object_at
+from mcp_durable.platform import environments, paths
 
 
 def user_catalog(home: Path) -> Path:
@@ -54,8 +55,8 @@ class Reading:
     skipped: list[Skipped] = field(default_factory=list)
     trust: Literal["named", "user", "trusted_workspace"] = "named"
 
-    def watch(self, paths: Iterable[Path]) -> None:
-        for path in paths:
+    def watch(self, files: Iterable[Path]) -> None:
+        for path in files:
             self.watched.append(path)
             self.stamps.setdefault(str(path), stamp_of(str(path)))
 
@@ -65,7 +66,7 @@ class Reading:
     def served(self) -> set[str]:
         """A file of settings alone starts nothing, so two proxies in a chain may share it."""
         documents = (each.document for each in self.sources)
-        return {os.path.realpath(each.path) for each in documents if any(dialects.listed(each))}
+        return {paths.real(each.path) for each in documents if any(dialects.listed(each))}
 
     def add_workspace(self) -> None:
         self.watch([workspaces.pins_file(self.home)])
@@ -134,9 +135,11 @@ def read(
     configs: Sequence[Path], home: Path, workspace: Path, environ: Mapping[str, str] | None, *, search: bool
 ) -> Reading:
     """The named files; or, with none, the user's own catalog and, with `search`, the workspace's."""
-    workspace = Path(os.path.abspath(workspace))
-    named = tuple(Path(os.path.abspath(workspace / path)) for path in configs)
-    reading = Reading(home, workspace, dict(os.environ if environ is None else environ), named)
+    workspace = Path(paths.absolute(workspace))
+    named = tuple(Path(paths.absolute(workspace / path)) for path in configs)
+    reading = Reading(
+        home, workspace, environments.current() if environ is None else environments.merged(environ), named
+    )
     reading.watch(named or [user_catalog(home)])
     reading.sources += [sources.opened(path) for path in reading.watched if named or os.path.lexists(path)]
     if not named:

@@ -1,7 +1,6 @@
 """One file of a catalog, as it is to be used: whole, broken, or with only what was once trusted in it."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.catalog.variables import Scope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import paths
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def folder_of(path: Path, workspace: Path, user_home: str) -> Path:
 
 def scope_of(source: Source, workspace: Path, environ: Mapping[str, str]) -> Scope:
     path = source.document.path
-    if source.found_in and str(source.found_in) != os.path.realpath(workspace):
+    if source.found_in and str(source.found_in) != paths.real(workspace):
         workspace = source.found_in
     scope = Scope(environ, workspace, workspace, path.parent, source.read)
     return replace(scope, folder=folder_of(path, workspace, scope.user_home))

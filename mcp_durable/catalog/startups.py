@@ -8,6 +8,7 @@ from pathlib import Path
 from mcp_durable.catalog import forwarded, loading, proxies
 from mcp_durable.catalog.model import Catalog
 from mcp_durable.core.origins import Origin
+from mcp_durable.platform import environments
 
 HOW_TO_RUN = ("MCP_DURABLE_NO_DETACH", "MCP_DURABLE_NO_SHARING", "MCP_DURABLE_RUN", "MCP_DURABLE_ATTEMPT")
 """What a command passes on to a proxy that otherwise gets a client's environment."""
@@ -33,7 +34,9 @@ class Startup:
     @property
     def environ(self) -> dict[str, str]:
         """With no envelope token, and no catalog but those in its arguments."""
-        return {name: value for name, value in self.catalog.environ.items() if name not in _NOT_INHERITED}
+        return {
+            name: value for name, value in self.catalog.environ.items() if environments.key(name) not in _NOT_INHERITED
+        }
 
     def origin(self, server: str) -> Origin:
         catalog = self.catalog
@@ -103,6 +106,6 @@ def load(
     wrapper: Sequence[str], configs: Sequence[Path], *, home: Path, folder: Path, environ: Mapping[str, str]
 ) -> Startup:
     """Raises `ConfigError`."""
-    environ = dict(environ)
+    environ = environments.merged(environ)
     forwarded.drop_unset(environ)
     return Startup(catalog_of(wrapper, configs, home=home, folder=folder, environ=environ), wrapper)

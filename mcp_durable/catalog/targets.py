@@ -23,7 +23,12 @@ _SESSION_VARIABLES = {
         (WAYLAND_)?DISPLAY (X|ICE)AUTHORITY SESSION_MANAGER SESSIONNAME CLIENTNAME DBUS_\w+ DESKTOP_\w+ GDMSESSION
         XDG_(SESSION_\w+|RUNTIME_DIR|SEAT\w*|VTNR|ACTIVATION_TOKEN|CURRENT_DESKTOP|MENU_PREFIX|(DATA|CONFIG)_DIRS)
         (GNOME|GIO|GJS|GTK|GDK|KDE|QT|XPC|HYPRLAND)_\w+ (SWAY|I3)SOCK WSL(_INTEROP|ENV) EFC_\d+\w*
-        SECURITYSESSIONID LAUNCHINSTANCEID COMMAND_MODE MALLOCNANOZONE APPDIR APPIMAGE ARGV0 OWD""",
+        SECURITYSESSIONID LAUNCHINSTANCEID COMMAND_MODE MALLOCNANOZONE OSLOGRATELIMIT APPDIR APPIMAGE ARGV0 OWD""",
+    # Windows keeps each drive's current folder in a variable such as `=C:`. npm's shims leave their own behind.
+    "Windows": r"""=.* LOGONSERVER USERDOMAIN_ROAMINGPROFILE FPS_BROWSER_\w+ PATHEXT COMSPEC NUMBER_OF_PROCESSORS
+        PROCESSOR_\w+ PSEXECUTIONPOLICYPREFERENCE POWERSHELL_\w+ CONEMU\w+ ANSICON\w* MSYS(TEM\w*)? MINGW_\w+
+        EXEPATH ORIGINAL_(PATH|TEMP|TMP) PLINK_PROTOCOL CHOCOLATEYLASTPATHUPDATE DP0 _PROG NODE_EXE
+        NP[MX]_(CLI|PREFIX\w*)_JS""",
     "systemd": r"""INVOCATION_ID JOURNAL_STREAM SYSTEMD_EXEC_PID MAINPID MANAGERPID\w* NOTIFY_SOCKET
         LISTEN_(PID\w*|FDS|FDNAMES) WATCHDOG_(PID|USEC) MEMORY_PRESSURE_\w+""",
     "Kubernetes": r"(MY_|K8S_)?(POD_(NAME|IPS?|UID)|NODE_(NAME|IP)|HOST_IP)",
@@ -55,7 +60,7 @@ _ISSUED = r"(?=.*\d)(?:(?:sk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|ntn|hf|whsec
 # Under a credential's name, these still say where or how: a switch, a URL, a file, or a structure.
 _NO_CREDENTIAL = (
     r"(?is)true|false|yes|no|on|off|none|[01]|.*://.*|.*[/\\].*\.\w{2,5}|/[a-z]+/[a-z_/-]+"
-    r"|\s*[{\[].*|.*\b(?:host|server|dbname|database)=.*"
+    r"|[a-z]:[/\\].*|\s*[{\[].*|.*\b(?:host|server|dbname|database)=.*"
 )
 
 # Each finds a credential inside a longer text, as the group `value`.

@@ -14,6 +14,7 @@ from pathlib import Path
 from mcp_durable.catalog.clients.dialect import Syntax
 from mcp_durable.catalog.formats import documents, envfile
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.platform import environments
 
 PRINCIPAL = "${principal}"
 """In a header it stands for whoever calls, and so is left for each request to fill in."""
@@ -130,9 +131,12 @@ class Scope:
     used: dict[str, str] = field(default_factory=dict)
     """Values by origin, such as `env:BANK_TOKEN`."""
 
+    def __post_init__(self) -> None:
+        self.environ = environments.merged(self.environ)
+
     @property
     def user_home(self) -> str:
-        return self.environ.get("HOME") or self.environ.get("USERPROFILE") or os.path.expanduser("~")
+        return environments.user_home(self.environ)
 
     def expand(self, text: str) -> str:
         return _REFERENCE.sub(self._value, text)

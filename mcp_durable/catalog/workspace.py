@@ -9,7 +9,6 @@ Beside a pin lies a copy of what was trusted. It outlasts any edit, and the pin 
 import hashlib
 import json
 import os
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from mcp_durable.catalog.sources import Source
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.platform import files
+from mcp_durable.platform import files, paths, shells
 from mcp_durable.platform.repositories import repository_of
 
 # Later files win, so ours is last.
@@ -47,13 +46,13 @@ def pins_file(home: Path) -> Path:
 
 
 def candidates(workspace: Path) -> list[Path]:
-    root = Path(os.path.realpath(workspace))
+    root = Path(paths.real(workspace))
     return [root / name for name in CATALOG_NAMES]
 
 
 def folders_down_to(workspace: Path) -> list[Path]:
     """Those whose catalogs apply in this one: from its repository's root, so that a nearer catalog wins."""
-    here, root = Path(os.path.realpath(workspace)), repository_of(workspace)
+    here, root = Path(paths.real(workspace)), repository_of(workspace)
     return [folder for folder in (*reversed(here.parents), here) if folder.is_relative_to(root)]
 
 
@@ -114,7 +113,7 @@ def _parsed(path: Path, content: bytes | None) -> Document | None:
 
 
 def _advice(path: Path) -> str:
-    return f"Read it, then run: mcp-durable trust {shlex.quote(str(path))}"
+    return f"Read it, then run: mcp-durable trust {shells.quoted(str(path))}"
 
 
 def _never_trusted(path: Path) -> Skipped | None:
@@ -139,7 +138,7 @@ def _reader(pinned: dict[str, bytes | None]) -> Callable[[Path], bytes]:
 
 def _why_lapsed(path: Path, changed: list[str]) -> str:
     if not os.path.lexists(path):
-        return f"it is gone. Restore it, or run: mcp-durable trust --revoke {shlex.quote(str(path))}"
+        return f"it is gone. Restore it, or run: mcp-durable trust --revoke {shells.quoted(str(path))}"
     if not changed:
         return f"its pin is gone. {_advice(path)}"
     return f"{'it' if str(path) in changed else changed[0]} has changed since `trust`. {_advice(path)}"

@@ -24,6 +24,7 @@ from mcp_durable.core.states import CHANGES, Effect, State
 from mcp_durable.core.units import parse_moment
 from mcp_durable.engine.operations import Operations
 from mcp_durable.journal import CallFilter
+from mcp_durable.platform import paths
 
 _UNDOS = {"failed": "undo failed", "changed": "undo refused", "unknown": "undo uncertain"}
 
@@ -144,7 +145,7 @@ def _folders(workspace: str | None) -> list[str]:
     if not workspace:
         return []
     path = os.path.expanduser(workspace)
-    return list(dict.fromkeys([os.path.realpath(path), os.path.abspath(path), workspace]))
+    return list(dict.fromkeys([paths.real(path), paths.absolute(path), workspace]))
 
 
 @click.command()

@@ -1,6 +1,5 @@
 """`demo`."""
 
-import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import click
 from mcp_durable.cli.options import Options, with_options
 from mcp_durable.cli.output import print_json, say
 from mcp_durable.core.plain import counted, printable
+from mcp_durable.platform import shells
 
 if TYPE_CHECKING:
     from mcp_durable.demo.telling import Line
@@ -84,7 +84,7 @@ async def demo(options: Options) -> int:
         return 0
     click.secho(f"\n{counted(len(calls), 'call')} through the proxy in {took:.0f}s, all as told.", bold=True)
     if home:
-        say(f"Look at them:          mcp-durable console --home {shlex.quote(str(home))}")
+        say(f"Look at them:          mcp-durable console --home {shells.quoted(str(home))}")
     else:
         say("Keep the journal:      mcp-durable demo --home DIR")
     say("Use it in your editor: mcp-durable install --help")

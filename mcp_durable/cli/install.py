@@ -3,9 +3,7 @@
 import contextlib
 import difflib
 import os
-import shlex
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -19,7 +17,7 @@ from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.clients.setup import UserFolders
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
-from mcp_durable.catalog.install import merging, own, places, plans, records, undoing, unmerging
+from mcp_durable.catalog.install import finding, merging, own, places, plans, records, undoing, unmerging
 from mcp_durable.catalog.install.backups import Backups
 from mcp_durable.catalog.install.obstacles import Surroundings
 from mcp_durable.catalog.install.plans import Rewrite
@@ -32,7 +30,7 @@ from mcp_durable.cli.output import print_json, say
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.plain import printable, redacted
-from mcp_durable.platform import locks
+from mcp_durable.platform import locks, paths, programs, shells
 
 _SHARED = "the file is committed, and a wrapped entry names paths that only this machine has"
 
@@ -48,18 +46,18 @@ def _client_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _user() -> UserFolders:
-    return UserFolders(sys.platform, Path.home(), os.environ)
+    return finding.user_folders(os.environ)
 
 
 def _named_file(options: Options, file: str | None) -> Path | None:
     if file:
-        return Path(os.path.abspath(os.path.expanduser(file)))
+        return Path(paths.absolute(os.path.expanduser(file)))
     # MCP_DURABLE_CONFIG names a catalog to serve, which is no reason to rewrite it.
     if not click.get_current_context().meta.get("config"):
         return None
     if len(options.configs) > 1:
         raise ConfigError("Several --config files were given. Name the client's file with --file.")
-    return options.configs[0]
+    return Path(paths.absolute(options.configs[0]))
 
 
 def _usual_files(dialect: Dialect, users: list[Path]) -> list[Path]:
@@ -77,9 +75,7 @@ def _usual_files(dialect: Dialect, users: list[Path]) -> list[Path]:
 
 def _proxy(options: Options) -> Proxy:
     """Desktop clients have a short PATH, so they get an absolute command."""
-    scripts = Path(sysconfig.get_path("scripts"))
-    places = (Path(os.path.abspath(sys.argv[0])), scripts / "mcp-durable", scripts / "mcp-durable.exe")
-    script = next((each for each in places if each.stem == "mcp-durable" and each.is_file()), None)
+    script = programs.running_script() or programs.our_script()
     program = (str(script),) if script else (sys.executable, "-m", "mcp_durable")
     return Proxy(program, str(options.home), os.environ)
 
@@ -151,7 +147,7 @@ def _other_files(dialect: Dialect, done: list[Path]) -> Iterator[str]:
     for path in (*sorted(former), *places.project_files(dialect, _user(), Path.cwd())):
         if path not in done and places.may_have_servers(path):
             what = f"{path}, where older releases look," if path in former else path
-            yield f"{what} has servers too. For those, add: --file {shlex.quote(str(path))}"
+            yield f"{what} has servers too. For those, add: --file {shells.quoted(str(path))}"
 
 
 def _report(options: Options, client: str, outcomes: list[_Outcome], verb: str, notes: list[str]) -> None:
@@ -171,7 +167,7 @@ def _install_notes(outcome: _Outcome, proxy: Proxy) -> Iterator[str]:
     plan, path = outcome.plan, outcome.before.path
     for name in plan.may_need_login:
         catalog = next((each for each, forms in plan.catalogs.items() if name in forms), path)
-        command = shlex.join(["mcp-durable", "login", name, "--config", str(catalog), "--home", proxy.home])
+        command = shells.command_line(["mcp-durable", "login", name, "--config", str(catalog), "--home", proxy.home])
         yield f"if you signed in to {name} in the client, do so again: {command}"
     for name, home in plan.other_homes.items():
         yield f"{name} keeps its home, {home}. To change that, uninstall first."
@@ -193,7 +189,7 @@ def _planned(path: Path, client: str, proxy: Proxy, given: set[str], *, merge: b
     document = documents.read(path)
     dialects.check_top_keys(document)
     if not is_named and _is_shared(path, client):
-        reason = f"{_SHARED}. To wrap it all the same, add: --file {shlex.quote(str(path))}"
+        reason = f"{_SHARED}. To wrap it all the same, add: --file {shells.quoted(str(path))}"
         skipped = [Skipped(each.name, reason, fault=False) for each in dialects.listed(document)]
         return _Outcome(document, Rewrite(document, skipped=skipped))
     dialect = dialects.recognise(document, client)
@@ -228,11 +224,11 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
     It is safe to run again.
     """
     dialect, named, proxy = DIALECTS[client], _named_file(options, file), _proxy(options)
-    paths = [named] if named else _usual_files(dialect, places.user_files(dialect, _user()))
+    files = [named] if named else _usual_files(dialect, places.user_files(dialect, _user()))
     with contextlib.nullcontext() if dry_run else locks.editing(options.home):
         # Every file is read before any is written, so one that does not load leaves all as they were.
         given: set[str] = set()
-        outcomes = [_planned(path, client, proxy, given, merge=merge, is_named=bool(named)) for path in paths]
+        outcomes = [_planned(path, client, proxy, given, merge=merge, is_named=bool(named)) for path in files]
         for outcome in outcomes:
             if outcome.differs and not dry_run:
                 _write(outcome, options.home)
@@ -253,9 +249,9 @@ def install(options: Options, client: str, file: str | None, dry_run: bool, merg
 def uninstall(options: Options, client: str, file: str | None, dry_run: bool) -> int:
     """Undo `install`, keeping whatever else has changed in the client's file."""
     dialect, named, outcomes = DIALECTS[client], _named_file(options, file), []
-    paths = [named] if named else _usual_files(dialect, places.known_files(dialect, _user()))
+    files = [named] if named else _usual_files(dialect, places.known_files(dialect, _user()))
     with contextlib.nullcontext() if dry_run else locks.editing(options.home):
-        for document in list(map(documents.read, paths)):
+        for document in list(map(documents.read, files)):
             backups = Backups(options.home, document.path)
             plan = undoing.unwrap(document, dialects.recognise(document, client), backups.installs())
             outcomes.append(outcome := _Outcome(document, plan))

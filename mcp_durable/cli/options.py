@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcp_durable.platform import homes
+from mcp_durable.platform import environments, homes
 
 if TYPE_CHECKING:
     from mcp_durable.catalog.install.inventory import Inventory
@@ -34,7 +34,7 @@ class Options:
         """The catalog's servers. With no `--config`, also those that clients reach through this home."""
         from mcp_durable.catalog.install import inventory
 
-        return inventory.take(self.configs, home=self.home, folder=Path.cwd(), environ=os.environ)
+        return inventory.take(self.configs, home=self.home, folder=Path.cwd(), environ=environments.current())
 
     def settings(self) -> "Settings":
         """For a command that needs only the journal. It warns of a file that does not load, and goes on."""

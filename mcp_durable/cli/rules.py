@@ -20,7 +20,7 @@ from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.plain import printable
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.journal import Journal
-from mcp_durable.platform import locks
+from mcp_durable.platform import locks, shells
 from mcp_durable.tools import explaining, finder
 from mcp_durable.tools.directory import Viewpoint
 from mcp_durable.tools.inventory import known_servers
@@ -163,6 +163,6 @@ def ask(options: Options, what: str, off: bool, catalog: str | None) -> None:
         say(f"Removed the rule from {path}." if changed else f"{path} has no such rule.")
     else:
         say(f"You are asked before anything {what}. The rule {'is now' if changed else 'was already'} in {path}.")
-        say(f"See which tools that is: mcp-durable rules list '{asking.PATTERN}'")
+        say(f"See which tools that is: mcp-durable rules list {shells.quoted(asking.PATTERN)}")
         for pattern in exceptions:
             say(printable(f'Your rule "{pattern}" has an approval of its own, which holds for its tools.'))

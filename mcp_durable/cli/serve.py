@@ -9,6 +9,7 @@ import click
 from mcp_durable.cli.options import DURATION, Options, with_options
 from mcp_durable.launcher import arguments, finding, standing_in
 from mcp_durable.launcher.protocol import Launch
+from mcp_durable.platform import environments
 
 
 def address(text: str) -> tuple[str, int]:
@@ -59,7 +60,7 @@ def serve(
         home=str(options.home),
         configs=[str(path) for path in options.configs],
         folder=os.getcwd(),
-        environ=dict(os.environ),
+        environ=dict(environments.current()),
         started_at=time.time(),
         token=options.token if envelope is None else envelope,
         name=name,

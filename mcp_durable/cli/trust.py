@@ -16,7 +16,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, NotFound
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
-from mcp_durable.platform import locks
+from mcp_durable.platform import locks, paths
 
 
 def _once_trusted(home: Path, places: list[Path]) -> list[Path]:
@@ -36,10 +36,10 @@ def _nearest_with_catalogs(home: Path, folder: Path) -> Path:
 def _places(target: Path) -> tuple[Path, list[Path]]:
     """The workspace, and the catalogs in it that are meant."""
     if target.is_dir():
-        return Path(os.path.realpath(target)), workspace.candidates(target)
+        return Path(paths.real(target)), workspace.candidates(target)
     for name in workspace.CATALOG_NAMES:
         if target.as_posix().endswith(f"/{name}"):
-            root = Path(os.path.realpath(target.parents[name.count("/")]))
+            root = Path(paths.real(target.parents[name.count("/")]))
             return root, [root / name]
     if not target.exists():
         raise ConfigError(f"{target} does not exist. Name a workspace, or a catalog in one.")
@@ -136,7 +136,7 @@ def trust(options: Options, path: str | None, revoke: bool) -> None:
     PATH is a workspace or one catalog in it. By default it is this directory, or the nearest above it in its
     repository that has a catalog. A later edit stops the catalog's servers, and leaves its rules as they were trusted.
     """
-    target = Path(os.path.abspath(os.path.expanduser(path or ".")))
+    target = Path(paths.absolute(os.path.expanduser(path or ".")))
     if path is None:
         target = _nearest_with_catalogs(options.home, target)
     root, places = _places(target)

@@ -5,12 +5,11 @@ It reads its server's output only while it waits for an answer, so it needs no t
 
 import asyncio
 import itertools
-import os
-import signal
 
 from mcp_durable.core import jsontext, meta
 from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.platform import detaching
 from mcp_durable.wire import messages, revisions
 
 
@@ -82,5 +81,5 @@ class Agent:
 
     async def kill(self) -> None:
         """As an editor does when it is closed: the whole process group, with no warning."""
-        os.killpg(self.process.pid, signal.SIGKILL)
+        detaching.kill_as_an_editor_does(self.process.pid)
         await self.process.wait()

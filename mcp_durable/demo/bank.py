@@ -24,7 +24,7 @@ def entries(folder: Path, kind: str, **match: object) -> list[dict[str, Any]]:
 
 
 def _enter(kind: str, **fields: object) -> None:
-    with open(LEDGER, "a") as ledger:
+    with _output, open(LEDGER, "a") as ledger:
         ledger.write(json.dumps({"kind": kind, **fields}) + "\n")
 
 
@@ -126,7 +126,7 @@ def _respond(request: dict[str, Any]) -> None:
 
 def main() -> None:
     _enter("started", pid=os.getpid(), parent=os.getppid())
-    for message in map(json.loads, sys.stdin):
+    for message in map(json.loads, sys.stdin.buffer):
         if "id" in message:
             threading.Thread(target=_respond, args=[message], daemon=True).start()
         elif message["method"] == "notifications/cancelled":

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -23,11 +22,12 @@ from mcp_durable.engine.actors import Actor
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.engine.operations import Operations
 from mcp_durable.journal import CallFilter, Journal
-from mcp_durable.platform.process_groups import is_running
+from mcp_durable.platform import detaching, programs
+from mcp_durable.platform.process_groups import is_running, kill
 from mcp_durable.platform.tasks import owned_tasks
 
 APPROVAL_ABOVE = 500
-_BANK = [sys.executable, "-I", "-S", bank.__file__]
+_BANK = [programs.PLAIN_PYTHON, "-I", "-S", bank.__file__]
 _RULES = {
     "bank/charge": {
         "approval": {"when": {"path": "$.arguments.amount", "greater_than": APPROVAL_ABOVE}},
@@ -63,7 +63,7 @@ class Stage:
         self._connecting: anyio.TaskHandle[Agent | DemoFailed] | None = None
         settings = {"tools": _RULES, "desktop_notices": False}
         catalog = {"mcpServers": {"bank": {"command": _BANK[0], "args": _BANK[1:]}}, "durable": settings}
-        (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2))
+        (folder / "catalog.json").write_text(jsontext.dumps(catalog, indent=2), encoding="utf-8")
         (folder / bank.LEDGER).touch()
         # None of the user's tokens, catalogs or telemetry settings reach what the demo starts.
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(("MCP_DURABLE", "OTEL_"))}
@@ -73,7 +73,7 @@ class Stage:
 
     async def _start(self, *command: str, stderr: int = DEVNULL) -> asyncio.subprocess.Process:
         starting = asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, start_new_session=True
+            *command, stdin=PIPE, stdout=PIPE, stderr=stderr, cwd=self.folder, env=self._env, **detaching.apart()
         )
         self._started.append(self._tasks.create_task(starting))  # so that Ctrl-C cannot lose track of a process
         return await self._started[-1]
@@ -178,15 +178,17 @@ class Stage:
                 return
         workers = [each["pid"] for each in await self.operations.queries.workers() if self._has_alone(each)]
         for pid in (*workers, *(process.pid for process in processes if process.returncode is None)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+            kill(pid)
 
 
 @asynccontextmanager
 async def staged(home: Path | None) -> AsyncIterator[Stage]:
     """With no home, a temporary one."""
     async with AsyncExitStack() as stack:
-        home = home or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mcp-durable-demo-")))
+        if home is None:
+            # On Windows, a virus scanner may still have one of its files open at the end.
+            temporary = tempfile.TemporaryDirectory(prefix="mcp-durable-demo-", ignore_cleanup_errors=True)
+            home = Path(stack.enter_context(temporary))
         journal = await Journal.open(home, Settings())
         stack.push_async_callback(journal.close)
         (home / "demo").mkdir(exist_ok=True)

@@ -1,12 +1,12 @@
 """A scene as it is told: its lines, and the figures behind them."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.demo.agent import DemoFailed
+from mcp_durable.platform import shells
 
 
 class Line(NamedTuple):
@@ -32,7 +32,7 @@ class Scene:
         self.add(Line("story", text))
 
     def command(self, *words: str) -> None:
-        self.add(Line("command", shlex.join(["mcp-durable", *words])))
+        self.add(Line("command", shells.command_line(["mcp-durable", *words])))
 
     def expect(self, figure: str, found: object, told: object) -> None:
         """Keep a figure, and end the demo if it is not the one that the story tells."""

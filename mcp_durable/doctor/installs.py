@@ -1,7 +1,6 @@
 """Clients' files that `install` has worked on: whether their entries can start us, and whether all of them do."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,13 +12,14 @@ from mcp_durable.catalog.install.obstacles import Surroundings
 from mcp_durable.catalog.install.wrappers import Proxy
 from mcp_durable.core.plain import counted
 from mcp_durable.doctor.checks import Check
+from mcp_durable.platform import programs
 
 
 def check_file(file: ClientFile, folder: Path) -> Iterator[Check]:
     path, again = file.document.path, f"Run: {install_command(file, os.environ)}"
     ours = [each for each in dialects.listed(file.document) if file.is_ours(each)]
-    programs = {serve.before[0] for each in ours if (serve := wrappers.serve_in(each.body))}
-    if gone := [each for each in sorted(programs) if os.path.isabs(each) and not shutil.which(each)]:
+    started = {serve.before[0] for each in ours if (serve := wrappers.serve_in(each.body))}
+    if gone := [each for each in sorted(started) if os.path.isabs(each) and not programs.find(each, {}, str(folder))]:
         yield Check("catalog", file.client, "failed", f"{path} starts {gone[0]}, which is not there.", again)
     else:
         detail = f"{path} has {counted(len(ours), 'server')} behind the proxy"

@@ -1,7 +1,6 @@
 """The servers, each really started, and the rules against the tools that they list."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from mcp_durable.core.units import spoken_duration
 from mcp_durable.doctor.checks import Check, Status
 from mcp_durable.engine.callers import local_caller
 from mcp_durable.journal import Journal
+from mcp_durable.platform import programs
 from mcp_durable.tools import finder
 from mcp_durable.tools.directory import Viewpoint
 from mcp_durable.tools.finder import Survey
@@ -24,16 +24,6 @@ from mcp_durable.tools.server_tools import ServerTools
 from mcp_durable.tools.survey import findings
 from mcp_durable.upstream.contract import ClientIdentity
 
-_DESKTOP_PATH = os.pathsep.join(("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"))
-_USUAL_PLACES = (
-    ".local/bin",
-    ".cargo/bin",
-    ".bun/bin",
-    ".deno/bin",
-    ".volta/bin",
-    ".nvm/versions/node/*/bin",
-    "go/bin",
-)
 _TO_LIST = 2.0
 """Time for a listing, on top of the time to start. It also lets a start that times out say why."""
 
@@ -59,26 +49,20 @@ def check_catalog(inventory: Inventory) -> Iterator[Check]:
 def _path_advice(server: KnownServer, *, started: bool) -> str | None:
     """Desktop editors start their servers with a much shorter PATH than a shell's."""
     entry = server.entry
-    if not entry.command or os.sep in (command := entry.command[0]):
+    if not entry.command or not programs.is_bare(command := entry.command[0]):
         return None
-    found = shutil.which(command, path=entry.environment().get("PATH"))
+    found = programs.find(command, entry.start_environment(), entry.folder)
+    if found is None:
+        elsewhere = programs.find_elsewhere(command)
+        mend = "In its entry, replace it with" if server.startup.wrapper else 'Set "command" to'
+        return elsewhere and f"{command} is installed, but not on the PATH that the server gets. {mend} {elsewhere}."
     # A wrapped server is found just as its client found it before.
-    if (
-        found
-        and started
-        and not server.sources
-        and "PATH" not in entry.env
-        and not shutil.which(command, path=_DESKTOP_PATH)
-    ):
-        return (
-            f"An editor that is started from the desktop has a short PATH, and may not find {command}. "
-            f'Set "command" to {found}.'
-        )
-    mend = "In its entry, replace it with" if server.startup.wrapper else 'Set "command" to'
-    places = [*(place for each in _USUAL_PLACES for place in Path.home().glob(each)), "/opt/homebrew/bin"]
-    if not found and (elsewhere := shutil.which(command, path=os.pathsep.join([*map(str, places), _DESKTOP_PATH]))):
-        return f"{command} is installed, but not on the PATH that the server gets. {mend} {elsewhere}."
-    return None
+    if not started or server.sources or "PATH" in entry.env or programs.is_found_from_desktop(command):
+        return None
+    return (
+        f"An editor that is started from the desktop has a short PATH, and may not find {command}. "
+        f'Set "command" to {found}.'
+    )
 
 
 def _check_server(known: KnownServer, server: ServerTools, found: JsonObject, patience: float) -> Check:

@@ -4,6 +4,7 @@ A caller is recognised once, when its request arrives. That grants nothing for l
 it reads its chain of envelopes anew.
 """
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.events import EnvelopeIssued
 from mcp_durable.engine import ids
 from mcp_durable.journal import Tx
+from mcp_durable.platform import paths
 from mcp_durable.platform.files import user_name
 from mcp_durable.platform.repositories import repository_of
 
@@ -84,12 +86,12 @@ def local_caller(folder: Path) -> Caller:
 def local_caller_with_kin(tx: Tx, folder: Path) -> Caller:
     """So that the keys, twins and held calls which the repository's folders have from before go on working."""
     repository, own = repository_of(folder), local_caller(folder).envelope
-    beneath = tx.envelopes.roots_under(f"{own.principal}/")
+    beneath = tx.envelopes.roots_under(own.principal + os.sep)
     folders = {each.id: repository / each.principal[len(own.principal) + 1 :] for each in beneath}
     roots = [own, *(each for each in beneath if repository_of(folders[each.id]) == repository)]
     for each in roots[1:]:  # what a person has set for this very folder still binds
         is_restricted = each.budget or each.standing is Standing.PAUSED or (each.retry_at or 0) > tx.now
-        if is_restricted and each.principal == _local_principal(folder.resolve()):
+        if is_restricted and each.principal == _local_principal(Path(paths.real(folder))):
             own = each
     return Caller((own,), tuple(each for each in roots if each is not own))
 

@@ -12,7 +12,7 @@ from functools import partial
 
 import mcp_durable
 from mcp_durable.launcher.protocol import Launch
-from mcp_durable.platform import channels, confinement, detaching
+from mcp_durable.platform import channels, confinement, detaching, environments
 from mcp_durable.platform.channels import Channel
 
 NO_DETACH = "MCP_DURABLE_NO_DETACH"
@@ -47,7 +47,9 @@ def kind_of(launch: Launch) -> str:
     """Launchers of one kind may share a worker. An upgrade rewrites the package, and so begins another kind."""
     installed = os.stat(mcp_durable.__file__)
     code = sys.executable, _PACKAGE, installed.st_ino, installed.st_mtime_ns
-    return ascii([launch.home, code, sys.getfilesystemencoding(), _obeyed(launch.environ), confinement.of()])
+    return ascii(
+        [launch.home, code, sys.getfilesystemencoding(), _obeyed(environments.by_key(launch.environ)), confinement.of()]
+    )
 
 
 def shared_workers(launch: Launch) -> Iterator[Channel]:
@@ -73,6 +75,7 @@ def _start_worker(launch: Launch, given: int) -> None:
 
 def _environment(environ: Mapping[str, str]) -> dict[str, str]:
     """A worker outlives the launcher that starts it, and serves others. So it is given no secret to keep."""
+    environ = environments.by_key(environ)
     obeyed = _obeyed(environ)
     if obeyed.keys() & {"LD_PRELOAD", "PYTHONPATH"}:  # code that is loaded into it may read any variable
         return {**environ, **obeyed}

@@ -15,10 +15,10 @@ BUS_VARIABLE = "DBUS_SESSION_BUS_ADDRESS"
 _TIMEOUT = 10.0
 
 _APPLESCRIPT = """
-ObjC.import("stdlib");
+const text = (name) => $.NSProcessInfo.processInfo.environment.objectForKey(name).js;
 const app = Application.currentApplication();
 app.includeStandardAdditions = true;
-app.displayNotification($.getenv("NOTICE_BODY"), {withTitle: $.getenv("NOTICE_TITLE")});
+app.displayNotification(text("NOTICE_BODY"), {withTitle: text("NOTICE_TITLE")});
 """
 # Windows shows a toast only for a program that it knows, so this one goes under PowerShell's name.
 _POWERSHELL = r"""
@@ -39,7 +39,7 @@ class NoDesktop(Exception):
 
 def find(environ: Mapping[str, str]) -> str | None:
     """Where to show a notice: the address of the session's bus, or the name of a system that needs none."""
-    if sys.platform in ("darwin", "win32"):
+    if sys.platform == "darwin" or sys.platform == "win32":
         return sys.platform
     if named := environ.get(BUS_VARIABLE):
         return named if "unix:" in named else None
@@ -65,7 +65,10 @@ def show(place: str, title: str, body: str) -> None:
     if place == "darwin":
         _run(["/usr/bin/osascript", "-l", "JavaScript", "-e", _APPLESCRIPT], title, body)
     elif place == "win32":
-        _run(["powershell.exe", "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL], title, body)
+        from mcp_durable.platform.windows.programs import system_program
+
+        powershell = system_program("WindowsPowerShell", "v1.0", "powershell.exe")
+        _run([powershell, "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL], title, body)
     else:
         _show_by_bus(place, title, body)
 

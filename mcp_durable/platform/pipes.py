@@ -9,29 +9,11 @@ calls back for as long as the end is ready, as `add_reader` and `add_writer` do.
 - `LossyWriteEnd` is for stderr, and drops what there is no room for.
 """
 
-import select
 import sys
 
 if sys.platform == "win32":
     from mcp_durable.platform.windows.pipes import WHOLE_WRITE, LossyWriteEnd, MarkedWriteEnd, ReadEnd, WriteEnd
 else:
-    import termios
-
-    from mcp_durable.platform.posix import pipes as posix
     from mcp_durable.platform.posix.pipes import WHOLE_WRITE, LossyWriteEnd, MarkedWriteEnd, ReadEnd, WriteEnd
 
 __all__ = ["WHOLE_WRITE", "LossyWriteEnd", "MarkedWriteEnd", "ReadEnd", "WriteEnd"]
-
-
-def has_writer(descriptor: int) -> bool:
-    """For a descriptor that is not a `ReadEnd`."""
-    if sys.platform == "win32":
-        return True
-    return not posix._events(descriptor, select.POLLIN) & select.POLLHUP
-
-
-def bytes_never_read(descriptor: int) -> int:
-    """For a descriptor that is not a `WriteEnd`."""
-    if sys.platform != "linux" or not posix._events(descriptor, select.POLLOUT) & select.POLLERR:
-        return 0
-    return posix._count(descriptor, termios.FIONREAD)

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from mcp_durable.platform import files
+from mcp_durable.platform import files, paths
 
 _MARKS = (".git", ".hg", ".jj", ".svn")
 
 
 def repository_of(folder: Path) -> Path:
     """The real path of the nearest repository around a folder. Where there is none, that of the folder itself."""
-    start = Path(os.path.realpath(folder))
+    start = Path(paths.real(folder))
     for candidate in (start, *start.parents):
         if _holds_unrelated_work(candidate):
             break
@@ -21,7 +21,7 @@ def repository_of(folder: Path) -> Path:
 
 def _holds_unrelated_work(folder: Path) -> bool:
     """A repository of dotfiles does not make one project of a whole home. And anyone can put a mark in /tmp."""
-    if folder == folder.parent or folder == Path(os.path.realpath(os.path.expanduser("~"))):
+    if folder == folder.parent or folder == Path(paths.real(os.path.expanduser("~"))):
         return True
     try:
         return files.is_for_everyone(folder)

@@ -18,6 +18,7 @@ from mcp_durable.core.calls import UNLISTED
 from mcp_durable.core.errors import DurableError
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.journal import Journal, JournalError, Tx
+from mcp_durable.platform import shells
 from mcp_durable.platform.tasks import Subtasks
 from mcp_durable.schemas import sanitize
 from mcp_durable.tools import pins
@@ -126,7 +127,8 @@ class ServerTools:
         sanitized = sanitize(definition, self._settings.schema_profile, modern=modern, keep_draft_7=self._wrapped)
         withheld = sanitized.withheld
         if name in self.pending:
-            withheld = f"its definition changed; review it, then run: mcp-durable tools --accept {self.name}/{name}"
+            accept = shells.command_line(["mcp-durable", "tools", "--accept", f"{self.name}/{name}"])
+            withheld = f"its definition changed; review it, then run: {accept}"
         fresh = self.fresh and name not in self.pending
         return Tool(self.upstream, name, definition, digest, hints, rule, sanitized, withheld, fresh)
 

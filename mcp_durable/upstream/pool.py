@@ -7,7 +7,6 @@ keeping one alive to that upstream. All its tasks run in the task group that it 
 
 import asyncio
 import logging
-import resource
 import uuid
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -18,6 +17,7 @@ from anyio.abc import TaskGroup
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable
+from mcp_durable.platform import descriptors
 from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.processes import ServerRecords, forget_servers
 from mcp_durable.platform.tasks import Subtasks, Task
@@ -257,10 +257,9 @@ class Pool:
 
     def _make_room_for_remote(self, newcomer: Upstream, most_processes: int) -> None:
         """Each may hold a stream open, and so a descriptor. Nothing is refused for this."""
-        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         most = _REMOTE_PER_PROCESS * most_processes
-        if descriptors != resource.RLIM_INFINITY:
-            most = min(most, descriptors // 4)
+        if limit := descriptors.limit():
+            most = min(most, limit // 4)
         connected = [each for each in self._upstreams if each.supervised and each.entry.transport != "stdio"]
         if len(connected) <= most:
             return

@@ -5,13 +5,10 @@ which never outlives this object's `close` or the worker.
 """
 
 import asyncio
-import errno
 import os
-import signal
-import subprocess
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,8 +17,8 @@ from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.core import jsontext
 from mcp_durable.core.backoff import backoff
 from mcp_durable.platform.departures import Departures
-from mcp_durable.platform.pipes import has_writer
-from mcp_durable.platform.process_groups import Watchdog, group_is_running, signal_group
+from mcp_durable.platform.pipes import ReadEnd, WriteEnd
+from mcp_durable.platform.process_groups import ProcessGroup, Watchdog, exit_words
 from mcp_durable.platform.processes import ServerRecord, ServerRecords
 from mcp_durable.upstream.logins.stores import Logins
 from mcp_durable.wire.messages import Limits
@@ -77,45 +74,52 @@ class ServerProcess:
     def __init__(self, entry: ServerEntry, context: PoolContext) -> None:
         """Spawns it. Raises `SpawnFailed`."""
         self._command = entry.command
-        self._watchdog = context.watchdog
         self._interrupted = context.interrupted
         self._departures = departures_of(entry, context)
         self._record = ServerRecord(context.records, entry.name)
         self._loop = asyncio.get_running_loop()
-        self._killed = False
         self.exited: asyncio.Future[int] = self._loop.create_future()
         directory = context.workspace / (entry.cwd or "")
         try:
-            self._watchdog.prepare()
-            environment = entry.environment(context.ancestry) | self._record.environment
-            self._process = process = _spawn(entry.command, directory, environment, self._record.descriptors)
+            self._start(entry, context, directory)
         except (OSError, ValueError) as error:
-            self._watchdog.forget(None)
             self._record.remove()
             raise SpawnFailed(_spawn_fault(error, entry.command[0], directory)) from None
-        finally:
+        threading.Thread(target=self._reap, name=f"upstream-{self._group.pid}", daemon=True).start()
+
+    def _start(self, entry: ServerEntry, context: PoolContext, directory: Path) -> None:
+        with ExitStack() as theirs, ExitStack() as ours:
             for descriptor in self._record.descriptors:
-                os.close(descriptor)
-        self._group = process.pid
-        self._watchdog.watch(self._group)
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
-        self.stdin, self.stdout, self.stderr = self._pipes = process.stdin, process.stdout, process.stderr
-        for pipe in self._pipes:
-            os.set_blocking(pipe.fileno(), False)
-        self._inodes = [os.fstat(pipe.fileno()).st_ino for pipe in self._pipes]
-        threading.Thread(target=self._reap, name=f"upstream-{process.pid}", daemon=True).start()
+                theirs.callback(os.close, descriptor)
+            its_input, our_input = _pipe(reader=theirs, writer=ours)
+            our_output, its_output = _pipe(reader=ours, writer=theirs)
+            our_errors, its_errors = _pipe(reader=ours, writer=theirs)
+            self._group = ProcessGroup(
+                entry.command,
+                folder=directory,
+                environment={**entry.start_environment(context.ancestry), **self._record.environment},
+                streams=(its_input, its_output, its_errors),
+                watchdog=context.watchdog,
+                passed_on=self._record.descriptors,
+            )
+            ours.pop_all()
+        self.stdin, self.stdout, self.stderr = WriteEnd(our_input), ReadEnd(our_output), ReadEnd(our_errors)
 
     def _reap(self) -> None:
-        status = self._process.wait()
+        status = self._group.wait()
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self.exited.set_result, status)
 
     def note_handshake(self) -> None:
         """Before it is sent any call."""
-        self._record.activate(self._command, self._group, self._inodes)
+        pipes = [self.stdin.fileno(), self.stdout.fileno(), self.stderr.fileno()]
+        self._record.activate(self._command, self._group.pid, pipes)
 
     async def stop(self, grace: Grace) -> str | None:
-        """End of input, then SIGTERM, then SIGKILL. Says how it exited, if it did so with no signal from us."""
+        """End of input, then SIGTERM, then SIGKILL. Says how it exited, if it did so with no signal from us.
+
+        On Windows, Ctrl-C stands for SIGTERM.
+        """
         with self._departures.leaving() as is_awaited:
 
             async def ends_within(seconds: float, if_awaited: float) -> bool:
@@ -128,34 +132,29 @@ class ServerProcess:
                 return True
 
             if grace >= USUAL_GRACE:
-                self._watchdog.spare(self._group)
+                self._group.spare()
             if self._interrupted.is_set() and not self.exited.done():
-                signal_group(self._group, signal.SIGINT)
+                self._group.interrupt()
                 await self._pause()  # or else it might exit for its input, and never run its handler
             self.stdin.close()
             ended = await ends_within(grace.after_eof, USUAL_GRACE.after_eof)
             by_itself = self.exited.done()
             if not ended:
-                signal_group(self._group, signal.SIGTERM)
+                self._group.terminate()
                 await ends_within(grace.after_sigterm, USUAL_GRACE.after_sigterm)
-            self._killed = await _soon(self._kill)
+            await _soon(self._group.kill)
         await asyncio.wait([self.exited], timeout=0.2)
-        return _exit_words(self.exited.result()) if by_itself else None
+        return exit_words(self.exited.result()) if by_itself else None
 
     def _is_running(self, *, whole_group: bool) -> bool:
         """The first process may be only `npx` or a shell, which a signal ends long before the server behind it."""
-        return not self.exited.done() or (whole_group and group_is_running(self._group))
+        return not self.exited.done() or (whole_group and self._group.is_running())
 
     async def _pause(self) -> None:
         if self.exited.done():
             await asyncio.sleep(_LOOK_EVERY)
         else:
             await asyncio.wait([self.exited], timeout=_LOOK_EVERY)
-
-    def _kill(self) -> bool:
-        """Whether the whole group is dead."""
-        signal_group(self._group, signal.SIGKILL)
-        return not group_is_running(self._group)
 
     async def is_gone(self) -> bool:
         """After `stop`: whether there is evidence that nothing can still be working on what it was sent."""
@@ -164,46 +163,25 @@ class ServerProcess:
         return await _soon(self._has_stopped)
 
     def _has_stopped(self) -> bool:
-        if has_writer(self.stdout.fileno()) or has_writer(self.stderr.fileno()):
+        if self.stdout.has_writer() or self.stderr.has_writer():
             return False
         return self._record.has_stopped()
 
     def close(self, *, may_be_working: bool) -> None:
         """`may_be_working` keeps its record, for whoever recovers this worker's calls."""
-        if not self._killed:
-            signal_group(self._group, signal.SIGKILL)
-        self._watchdog.forget(self._group)
+        self._group.close()
         if not may_be_working:
             self._record.remove()
-        for pipe in self._pipes:
-            if not pipe.closed:
-                self._loop.remove_writer(pipe.fileno())
-                self._loop.remove_reader(pipe.fileno())
-                pipe.close()
+        for pipe in (self.stdin, self.stdout, self.stderr):
+            pipe.close()
 
 
-def _spawn(
-    command: Sequence[str], directory: Path, environment: dict[str, str], descriptors: Sequence[int]
-) -> subprocess.Popen[bytes]:
-    def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            words,
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=directory,
-            env=environment,
-            pass_fds=descriptors,
-            start_new_session=True,
-        )
-
-    try:
-        return start(command)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:
-            raise
-        return start(["/bin/sh", "-c", 'exec "$@"', "sh", *command])  # a script with no #! line, as Node runs it
+def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Each end is closed with its stack."""
+    reading, writing = os.pipe()
+    reader.callback(os.close, reading)
+    writer.callback(os.close, writing)
+    return reading, writing
 
 
 async def _soon(condition: Callable[[], bool]) -> bool:
@@ -221,12 +199,3 @@ def _spawn_fault(error: Exception, program: str, directory: Path) -> str:
     if isinstance(error, FileNotFoundError):
         return f"the command {program} was not found. Install it, or give its full path"
     return f"{program}: {getattr(error, 'strerror', None) or error}"
-
-
-def _exit_words(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    try:
-        return f"was killed by {signal.Signals(-status).name}"
-    except ValueError:
-        return f"was killed by signal {-status}"

@@ -5,7 +5,6 @@ were written, and that decides whether a request was sent. Starting and ending t
 """
 
 import asyncio
-import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.ownership import may_see
 from mcp_durable.platform.departures import Departures
-from mcp_durable.platform.pipes import bytes_never_read
+from mcp_durable.platform.pipes import ReadEnd
 from mcp_durable.upstream import pacing
 from mcp_durable.upstream.connection import UpstreamConnection
 from mcp_durable.upstream.contract import AnswerUnusable, Peer, Quote
@@ -93,8 +92,8 @@ class StdioConnection(UpstreamConnection):
             self.end(self.describe(f"could not be started: {error}"))
             return
         self._stdin, self._stdout, self._stderr = self._process.stdin, self._process.stdout, self._process.stderr
-        self._watch_pipe(self._stdout.fileno(), self._read_stdout)
-        self._watch_pipe(self._stderr.fileno(), self._read_stderr)
+        self._watch_pipe(self._stdout, self._read_stdout)
+        self._watch_pipe(self._stderr, self._read_stderr)
         self.tasks.start(self._watch_process)
         self._spawned.set_result(None)
 
@@ -157,11 +156,11 @@ class StdioConnection(UpstreamConnection):
     def _write(self, frame: bytes, request: UpstreamRequest | None) -> None:
         self._queue.append((memoryview(frame), request))
         if len(self._queue) == 1 and not self._flush():
-            self.loop.add_writer(self._stdin.fileno(), self._writable)
+            self._stdin.watch(self._writable)
 
     def _writable(self) -> None:
         if self._flush():
-            self.loop.remove_writer(self._stdin.fileno())
+            self._stdin.unwatch()
 
     def _flush(self) -> bool:
         """Whether nothing is left to write."""
@@ -171,7 +170,7 @@ class StdioConnection(UpstreamConnection):
                 self._queue.popleft()
                 continue
             try:
-                count = os.write(self._stdin.fileno(), data)
+                count = self._stdin.write(data)
             except BlockingIOError:
                 return False
             except OSError:
@@ -191,32 +190,32 @@ class StdioConnection(UpstreamConnection):
 
     # Reading
 
-    def _watch_pipe(self, descriptor: int, read: Callable[[], bytes | None]) -> None:
+    def _watch_pipe(self, pipe: ReadEnd, read: Callable[[], bytes | None]) -> None:
         if not self.ended.done():
-            self.loop.add_reader(descriptor, self._take_turn, descriptor, read)
+            pipe.watch(self._take_turn, pipe, read)
 
-    def _take_turn(self, descriptor: int, read: Callable[[], bytes | None]) -> None:
+    def _take_turn(self, pipe: ReadEnd, read: Callable[[], bytes | None]) -> None:
         began = time.monotonic()
         was_behind = self._incoming.is_behind
         data = read()
         if self._incoming.is_behind and not was_behind:
-            self.loop.remove_reader(descriptor)
-            self.tasks.start(self._catch_up, descriptor)
+            pipe.unwatch()
+            self.tasks.start(self._catch_up, pipe)
         elif data and (pause := pacing.pause_after(data, began)):
-            self.loop.remove_reader(descriptor)
-            self.loop.call_later(pause, self._watch_pipe, descriptor, read)
+            pipe.unwatch()
+            self.loop.call_later(pause, self._watch_pipe, pipe, read)
             self._read_size = _READ_OF_A_FLOOD
         elif self._read_size < _READ:
             self._read_size *= 2
 
-    async def _catch_up(self, stdout: int) -> None:
+    async def _catch_up(self, stdout: ReadEnd) -> None:
         """The server's pipe fills meanwhile."""
         await self._incoming.catch_up()
         self._log.flush()
         self._watch_pipe(stdout, self._read_stdout)
 
     def _read_stdout(self) -> bytes | None:
-        data = self._read(self._stdout.fileno())
+        data = self._read(self._stdout)
         if data:
             self._lines.feed(data)
         elif data is not None:
@@ -226,18 +225,18 @@ class StdioConnection(UpstreamConnection):
         return data
 
     def _read_stderr(self) -> bytes | None:
-        data = self._read(self._stderr.fileno())
+        data = self._read(self._stderr)
         if data is not None:
             self._log.stderr(data)
         return data
 
-    def _read(self, descriptor: int) -> bytes | None:
+    def _read(self, pipe: ReadEnd) -> bytes | None:
         try:
-            data = os.read(descriptor, self._read_size)
+            data = pipe.read(self._read_size)
         except BlockingIOError:
             return None
         if not data:
-            self.loop.remove_reader(descriptor)
+            pipe.unwatch()
         return data
 
     def noise(self, frame: bytes) -> None:
@@ -286,7 +285,7 @@ class StdioConnection(UpstreamConnection):
         """Says why it ended."""
         self._begin_stop("exited")
         why = self._stop_reason.result()
-        self.loop.remove_writer(self._stdin.fileno())
+        self._stdin.unwatch()
         if why == _ON_PURPOSE:
             self._flush()  # a cancel may be waiting
         else:
@@ -308,7 +307,7 @@ class StdioConnection(UpstreamConnection):
 
     def _take_back_unread(self) -> None:
         """A request that still lies whole in a pipe with no reader was never seen."""
-        read = self._written - bytes_never_read(self._stdin.fileno())
+        read = self._written - self._stdin.bytes_never_read()
         for request, offset in self._offsets.items():
             if offset >= read:
                 request.maybe_taken = False

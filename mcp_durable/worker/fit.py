@@ -13,6 +13,7 @@ from mcp_durable.catalog.settings import Telemetry, Webhook
 from mcp_durable.evidence import telemetry
 from mcp_durable.evidence.variables import Variables
 from mcp_durable.journal import is_embedded
+from mcp_durable.platform import environments
 from mcp_durable.platform.descriptors import limit
 
 _NAME_A_FILE = ("_CERTIFICATE", "_CLIENT_KEY", "PGPASSFILE", "PGSERVICEFILE", "PGSSLCERT", "PGSSLKEY", "PGSSLROOTCERT")
@@ -31,7 +32,7 @@ class Needs:
 
 
 def needs_of(catalog: Catalog) -> Needs:
-    settings, environ, folder = catalog.settings, catalog.environ, str(catalog.workspace)
+    settings, environ, folder = catalog.settings, environments.by_key(catalog.environ), str(catalog.workspace)
     store = None if is_embedded(settings) or not settings.store else settings.store.get_secret_value()
     exports = telemetry.destination(settings.telemetry, Variables(environ)) is not None
     prefixes = ("PG",) * bool(store) + ("OTEL_",) * exports

@@ -12,6 +12,7 @@ from mcp_durable.core.workers import Mode
 from mcp_durable.engine.options import RunName
 from mcp_durable.evidence import receivers
 from mcp_durable.launcher.protocol import Launch
+from mcp_durable.platform import environments
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Plan:
 
 def plan_of(launch: Launch, *, http: bool = False) -> Plan:
     """It reads the catalog's files. Raises `DurableError`."""
-    home, environ = Path(launch.home), dict(launch.environ)
+    home, environ = Path(launch.home), environments.merged(launch.environ)
     forwarded.drop_unset(environ)
     if launch.token is not None:
         proxies.allow_calling_back(environ)

@@ -28,6 +28,7 @@ from mcp_durable.evidence.service import Evidence
 from mcp_durable.gateway.audience import Audience
 from mcp_durable.gateway.server import Gateway
 from mcp_durable.journal import Journal
+from mcp_durable.platform import environments
 from mcp_durable.platform.process_groups import Watchdog
 from mcp_durable.platform.tasks import TaskPool, logged, owned_tasks
 from mcp_durable.tools.directory import ToolDirectory
@@ -112,7 +113,7 @@ class Proxy:
 
     def _use_webhooks(self) -> None:
         catalog = self.workspace.catalog
-        environ = {**catalog.environ, **forwarded.network_in(catalog.environ, str(catalog.workspace))}
+        environ = environments.merged(catalog.environ, forwarded.network_in(catalog.environ, str(catalog.workspace)))
         self._common.evidence.receivers.use(self._owner, catalog.settings.webhooks, environ)
 
     def _use_notifiers(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mcp_durable.platform.forwarders import names_forwarder
+from mcp_durable.platform.posix.forwarders import names_forwarder
 from mcp_durable.platform.processes import servers_stopped
 from tests.support.proxy import call_meta, eventually
 from tests.upstream.kit import call, outcome

@@ -15,6 +15,7 @@ from mcp_durable.catalog.clients.rules import Gate, NameRule
 from mcp_durable.catalog.clients.setup import Setup, UserFolders, matching, names_in, objects_in, settings
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.profiles import NEVER, Profile
+from mcp_durable.platform import environments, paths
 
 _PROJECT_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 _WITH_TOOL_LISTS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
@@ -49,7 +50,7 @@ def _gates(setup: Setup) -> Iterator[Gate]:
         variables = {
             name: str(value) for _, data in (*others, *managed) for name, value in object_at(data, "env").items()
         }
-        yield rules.server_lists([*managed, *others], {**setup.user.environ, **variables})
+        yield rules.server_lists([*managed, *others], environments.merged(setup.user.environ, variables))
 
 
 def _name_rules(setup: Setup) -> Iterator[NameRule]:
@@ -119,9 +120,9 @@ def project_of(data: JsonObject, workspace: Path) -> str | None:
     projects = object_at(data, "projects")
     if not projects:
         return None
-    here = Path(os.path.realpath(workspace))
+    here = Path(paths.real(workspace))
     repository = next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)
-    by_path = {Path(os.path.realpath(name)): name for name in projects if "\0" not in name}
+    by_path = {Path(paths.real(name)): name for name in projects if "\0" not in name}
     return by_path.get(here) or by_path.get(repository)
 
 

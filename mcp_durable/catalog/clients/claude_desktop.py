@@ -1,6 +1,7 @@
 """Claude Desktop. It expands no variables, so `${X}` in an argument is meant for the server."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from mcp_durable.catalog.clients import extensions
 from mcp_durable.catalog.clients.dialect import Dialect, Rules
@@ -10,15 +11,20 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.profiles import Profile
 
 
+def _folders(user: UserFolders) -> list[Path]:
+    return [each / "Claude" for each in (*user.of_package("Claude"), user.applications)]
+
+
 def _extensions(user: UserFolders) -> Iterator[Brought]:
-    for path, manifest in extensions.manifests(matching(user.applications, "Claude/Claude Extensions/*/manifest.json")):
+    files = [path for folder in _folders(user) for path in matching(folder, "Claude Extensions/*/manifest.json")]
+    for path, manifest in extensions.manifests(files):
         yield Brought(str(manifest.get("name", path.parent.name)), path)
 
 
 DIALECT = Dialect(
     name="claude-desktop",
     syntax="none",
-    user_files=lambda user: [user.applications / "Claude/claude_desktop_config.json"],
+    user_files=lambda user: [folder / "claude_desktop_config.json" for folder in _folders(user)],
     known_by=("claude_desktop_config.json",),
     rules=Rules(extensions=_extensions),
 )

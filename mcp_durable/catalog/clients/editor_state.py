@@ -8,6 +8,7 @@ from pathlib import Path
 from mcp_durable.catalog.clients.rules import NameRule, about_servers
 from mcp_durable.catalog.clients.setup import matching
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.platform import paths
 
 _DATABASES = ("globalStorage/state.vscdb", "profiles/*/globalStorage/state.vscdb", "workspaceStorage/*/state.vscdb")
 
@@ -18,7 +19,7 @@ def switched_servers(user_folder: Path, keys: tuple[str, ...], server_id: str) -
 
     for path in matching(user_folder, *_DATABASES):
         try:
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            with closing(sqlite3.connect(f"{paths.sqlite_address(path)}?mode=ro", uri=True)) as database:
                 query = "SELECT CAST(value AS TEXT) FROM ItemTable WHERE key = ?"
                 values = [value for key in keys for (value,) in database.execute(query, (key,))]
         except sqlite3.Error as error:

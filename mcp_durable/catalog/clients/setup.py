@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from mcp_durable.catalog.formats import documents
 from mcp_durable.core.jsontext import JsonObject
+from mcp_durable.platform import paths
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class UserFolders:
     platform: str
     home: Path
     environ: Mapping[str, str]
-    root: ClassVar[Path] = Path("/")
+    root: ClassVar[Path] = Path(paths.SYSTEM_ROOT)
 
     def named_by(self, variable: str, default: Path) -> Path:
         return Path(os.path.abspath(self.environ.get(variable) or default))
@@ -37,6 +38,11 @@ class UserFolders:
         if self.platform == "win32":
             return self.named_by("APPDATA", self.home / "AppData/Roaming")
         return self.xdg
+
+    def of_package(self, name: str) -> list[Path]:
+        """Windows gives an application from a package its own copy of `applications`, which it reads first."""
+        packages = self.named_by("LOCALAPPDATA", self.home / "AppData/Local") / "Packages"
+        return sorted(packages.glob(f"{name}_*/LocalCache/Roaming")) if self.platform == "win32" else []
 
     def managed(self, linux: str, macos: str, windows: str) -> Path:
         """Where an administrator puts a program's settings."""
@@ -64,16 +70,16 @@ def matching(folder: Path, *patterns: str) -> list[Path]:
     return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if os.path.isfile(path)]
 
 
-def texts(paths: Iterable[Path]) -> Iterator[tuple[Path, str]]:
+def texts(files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
     """Of those that exist. Raises `ConfigError`."""
-    for path in dict.fromkeys(paths):
+    for path in dict.fromkeys(files):
         if os.path.isfile(path):
             yield path, documents.decode(path, documents.read_bytes(path))[0]
 
 
-def settings(paths: Iterable[Path], about: str = "") -> Iterator[tuple[Path, JsonObject]]:
+def settings(files: Iterable[Path], about: str = "") -> Iterator[tuple[Path, JsonObject]]:
     """Of those that say anything, and have the word `about`. Raises `ConfigError`: such a file may hold any rule."""
-    for path, text in texts(paths):
+    for path, text in texts(files):
         lines = (line.strip() for line in text.splitlines())
         if about in text and any(line and not line.startswith(("#", "//")) for line in lines):
             yield path, documents.read(path).data

@@ -86,7 +86,7 @@ def read_bytes(path: Path) -> bytes:
             raise ConfigError(
                 f"{path} is too large: {status.st_size:,} bytes, and the limit is {MAX_BYTES:,} (32 MiB)."
             )
-        return path.read_bytes()
+        return files.read(path)
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
@@ -216,7 +216,11 @@ def write(document: Document) -> None:
     path = document.path
     if path.exists() and not os.access(path, os.W_OK):
         raise ConfigError(f"{path} is read-only, so it was not changed. Make it writable and try again.")
-    files.write_atomically(path, document.raw)
+    try:
+        files.write_atomically(path, document.raw)
+    except PermissionError as error:
+        cause = f"{path} cannot be replaced, so it was not changed: {str(error.strerror).rstrip('.')}"
+        raise ConfigError(f"{cause}. Close any program that has it open, or check its folder's rights.") from None
 
 
 def nearest(word: str, choices: Sequence[str], cutoff: float = 0.6) -> str | None:

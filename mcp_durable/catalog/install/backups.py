@@ -3,14 +3,13 @@
 An install also keeps the file as it left it. That pair is what lets `uninstall` restore the very bytes.
 """
 
-import os
 from pathlib import Path
 
 from mcp_durable.catalog.formats import documents
 from mcp_durable.catalog.formats.documents import Document
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError, Refusal
-from mcp_durable.platform import files
+from mcp_durable.platform import files, paths
 
 
 class Backups:
@@ -18,10 +17,10 @@ class Backups:
         self._file = file
         # The copies are filed under the file's real path. Where the file is a link, its own name leads to them too,
         # so that they are still found once the link points at a new copy.
-        self._alias = home / "backups" / jsontext.digest(str(file))[:12]
-        self._directory = home / "backups" / jsontext.digest(os.path.realpath(file))[:12]
+        self._alias = home / "backups" / f"{jsontext.digest(paths.key(file))[:12]}.alias"
+        self._directory = home / "backups" / jsontext.digest(paths.real(file))[:12]
         if self._alias.exists() and not self._directory.exists():
-            self._directory = self._alias.resolve()
+            self._directory = self._alias.with_name(self._alias.read_text())
 
     def installs(self) -> list[tuple[Document, Document]]:
         """The file before and after each install that has not been undone, oldest first."""
@@ -39,9 +38,7 @@ class Backups:
         number = max((int(each) for each in numbers if each.isdigit()), default=0) + 1
         backup = self._directory / f"{number:04}-{self._file.name[:100]}.bak"
         files.write_atomically(backup, before.raw)
-        if not self._alias.exists() or self._alias.is_symlink():
-            self._alias.unlink(missing_ok=True)
-            self._alias.symlink_to(self._directory.name)
+        files.write_atomically(self._alias, self._directory.name.encode())
         if installing:
             files.write_atomically(backup.with_suffix(".installed"), after.raw)
         try:

@@ -1,7 +1,6 @@
 """Finding the clients' entries that go through a home's proxy. Nothing here starts one, or writes."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +21,7 @@ from mcp_durable.catalog.variables import Scope
 from mcp_durable.catalog.workspace import folders_down_to
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.platform import homes
+from mcp_durable.platform import environments, homes, paths
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class ClientFile:
         return records.entries_left(self.home, self.document.path)
 
     def applies_in(self, folder: Path) -> bool:
-        return self.project is None or Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(self.project))
+        return self.project is None or Path(paths.real(folder)).is_relative_to(paths.real(self.project))
 
     def is_ours(self, entry: Listed) -> bool:
         """It starts the proxy, on this home."""
@@ -51,7 +50,7 @@ class ClientFile:
             return False
         variables = object_at(entry_form.flattened(entry.body), self.dialect.env_key) | serve.assignments
         named = serve.option("--home") or str(variables.get("MCP_DURABLE_HOME") or "")
-        return os.path.realpath(homes.home(named, {})) == os.path.realpath(self.home)
+        return paths.real(homes.home(named, {})) == paths.real(self.home)
 
     def entries(self, folder: Path) -> "list[ClientEntry]":
         """Ours, as they are for a client that runs in this folder."""
@@ -88,7 +87,7 @@ class ClientEntry:
 
 
 def user_folders(environ: Mapping[str, str]) -> UserFolders:
-    return UserFolders(sys.platform, Path(environ.get("HOME") or Path.home()), environ)
+    return UserFolders(environments.SYSTEM, Path(environments.user_home(environ)), environments.merged(environ))
 
 
 def _candidates(home: Path, folder: Path, user: UserFolders) -> dict[Path, str]:
@@ -100,7 +99,7 @@ def _candidates(home: Path, folder: Path, user: UserFolders) -> dict[Path, str]:
     found: dict[str, tuple[Path, str]] = {}
     for path, client in (*recorded, *usual):
         if client in DIALECTS and os.path.isfile(path):
-            found.setdefault(os.path.realpath(path), (path, str(client)))
+            found.setdefault(paths.real(path), (path, str(client)))
     return dict(found.values())
 
 

@@ -4,7 +4,6 @@ A client's entry is loaded as that client would start it in the command's folder
 """
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from mcp_durable.catalog.model import ServerEntry, Skipped
 from mcp_durable.catalog.startups import Startup
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.platform import homes
+from mcp_durable.platform import environments, homes, paths, shells
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,9 @@ def install_command(file: ClientFile, environ: Mapping[str, str]) -> str:
     path = file.document.path
     is_usual = path in places.user_files(file.dialect, finding.user_folders(environ))
     words = ["mcp-durable", "install", file.client, *(() if is_usual else ("--file", str(path)))]
-    return shlex.join(words if homes.home(None, environ) == str(file.home) else [*words, "--home", str(file.home)])
+    return shells.command_line(
+        words if paths.key(homes.home(None, environ)) == paths.key(file.home) else [*words, "--home", str(file.home)]
+    )
 
 
 def startup_from(entry: ClientEntry, folder: Path, environ: Mapping[str, str]) -> Startup:
@@ -67,11 +68,12 @@ def startup_from(entry: ClientEntry, folder: Path, environ: Mapping[str, str]) -
     proxy = entries.resolve(entry.listed.name, entry.form, entry.scope(folder, environ))
     serve = proxies.find_serve(proxy.command) or entry.serve
     ours = {name: value for name, value in environ.items() if name in startups.HOW_TO_RUN}
-    given = replace(proxy, inherit_env=entry.file.dialect.passes_environment).environment() | serve.assignments
+    given = replace(proxy, inherit_env=entry.file.dialect.passes_environment).environment()
     named = serve.options.get("--config") or proxy.env.get("MCP_DURABLE_CONFIG", "").split(os.pathsep)
     configs = [Path(os.path.expanduser(each)) for each in named if each]
     home, wrapper = entry.file.home, startups.wrapper_of(serve)
-    startup = startups.load(wrapper, configs, home=home, folder=Path(proxy.folder), environ=ours | given)
+    variables = environments.merged(ours, given, serve.assignments)
+    startup = startups.load(wrapper, configs, home=home, folder=Path(proxy.folder), environ=variables)
     if not wrapper:
         return startup
     # The client enforces its lists of tools, and a command is held to them too.
@@ -105,7 +107,11 @@ def _as_written(server: KnownServer) -> tuple[object, ...]:
     """Equal where two clients, or a client and the catalog, start the same server."""
     entry = server.entry
     variables = server.sources[0].form.get("env", {}) if server.startup.wrapper else entry.env
-    given = {name: entry.environment().get(name) for name in variables} if entry.command else entry.headers
+    given = (
+        {environments.key(name): entry.environment().get(name) for name in variables}
+        if entry.command
+        else entry.headers
+    )
     lists = entry.enabled_tools, entry.disabled_tools
     return entry.name, entry.command, entry.url, entry.folder, sorted(given.items()), lists
 
@@ -138,7 +144,7 @@ def take(configs: Sequence[Path], *, home: Path, folder: Path, environ: Mapping[
     files = [each for each in found if isinstance(each, ClientFile)]
     servers = [KnownServer(name, entry, own) for name, entry in own.catalog.servers.items()]
     # A project's file that `install` has worked on is the client's, and need not be trusted as a catalog too.
-    installed = {os.path.realpath(file.document.path) for file in files if file.left_by_install}
+    installed = {paths.real(file.document.path) for file in files if file.left_by_install}
     never_trusted = installed - workspace.read_pins(home).keys()
     skipped = [each for each in own.catalog.skipped if each.name not in never_trusted]
     skipped += [each for each in found if isinstance(each, Skipped)] + _elsewhere(files, folder)

@@ -5,7 +5,6 @@ same in the catalog or on the merged entry, and no rule elsewhere depends on its
 """
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from mcp_durable.catalog.model import Skipped
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core import jsontext
 from mcp_durable.core.jsontext import JsonObject, is_number, object_at
+from mcp_durable.platform import paths
 
 _FOLDER = "MCP_DURABLE_FOLDER"
 _USUAL_START = 10
@@ -197,7 +197,7 @@ def merge(document: Document, dialect: Dialect, proxy: Proxy, around: Surroundin
     plan, data = Rewrite(document), plans.editable(document)
     for section in dialects.sections(document):
         if members := [each for each in dialects.listed(document) if each.section == section]:
-            mark = jsontext.digest([os.path.realpath(document.path), section])[:8]
+            mark = jsontext.digest([paths.real(document.path), section])[:8]
             files = (user_catalog, user_catalog.parent / plans.MERGED / f"{dialect.name}-{mark}.json")
             _Section(members, dialect, proxy, around, plan).merge(object_at(data, *section), files)
     plan.document = plans.with_data(document, data)

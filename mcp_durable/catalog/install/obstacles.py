@@ -24,6 +24,7 @@ from mcp_durable.catalog.install import places, remote
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
+from mcp_durable.platform import paths
 from mcp_durable.platform.repositories import repository_of
 
 T = TypeVar("T")
@@ -122,7 +123,7 @@ class Surroundings:
         if places.project_of(setup.file, dialect, self._user) or not dialect.rules.has_profiles:
             others += places.user_files(dialect, self._user)
         found = [(setup.file, each) for each in dialects.listed(self._document)]
-        others = [each for each in others if os.path.realpath(each) != os.path.realpath(setup.file)]
+        others = [each for each in others if paths.real(each) != paths.real(setup.file)]
         for path, _ in settings(others):
             found += [(path, each) for each in dialects.listed(documents.read(path))]
         return [(path, each) for path, each in found if not each.project or Path(each.project) in setup.projects]

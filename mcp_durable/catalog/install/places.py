@@ -1,7 +1,6 @@
 """Which files of a client `install` and `uninstall` work on, where none is named."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path, PurePath
 
@@ -10,12 +9,13 @@ from mcp_durable.catalog.clients.dialect import Dialect
 from mcp_durable.catalog.clients.setup import UserFolders, matching, settings
 from mcp_durable.catalog.formats import documents
 from mcp_durable.core.errors import ConfigError
+from mcp_durable.platform import paths, programs
 
 
 def known_files(dialect: Dialect, user: UserFolders) -> list[Path]:
     """All of the user's that exist, also where only older releases of the client looked."""
     existing = (path for path in dialect.user_files(user) if os.path.lexists(path))
-    return list({os.path.realpath(path): path for path in existing}.values())
+    return list({paths.real(path): path for path in existing}.values())
 
 
 def user_files(dialect: Dialect, user: UserFolders) -> list[Path]:
@@ -46,7 +46,7 @@ def may_have_servers(path: Path) -> bool:
 
 def is_committed(path: Path) -> bool:
     """Under git. A repository's own settings could name a program to watch its files, so that is turned off."""
-    git = shutil.which("git")
+    git = programs.find("git", os.environ, os.getcwd())
     if git is None:
         return False
     command = [git, "-c", "core.fsmonitor=false", "ls-files", "--error-unmatch", "--", path.name]

@@ -21,7 +21,7 @@ from mcp_durable.catalog.variables import Scope, Unusable
 from mcp_durable.core import jsontext
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.origins import Origin
-from mcp_durable.platform import confinement
+from mcp_durable.platform import confinement, environments
 
 
 def startup_of(origin: Origin, home: Path, environ: Mapping[str, str], key: bytes) -> Startup:
@@ -55,7 +55,8 @@ class _Wrapped:
     """Each method raises `Unusable`."""
 
     def __init__(self, origin: Origin, home: Path, environ: Mapping[str, str], key: bytes) -> None:
-        self._origin, self._home, self._environ, self._key = origin, home, environ, key
+        self._origin, self._home, self._key = origin, home, key
+        self._environ = environments.merged(environ)
         self._folder = Path(origin.cwd)
         self._note = launches.recall(home, origin)
 
@@ -97,7 +98,7 @@ class _Wrapped:
         written = startups.wrapper_of(entry.serve)
         if not _agree(note.wrapper, written) or (entry.serve.command and not _has_variables_of(note, entry)):
             raise Unusable(changed)
-        scope = entry.scope(self._folder, {**self._environ, **note.variables})
+        scope = entry.scope(self._folder, environments.merged(self._environ, note.variables))
         try:
             pairs = zip(note.wrapper, written, strict=True)
             wrapper = [scope.expand(theirs) if ours is None else ours for ours, theirs in pairs]
@@ -129,19 +130,22 @@ class _Wrapped:
         secrets = {name: self._environ[name] for name in note.secrets if is_as_noted(name, self._environ.get(name))}
         secrets |= from_file
         lacking = [name for name in note.secrets if name not in secrets]
-        if missing := [name for name in lacking if name in needed or name not in MODEL_KEYS]:
+        dispensable = set(MODEL_KEYS) - set(map(environments.key, needed))
+        if missing := [name for name in lacking if environments.key(name) not in dispensable]:
             names = " and ".join(missing)
             raise Unusable(f"only its editor holds the secret {names}. Open the editor, or set the same here")
-        environ = self._base(note) | secrets
+        environ = environments.merged(self._base(note), secrets)
         is_unchanged = jsontext.digest(list(wrapper), self._key) == note.whole_wrapper
         if lacking and is_unchanged and all(starmap(is_as_noted, secrets.items())) and self._origin.credential:
             environ[SAME_CREDENTIAL] = self._origin.credential
         return self._checked(_load(self._origin, wrapper, self._home, environ), changed)
 
-    def _base(self, note: Note) -> dict[str, str]:
+    def _base(self, note: Note) -> Mapping[str, str]:
         if "--url" in note.wrapper[:3]:  # the variables that its note leaves out cannot matter to a remote server
-            kept = {name: value for name, value in self._environ.items() if name not in forwarded.NETWORK}
-            return kept | note.variables
+            kept = {
+                name: value for name, value in self._environ.items() if environments.key(name) not in forwarded.NETWORK
+            }
+            return environments.merged(kept, note.variables)
         environ = note.variables | {name: self._environ[name] for name in startups.HOW_TO_RUN if name in self._environ}
         for name, value in note.variables.items():
             # A socket such as the SSH agent's moves at every login.
@@ -167,9 +171,10 @@ def _agree(noted: Sequence[str | None], written: Sequence[str]) -> bool:
 
 
 def _has_variables_of(note: Note, entry: ClientEntry) -> bool:
-    env = entry.form.get("env", {})
-    names = [name for name in env if name not in note.secrets and not targets.is_of_session(name)]
-    return _agree([note.variables.get(name, "") for name in names], [env[name] for name in names])
+    env, noted = environments.by_key(entry.form.get("env", {})), environments.by_key(note.variables)
+    secrets = set(map(environments.key, note.secrets))
+    names = [name for name in env if name not in secrets and not targets.is_of_session(name)]
+    return _agree([noted.get(name, "") for name in names], [env[name] for name in names])
 
 
 def _named_by(entry: ClientEntry) -> list[str]:
@@ -183,10 +188,10 @@ def _named_by(entry: ClientEntry) -> list[str]:
 
 def _secrets_in(entry: ClientEntry, scope: Scope, names: Collection[str]) -> dict[str, str]:
     """Those of these variables that the entry gives a value which can be had here."""
-    found = {}
+    found = environments.merged()
     if "envFile" in entry.form:
         with suppress(Unusable):
-            found = scope.variables_in(scope.path(entry.form["envFile"]))
+            found.update(scope.variables_in(scope.path(entry.form["envFile"])))
     for name, template in entry.form.get("env", {}).items():
         found.pop(name, None)
         with suppress(Unusable):

@@ -17,6 +17,7 @@ from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.control import wrapper_tool
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.units import spoken_number
+from mcp_durable.platform import environments
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def add_variables(body: JsonObject, values: Mapping[str, str], dialect: Dialect)
     """Those that the entry sets already stay."""
     holder = _holder(body)
     if values:
-        holder[dialect.env_key] = dict(values) | object_at(holder, dialect.env_key)
+        holder[dialect.env_key] = dict(environments.merged(values, object_at(holder, dialect.env_key)))
 
 
 def ask_for(body: JsonObject, names: Iterable[str], dialect: Dialect) -> None:
@@ -125,7 +126,7 @@ def ask_for_network(body: JsonObject, proxy: Proxy, dialect: Dialect) -> None:
     """A list of names costs nothing, so it gets them all. An `env` gets only those that are in use here."""
     if dialect.passes_environment:
         return
-    in_use = {name: proxy.environ[name] for name in forwarded.NETWORK if proxy.environ.get(name)}
+    in_use = {environments.key(name): proxy.environ[name] for name in forwarded.NETWORK if proxy.environ.get(name)}
     if dialect.env_names_key:
         ask_for(body, forwarded.NETWORK, dialect)
     elif dialect.syntax in ("none", "secrets"):

@@ -7,7 +7,6 @@ as soon as it has gone. Only a courier that is killed between those two leaves a
 import asyncio
 import logging
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +28,7 @@ from mcp_durable.evidence.notify.dispatcher import Errand, worth_waiting
 from mcp_durable.evidence.notify.notifiers import Notifier
 from mcp_durable.evidence.notify.wording import Commands, Notice
 from mcp_durable.journal import Journal, OwedNotice, Tx
+from mcp_durable.platform import programs
 from mcp_durable.platform.tasks import owned_tasks
 
 logger = logging.getLogger(__name__)
@@ -139,10 +139,10 @@ def _arguments_to_tell(tx: Tx, call: Call) -> JsonObject | None:
 
 def _program() -> list[str]:
     """By its name alone only where it is linked into the `PATH`. A terminal has not activated this environment."""
-    script = Path(sys.executable).with_name("mcp-durable")
-    if not script.exists():
+    script = programs.our_script()
+    if script is None:
         return [sys.executable, "-m", "mcp_durable"]
-    found = shutil.which("mcp-durable")
+    found = programs.find("mcp-durable", os.environ, os.getcwd())
     return ["mcp-durable" if found and Path(found) != script and script.samefile(found) else str(script)]
 
 

@@ -24,6 +24,7 @@ from mcp_durable.core import jsontext
 from mcp_durable.core.attention import CLAIM, SETTLING_TIME, NotifierState
 from mcp_durable.evidence.notify.notifiers import Notifier
 from mcp_durable.journal import Commit, Journal, JournalError, Tx
+from mcp_durable.platform import detaching
 from mcp_durable.platform.tasks import owned_tasks
 
 logger = logging.getLogger(__name__)
@@ -152,7 +153,7 @@ class Dispatcher:
                 stderr=subprocess.DEVNULL,
                 env={**os.environ, **named.network},
                 cwd=self._home,
-                start_new_session=True,
+                **detaching.apart(),
             )
             threading.Thread(target=courier.wait, daemon=True).start()
             assert courier.stdin

@@ -15,7 +15,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext
 from mcp_durable.core.attention import NotifierState
 from mcp_durable.journal import Tx
-from mcp_durable.platform import desktop
+from mcp_durable.platform import desktop, environments
 from mcp_durable.platform.files import user_name
 
 DESKTOP = "desktop"
@@ -56,7 +56,7 @@ def desktop_switch(settings: Settings, environ: Mapping[str, str]) -> str | None
     """What has switched desktop notices off, if anything has."""
     if not settings.desktop_notices:
         return "durable.desktop_notices"
-    switch = os.path.join(environ.get("HOME") or os.path.expanduser("~"), OFF_SWITCH)
+    switch = os.path.join(environments.user_home(environ), OFF_SWITCH)
     return switch if os.path.exists(switch) else None
 
 

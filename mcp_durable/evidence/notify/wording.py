@@ -5,7 +5,6 @@ upstream or an agent has written loses the characters that begin a mention, a ta
 """
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +17,14 @@ from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import printable, redacted
 from mcp_durable.core.states import Phase
 from mcp_durable.core.units import spoken_moment
+from mcp_durable.platform import shells
 
 _LONGEST_NAME = 80
 _LONGEST_ARGUMENTS = 500
 _MOST_LISTED = 10
 _MARKUP = re.compile(r"[<>&@#`*~|\[\]]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_LOGIN = re.compile(r"run mcp-durable (login (?!.*(?://|www\.))[\w ./:=+,-]+)$", re.ASCII)
+_LOGIN = re.compile(r"run mcp-durable (login (?!.*(?://|\\\\|www\.))[\w ./\\:=+,-]+)$", re.ASCII)
 """Its scopes are the server's words. With any that are not plain, the command is left for `show` to give."""
 
 _STANDS = {
@@ -53,10 +53,10 @@ class Commands:
     def line(self, call: Call, *words: str, needs_catalog: bool = False) -> str:
         command, checkpoint = [*self.program, *words, "--home", self.home], call.checkpoint
         if self.journal_in_home and not needs_catalog:
-            return printable(shlex.join(command))
+            return printable(shells.command_line(command))
         command += [word for path in checkpoint.catalog for word in ("--config", path)]
-        in_folder = f"cd {shlex.quote(checkpoint.cwd)} && " if checkpoint.trust == "trusted_workspace" else ""
-        return printable(in_folder + shlex.join(command))
+        folder = checkpoint.cwd if checkpoint.trust == "trusted_workspace" else None
+        return printable(shells.command_line(command, folder))
 
 
 def _inert(text: str) -> str:

@@ -16,7 +16,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import schema
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.journal.store import LOCK_WAIT, REPLACED, Dialect, DiskFull, JournalError, Row
-from mcp_durable.platform import locks
+from mcp_durable.platform import locks, paths
 from mcp_durable.platform.files import open_private, sync_folder
 
 FILE_NAME = "journal.db"
@@ -72,11 +72,8 @@ def is_busy(error: Exception) -> bool:
 
 
 def connect(path: Path, *, busy_timeout: float, mode: str = "rw") -> sqlite3.Connection:
-    address = path.as_uri()
-    if not address.startswith("file:///"):  # SQLite takes a share's server only as part of the path
-        address = address.replace("file://", "file:////", 1)
     database = sqlite3.connect(
-        f"{address}?mode={mode}",
+        f"{paths.sqlite_address(path)}?mode={mode}",
         uri=True,
         timeout=busy_timeout,
         isolation_level=None,

@@ -6,7 +6,6 @@ request.
 
 import asyncio
 import re
-import shlex
 import time
 from importlib import import_module
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from mcp_durable.core.outgoing import principal_header
 from mcp_durable.core.plain import printable
 from mcp_durable.core.principals import LOCAL
 from mcp_durable.journal import JournalError
+from mcp_durable.platform import shells
 from mcp_durable.upstream.contract import LoginRequired, NotTaken, TokenRenewed
 from mcp_durable.upstream.logins import wrapped_servers
 from mcp_durable.upstream.logins.stores import Logins
@@ -112,8 +112,8 @@ class Credentials:
         if self.entry.identity in (wrapped_identity(name, self.entry) for name in (None, self.entry.name)):
             words += self._options_of_wrapped()
         words += [word for scope in scopes or () for word in ("--scope", scope)]
-        command = printable(shlex.join(words))
-        return LoginRequired(f"Server {self._name} {predicate}. In a terminal, run mcp-durable login {command}")
+        command = printable(shells.command_line(["mcp-durable", "login", *words]))
+        return LoginRequired(f"Server {self._name} {predicate}. In a terminal, run {command}")
 
     def _options_of_wrapped(self) -> list[str]:
         """No catalog knows it by name, and its URL and settings may hold secrets, so they go by way of a file."""

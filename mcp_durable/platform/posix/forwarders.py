@@ -5,10 +5,13 @@ connection to somewhere else. A server that is mistaken for one only loses a sho
 """
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mcp_durable.platform.process_groups import PROC, members, parent_of
+from mcp_durable.platform.posix.process_groups import PROC, members, parent_of
+
+assert sys.platform != "win32"
 
 _CONTAINERS = ("docker", "docker-compose", "podman", "nerdctl", "finch", "kubectl", "oc", "lxc", "incus", "container")
 _REMOTE_SHELLS = ("ssh", "autossh", "plink", "tsh", "gcloud", "limactl", "multipass", "vagrant", "wsl", "adb")
@@ -45,6 +48,8 @@ def forwards(command: Sequence[str], group: int) -> bool:
             return True
         if names_forwarder(arguments):
             return True
+    if not sockets:
+        return True  # none of its processes can be seen, as on macOS, which has no /proc
     # A parent such as `npx` or `uvx` may still be connected to the registry that it got the server from.
     childless = [held for pid, held in sockets.items() if pid not in parents]
     return _lead_elsewhere(set().union(*sockets.values()), set().union(*childless))
