@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import click
@@ -55,6 +57,26 @@ def test_a_command_line_is_understood(page, line):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def prose(page):
+    """A page without its code blocks, in which `#` begins a comment."""
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+@cache
+def anchors(page):
+    """The anchors that GitHub gives a page's headings. It numbers those that repeat, from the second on."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    names = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {*names, *(f"{name}-{number}" for name, count in names.items() for number in range(1, count))}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_a_heading(page):
+    links = re.findall(r"\]\((?!https?:)([^)#\s]*)#([^)\s]+)\)", prose(page))
+    broken = [f"{file}#{anchor}" for file, anchor in links if anchor not in anchors(page.parent / (file or page.name))]
+    assert broken == []
 
 
 def test_the_readme_lists_every_page():
