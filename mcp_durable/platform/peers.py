@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 if sys.platform == "win32":
     from mcp_durable.platform.windows import peers as _system
-elif sys.platform == "linux":
+else:
     from mcp_durable.platform.posix import peers as _system
 
 
@@ -24,8 +24,6 @@ class Peer(Enum):
 
 
 def peer_of(accepted: socket.socket) -> Peer:
-    if sys.platform != "linux" and sys.platform != "win32":
-        return Peer.UNKNOWABLE
     try:
         ours, theirs = _end(accepted.getsockname()), _end(accepted.getpeername())
         for look_up in _system.LOOK_UPS:

@@ -16,12 +16,9 @@ from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.core.workers import WorkerRecord
 from mcp_durable.journal import Journal
-from mcp_durable.journal.postgres.address import LOCK_CLASS
-from tests.support.postgres import query
 from tests.support.waiting import TIMEOUT
 
 CUT_ALL = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'mcp-durable'"
-TAKE_LOCK = f"SELECT pg_advisory_lock({LOCK_CLASS}, 'public'::regnamespace::oid::int)"
 
 _PROGRAM = """
 import asyncio, os, pathlib, signal, sys, time
@@ -116,7 +113,11 @@ class Ear:
 
 def run_on(proxy, on_file, on_server=None):
     """A statement on whichever store the test has, from outside."""
-    return query(proxy.store, on_server or on_file) if proxy.store else on_sqlite(proxy.home, on_file)
+    if not proxy.store:
+        return on_sqlite(proxy.home, on_file)
+    from tests.support.postgres import query  # Windows has no such server
+
+    return query(proxy.store, on_server or on_file)
 
 
 def worker_record(pid=1):

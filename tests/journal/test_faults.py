@@ -9,11 +9,11 @@ import psutil
 import psycopg
 import pytest
 
-from tests.journal.kit import CUT_ALL, TAKE_LOCK, on_sqlite
+from tests.journal.kit import CUT_ALL, on_sqlite
 from tests.replicas.team import text_of
 from tests.support import tools
 from tests.support.client import StdioClient
-from tests.support.postgres import query
+from tests.support.postgres import TAKE_LOCK, query
 from tests.support.proxy import COMMAND, call_id, eventually
 from tests.support.waiting import TIMEOUT
 

@@ -12,9 +12,9 @@ import pytest
 from mcp_durable.core.errors import DurableError
 from mcp_durable.journal import JournalError
 from mcp_durable.journal.postgres import leases as postgres_leases
-from tests.journal.kit import CUT_ALL, TAKE_LOCK, Ear, count_up, facts, put, soon, worker_record
+from tests.journal.kit import CUT_ALL, Ear, count_up, facts, put, soon, worker_record
 from tests.journal.relay import Relay
-from tests.support.postgres import query
+from tests.support.postgres import TAKE_LOCK, query
 from tests.support.proxy import free_port
 from tests.support.waiting import TIMEOUT, eventually
 

@@ -24,6 +24,8 @@ from tests.support import tools
 from tests.support.proxy import free_port
 from tests.support.waiting import TIMEOUT, eventually
 
+TAKE_LOCK = f"SELECT pg_advisory_lock({LOCK_CLASS}, 'public'::regnamespace::oid::int)"
+
 
 def _owner():
     """PostgreSQL refuses to run as root."""

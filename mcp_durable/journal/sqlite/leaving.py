@@ -12,6 +12,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.journal import continuity, facts, history
 from mcp_durable.journal.sqlite import blockers
 from mcp_durable.journal.sqlite import file as sqlite_file
+from mcp_durable.journal.sqlite.wal import WriteAheadLog
 from mcp_durable.journal.sqlite.witness import FileWitness
 from mcp_durable.journal.store import LOCK_WAIT
 from mcp_durable.platform import locks
@@ -20,6 +21,7 @@ from mcp_durable.platform import locks
 class Leaving:
     def __init__(self, home: Path, database: sqlite3.Connection) -> None:
         self.database = database
+        self._path = home / sqlite_file.FILE_NAME
         self._witness = FileWitness(home)
         self._sql = sqlite_file.SqliteSql(database)
 
@@ -40,6 +42,8 @@ class Leaving:
         facts.put(self._sql, continuity.MOVED, {"to": target, "done": done})
         history.skip_to(self._sql, seq := history.highest(self._sql) + 1)
         self._sql.run("COMMIT")
+        with closing(WriteAheadLog(self._path)) as log:
+            log.complete_sync()
         self._witness.committed([], seq, synced=True)
 
 

@@ -178,8 +178,8 @@ class SqliteStore:
             with self.news.ringing([write.concern for write in batch], wrote=wrote):
                 self._sql.run("COMMIT")
             self._changes = self._writer.total_changes
-            if sync and wrote and sqlite_file.syncs_too_little():
-                self._log.sync()
+            if sync and wrote:
+                self._log.complete_sync()
             self._tell_witness(calls, seq, synced=sync and wrote)  # or there was nothing to sync
         finally:
             self._end()

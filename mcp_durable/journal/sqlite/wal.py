@@ -9,7 +9,7 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
-from mcp_durable.journal.sqlite.file import APPLICATION_ID
+from mcp_durable.journal.sqlite.file import APPLICATION_ID, syncs_too_little
 from mcp_durable.platform import files
 
 USUAL_SIZE = 4 * 2**20
@@ -48,8 +48,9 @@ class WriteAheadLog:
         if copied == frames:  # any write now begins the log anew, and this one changes nothing
             writer.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
-    def sync(self) -> None:
-        if self._descriptor is not None:
+    def complete_sync(self) -> None:
+        """After a synced commit, and before anything is done on its strength."""
+        if syncs_too_little() and self._descriptor is not None:
             files.sync(self._descriptor)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Whose a TCP socket is on Linux.
+"""Whose a TCP socket is on Linux. On macOS nothing is found.
 
 The kernel knows who made each socket. It is asked for the one socket by `sock_diag`, or where a sandbox lacks that, its
 table in /proc is read. A peer that has closed its socket belongs to nobody: the kernel then reports uid 0, which must
@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-assert sys.platform == "linux"
+assert sys.platform != "win32"
 
 End = tuple[bytes, int]
 
@@ -58,6 +58,8 @@ def _uid_of_the_unmapped() -> int | None:
 
 def _ask_kernel(local: End, remote: End) -> Entry | None:
     """One look in a hash table. An IPv6 socket with a mapped address is found under IPv4."""
+    if sys.platform != "linux":
+        return None
     (near, near_port), (far, far_port) = local, remote
     family = socket.AF_INET if len(near) == 4 else socket.AF_INET6
     ports = near_port.to_bytes(2), far_port.to_bytes(2)

@@ -82,7 +82,7 @@ def strangers(path: Path) -> list[str]:
 
 def make_private(folder: Path) -> None:
     """What it holds follows, unless that has a list of its own."""
-    descriptor, entries = api.private_attributes(folder=True).descriptor, LPVOID()
+    descriptor, entries = api.private_file_attributes(folder=True).descriptor, LPVOID()
     _get_list(descriptor, ctypes.byref(BOOL()), ctypes.byref(entries), ctypes.byref(BOOL()))
     _change(folder, _LIST | _PROTECT, entries=entries.value)
 

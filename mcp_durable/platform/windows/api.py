@@ -126,18 +126,17 @@ def user_sid() -> str:
 
 
 @cache
-def private_attributes(*, folder: bool = False) -> SecurityAttributes:
-    """For a new file, pipe or other object that only this user and the system can open. Its handle is not inherited.
-
-    The list is protected, so nothing is added to it from the folder above. A `folder` passes it on to what it holds.
-    """
-    passed_on = "OICI" if folder else ""
-    return attributes_from(f"O:{user_sid()}D:P(A;{passed_on};FA;;;{user_sid()})(A;{passed_on};FA;;;SY)")
-
-
-@cache
 def attributes_from(text: str) -> SecurityAttributes:
-    """`text` is a security descriptor in SDDL."""
+    """`text` is a security descriptor in SDDL. A handle that is made with them is not inherited."""
     descriptor = wintypes.LPVOID()
     _parse_descriptor(text, 1, ctypes.byref(descriptor), None)  # it is kept for the life of the process
     return SecurityAttributes(ctypes.sizeof(SecurityAttributes), descriptor, False)
+
+
+def private_file_attributes(*, folder: bool = False) -> SecurityAttributes:
+    """The list is protected, so nothing is added to it from the folder above. A `folder` passes it on to what it holds.
+
+    It also admits the file's owner, whoever that turns out to be: a file server may know this user by another account.
+    """
+    passed_on = "OICI" if folder else ""
+    return attributes_from("D:P" + "".join(f"(A;{passed_on};FA;;;{who})" for who in (user_sid(), "SY", "OW")))

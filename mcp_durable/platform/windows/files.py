@@ -76,7 +76,7 @@ def open_handle(path: str | Path, access: int, how: int = OPEN_EXISTING, flags: 
     name = os.fspath(path)
     if "\0" in name:
         raise ValueError("embedded null character")
-    handle: int = _create_file(name, access, share, ctypes.byref(api.private_attributes()), how, flags, None)
+    handle: int = _create_file(name, access, share, ctypes.byref(api.private_file_attributes()), how, flags, None)
     if handle == api.INVALID_HANDLE:
         raise _error_about(name)
     return handle
@@ -125,7 +125,7 @@ def open_folder(path: Path) -> int:
 
 
 def make_folder(path: Path) -> None:
-    if not _create_folder(str(path), ctypes.byref(api.private_attributes(folder=True))):
+    if not _create_folder(str(path), ctypes.byref(api.private_file_attributes(folder=True))):
         raise _error_about(path)
 
 
@@ -156,9 +156,10 @@ def _replace_open_file(source: str | Path, target: str | Path) -> bool:
 
 
 def user_name() -> str:
+    """In small letters, since Windows may spell it as it was typed at the latest sign-in."""
     name = ctypes.create_unicode_buffer(257)
     _get_user_name(name, ctypes.byref(DWORD(len(name))))
-    return str(name.value)
+    return str(name.value).lower()
 
 
 def exposure(folder: Path) -> str | None:

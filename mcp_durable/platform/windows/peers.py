@@ -58,7 +58,8 @@ def _connections() -> Iterator[tuple[End, End, Entry]]:
 
 
 def _look_up(local: End, remote: End) -> Entry | None:
-    return next((entry for near, far, entry in _connections() if (near, far) == (local, remote)), None)
+    """What is left of a closed connection is listed under process 0."""
+    return next((entry for near, far, entry in _connections() if entry.pid and (near, far) == (local, remote)), None)
 
 
 def is_ours(entry: Entry) -> bool:
