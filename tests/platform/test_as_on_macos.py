@@ -6,7 +6,7 @@ import sys
 
 from mcp_durable.catalog.model import ServerEntry
 from mcp_durable.platform import programs
-from mcp_durable.platform.posix import forwarders, process_groups, processes
+from mcp_durable.platform.posix import process_groups, processes
 
 
 def test_with_no_proc_a_server_never_counts_as_stopped(tmp_path, monkeypatch):
@@ -21,8 +21,7 @@ def test_with_no_proc_a_server_never_counts_as_stopped(tmp_path, monkeypatch):
         return record.has_stopped(), processes.servers_stopped(tmp_path, worker)
 
     assert has_stopped("linux") == (True, True)
-    for module in (process_groups, forwarders, processes):
-        monkeypatch.setattr(module, "PROC", tmp_path / "no-proc")
+    monkeypatch.setattr(process_groups, "PROC", tmp_path / "no-proc")
     assert has_stopped("macos") == (False, False)
 
 

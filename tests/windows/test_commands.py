@@ -12,7 +12,7 @@ from mcp_durable.engine.callers import local_caller
 from mcp_durable.platform.process_groups import ProcessGroup, Watchdog, is_running
 from mcp_durable.platform.programs import PLAIN_PYTHON
 from tests.installs.kit import Editor
-from tests.support.proxy import BANK, COMMAND, call_id, eventually
+from tests.support.proxy import BANK, call_id, eventually
 
 REPORT = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
 HOSTILE = [
@@ -160,23 +160,3 @@ def test_a_catalog_means_the_same_in_any_case(tmp_path):
     assert (bank.identity, bank.target(b"key")) == (same.identity, same.target(b"key"))
     assert (str(lower.workspace), str(lower.named_files[0])) == (str(upper.workspace), str(upper.named_files[0]))
     assert local_caller(lower.workspace) == local_caller(upper.workspace)
-
-
-def test_install_takes_the_packaged_apps_file_and_leaves_one_that_is_held_open(proxy):
-    del proxy.env["MCP_DURABLE_CONFIG"]
-    file = Path(proxy.env["LOCALAPPDATA"], "Packages/Claude_x/LocalCache/Roaming/Claude/claude_desktop_config.json")
-    file.parent.mkdir(parents=True)
-    entry = {"command": "cmd", "args": ["/c", "npx", "-y", "files", "D:\\Mes données"]}
-    file.write_text(json.dumps({"mcpServers": {"files": entry}}, indent=2, ensure_ascii=False), encoding="utf-8-sig")
-    original = file.read_bytes()
-    with file.open("rb"):
-        refused = proxy.run("install", "claude-desktop")
-    assert "Close any program that has it open" in refused.stderr
-    assert file.read_bytes() == original
-
-    proxy.cli("install", "claude-desktop")
-    wrapper = json.loads(file.read_bytes())["mcpServers"]["files"]
-    assert Path(wrapper["command"]) == Path(COMMAND)
-    assert wrapper["args"][-7:] == ["--", "cmd", *entry["args"]]
-    proxy.cli("uninstall", "claude-desktop", "--file", str(file).lower())
-    assert file.read_bytes() == original

@@ -24,7 +24,7 @@ from mcp_durable.catalog.install import places, remote
 from mcp_durable.catalog.variables import Unusable
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.jsontext import JsonObject, object_at
-from mcp_durable.platform import paths
+from mcp_durable.platform import environments, paths
 from mcp_durable.platform.repositories import repository_of
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def reachable_form(entry: Listed, dialect: Dialect) -> JsonObject:
         raise Unusable(f'`login` cannot honour its OAuth setting "{unknown[0]}"')
     if "url" in form and not form["url"].lower().startswith(("http://", "https://", "$")):
         raise Unusable("only the client reaches a URL that is not HTTP")
-    if "PYTHONHOME" in form.get("env", ()):
+    if "PYTHONHOME" in environments.by_key(form.get("env", {})):
         raise Unusable("its PYTHONHOME is for another Python, and would keep the proxy's own from starting")
     return form
 

@@ -3,11 +3,12 @@
 import os
 import sys
 
-from mcp_durable.platform import ambient
+from mcp_durable.platform import ambient, clocks
 
 
 def main() -> None:
     ambient.disregard()
+    clocks.sharpen()
     from mcp_durable.evidence.notify import courier
 
     courier.run(sys.argv[1], sys.stdin.buffer.read())

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mcp_durable.platform.posix.process_groups import PROC, members, parent_of
+from mcp_durable.platform.posix import process_groups
 
 assert sys.platform != "win32"
 
@@ -37,11 +37,11 @@ def forwards(command: Sequence[str], group: int) -> bool:
         return True
     sockets: dict[int, set[str]] = {}
     parents = set()
-    for pid in members(group):
+    for pid in process_groups.members(group):
         try:
-            arguments = (PROC / str(pid) / "cmdline").read_text(errors="replace").split("\0")
+            arguments = (process_groups.PROC / str(pid) / "cmdline").read_text(errors="replace").split("\0")
             sockets[pid] = _sockets_of(pid)
-            parents.add(parent_of(pid))
+            parents.add(process_groups.parent_of(pid))
         except (FileNotFoundError, ProcessLookupError):
             continue
         except OSError:
@@ -58,7 +58,7 @@ def forwards(command: Sequence[str], group: int) -> bool:
 def _sockets_of(pid: int) -> set[str]:
     """Their inode numbers."""
     found = set()
-    for descriptor in (PROC / str(pid) / "fd").iterdir():
+    for descriptor in (process_groups.PROC / str(pid) / "fd").iterdir():
         with suppress(FileNotFoundError):
             kind, _, inode = os.readlink(descriptor).partition(":")
             if kind == "socket":
@@ -82,7 +82,7 @@ def _lead_elsewhere(sockets: set[str], of_childless: set[str]) -> bool:
 
 def _table(name: str) -> list[list[str]]:
     try:
-        lines = (PROC / "net" / name).read_text(errors="replace").split("\n")
+        lines = (process_groups.PROC / "net" / name).read_text(errors="replace").split("\n")
     except FileNotFoundError:
         return []
     rows = [line.split() for line in lines[1:]]

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from mcp_durable.platform import files, locks
 from mcp_durable.platform.posix import forwarders
-from mcp_durable.platform.posix.process_groups import PROC, all_pids, group_is_running
+from mcp_durable.platform.posix import process_groups
 
 assert sys.platform != "win32"
 
@@ -44,18 +44,18 @@ class _Footprint:
     forwards: bool
 
     def is_gone(self, lock: Path) -> bool:
-        if self.forwards or group_is_running(self.group) or locks.is_held(lock):
+        if self.forwards or process_groups.group_is_running(self.group) or locks.is_held(lock):
             return False
-        return not any(self._is_on(pid) for pid in all_pids())
+        return not any(self._is_on(pid) for pid in process_groups.all_pids())
 
     def _is_on(self, pid: int) -> bool:
         with suppress(OSError):
-            if f"{MARKER}={self.marker}".encode() in (PROC / f"{pid}/environ").read_bytes():
+            if f"{MARKER}={self.marker}".encode() in (process_groups.PROC / f"{pid}/environ").read_bytes():
                 return True
         pipes = [f"pipe:[{inode}]" for inode in self.pipes]
         for descriptor in range(3):
             with suppress(OSError):
-                if pid != os.getpid() and os.readlink(f"{PROC}/{pid}/fd/{descriptor}") in pipes:
+                if pid != os.getpid() and os.readlink(f"{process_groups.PROC}/{pid}/fd/{descriptor}") in pipes:
                     return True
         return False
 
