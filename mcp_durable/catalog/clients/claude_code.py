@@ -122,8 +122,8 @@ def project_of(data: JsonObject, workspace: Path) -> str | None:
         return None
     here = Path(paths.real(workspace))
     repository = next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)
-    by_path = {Path(paths.real(name)): name for name in projects if "\0" not in name}
-    return by_path.get(here) or by_path.get(repository)
+    by_path = {paths.key(os.path.realpath(name)): name for name in projects if "\0" not in name}
+    return by_path.get(paths.key(here)) or by_path.get(paths.key(repository))
 
 
 def disabled_servers(project: JsonObject) -> list[str]:

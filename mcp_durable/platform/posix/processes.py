@@ -21,8 +21,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mcp_durable.platform import files, locks
-from mcp_durable.platform.posix import forwarders
-from mcp_durable.platform.posix import process_groups
+from mcp_durable.platform.posix import forwarders, process_groups
 
 assert sys.platform != "win32"
 
