@@ -1,5 +1,6 @@
 """Fixtures and settings for every test. The kit behind them is in tests/support."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -22,6 +23,10 @@ settings.load_profile("seeded")
 for _number in () if sys.platform == "win32" else (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, lambda *_: None)
+
+# Wine starts its desktop for the first process that needs one. If that were a worker, it would seem to be ours.
+if sys.platform == "win32":
+    ctypes.windll.user32.GetDesktopWindow()
 
 
 def pytest_ignore_collect(collection_path):

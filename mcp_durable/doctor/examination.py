@@ -47,6 +47,7 @@ async def examine(
             stack.push_async_callback(journal.close)
             of_journal = await check_journal(journal)
             checks += await check_schedules(journal, settings, home)
+            checks += await system.check_ties(journal)
         except DurableError as error:
             of_journal = [Check("journal", "open", "failed", error.message)]
         checks += [*of_journal, *check_home(home, embedded=settings.store is None)]

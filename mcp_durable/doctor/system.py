@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import sys
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
@@ -10,6 +11,7 @@ from mcp_durable.catalog.settings import Settings
 from mcp_durable.doctor.checks import Check
 from mcp_durable.evidence.service import check_endpoint
 from mcp_durable.evidence.variables import Variables
+from mcp_durable.journal import Journal
 from mcp_durable.launcher import finding
 from mcp_durable.platform import detaching
 
@@ -59,8 +61,23 @@ async def check_detaching() -> Check:
         return Check("system", "detaching", "warning", f"A worker that starts here ends with its job: {why}.", cost)
     with suppress(OSError, EOFError):  # a timeout too
         if await asyncio.wait_for(_outlives_its_launcher(), _PATIENCE):
-            return Check("system", "detaching", "ok", "a worker outlived the kill of its launcher's process group")
+            return Check("system", "detaching", "ok", "a worker outlived the kill of its launcher")
     return Check("system", "detaching", "failed", "A worker did not outlive the kill of its launcher.", cost)
+
+
+async def check_ties(journal: Journal) -> list[Check]:
+    """Of the live workers, since an editor may bind its servers in a way that this terminal does not."""
+    rows = await journal.read(lambda tx: tx.workers.all())
+    here = {row.worker: row.record for row in rows if row.alive and row.record.host == socket.gethostname()}
+    cost = (
+        "When its client ends that job, the writes still in flight become unknown, and its timers wait for the next "
+        "worker. It is not shared. `serve --http` does not depend on the client."
+    )
+    return [
+        Check("system", "job", "warning", f"Worker {name} is in a job object that its client lets nothing leave.", cost)
+        for name, record in here.items()
+        if record.mode != "http" and detaching.is_tied(record.pid)
+    ]
 
 
 def check_sharing() -> Check:

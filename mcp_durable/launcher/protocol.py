@@ -11,6 +11,8 @@ from types import SimpleNamespace
 PROTOCOL = 1
 MOST_DESCRIPTORS = 4
 """Input, output, errors, and the transcript that an earlier worker kept."""
+STAYS = "stays"
+"""A launcher's last word, if it does not exit when its client has left. Any other is who sent it Ctrl-C."""
 
 
 class Word(StrEnum):

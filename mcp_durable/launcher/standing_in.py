@@ -13,7 +13,7 @@ from contextlib import suppress
 from mcp_durable.core.errors import DurableError, Refusal
 from mcp_durable.launcher import finding, protocol
 from mcp_durable.launcher.protocol import Launch, Word
-from mcp_durable.platform import interrupts, standard_streams
+from mcp_durable.platform import detaching, interrupts, standard_streams
 from mcp_durable.platform.channels import Channel
 
 _MOST_FALSE_STARTS = 10
@@ -78,10 +78,20 @@ class _Launcher:
         self._tether = tether
         word, *details = self._hear(tether)
         if word != Word.STOPPED:
+            if not self._launch.background and detaching.tie():
+                self._stay_for(tether)
             return False  # the tether stays open: a Ctrl-C that ended the client may have reached this process too
         tether.close()
         # Whoever stopped the worker may need the journal to themselves, so the next one starts only when it is needed.
         return bool(details[0]) or standard_streams.wait_for_input()
+
+    def _stay_for(self, tether: Channel) -> None:
+        """This worker may be killed as soon as we have exited. So it gets the time that the client allows a server."""
+        self._send(tether, protocol.STAYS)
+        give_up = time.monotonic() + _PATIENCE
+        with suppress(_WorkerLost):
+            while tether.is_readable(max(give_up - time.monotonic(), 0)):
+                self._receive(tether)
 
     def _find_worker(self) -> Channel:
         for tether in finding.shared_workers(self._launch):

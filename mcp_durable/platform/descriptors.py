@@ -3,9 +3,6 @@
 import sys
 from contextlib import suppress
 
-if sys.platform != "win32":
-    import resource
-
 _ENOUGH = 16_384
 _OF_THE_C_RUNTIME = 8192
 
@@ -14,6 +11,8 @@ def limit() -> int | None:
     """`None` if there is none."""
     if sys.platform == "win32":
         return _OF_THE_C_RUNTIME
+    import resource
+
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return None if soft == resource.RLIM_INFINITY else soft
 
@@ -22,6 +21,8 @@ def raise_limit() -> int:
     """The usual soft limit suits a shell and not a server, so it is raised as far as we may and need. Returns it."""
     if sys.platform == "win32":  # where sockets do not count
         return _ENOUGH
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= _ENOUGH:
         return _ENOUGH

@@ -7,7 +7,7 @@ import anyio
 
 from mcp_durable.core.errors import DurableError
 from mcp_durable.gateway.stdio import StdioServer
-from mcp_durable.launcher.protocol import Word
+from mcp_durable.launcher.protocol import STAYS, Word
 from mcp_durable.platform.tasks import owned_tasks
 from mcp_durable.wire import transcript as transcripts
 from mcp_durable.wire.messages import Limits
@@ -84,6 +84,7 @@ async def _watch_launcher(proxy: Proxy, server: StdioServer, tether: Tether) -> 
     """A launcher that dies of SIGINT says who sent it."""
     with suppress(LauncherGone):
         (sender,) = await tether.hear()
-        proxy.workspace.directory.pool.note_interrupt()
-        server.interrupt(sent_by_client=sender == "parent")
+        if sender != STAYS:
+            proxy.workspace.directory.pool.note_interrupt()
+            server.interrupt(sent_by_client=sender == "parent")
     server.end("its launcher was ended")

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 
 from mcp_durable.cli import cli
 from mcp_durable.launcher import arguments, standing_in
+from tests.sharing.kit import worker_processes
+from tests.support.client import StdioClient
+from tests.support.waiting import TIMEOUT
 
 OPTIONS = [
     *(["--home", "h"], ["--home=~/x"], ["--home="], ["--config", "a"], ["--config=b"], ["--config", "--name"]),
@@ -66,3 +69,25 @@ def test_it_loads_no_library(proxy):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "mcp_durable.launcher.standing_in" in imported) == (0, True)
     assert not imported & {"click", "asyncio", "typing", "pathlib", "hashlib", "logging", "subprocess"}
+
+
+def test_a_worker_that_is_started_as_on_macos_is_as_well_detached(proxy):
+    without_fork = """
+import os
+from mcp_durable.__main__ import main
+from mcp_durable.platform.posix import detaching
+del os.fork
+detaching._start_by_fork = detaching._start_by_spawn
+main()
+"""
+    proxy.configure()
+    command, gate = [sys.executable, "-c", without_fork, "serve"], proxy.gate()
+    proxy.clients.append(client := StdioClient(command, env=proxy.env, cwd=proxy.workspace))
+    (worker,) = worker_processes(proxy)
+    assert (worker.cwd(), os.getsid(worker.pid) == os.getsid(client.process.pid)) == ("/", False)
+    client.start("bank__charge", {"ref": "a", "gate": gate.path, "effect_at": "end"})
+    proxy.ledger.wait_for("received")
+    client.kill("tree")
+    assert client.stdout_closed.wait(TIMEOUT)
+    gate.open()
+    proxy.ledger.wait_for("effect")

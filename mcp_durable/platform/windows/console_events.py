@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from ctypes.wintypes import BOOL, DWORD
 
-from mcp_durable.platform.windows import api
+from mcp_durable.platform.windows import api, session_end
 
 assert sys.platform == "win32"
 
@@ -36,8 +36,10 @@ _handler = _Handler(_handle)
 
 
 def on(events: Iterable[int], callback: Callable[[], object]) -> None:
-    is_first = not _callbacks
+    is_first, heard_logoff = not _callbacks, _LOGOFF in _callbacks
     _callbacks.update(dict.fromkeys(events, callback))
     if is_first:
         _set_handler(_handler, True)
         atexit.register(_set_handler, _handler, False)
+    if _LOGOFF in _callbacks and not heard_logoff:
+        session_end.watch(lambda: _handle(_LOGOFF))

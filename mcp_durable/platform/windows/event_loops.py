@@ -7,11 +7,7 @@ from typing import Any
 
 assert sys.platform == "win32"
 
-_CLIENT_LEFT = (64, 1236)  # ERROR_NETNAME_DELETED, ERROR_CONNECTION_ABORTED
-
-
-def _is_clients_doing(error: object) -> bool:
-    return isinstance(error, ConnectionError) or (isinstance(error, OSError) and error.winerror in _CLIENT_LEFT)
+_AFTER_A_FAILURE = 0.001
 
 
 class _Proactor(asyncio.IocpProactor):
@@ -23,15 +19,16 @@ class _Proactor(asyncio.IocpProactor):
         while True:
             try:
                 return await super().accept(listener)
-            except OSError as error:
-                if not _is_clients_doing(error):
+            except OSError:
+                if listener.fileno() < 0:
                     raise
+            await asyncio.sleep(_AFTER_A_FAILURE)
 
 
 def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """asyncio's own task for such an accept fails too, and nobody waits for that."""
     is_accept = "accept_coro" in repr(context.get("future"))
-    if not (is_accept and _is_clients_doing(context.get("exception"))):
+    if not (is_accept and isinstance(context.get("exception"), OSError)):
         loop.default_exception_handler(context)
 
 

@@ -18,13 +18,13 @@ assert sys.platform == "win32"
 
 PYTHON: str = getattr(sys, "_base_executable", sys.executable)
 """The interpreter itself, and never a redirector."""
-_CREATE_SUSPENDED = 0x4
+_CREATE_SUSPENDED, _QUERY_INFORMATION = 0x4, 0x400
 _is_in_job = api.checked(api.kernel32, "IsProcessInJob", BOOL, HANDLE, HANDLE, LPVOID)
 
 
 def is_in_a_job(pid: int) -> bool:
     found = BOOL()
-    with api.closing_handle(api.open_process(api.PROCESS_QUERY_LIMITED_INFORMATION, False, pid)) as process:
+    with api.closing_handle(api.open_process(_QUERY_INFORMATION, False, pid)) as process:
         _is_in_job(process, None, byref(found))
     return bool(found)
 

@@ -17,6 +17,7 @@ assert sys.platform == "win32"
 
 _WAIT_TIMEOUT = 0x102
 _MORE_DATA, _IO_PENDING = 234, 997
+_CANNOT_TELL = (1, 5, 50)  # not its function, denied, not supported
 _FILE_TYPE_PIPE = 3
 
 _read_file = api.declare(api.kernel32, "ReadFile", BOOL, HANDLE, LPVOID, DWORD, LPVOID, LPVOID)
@@ -61,8 +62,12 @@ def write(handle: int, data: bytes, timeout: float | None = None) -> int:
 
 
 def wait_until_read(handle: int) -> None:
-    """Until the other end has read all that was written. Raises `OSError` if it is closed first."""
-    _flush(handle)
+    """Until the other end has read all that was written, if it can tell. Raises `OSError` if it is closed first."""
+    try:
+        _flush(handle)
+    except OSError as error:
+        if error.winerror not in _CANNOT_TELL:
+            raise
 
 
 def waiting_bytes(handle: int) -> int | None:
