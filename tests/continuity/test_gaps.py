@@ -96,6 +96,7 @@ def test_a_copied_home_leaves_timers_jobs_and_resends_to_the_original(proxy):
 def test_only_a_person_settles_it_and_a_timer_that_is_run_again_keeps_its_time(proxy):
     client = proxy.connect()
     timer = begin(client, "bank__charge", {"mcp-durable/not-before": (moment := after(7200))}, ref="timer")
+    proxy.cli("stop")  # or it would stay for the timer
     stop(proxy)
     the_home_anew(copy_of(proxy), proxy.home)
     verdict = {"call_id": timer, "outcome": "run_again", "evidence": "a guess"}
