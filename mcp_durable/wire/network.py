@@ -17,6 +17,7 @@ import httpx2
 import socksio
 
 from mcp_durable.core.plain import printable
+from mcp_durable.platform import system_proxies
 from mcp_durable.wire import proxies
 
 logger = logging.getLogger(__name__)
@@ -67,20 +68,13 @@ def _trust(named: tuple[tuple[str, str], ...]) -> _Trust:
     return _Trust(context, faults)
 
 
-def _system_proxies() -> dict[str, str]:
-    """macOS and Windows have settings of their own."""
-    if sys.platform not in ("darwin", "win32"):
-        return {}
-    return {f"{kind}_proxy": value for kind, value in urllib.request.getproxies().items()}
-
-
 class Network(httpx2.AsyncBaseTransport):
     """Chooses the way for each request, since a redirect may lead to a host that has another."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._roots = tuple((name, variables[name]) for name in (*_OWN_ROOTS, *_EXTRA_ROOTS) if variables.get(name))
         self._proxies = {name: variables[name] for name in proxies.VARIABLES if variables.get(name)}
-        self._proxies = self._proxies or _system_proxies()
+        self._proxies = self._proxies or system_proxies.as_variables()
         self._routes: dict[tuple[bool, proxies.Setting | None], httpx2.AsyncHTTPTransport] = {}
 
     def prepare(self, url: httpx2.URL) -> None:
