@@ -41,14 +41,14 @@ class Telemetry(Model):
 
 
 class Webhook(Model):
-    """A receiver of signed notices."""
+    """A receiver of signed posts."""
 
     url: HttpUrl
     """Where to post."""
     secret: SecretStr
     """The signing secret, as Standard Webhooks writes it (`whsec_…`) or as plain text."""
     events: list[WebhookEvent] = ["held", "reminder", "unknown", "ended"]
-    """Which notices it gets."""
+    """Which posts it gets."""
     escalation: bool = False
     """It hears only of approvals that have passed their `escalate_after`."""
 
@@ -232,7 +232,7 @@ class Settings(Model):
     desktop_notices: bool = True
     """Show a notice on this machine's desktop when a call needs a person."""
     webhooks: list[Webhook] = []
-    """Receivers of signed notices."""
+    """Receivers of signed posts."""
     packs: bool | dict[PackName, bool] = True
     """`false` turns off the rules that come with mcp-durable, and `{"git": false}` those for one kind of server."""
     captures: Captures = Captures.model_construct()

@@ -6,8 +6,6 @@ and is named then. Importing this module imports `httpx2`.
 
 import logging
 import ssl
-import sys
-import urllib.request
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
