@@ -6,13 +6,12 @@ and one that a change repeats comes only the first time. `cronsim` is imported w
 
 import math
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from mcp_durable.core.calls import Stored
 from mcp_durable.core.errors import ConfigError
-from mcp_durable.core.units import DAY, HOUR, MINUTE, spoken_number
+from mcp_durable.core.units import DAY, HOUR, MINUTE, in_utc, spoken_number
 
 SHORTEST_INTERVAL = 1.0
 _MOST_COUNTED = 2000
@@ -71,7 +70,7 @@ class Cron(Stored, frozen=True, tag="cron"):
         from cronsim import CronSim
 
         expression = _SHORTHANDS.get(self.expression, self.expression)
-        local = datetime.fromtimestamp(start, ZoneInfo(self.zone))
+        local = in_utc(start).astimezone(ZoneInfo(self.zone))
         return (each.timestamp() for each in CronSim(expression, local, reverse=backwards))
 
     def _later_than(self, moment: float) -> Iterator[float]:

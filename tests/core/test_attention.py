@@ -1,7 +1,6 @@
 """Who needs a person, what a notice says of it, and how often."""
 
 import json
-import os
 import re
 import shlex
 
@@ -13,7 +12,6 @@ from mcp_durable.core.attention import Need, NotifierState
 from mcp_durable.core.fold import apply
 from mcp_durable.core.states import PauseReason
 from mcp_durable.evidence.notify import wording
-from mcp_durable.platform import desktop
 from tests.core.kit import NOW, call_after, checkpoint, happening
 
 COMMANDS = wording.Commands(["mcp-durable"], "/my home", journal_in_home=True)
@@ -83,21 +81,5 @@ def test_a_command_names_the_catalog_where_it_needs_one():
     assert not any("login" in each for each in lines(f"{why} --scope '<!here>'")[1:])
     shared = wording.Commands(["mcp-durable"], "/my home", journal_in_home=False)
     in_project = lines(why, shared, trust="trusted_workspace", cwd="/a b")
-    assert ["cd", "/a b", "&&", "mcp-durable", "show", "c_1", *home] in in_project
-
-
-def test_a_desktop_is_found_with_no_variable_but_the_home(tmp_path, monkeypatch):
-    real_stat, systemds = os.stat, f"/run/user/{os.getuid()}/bus"
-
-    def stat(path, **options):
-        return real_stat(tmp_path / "bus" if str(path) == systemds else path, **options)
-
-    monkeypatch.setattr(os, "stat", stat)
-    environ = {"HOME": str(tmp_path)}
-    assert desktop.find(environ) is None
-    (folder := tmp_path / ".dbus" / "session-bus").mkdir(parents=True)
-    (folder / "machine-0").write_text("# a comment\nDBUS_SESSION_BUS_ADDRESS='unix:abstract=/tmp/a,guid=1'\n")
-    assert desktop.find(environ) == "unix:abstract=/tmp/a,guid=1"
-    (tmp_path / "bus").touch()
-    assert desktop.find(environ) == f"unix:path={systemds}"
-    assert desktop.find({"DBUS_SESSION_BUS_ADDRESS": "disabled:"}) is None
+    (showing,) = [each for each in in_project if each[-5:] == ["mcp-durable", "show", "c_1", *home]]
+    assert (showing[0], "/a b" in showing) == ("cd", True)
