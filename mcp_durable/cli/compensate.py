@@ -16,6 +16,7 @@ from mcp_durable.core.errors import Refusal
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.plain import counted, printable, with_marked_breaks
 from mcp_durable.core.records import glimpse
+from mcp_durable.engine.undoing import Undoing
 
 _COLOURS = {"to_undo": "cyan", "undone": "green", "under_way": "cyan", "failed": "red", "unknown": "magenta"}
 
@@ -82,7 +83,7 @@ def _fell_short(record: JsonObject, *, dry_run: bool) -> bool:
 async def _print_captured(options: Options, subject: str) -> None:
     """One text is printed as it is, so that it can be sent to a file."""
     async with open_operations(options) as operations:
-        record = await operations.captured(await operations.queries.id_of(subject))
+        record = await Undoing(operations).captured(await operations.queries.id_of(subject))
     match list(record["before"].values()):
         case [str(text)] if not options.json and sys.stdout.isatty():
             click.echo(printable(text, keep="\n\t"))
@@ -124,13 +125,13 @@ def compensate(
         async with open_operations(options) as operations:
             found = None if subject is None else await operations.queries.id_of(subject)
             only_plan = dry_run or since is not None
-            return await operations.compensate(
+            return await Undoing(operations).compensate(
                 found, since=since, dry_run=only_plan, patience=wait, left_over=left_over
             )
 
     async def carry_out(plan: JsonObject) -> JsonObject:
         async with open_operations(options) as operations:
-            return await operations.carry_out(plan, patience=wait)
+            return await Undoing(operations).carry_out(plan, patience=wait)
 
     record = asyncio.run(begin())
     shown = []

@@ -19,6 +19,7 @@ from mcp_durable.core.states import CHANGES, Effect, PauseReason, State
 from mcp_durable.engine.operations import Operations
 from mcp_durable.engine.overview import MOST_COUNTED, Overview
 from mcp_durable.engine.schedules import Schedules
+from mcp_durable.engine.undoing import Undoing
 from mcp_durable.evidence.measures import COUNTS, TIMES
 from mcp_durable.journal import CallFilter, Slot
 
@@ -200,12 +201,12 @@ def views() -> dict[str, Callable[[Overview, Query], Awaitable[JsonObject]]]:
 
 
 async def _compensate(operations: Operations, order: Order) -> JsonObject:
-    plan = await operations.compensate(order.id, dry_run=True)
+    plan = await Undoing(operations).compensate(order.id, dry_run=True)
     if order.action == "plan":
         return display.plan(plan)
     if order.plan != plan["digest"]:
         raise Refusal("What there is to undo has changed. Nothing was sent; look at the plan again.", code="moved_on")
-    return display.plan(await operations.carry_out(plan, patience=_COMPENSATION_PATIENCE))
+    return display.plan(await Undoing(operations).carry_out(plan, patience=_COMPENSATION_PATIENCE))
 
 
 async def _already(operations: Operations, order: Order) -> list[str]:

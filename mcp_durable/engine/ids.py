@@ -46,3 +46,7 @@ def token_digest(token: str) -> str:
 
 def root_id(principal: str) -> str:
     return "e_" + digest(principal)[:20]
+
+
+def is_envelope(subject: str) -> bool:
+    return subject.startswith("e_")
