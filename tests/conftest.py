@@ -39,6 +39,11 @@ def pytest_ignore_collect(collection_path):
     return (sys.platform != "linux" and folder not in _PORTABLE) or None
 
 
+def pytest_collection_modifyitems(items):
+    """The run under Wine takes minutes, and would otherwise begin when all else has ended."""
+    items.sort(key=lambda item: item.path.name != "test_under_wine.py")
+
+
 @pytest.fixture
 def proxy(tmp_path):
     """A `Proxy` with a home, a workspace and a ledger of its own. No process of it outlives the test."""
