@@ -146,9 +146,11 @@ class Pool:
             await waiting[0].open()
             answer = await handshake.probe(waiting[0], client)
         except UpstreamError:
-            if waiting[0].peer:  # its client has gone on without an answer
+            peer = waiting[0].peer  # there is one if its client has gone on without an answer
+            if peer is None:
+                self._stop_prestarted(lambda *whose: whose == (principal, entry))
+            elif peer.modern:
                 return None
-            self._stop_prestarted(lambda *whose: whose == (principal, entry))
             raise
         return None if handshake.offers_modern(answer) else answer
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.protocol import LEGACY, MODERN
+from tests.support.proxy import COMMAND, eventually
 from tests.wrapping.kit import assert_same, shake_hands, take, without_ours
 from tests.wrapping.quirky import ODD_NAMES
 
@@ -117,6 +118,8 @@ def test_a_probe_that_meets_silence_leaves_the_server_to_its_client(proxy):
     def script(client):
         shake_hands(client, patience=1.5)
         client.call("charge")
+        if client.process.args[0] == COMMAND:  # so that a second start for the probe's sake would be counted
+            eventually(lambda: any("error" in each for each in client.messages))
 
     direct, wrapped = (take(proxy, script, "ignores_discover", wrapped=each, revision=MODERN) for each in (False, True))
     wrapped["responses"] = [each for each in wrapped["responses"] if "result" in each]  # the probe is refused, late
