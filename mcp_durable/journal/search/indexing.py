@@ -1,6 +1,7 @@
 """Bringing the index up to date with the events, and with what was deleted.
 
-Any process may do it. A batch is worked out from a snapshot, outside the write lock, and its commit counts only if the
+Any process may do it. A batch is read from one snapshot, and worked out after that has ended: an open snapshot keeps
+SQLite from emptying its log, and writes would then wait for one long checkpoint. The batch's commit counts only if the
 index has not moved meanwhile. A call that has changed gets a whole new signature, so nothing stays of a payload that
 was dropped.
 """
@@ -9,7 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio.to_thread
 
 from mcp_durable.core.calls import Call
 from mcp_durable.journal import history
@@ -40,12 +43,25 @@ _CHANGED = """
 """
 
 
+class _Outdated(NamedTuple):
+    """A segment as it is stored, and those of its calls that have changed."""
+
+    number: int
+    segment: Segment | None
+    bands: dict[int, bytes]
+    """Packed."""
+    seqs: set[int]
+    calls: list[tuple[int, Call, bytes, bool]]
+    """Those that still exist: each with its seq, its text, and whether that leaves its payloads out."""
+
+
 @dataclass
 class Batch:
     start: Place
     event: int
     """How far it goes."""
     deleted: list[int]
+    outdated: list[_Outdated] = field(default_factory=list)
     rewritten: list[tuple[Segment, dict[int, bytes | None]]] = field(default_factory=list)
     emptied: list[int] = field(default_factory=list)
 
@@ -68,8 +84,7 @@ def _next_changes(sql: Sql, horizon: int) -> tuple[Batch, dict[int, set[int]]]:
     return batch, changed
 
 
-def _signed(sql: Sql, seqs: list[int]) -> Iterator[tuple[int, Call, set[int], bool]]:
-    """Those that still exist: each with its signature, and whether that leaves its payloads out."""
+def _with_texts(sql: Sql, seqs: list[int]) -> Iterator[tuple[int, Call, bytes, bool]]:
     for start in range(0, len(seqs), _CALLS_AT_ONCE):
         some = seqs[start : start + _CALLS_AT_ONCE]
         rows = sql.rows(f"SELECT seq, record FROM calls WHERE seq IN ({marks(some)})", some)
@@ -79,23 +94,23 @@ def _signed(sql: Sql, seqs: list[int]) -> Iterator[tuple[int, Call, set[int], bo
             # Guesses could be tested against a signature, so none is made of what is to be kept only as a digest.
             most = 0 if signatures.keeps_digests(call) else _LARGEST_INDEXED
             is_read = texts.size(call) <= most
-            yield seq, call, signatures.of_call(call, texts.of(call, arguments=is_read, answer=is_read)), not is_read
+            yield seq, call, texts.of(call, arguments=is_read, answer=is_read), not is_read
 
 
-def _rewrite(sql: Sql, number: int, seqs: set[int]) -> tuple[Segment, dict[int, bytes | None]]:
+def _rewrite(outdated: _Outdated) -> tuple[Segment, dict[int, bytes | None]]:
+    number, before, bands, seqs, calls = outdated
     others = segments.ALL - sum(1 << seq % SIZE for seq in seqs)
-    before = segments.get(sql, number)
     moments = [before.earliest, before.latest] if before else []
     unread = before.unread & others if before else 0
     columns = defaultdict[int, bytearray](partial(bytearray, BITS))  # one byte of every slice: that of eight calls
-    for seq, call, bits, is_unread in _signed(sql, sorted(seqs)):
+    for seq, call, text, is_unread in calls:
         moments += call.created_at, call.last_acted_at
         unread |= is_unread << seq % SIZE
         column, mark = columns[seq % SIZE // 8], 1 << seq % 8
-        for bit in bits:
+        for bit in signatures.of_call(call, text):
             column[bit] |= mark
     segment = Segment(number, min(moments, default=0), max(moments, default=0), unread)
-    return segment, _changed_bands(segments.bands_of(sql, number), others, columns)
+    return segment, _changed_bands({band: segments.unpacked(each) for band, each in bands.items()}, others, columns)
 
 
 def _changed_bands(bands: dict[int, bytes], others: int, columns: dict[int, bytearray]) -> dict[int, bytes | None]:
@@ -114,15 +129,27 @@ def _changed_bands(bands: dict[int, bytes], others: int, columns: dict[int, byte
     return changed
 
 
-def prepare(sql: Sql, horizon: int) -> Batch | None:
+def _read(sql: Sql, horizon: int) -> Batch | None:
     """`None` if the index is up to date."""
     batch, changed = _next_changes(sql, horizon)
     for number, seqs in changed.items():
         if sql.finds("SELECT 1 FROM calls WHERE seq >= ? AND seq < ? LIMIT 1", (number * SIZE, (number + 1) * SIZE)):
-            batch.rewritten.append(_rewrite(sql, number, seqs))
+            stored = segments.get(sql, number), segments.bands_of(sql, number)
+            batch.outdated.append(_Outdated(number, *stored, seqs, list(_with_texts(sql, sorted(seqs)))))
         else:
             batch.emptied.append(number)
     return batch if changed or batch.event > batch.start.event else None
+
+
+def _work_out(batch: Batch) -> None:
+    batch.rewritten, batch.outdated = list(map(_rewrite, batch.outdated)), []
+
+
+def prepare(sql: Sql, horizon: int) -> Batch | None:
+    """Both at once, where no call is being made."""
+    if batch := _read(sql, horizon):
+        _work_out(batch)
+    return batch
 
 
 def commit(sql: Sql, batch: Batch) -> bool:
@@ -146,7 +173,8 @@ async def _index_up_to(journal: "Journal", goal: int, report: Callable[[int], No
     def store(tx: "Tx", batch: Batch) -> bool:
         return commit(tx.sql, batch)
 
-    while batch := await journal.read(lambda tx: prepare(tx.sql, tx.sql.horizon)):
+    while batch := await journal.read(lambda tx: _read(tx.sql, tx.sql.horizon)):
+        await anyio.to_thread.run_sync(_work_out, batch, abandon_on_cancel=True)
         is_stored = await journal.write(partial(store, batch=batch), locking=LOCK, bulky=True)
         report(batch.event)
         if is_stored and batch.event >= goal and not batch.deleted:

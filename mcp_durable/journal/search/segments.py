@@ -64,7 +64,7 @@ def overlapping(sql: Sql, highest: int, since: float, until: float) -> list[Segm
     return _segments(sql, "segment <= ? AND latest >= ? AND earliest <= ?", highest, since, until)
 
 
-def _unpacked(slices: bytes) -> bytes:
+def unpacked(slices: bytes) -> bytes:
     try:
         return zlib.decompress(slices, bufsize=BAND * WIDTH + 1)
     except zlib.error as error:
@@ -75,13 +75,12 @@ def _unpacked(slices: bytes) -> bytes:
 def band_of_each(sql: Sql, band: int, numbers: Collection[int]) -> dict[int, bytes]:
     """By segment."""
     query = f"SELECT segment, slices FROM search_bands WHERE band = ? AND segment IN ({marks(numbers)})"
-    return {number: _unpacked(slices) for number, slices in sql.rows(query, (band, *numbers))}
+    return {number: unpacked(slices) for number, slices in sql.rows(query, (band, *numbers))}
 
 
 def bands_of(sql: Sql, number: int) -> dict[int, bytes]:
-    """By band."""
-    rows = sql.rows("SELECT band, slices FROM search_bands WHERE segment = ?", (number,))
-    return {band: _unpacked(slices) for band, slices in rows}
+    """By band, still packed."""
+    return dict(sql.rows("SELECT band, slices FROM search_bands WHERE segment = ?", (number,)))
 
 
 def calls_with(bit: int, band: bytes) -> int:
