@@ -85,8 +85,11 @@ async def _wait(operations: Operations, call: CommandCall, making: asyncio.Task[
                     return
 
 
-async def _cancel(operations: Operations, call_id: str | None) -> str:
-    if call_id is None:
+async def _cancel(operations: Operations, call: CommandCall) -> str:
+    give_up = time.monotonic() + _WAIT_FOR_ACKNOWLEDGEMENT
+    while call.call_id is None and time.monotonic() < give_up:  # its id may be on its way
+        await asyncio.sleep(0.01)
+    if (call_id := call.call_id) is None:
         return "Stopped before the proxy had named a call. `mcp-durable calls` shows whether it took one."
     with suppress(Refusal):  # it has ended
         await operations.cancel(call_id, "stopped with Ctrl-C")
@@ -176,7 +179,8 @@ async def call(options: Options, tool: str, arguments: str | None, key: str | No
                 await _wait(operations, call, making, wait)
             except asyncio.CancelledError:  # Ctrl-C
                 link.stop_requests()
-                await _report(options, operations, call.call_id, None, await _cancel(operations, call.call_id))
+                words = await _cancel(operations, call)
+                await _report(options, operations, call.call_id, None, words)
                 return Exit.INTERRUPTED
             else:
                 if making.done():
