@@ -39,9 +39,16 @@ def pytest_ignore_collect(collection_path):
     return (sys.platform != "linux" and folder not in _PORTABLE) or None
 
 
-def pytest_collection_modifyitems(items):
-    """The run under Wine takes minutes, and would otherwise begin when all else has ended."""
-    items.sort(key=lambda item: item.path.name != "test_under_wine.py")
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that take minutes open the shares of two workers. Left to the end, they would run on beside idle cores."""
+    long, rest = [], []
+    for item in items:
+        is_long = item.get_closest_marker("clients") or item.path.name == "test_under_wine.py"
+        (long if is_long else rest).append(item)
+    share = len(items) // getattr(config, "workerinput", {}).get("workercount", 1)
+    items[:] = long[::2] + rest
+    items[share:share] = long[1::2]
 
 
 @pytest.fixture
