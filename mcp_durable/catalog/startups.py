@@ -7,7 +7,6 @@ from pathlib import Path
 
 from mcp_durable.catalog import forwarded, loading, proxies
 from mcp_durable.catalog.model import Catalog
-from mcp_durable.core.origins import Origin
 from mcp_durable.platform import environments
 
 HOW_TO_RUN = ("MCP_DURABLE_NO_DETACH", "MCP_DURABLE_NO_SHARING", "MCP_DURABLE_RUN", "MCP_DURABLE_ATTEMPT")
@@ -37,11 +36,6 @@ class Startup:
         return {
             name: value for name, value in self.catalog.environ.items() if environments.key(name) not in _NOT_INHERITED
         }
-
-    def origin(self, server: str) -> Origin:
-        catalog = self.catalog
-        files = [str(path) for path in catalog.named_files]
-        return Origin(server, catalog.servers[server].identity, str(catalog.workspace), files, catalog.wrapping)
 
 
 def wrapper_arguments(
