@@ -432,31 +432,6 @@ class Call(Struct, omit_defaults=True, gc=False):
         return jsontext.digest([*bound, body_digest or jsontext.bytes_digest(request_body, key)], key)
 
 
-class Target(Struct, frozen=True):
-    """What a catalog's entry leads to now: keyed digests of who would receive a call, and on whose authority."""
-
-    digest: str
-    format_2_digest: str
-    """What calls that were stored in journal formats 1 and 2 hold in its place."""
-    credential: str
-    credential_since: float = 0
-    """The latest that it can have become the entry's credential."""
-    in_repository: str | None = None
-    """`digest`, but equal from every folder of a repository in which the entry starts the same program."""
-    roots: JsonObject | None = None
-    """For one client: the roots that its server has been told, in which a relative path is looked up."""
-
-    def is_that_of(self, call: Call) -> bool:
-        return call.checkpoint.entry in (self.digest, self.format_2_digest)
-
-    def has_roots_of(self, call: Call) -> bool:
-        theirs = call.checkpoint.client.roots
-        return self.roots is None or theirs is None or theirs == self.roots
-
-    def has_credential_of(self, call: Call) -> bool:
-        return call.credential in (None, self.credential)
-
-
 def destination(server: str, target: str, credential: str) -> str:
     """Equal wherever a call would reach the same server on the same authority, whichever catalog names it."""
     return f"{target}.{credential}.{server}"

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_durable.core import allowances, approvers, envelopes, holds
-from mcp_durable.core.calls import Call, Change, Target
+from mcp_durable.core.calls import Call, Change
 from mcp_durable.core.envelopes import Chain, Envelope
 from mcp_durable.core.events import CallCancelled, CallDenied, CallFailed, CallHeld, CallLost, CallSent, Event
 from mcp_durable.core.jsontext import JsonObject
@@ -26,6 +26,7 @@ from mcp_durable.core.rules import (
     needs_approval,
 )
 from mcp_durable.core.states import Effect, PauseReason
+from mcp_durable.core.targets import Target
 from mcp_durable.core.units import spoken_moment
 
 WITHHELD = "withheld"

@@ -5,9 +5,10 @@ its start. Finding the earlier call that an id or an attempt points to is left t
 """
 
 from mcp_durable.core import jsontext, twins
-from mcp_durable.core.calls import RUN_PREFIX, Call, Subtrees, Target
+from mcp_durable.core.calls import RUN_PREFIX, Call, Subtrees
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.states import Effect, Phase
+from mcp_durable.core.targets import Target
 from mcp_durable.core.twins import Action
 
 

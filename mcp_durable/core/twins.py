@@ -14,10 +14,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from mcp_durable.core import jsontext
-from mcp_durable.core.calls import Call, Subtrees, Target
+from mcp_durable.core.calls import Call, Subtrees
 from mcp_durable.core.events import CallSent, Event, Sending
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import NOTES, UNCERTAIN, Effect, Kind, Phase
+from mcp_durable.core.targets import Target
 from mcp_durable.core.units import HOUR
 
 HANDED_OFF_WINDOW = HOUR

@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
 from mcp_durable.core import jsontext, meta, runs, tracing, twins
-from mcp_durable.core.calls import Call, Checkpoint, ClientInfo, Target
+from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.events import RequestJoined
 from mcp_durable.core.gate import ToolState
 from mcp_durable.core.jsontext import JsonObject, object_at
 from mcp_durable.core.ownership import ids_in
 from mcp_durable.core.slices import Steps
+from mcp_durable.core.targets import Target
 from mcp_durable.core.tracing import TraceContext
 from mcp_durable.engine import ids
 from mcp_durable.engine.options import CallOptions, key_from

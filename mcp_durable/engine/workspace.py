@@ -18,7 +18,7 @@ from mcp_durable.catalog import restarts
 from mcp_durable.catalog.model import Catalog, ServerEntry, stamp_of
 from mcp_durable.catalog.settings import Fault, Settings
 from mcp_durable.core import jsontext
-from mcp_durable.core.calls import UNLISTED, Call, Target, destination
+from mcp_durable.core.calls import UNLISTED, Call, destination
 from mcp_durable.core.envelopes import Envelope
 from mcp_durable.core.errors import ConfigError
 from mcp_durable.core.gate import WITHHELD, Outage, ToolState
@@ -26,6 +26,7 @@ from mcp_durable.core.hints import Hints
 from mcp_durable.core.jsontext import JsonObject
 from mcp_durable.core.rules import effect_class
 from mcp_durable.core.states import PauseReason
+from mcp_durable.core.targets import Target
 from mcp_durable.core.workers import WorkspaceRecord
 from mcp_durable.evidence.notify import notifiers
 from mcp_durable.platform import files

@@ -7,11 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from mcp_durable.core import holds
-from mcp_durable.core.calls import Call, Checkpoint, ClientInfo, Target
+from mcp_durable.core.calls import Call, Checkpoint, ClientInfo
 from mcp_durable.core.events import AnyEvent, CallAccepted
 from mcp_durable.core.fold import apply, refusal
 from mcp_durable.core.rules import EffectClass
 from mcp_durable.core.states import NOTES, TRANSITIONS, Kind, PauseReason
+from mcp_durable.core.targets import Target
 from mcp_durable.core.tracing import TraceContext
 
 NOW = 1_000_000.0

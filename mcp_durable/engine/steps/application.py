@@ -6,8 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mcp_durable.catalog.settings import Settings
-from mcp_durable.core.calls import Call, Target
+from mcp_durable.core.calls import Call
 from mcp_durable.core.events import RequestJoined
+from mcp_durable.core.targets import Target
 from mcp_durable.core.twins import Action
 from mcp_durable.engine.steps import deliver
 from mcp_durable.engine.steps.authorize import Draft, SendPermit
